@@ -1,0 +1,59 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+# Stubs work with any runtime that is as new as their generator, so this is the oldest one allowed.
+GENERATOR := grpcio-tools==1.71.0
+PROTOC := .tools/protoc/bin/python
+PROTO_OUT ?= client
+
+export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
+
+.PHONY: demo serve test test-all lint proto check-proto bench clean
+
+demo: $(INSTALLED) ## Start a server on the example tools and show what it does
+	$(BIN)/python examples/demo.py
+
+serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051
+	$(BIN)/toolkernel serve --config examples/toolkernel.toml
+
+test: $(INSTALLED) ## The tests that need only Python
+	$(BIN)/pytest -n 2 -m "not interop"
+
+test-all: $(INSTALLED) ## Every test; docs/development.md lists what they need
+	$(BIN)/pytest -n 2
+
+lint: $(INSTALLED) ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(PROTOC) ## Generate the Python stubs from proto/
+	$(PROTOC) -m grpc_tools.protoc -I proto --python_out=$(PROTO_OUT) --pyi_out=$(PROTO_OUT) \
+		proto/toolkernel/v1/*.proto
+	$(PROTOC) -m grpc_tools.protoc -I proto --grpc_python_out=$(PROTO_OUT) \
+		$$(grep -l '^service ' proto/toolkernel/v1/*.proto)
+
+check-proto: ## buf lint, and that the committed stubs match proto/
+	buf lint
+	buf format --diff --exit-code
+	rm -rf .tools/stubs && mkdir -p .tools/stubs
+	$(MAKE) --no-print-directory proto PROTO_OUT=.tools/stubs
+	diff -r -x __init__.py -x __pycache__ .tools/stubs/toolkernel/v1 client/toolkernel/v1
+
+bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo; needs h2load
+	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)
+
+clean:
+	rm -rf $(VENV) .tools dist
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("toolkernel needs Python 3.11 or newer; name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(PROTOC):
+	$(PYTHON) -m venv .tools/protoc
+	$(PROTOC) -m pip install --quiet $(GENERATOR) || (rm -rf .tools/protoc; false)

@@ -1,0 +1,90 @@
+"""Write tools for a toolkernel server, and call them.
+
+The names in `__all__` and the stubs in `toolkernel.v1` are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from toolkernel._artifacts import Artifact, Artifacts, Audio, Image, Media
+from toolkernel._calls import Backoff, CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._canceller import Canceller
+from toolkernel._context import ExecutionContext
+from toolkernel._errors import KernelError, Refusal, RefusedError, ToolError, UnavailableError
+from toolkernel._events import (
+    Event,
+    EventKind,
+    ToolCancelled,
+    ToolCompleted,
+    ToolFailed,
+    ToolFinished,
+    ToolLost,
+    ToolProgress,
+    ToolQueued,
+    ToolRetrying,
+    ToolStarted,
+    ToolTimedOut,
+)
+from toolkernel._replies import CallPage, CallReply, StoredCall
+from toolkernel._results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
+from toolkernel._sink import EventSink, NullSink
+from toolkernel._tool import tool
+
+if TYPE_CHECKING:
+    from toolkernel._client.aio import AsyncClient
+    from toolkernel._client.blocking import Client
+
+__all__ = [
+    "Artifact",
+    "Artifacts",
+    "AsyncClient",
+    "Audio",
+    "Backoff",
+    "CallPage",
+    "CallReply",
+    "CallState",
+    "Canceller",
+    "Client",
+    "Effect",
+    "ErrorDetail",
+    "ErrorKind",
+    "Event",
+    "EventKind",
+    "EventSink",
+    "ExecutionContext",
+    "Image",
+    "KernelError",
+    "Media",
+    "NullSink",
+    "Outcome",
+    "Refusal",
+    "RefusedError",
+    "RetryPolicy",
+    "StoredCall",
+    "ToolCall",
+    "ToolCancelled",
+    "ToolCompleted",
+    "ToolError",
+    "ToolFailed",
+    "ToolFinished",
+    "ToolLost",
+    "ToolProgress",
+    "ToolQueued",
+    "ToolResult",
+    "ToolRetrying",
+    "ToolSpec",
+    "ToolStarted",
+    "ToolTimedOut",
+    "UnavailableError",
+    "tool",
+]
+
+# Every worker process imports this package for @tool, and has no use for grpc.
+_LAZY = {"Client": "toolkernel._client.blocking", "AsyncClient": "toolkernel._client.aio"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)

@@ -1,0 +1,245 @@
+"""The asyncio client. Client's docstrings describe the methods."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from datetime import datetime
+from typing import Any, Protocol, Self
+
+import grpc
+
+from toolkernel._artifacts import Artifact
+from toolkernel._calls import CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._client import connection, requests
+from toolkernel._client.connection import Resend
+from toolkernel._client.requests import Exchange
+from toolkernel._context import ExecutionContext
+from toolkernel._errors import KernelError, UnavailableError
+from toolkernel._events import Event, EventKind
+from toolkernel._replies import CallPage, CallReply, StoredCall
+from toolkernel._results import ToolResult
+from toolkernel._sink import EventSink
+from toolkernel._wire import read_spec
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+
+
+class Transport(Protocol):
+    """Carries one try of a request, over gRPC or to an embedded kernel. Raises KernelError."""
+
+    async def unary(self, method: str, request: Any) -> Any: ...
+
+    def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]: ...
+
+    async def close(self) -> None: ...
+
+
+class _GrpcTransport:
+    def __init__(self, target: str) -> None:
+        self._target = target
+        self._channel: grpc.aio.Channel | None = None
+
+    def _rpc(self, method: str) -> Any:
+        # A channel belongs to the loop that it is made on, and __init__ may run before any.
+        if self._channel is None:
+            self._channel = grpc.aio.insecure_channel(self._target, connection.CHANNEL_OPTIONS)
+            self._stub = KernelServiceStub(self._channel)
+        return getattr(self._stub, method)
+
+    async def unary(self, method: str, request: Any) -> Any:
+        try:
+            return await self._rpc(method)(request)
+        except grpc.RpcError as error:
+            raise connection.translate(error, self._target) from None
+
+    async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        responses = self._rpc(method)(request)
+        try:
+            async for response in responses:
+                yield response
+        except grpc.RpcError as error:
+            raise connection.translate(error, self._target) from None
+        finally:
+            responses.cancel()
+
+    async def close(self) -> None:
+        if self._channel is not None:
+            await self._channel.close()
+
+
+class AsyncClient:
+    """Client, for asyncio. Cancelling the task that waits for a call cancels the call."""
+
+    def __init__(self, target: str | None = None, *, reconnect_timeout: float = 30.0) -> None:
+        self._transport: Transport = _GrpcTransport(connection.resolve_target(target))
+        self._patience = reconnect_timeout
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def execute(
+        self,
+        tool_name: str,
+        input: Mapping[str, Any] | str | None = None,
+        *,
+        id: str = "",
+        session_id: str = "",
+        turn: int = 0,
+        metadata: Mapping[str, str] | None = None,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> ToolResult:
+        call = ToolCall.of(
+            tool_name, input, id=id, session_id=session_id, turn=turn, metadata=metadata
+        )
+        exchange = await self._carry_out(Exchange([call], context, timeout, retry, sink=sink))
+        return exchange.results()[0]
+
+    async def submit(
+        self,
+        call: ToolCall,
+        *,
+        wait: bool = True,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> CallReply:
+        exchange = Exchange([call], context, timeout, retry, wait=wait, sink=sink)
+        return (await self._carry_out(exchange)).replies()[0]
+
+    async def execute_batch(
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        max_concurrency: int = 0,
+        fail_fast: bool = False,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> list[ToolResult]:
+        batch = (max_concurrency, fail_fast)
+        exchange = Exchange(calls, context, timeout, retry, sink=sink, batch=batch)
+        return (await self._carry_out(exchange)).results()
+
+    async def cancel(
+        self,
+        id: str | None = None,
+        *,
+        session_id: str = "",
+        turn: int | None = None,
+        reason: str = "",
+    ) -> int:
+        request = requests.cancel(id, session_id, turn, reason)
+        return int((await self._unary("Cancel", request)).cancelled_count)
+
+    async def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
+        request = requests.get_call(id, session_id, turn)
+        return requests.read_stored_call(await self._unary("GetCall", request))
+
+    async def list_calls(
+        self,
+        *,
+        session_id: str = "",
+        call_id: str = "",
+        tool_name: str = "",
+        states: Sequence[CallState] = (),
+        created_after: datetime | None = None,
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> CallPage:
+        request = requests.list_calls(
+            session_id, call_id, tool_name, states, created_after, page_size, page_token
+        )
+        return requests.read_call_page(await self._unary("ListCalls", request))
+
+    async def list_tools(self) -> list[ToolSpec]:
+        request = pb.ListToolsRequest()
+        tools: list[ToolSpec] = []
+        while True:
+            page = await self._unary("ListTools", request)
+            tools += map(read_spec, page.tools)
+            if not page.next_page_token:
+                return tools
+            request.page_token = page.next_page_token
+
+    async def read_artifact(self, artifact: Artifact | str) -> bytes:
+        request = requests.read_artifact(artifact)
+        return b"".join([chunk.data async for chunk in self._stream("ReadArtifact", request)])
+
+    async def watch(
+        self,
+        *,
+        after_sequence: int | None = None,
+        session_id: str = "",
+        call_id: str = "",
+        tool_name: str = "",
+        kinds: Sequence[EventKind] = (),
+        stop_at_end: bool = False,
+    ) -> AsyncGenerator[Event, None]:
+        """Unlike Client's, a watch without `after_sequence` starts when it is first iterated."""
+        request = requests.watch(after_sequence, session_id, call_id, tool_name, kinds, stop_at_end)
+        async with aclosing(self._stream("WatchEvents", request)) as responses:
+            async for response in responses:
+                for event in requests.read_events(response):
+                    yield event
+
+    async def _carry_out(self, exchange: Exchange) -> Exchange:
+        try:
+            await self._send(exchange)
+        except UnavailableError as error:
+            error.calls = exchange.calls
+            raise
+        except asyncio.CancelledError:
+            with suppress(KernelError, TimeoutError, grpc.aio.UsageError):
+                async with asyncio.timeout(connection.CANCEL_PATIENCE):
+                    for request in exchange.cancel_requests():
+                        await self._transport.unary("Cancel", request)
+            raise
+        return exchange
+
+    async def _send(self, exchange: Exchange) -> None:
+        watch = exchange.watch_request()
+        if watch is not None:
+            async for end in self._stream("WatchEvents", pb.WatchEventsRequest(stop_at_end=True)):
+                watch.after_sequence = end.sequence
+        if isinstance(exchange.request, pb.ExecuteRequest):
+            exchange.take_reply(0, await self._unary("Execute", exchange.request))
+        else:
+            async for response in self._stream("ExecuteBatch", exchange.request):
+                for item in response.items:
+                    exchange.take_reply(item.index, item)
+        if exchange.awaits_events:
+            async with aclosing(self._stream("WatchEvents", watch)) as responses:
+                while exchange.awaits_events:
+                    exchange.take_events(await anext(responses))
+
+    async def _unary(self, method: str, request: Any) -> Any:
+        resend = Resend(self._patience)
+        while True:
+            try:
+                return await self._transport.unary(method, request)
+            except KernelError as error:
+                await asyncio.sleep(resend.delay_after(error))
+
+    async def _stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        resend = Resend(self._patience)
+        while True:
+            try:
+                async with aclosing(self._transport.stream(method, request)) as responses:
+                    async for response in responses:
+                        resend.got_through()
+                        requests.move_past(request, response)
+                        yield response
+                return
+            except KernelError as error:
+                await asyncio.sleep(resend.delay_after(error))

@@ -1,0 +1,252 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
+from typing import Any, Self
+
+import grpc
+
+from toolkernel._artifacts import Artifact
+from toolkernel._calls import CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._client import connection, requests
+from toolkernel._client.connection import Resend
+from toolkernel._client.requests import Exchange
+from toolkernel._context import ExecutionContext
+from toolkernel._errors import KernelError, UnavailableError
+from toolkernel._events import Event, EventKind
+from toolkernel._replies import CallPage, CallReply, StoredCall
+from toolkernel._results import ToolResult
+from toolkernel._sink import EventSink
+from toolkernel._wire import read_spec
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+
+
+class Client:
+    """A connection to a server, which threads can share.
+
+    `target` is "HOST:PORT" or "unix:PATH"; the default is $TOOLKERNEL_TARGET, or 127.0.0.1:50051.
+    While the server is away or overloaded, each request is sent again for up to
+    `reconnect_timeout` seconds, which never runs a tool twice.
+    """
+
+    def __init__(self, target: str | None = None, *, reconnect_timeout: float = 30.0) -> None:
+        self._target = connection.resolve_target(target)
+        self._patience = reconnect_timeout
+        self._channel = grpc.insecure_channel(self._target, connection.CHANNEL_OPTIONS)
+        self._stub = KernelServiceStub(self._channel)
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection. Calls that are under way go on at the server."""
+        self._closed = True
+        self._channel.close()
+
+    def execute(
+        self,
+        tool_name: str,
+        input: Mapping[str, Any] | str | None = None,
+        *,
+        id: str = "",
+        session_id: str = "",
+        turn: int = 0,
+        metadata: Mapping[str, str] | None = None,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> ToolResult:
+        """Run a tool and wait for its result. An interrupt (Ctrl-C) cancels the call.
+
+        `input` is a mapping or the model's own JSON text. `timeout` limits each attempt at the
+        server. `sink` gets the call's events as they happen.
+        """
+        call = ToolCall.of(
+            tool_name, input, id=id, session_id=session_id, turn=turn, metadata=metadata
+        )
+        return self._carry_out(Exchange([call], context, timeout, retry, sink=sink)).results()[0]
+
+    def submit(
+        self,
+        call: ToolCall,
+        *,
+        wait: bool = True,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> CallReply:
+        """Like `execute`, and also tells how the call was recorded and whether it was a replay.
+
+        With `wait=False` it returns as soon as the call is recorded, and `sink` is not fed.
+        """
+        exchange = Exchange([call], context, timeout, retry, wait=wait, sink=sink)
+        return self._carry_out(exchange).replies()[0]
+
+    def execute_batch(
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        max_concurrency: int = 0,
+        fail_fast: bool = False,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> list[ToolResult]:
+        """Run several calls, and return their results in the order given.
+
+        `max_concurrency=1` runs them one after another. With `fail_fast`, the first call that does
+        not succeed cancels those that are unfinished.
+        """
+        batch = (max_concurrency, fail_fast)
+        exchange = Exchange(calls, context, timeout, retry, sink=sink, batch=batch)
+        return self._carry_out(exchange).results()
+
+    def cancel(
+        self,
+        id: str | None = None,
+        *,
+        session_id: str = "",
+        turn: int | None = None,
+        reason: str = "",
+    ) -> int:
+        """Cancel one call or, without an id, a session's or a turn's. Returns how many."""
+        request = requests.cancel(id, session_id, turn, reason)
+        return int(self._unary("Cancel", request).cancelled_count)
+
+    def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
+        request = requests.get_call(id, session_id, turn)
+        return requests.read_stored_call(self._unary("GetCall", request))
+
+    def list_calls(
+        self,
+        *,
+        session_id: str = "",
+        call_id: str = "",
+        tool_name: str = "",
+        states: Sequence[CallState] = (),
+        created_after: datetime | None = None,
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> CallPage:
+        """One page of the calls that pass every filter, newest first."""
+        request = requests.list_calls(
+            session_id, call_id, tool_name, states, created_after, page_size, page_token
+        )
+        return requests.read_call_page(self._unary("ListCalls", request))
+
+    def list_tools(self) -> list[ToolSpec]:
+        request = pb.ListToolsRequest()
+        tools: list[ToolSpec] = []
+        while True:
+            page = self._unary("ListTools", request)
+            tools += map(read_spec, page.tools)
+            if not page.next_page_token:
+                return tools
+            request.page_token = page.next_page_token
+
+    def read_artifact(self, artifact: Artifact | str) -> bytes:
+        request = requests.read_artifact(artifact)
+        return b"".join(chunk.data for chunk in self._stream("ReadArtifact", request))
+
+    def watch(
+        self,
+        *,
+        after_sequence: int | None = None,
+        session_id: str = "",
+        call_id: str = "",
+        tool_name: str = "",
+        kinds: Sequence[EventKind] = (),
+        stop_at_end: bool = False,
+    ) -> Generator[Event, None, None]:
+        """Events in order, each once, across reconnects and restarts.
+
+        It starts after `after_sequence` (0 is all that is kept), or else at the moment of this
+        call. With `stop_at_end` it ends where the log ends.
+        """
+        request = requests.watch(after_sequence, session_id, call_id, tool_name, kinds, stop_at_end)
+        self._pin_start(request)
+        return (
+            event
+            for response in self._stream("WatchEvents", request)
+            for event in requests.read_events(response)
+        )
+
+    def _pin_start(self, request: pb.WatchEventsRequest) -> None:
+        """Turn "from now" into a place in the log, so that the stream can be opened later."""
+        if not request.HasField("after_sequence"):
+            for response in self._stream("WatchEvents", pb.WatchEventsRequest(stop_at_end=True)):
+                request.after_sequence = response.sequence
+
+    def _carry_out(self, exchange: Exchange) -> Exchange:
+        try:
+            self._send(exchange)
+        except UnavailableError as error:
+            error.calls = exchange.calls
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            deadline = time.monotonic() + connection.CANCEL_PATIENCE
+            with suppress(KernelError):
+                for request in exchange.cancel_requests():
+                    self._call("Cancel", request, deadline - time.monotonic())
+            raise
+        return exchange
+
+    def _send(self, exchange: Exchange) -> None:
+        watch = exchange.watch_request()
+        if watch is not None:
+            self._pin_start(watch)
+        if isinstance(exchange.request, pb.ExecuteRequest):
+            exchange.take_reply(0, self._unary("Execute", exchange.request))
+        else:
+            for response in self._stream("ExecuteBatch", exchange.request):
+                for item in response.items:
+                    exchange.take_reply(item.index, item)
+        if exchange.awaits_events:
+            with closing(self._stream("WatchEvents", watch)) as responses:
+                while exchange.awaits_events:
+                    exchange.take_events(next(responses))
+
+    def _unary(self, method: str, request: Any) -> Any:
+        resend = Resend(self._patience)
+        while True:
+            try:
+                return self._call(method, request)
+            except KernelError as error:
+                time.sleep(resend.delay_after(error))
+
+    def _call(self, method: str, request: Any, timeout: float | None = None) -> Any:
+        try:
+            return getattr(self._stub, method)(request, timeout=timeout)
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+
+    def _stream(self, method: str, request: Any) -> Generator[Any, None, None]:
+        resend = Resend(self._patience)
+        while True:
+            responses = getattr(self._stub, method)(request)
+            try:
+                for response in responses:
+                    resend.got_through()
+                    requests.move_past(request, response)
+                    yield response
+                return
+            except grpc.RpcError as error:
+                failure = self._translate(error)
+            finally:
+                responses.cancel()
+            time.sleep(resend.delay_after(failure))
+
+    def _translate(self, error: grpc.RpcError) -> KernelError:
+        if self._closed:
+            return KernelError("the client was closed")
+        return connection.translate(error, self._target)

@@ -1,0 +1,85 @@
+"""Channel settings, and the rule for when a failed request is sent again."""
+
+import os
+import random
+import time
+from typing import cast
+
+import grpc
+from google.rpc import error_details_pb2
+from grpc_status import rpc_status
+
+from toolkernel._errors import KernelError, Refusal, RefusedError, UnavailableError
+from toolkernel._wire import read_seconds
+
+DEFAULT_TARGET = "127.0.0.1:50051"
+# How long an interrupted caller spends on cancelling before it gives up and leaves.
+CANCEL_PATIENCE = 5.0
+
+CHANNEL_OPTIONS = (
+    # A restarted sidecar is back in about a second; gRPC's default backoff grows to two minutes.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # Despite its name, the connect timeout.
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Calls have no deadline, so pings are what notices a server that vanished.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+# A connection that breaks or closes in mid-stream can surface as CANCELLED.
+_UNANSWERED = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+}
+_STEADY_AFTER = 5.0
+
+
+def resolve_target(target: str | None) -> str:
+    return target or os.environ.get("TOOLKERNEL_TARGET") or DEFAULT_TARGET
+
+
+def translate(error: grpc.RpcError, target: str) -> KernelError:
+    call = cast(grpc.Call, error)
+    code, details = call.code(), call.details() or ""
+    if code in _UNANSWERED:
+        return UnavailableError(f"the server at {target} is unavailable: {details}")
+    if code.name not in Refusal.__members__:
+        return KernelError(f"the server at {target} answered {code.name}: {details}")
+    status, retry = rpc_status.from_call(call), error_details_pb2.RetryInfo()
+    has_delay = status is not None and any(detail.Unpack(retry) for detail in status.details)
+    delay = read_seconds(retry.retry_delay) if has_delay else None
+    return RefusedError(Refusal[code.name], details, delay)
+
+
+class Resend:
+    """Paces one request's tries through outages that each last up to `patience` seconds."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._outage_began: float | None = None
+        self._sent_at = 0.0
+        self._wait = 0.0
+
+    def got_through(self) -> None:
+        self._outage_began = None
+
+    def delay_after(self, error: KernelError) -> float:
+        """How long to wait before the next try. Raises `error` if there should be none."""
+        asked = error.retry_delay if isinstance(error, RefusedError) else None
+        if asked is None and not isinstance(error, UnavailableError):
+            raise error
+        now = time.monotonic()
+        # A try that held for a while was connected, so its failure begins a new outage. One that
+        # could not connect fails within the channel's connect timeout, which is shorter.
+        if self._outage_began is None or now - self._sent_at > _STEADY_AFTER:
+            self._outage_began, self._wait = now, 0.05
+        left = self._outage_began + self._patience - now
+        if left <= 0:
+            raise error
+        delay = min(left, asked or self._wait * random.uniform(0.5, 1))
+        self._wait = min(1.0, self._wait * 2)
+        self._sent_at = now + delay
+        return delay

@@ -1,0 +1,44 @@
+"""The base of the immutable value types."""
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+import msgspec
+from msgspec.structs import force_setattr
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """Stores hold these as JSON without their defaults, so a default must never change."""
+
+
+class _FrozenMap(dict[str, str]):
+    """A dict, so that every serialiser takes it, that refuses to change."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("this mapping is read-only")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, str]]]:
+        return _FrozenMap, (dict(self),)
+
+
+EMPTY_MAP: Mapping[str, str] = _FrozenMap()
+
+
+def freeze_map(value: Value, field: str) -> None:
+    """Swap a mapping that the caller still holds for a read-only copy."""
+    mapping = getattr(value, field)
+    if type(mapping) is not _FrozenMap:
+        force_setattr(value, field, _FrozenMap(mapping) if mapping else EMPTY_MAP)
+
+
+def freeze_names(value: Value, field: str) -> None:
+    names = getattr(value, field)
+    if isinstance(names, str):
+        raise TypeError(f"{field} takes a list of names, not one string")
+    if type(names) is not tuple:
+        force_setattr(value, field, tuple(names))

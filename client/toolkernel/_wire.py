@@ -1,0 +1,258 @@
+"""Converts the value types to and from their protobuf messages, for clients and server alike.
+
+The writers fill in a message that the caller owns, which saves a copy on the server's hot path.
+"""
+
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from toolkernel._artifacts import Artifact, Media
+from toolkernel._calls import Backoff, CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._context import ExecutionContext
+from toolkernel._events import (
+    Event,
+    EventKind,
+    ToolFinished,
+    ToolProgress,
+    ToolRetrying,
+    make_event,
+)
+from toolkernel._results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
+from toolkernel._value import EMPTY_MAP
+from toolkernel.v1 import call_pb2, event_pb2
+
+_E = TypeVar("_E", bound=StrEnum)
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class _EnumMap(Generic[_E]):
+    def __init__(self, enum: type[_E], wire: EnumTypeWrapper, prefix: str) -> None:
+        self.number: dict[_E, Any] = {member: wire.Value(prefix + member.name) for member in enum}
+        self.member: dict[int, _E] = {number: member for member, number in self.number.items()}
+
+
+STATES = _EnumMap(CallState, call_pb2.CallState, "CALL_STATE_")
+EVENT_KINDS = _EnumMap(EventKind, event_pb2.EventKind, "EVENT_KIND_")
+_OUTCOMES = _EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
+_EFFECTS = _EnumMap(Effect, call_pb2.Effect, "EFFECT_")
+_ERROR_KINDS = _EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
+_BACKOFFS = _EnumMap(Backoff, call_pb2.Backoff, "BACKOFF_")
+
+
+def write_time(message: Timestamp, time: datetime) -> None:
+    message.seconds = int(time.timestamp() // 1)
+    message.nanos = time.microsecond * 1000
+
+
+def read_time(message: Timestamp) -> datetime:
+    return _EPOCH + timedelta(seconds=message.seconds, microseconds=message.nanos // 1000)
+
+
+def write_seconds(message: Duration, seconds: float) -> None:
+    message.seconds, message.nanos = divmod(round(seconds * 1e9), 10**9)
+
+
+def read_seconds(message: Duration) -> float:
+    return (message.seconds * 10**9 + message.nanos) / 1e9
+
+
+def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
+    message.id = call.id
+    message.tool_name = call.tool_name
+    message.input_json = call.input_json
+    message.session_id = call.session_id
+    message.turn = call.turn
+    message.attempt = call.attempt
+    if call.metadata:
+        message.metadata.update(call.metadata)
+    if call.state:
+        message.state = STATES.number[call.state]
+    if call.repairs:
+        message.repairs.extend(call.repairs)
+    if call.created_at:
+        write_time(message.created_at, call.created_at)
+    if call.started_at:
+        write_time(message.started_at, call.started_at)
+    if call.finished_at:
+        write_time(message.finished_at, call.finished_at)
+
+
+def read_call(message: call_pb2.ToolCall) -> ToolCall:
+    """A call as a server reports it."""
+    return ToolCall(
+        id=message.id,
+        tool_name=message.tool_name,
+        input_json=message.input_json,
+        session_id=message.session_id,
+        turn=message.turn,
+        metadata=message.metadata or EMPTY_MAP,
+        state=STATES.member.get(message.state),
+        attempt=message.attempt,
+        repairs=tuple(message.repairs),
+        created_at=read_time(message.created_at) if message.HasField("created_at") else None,
+        started_at=read_time(message.started_at) if message.HasField("started_at") else None,
+        finished_at=read_time(message.finished_at) if message.HasField("finished_at") else None,
+    )
+
+
+def write_context(message: call_pb2.ExecutionContext, context: ExecutionContext) -> None:
+    message.session_id = context.session_id
+    message.turn = context.turn
+    message.caller_id = context.caller_id
+    message.workspace = context.workspace
+    message.capabilities.extend(context.capabilities)
+    message.allowed_tools.extend(context.allowed_tools)
+    message.tags.update(context.tags)
+    message.assistant_message = context.assistant_message
+    message.metadata.update(context.metadata)
+
+
+def read_context(message: call_pb2.ExecutionContext) -> ExecutionContext:
+    return ExecutionContext(
+        session_id=message.session_id,
+        turn=message.turn,
+        caller_id=message.caller_id,
+        workspace=message.workspace,
+        capabilities=tuple(message.capabilities),
+        allowed_tools=tuple(message.allowed_tools),
+        tags=message.tags,
+        assistant_message=message.assistant_message,
+        metadata=message.metadata,
+    )
+
+
+def _write_artifact(message: call_pb2.Artifact, artifact: Artifact) -> None:
+    message.id = artifact.id
+    message.name = artifact.name
+    message.media_type = artifact.media_type
+    message.size = artifact.size
+    message.sha256 = artifact.sha256
+
+
+def _read_artifact(message: call_pb2.Artifact) -> Artifact:
+    return Artifact(
+        id=message.id,
+        name=message.name,
+        media_type=message.media_type,
+        size=message.size,
+        sha256=message.sha256,
+    )
+
+
+def write_result(message: call_pb2.ToolResult, result: ToolResult) -> None:
+    message.outcome = _OUTCOMES.number[result.outcome]
+    message.effect = _EFFECTS.number[result.effect]
+    message.output_json = result.output_json
+    message.content = result.content
+    write_seconds(message.duration, result.duration)
+    if result.error:
+        message.error.kind = _ERROR_KINDS.number[result.error.kind]
+        message.error.message = result.error.message
+        message.error.retryable = result.error.retryable
+    if result.output_artifact:
+        _write_artifact(message.output_artifact, result.output_artifact)
+    for media in result.media:
+        _write_artifact(message.media.add(data=media.data).artifact, media.artifact)
+    for artifact in result.artifacts:
+        _write_artifact(message.artifacts.add(), artifact)
+
+
+def read_result(message: call_pb2.ToolResult) -> ToolResult:
+    error = None
+    if message.HasField("error"):
+        error = ErrorDetail(
+            # A kind from a later release still has to read as a failure.
+            kind=_ERROR_KINDS.member.get(message.error.kind, ErrorKind.EXECUTION_ERROR),
+            message=message.error.message,
+            retryable=message.error.retryable,
+        )
+    has_artifact = message.HasField("output_artifact")
+    return ToolResult(
+        outcome=_OUTCOMES.member[message.outcome],
+        effect=_EFFECTS.member[message.effect],
+        output_json=message.output_json,
+        content=message.content,
+        media=tuple(Media(artifact=_read_artifact(m.artifact), data=m.data) for m in message.media),
+        error=error,
+        duration=read_seconds(message.duration),
+        output_artifact=_read_artifact(message.output_artifact) if has_artifact else None,
+        artifacts=tuple(map(_read_artifact, message.artifacts)),
+    )
+
+
+def write_retry(message: call_pb2.RetryPolicy, policy: RetryPolicy) -> None:
+    message.attempts = policy.attempts
+    message.backoff = _BACKOFFS.number[policy.backoff]
+    message.jitter = policy.jitter
+    write_seconds(message.base, policy.base)
+    write_seconds(message.max, policy.max)
+
+
+def read_retry(message: call_pb2.RetryPolicy) -> RetryPolicy:
+    default = RetryPolicy()
+    return RetryPolicy(
+        attempts=message.attempts or default.attempts,
+        backoff=_BACKOFFS.member.get(message.backoff, default.backoff),
+        base=read_seconds(message.base) if message.HasField("base") else default.base,
+        max=read_seconds(message.max) if message.HasField("max") else default.max,
+        jitter=message.jitter,
+    )
+
+
+def write_spec(message: call_pb2.ToolSpec, spec: ToolSpec) -> None:
+    message.name = spec.name
+    message.alias = spec.alias
+    message.description = spec.description
+    message.input_schema_json = spec.input_schema_json
+    message.output_schema_json = spec.output_schema_json
+    message.idempotent = spec.idempotent
+    write_seconds(message.timeout, spec.timeout)
+
+
+def read_spec(message: call_pb2.ToolSpec) -> ToolSpec:
+    return ToolSpec(
+        name=message.name,
+        alias=message.alias,
+        description=message.description,
+        input_schema_json=message.input_schema_json,
+        output_schema_json=message.output_schema_json,
+        idempotent=message.idempotent,
+        timeout=read_seconds(message.timeout),
+    )
+
+
+def write_event(message: event_pb2.Event, event: Event) -> None:
+    message.sequence = event.sequence
+    message.kind = EVENT_KINDS.number[event.kind]
+    write_time(message.timestamp, event.timestamp)
+    write_call(message.call, event.call)
+    write_context(message.context, event.context)
+    if isinstance(event, ToolFinished):
+        write_result(message.result, event.result)
+    elif isinstance(event, ToolRetrying):
+        message.reason = event.reason
+    elif isinstance(event, ToolProgress):
+        message.progress.message = event.message
+        if event.fraction is not None:
+            message.progress.fraction = event.fraction
+
+
+def read_event(message: event_pb2.Event) -> Event | None:
+    """None for a kind of event from a later release."""
+    if message.kind not in EVENT_KINDS.member:
+        return None
+    return make_event(
+        EVENT_KINDS.member[message.kind],
+        message.sequence,
+        read_time(message.timestamp),
+        read_call(message.call),
+        read_context(message.context),
+        read_result(message.result) if message.HasField("result") else None,
+        message.progress.message or message.reason,
+        message.progress.fraction if message.progress.HasField("fraction") else None,
+    )

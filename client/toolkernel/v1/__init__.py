@@ -1,0 +1,1 @@
+"""The stubs that `make proto` generates from proto/toolkernel/v1."""
