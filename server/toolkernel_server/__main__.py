@@ -1,0 +1,3 @@
+from toolkernel_server.cli import main
+
+main()

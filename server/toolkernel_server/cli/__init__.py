@@ -1,0 +1,26 @@
+"""The `toolkernel` command."""
+
+import os
+import sys
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC reads this as it loads.
+
+    from toolkernel import KernelError, RefusedError
+    from toolkernel_server.cli.app import app
+    from toolkernel_server.cli.exits import Exit
+    from toolkernel_server.cli.terminal import complain
+    from toolkernel_server.model.errors import ConfigError
+
+    try:
+        app(prog_name="toolkernel")
+    except ConfigError as error:
+        complain(str(error))
+        sys.exit(Exit.USAGE)
+    except RefusedError as error:
+        complain(f"{error} ({error.code})")
+        sys.exit(Exit.REFUSED)
+    except KernelError as error:
+        complain(str(error))
+        sys.exit(Exit.UNAVAILABLE)

@@ -1,0 +1,63 @@
+"""Commands that start from a config."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolkernel_server.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from toolkernel_server.config import Config
+
+Modules = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[TOOLS.py]...", help="Files or import names of @tool functions."),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="With no TOOLS.py, toolkernel.toml by default."),
+]
+
+
+def serve(
+    modules: Modules = None,
+    config_file: ConfigFile = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Port 0 picks a free one."),
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where calls and events are kept.")
+    ] = None,
+    allow_anonymous: Annotated[
+        bool,
+        typer.Option("--allow-anonymous", help="Listen beyond loopback without credentials."),
+    ] = False,
+) -> None:
+    """Run the server."""
+    from toolkernel_server import serving
+    from toolkernel_server.rpc.addresses import parse_address
+
+    config = _load(modules or [], config_file)
+    # Paths on the command line are relative to the working directory, not to the config.
+    if listen is not None:
+        config = config.with_server(listen=str(parse_address(listen, Path.cwd())))
+    if store is not None:
+        config = config.with_store(store)
+    serving.serve(config, allow_anonymous=allow_anonymous)
+
+
+def _load(modules: list[str], file: Path | None) -> "Config":
+    from toolkernel_server.config import DEFAULT_FILE, default_config, read_config
+
+    if file is None and not modules:
+        file = Path(DEFAULT_FILE)
+        if not file.exists():
+            raise ConfigError(f"there is no {file} here; name a file of tools, or pass --config")
+    config = read_config(file) if file else default_config()
+    for module in modules:
+        if module.endswith(".toml"):
+            raise ConfigError(f"to use {module} as the config, pass --config {module}")
+        config = config.with_module(module)
+    return config

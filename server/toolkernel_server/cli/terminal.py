@@ -1,0 +1,100 @@
+"""Prints for people and for scripts. Text from tools and callers never acts on a terminal."""
+
+import base64
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from toolkernel import Event, ToolResult
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+# Control characters other than tab and newline, and those that reorder text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    "completed": "green",
+    "failed": "red",
+    "lost": "red",
+    "timed_out": "red",
+    "cancelled": "yellow",
+    "retrying": "yellow",
+    "running": "cyan",
+    "started": "cyan",
+}
+_PIPE_WIDTH = 10_000  # A script that greps a table needs each row whole.
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def complain(message: str) -> None:
+    print(f"toolkernel: {inert(message)}", file=sys.stderr)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def cell(text: str) -> "Text":
+    from rich.text import Text
+
+    return Text(one_line(text))
+
+
+def coloured(word: str) -> "Text":
+    """A state or a kind of event."""
+    text = cell(word)
+    text.stylize(_COLOURS.get(word, ""))
+    return text
+
+
+def clock(time: datetime | None) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else ""
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence["str | Text"]]) -> None:
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in headers), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(cell(each) if isinstance(each, str) else each for each in row))
+    console().print(table)
+
+
+def print_content(text: str) -> None:
+    """As it is into a pipe or a file, so that it can be saved."""
+    print(inert(text) if sys.stdout.isatty() else text, end="" if text.endswith("\n") else "\n")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=_jsonable), flush=True)
+
+
+def _jsonable(value: object) -> Any:
+    """The Python API's names, with every field present."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    assert isinstance(value, msgspec.Struct)
+    fields = {k: v for k, v in msgspec.structs.asdict(value).items() if not k.startswith("_")}
+    if isinstance(value, Event):
+        return {"kind": value.kind, **fields}
+    if isinstance(value, ToolResult):
+        return {**fields, "output": value.output if value.output_json else None}
+    return fields

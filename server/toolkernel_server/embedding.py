@@ -1,0 +1,70 @@
+"""Runs a kernel inside another program, with no server and no socket."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from toolkernel import AsyncClient, UnavailableError
+from toolkernel_server.assembly import open_kernel
+from toolkernel_server.config import default_config, read_config
+from toolkernel_server.executors.protocol import Hook, ToolExecutor
+from toolkernel_server.model.records import DEFAULT_SCOPE
+from toolkernel_server.rpc.service import KernelService
+from toolkernel_server.store.protocol import StoreError
+
+
+@asynccontextmanager
+async def embed(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    store: str | os.PathLike[str] | None = None,
+    executors: Sequence[ToolExecutor] = (),
+    hooks: Sequence[Hook] = (),
+) -> AsyncIterator[AsyncClient]:
+    """A kernel on this event loop, and a client for it. Raises ConfigError.
+
+    `source` is a config file (*.toml), or a file or import name of tools. `store` replaces the
+    config's. Leaving the block drains the kernel as SIGTERM drains a server; leaving it by an
+    exception stops the running tools at once.
+    """
+    name = os.fspath(source or "")
+    config = read_config(Path(name)) if name.endswith(".toml") else default_config()
+    if name and not name.endswith(".toml"):
+        config = config.with_module(name)
+    if store is not None:
+        config = config.with_store(os.fspath(store))
+    async with open_kernel(config, executors, hooks) as kernel:
+        client = AsyncClient()
+        client._transport = _InProcess(KernelService(kernel), client)
+        try:
+            yield client
+        finally:
+            await client.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(kernel.drain(), config.settings.server.drain_timeout)
+
+
+class _InProcess:
+    def __init__(self, service: KernelService, client: AsyncClient) -> None:
+        self._service = service
+        self._client = client
+
+    async def unary(self, method: str, request: Any) -> Any:
+        try:
+            return await getattr(self._service, method)(DEFAULT_SCOPE, request)
+        except StoreError as error:
+            raise UnavailableError(str(error)) from None
+
+    async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        try:
+            async with aclosing(getattr(self._service, method)(DEFAULT_SCOPE, request)) as stream:
+                async for response in stream:
+                    yield response
+        except StoreError as error:
+            raise UnavailableError(str(error)) from None
+
+    async def close(self) -> None:
+        self._client._patience = 0  # No other server will come.

@@ -1,0 +1,58 @@
+"""What the built-in executors and the kernel agree on, beyond the public protocol."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, cast
+
+from toolkernel import ExecutionContext
+from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.model.settings import Limits, ToolSettings
+
+
+@dataclass(frozen=True)
+class Host:
+    base_dir: Path
+    spawner: Spawner
+    limits: Limits
+    overrides: Mapping[str, ToolSettings]
+
+
+@dataclass(frozen=True, eq=False)
+class Capacity:
+    """Room for so many attempts, shared by several tools. Calls beyond it stay PENDING."""
+
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltinTool(ToolDefinition):
+    capacity: Capacity | None = None
+
+
+class ForeignError(Exception):
+    """An exception that a tool raised in another process."""
+
+    def __init__(self, class_name: str, message: str, traceback: str) -> None:
+        super().__init__(message)
+        self.class_name = class_name
+        self.traceback = traceback
+
+
+class _Timed(Protocol):
+    def start_clock(self) -> None: ...
+
+    def pause_clock(self) -> None: ...
+
+
+@contextmanager
+def off_the_clock(context: ExecutionContext) -> Iterator[None]:
+    """Keep a wait, such as for a worker to start, out of the attempt's timeout and duration."""
+    attempt = cast(_Timed, context._run)
+    attempt.pause_clock()
+    try:
+        yield
+    finally:
+        attempt.start_clock()

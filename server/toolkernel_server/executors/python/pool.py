@@ -1,0 +1,175 @@
+"""Warm worker processes: replaced when they die, added under demand, retired when idle."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel_server.executors.host import ForeignError, off_the_clock
+from toolkernel_server.executors.python import messages
+from toolkernel_server.executors.python.handle import Worker, WorkerStartError
+from toolkernel_server.executors.spawner import describe_exit
+
+_log = logging.getLogger("toolkernel")
+
+# Short calls share a few workers. Only a call that has waited this long is worth a new process.
+_GROW_AFTER = 0.05
+_MAX_STARTING = 2 * (os.cpu_count() or 1)
+_RETIRE_EVERY = 60.0
+
+
+class WorkerPool:
+    def __init__(
+        self, start_worker: Callable[[], Awaitable[Worker]], min_workers: int, max_workers: int
+    ) -> None:
+        self._start_worker = start_worker
+        self._min_workers, self._max_workers = min_workers, max_workers
+        self._loop = asyncio.get_running_loop()
+        self._workers: set[Worker] = set()
+        self._idle: list[Worker] = []  # A stack, so the unneeded ones sink to the bottom.
+        self._fewest_idle = 0
+        self._starting: set[asyncio.Task[None]] = set()
+        self._waiting: deque[tuple[float, asyncio.Future[Worker | str]]] = deque()
+        self._growth_timer: asyncio.TimerHandle | None = None
+        self._retire_timer = self._loop.call_later(_RETIRE_EVERY, self._retire)
+        self._closed = False
+
+    async def open(self) -> None:
+        """Start the first worker, so that a module it cannot import stops the server's start."""
+        self._adopt(await self._start_worker())
+        self._replenish()
+
+    async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        worker = self._take_idle() or await self._wait_for_worker(context)
+        if isinstance(worker, str):
+            return ToolResult.failure(worker, kind=ErrorKind.UNAVAILABLE)
+        plain_context = replace(context, _run=None)
+        request = messages.Run(
+            call.tool_name, call.input_json, plain_context, context.idempotency_key
+        )
+        canceller = context.canceller
+        answered = worker.ask(request, context.progress)
+        undo = canceller.on_cancel(lambda: worker.request_stop(canceller.reason or ""))
+        answer = None
+        try:
+            answer = await answered
+        finally:
+            undo()
+            if answer is not None and worker.usable:
+                self._hand_out(worker)
+            else:
+                worker.kill()
+                await worker.child.wait()
+
+        if not isinstance(answer, messages.Returned | messages.Raised):
+            message = f"The tool's process {describe_exit(worker.child.gone.result())}."
+            return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
+        if answer.files:
+            context.artifacts._files += answer.files
+        if isinstance(answer, messages.Raised):
+            raise ForeignError(answer.class_name, answer.message, answer.traceback)
+        return answer.result
+
+    async def close(self) -> None:
+        self._closed = True
+        self._retire_timer.cancel()
+        for task in self._starting:
+            task.cancel()
+        for worker in self._workers:
+            worker.kill()
+        ending: list[asyncio.Future[Any]] = [worker.child.gone for worker in self._workers]
+        ending += self._starting
+        if ending:
+            await asyncio.wait(ending, timeout=5)
+
+    def _take_idle(self) -> Worker | None:
+        while self._idle:
+            worker = self._idle.pop()
+            self._fewest_idle = min(self._fewest_idle, len(self._idle))
+            if worker.usable:
+                return worker
+        return None
+
+    async def _wait_for_worker(self, context: ExecutionContext) -> Worker | str:
+        """A worker, or the reason why there is none."""
+        turn: asyncio.Future[Worker | str] = self._loop.create_future()
+        self._waiting.append((self._loop.time(), turn))
+        self._grow_soon()
+        stopped = "The call was stopped before a worker was free."
+        undo = context.canceller.on_cancel(
+            lambda: None if turn.done() else turn.set_result(stopped)
+        )
+        try:
+            with off_the_clock(context):
+                return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and isinstance(worker := turn.result(), Worker):
+                self._hand_out(worker)
+            raise
+        finally:
+            undo()
+
+    def _hand_out(self, worker: Worker) -> None:
+        while self._waiting:
+            _, turn = self._waiting.popleft()
+            if not turn.done():
+                turn.set_result(worker)
+                return
+        self._idle.append(worker)
+
+    def _adopt(self, worker: Worker) -> None:
+        self._workers.add(worker)
+        worker.child.gone.add_done_callback(lambda _: self._forget(worker))
+        self._hand_out(worker)
+
+    def _forget(self, worker: Worker) -> None:
+        self._workers.discard(worker)
+        with suppress(ValueError):
+            self._idle.remove(worker)
+        self._replenish()
+
+    def _replenish(self) -> None:
+        self._add_workers(self._min_workers - len(self._workers) - len(self._starting))
+
+    def _grow_soon(self) -> None:
+        if self._growth_timer is None:
+            self._growth_timer = self._loop.call_later(_GROW_AFTER / 2, self._grow)
+
+    def _grow(self) -> None:
+        self._growth_timer = None
+        self._waiting = deque(entry for entry in self._waiting if not entry[1].done())
+        overdue = sum(self._loop.time() - since >= _GROW_AFTER for since, _ in self._waiting)
+        self._add_workers(min(overdue, _MAX_STARTING) - len(self._starting))
+        if self._waiting and not self._closed:
+            self._grow_soon()
+
+    def _add_workers(self, wanted: int) -> None:
+        room = self._max_workers - len(self._workers) - len(self._starting)
+        for _ in range(0 if self._closed else min(wanted, room)):
+            task = self._loop.create_task(self._add_worker())
+            self._starting.add(task)
+            task.add_done_callback(self._starting.discard)
+
+    async def _add_worker(self) -> None:
+        try:
+            self._adopt(await self._start_worker())
+        except (WorkerStartError, OSError) as error:
+            # Nothing tries again until a call needs a worker, so a broken module causes no storm.
+            _log.error("a worker could not start: %s", error)
+            for _, turn in self._waiting if not self._workers else ():
+                if not turn.done():
+                    turn.set_result("No worker could start; the server's log says why.")
+
+    def _retire(self) -> None:
+        """Stop the workers that were not needed once since the last look."""
+        spare = min(self._fewest_idle, len(self._workers) - self._min_workers)
+        for worker in self._idle[: max(0, spare)]:
+            worker.kill()
+        self._fewest_idle = len(self._idle)
+        self._retire_timer = self._loop.call_later(_RETIRE_EVERY, self._retire)

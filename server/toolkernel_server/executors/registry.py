@@ -1,0 +1,35 @@
+"""Finds the factory for an executor's `kind`."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from toolkernel_server.executors.host import Host
+from toolkernel_server.executors.loading import load_object
+from toolkernel_server.executors.protocol import ToolExecutor
+from toolkernel_server.model.errors import ConfigError, suggestion
+
+_ENTRY_POINT_GROUP = "toolkernel.executors"
+
+# By name, so that a kind's libraries load only if the config uses it.
+_BUILT_IN = {
+    "python": "toolkernel_server.executors.python.executor:PythonExecutor",
+    "command": "toolkernel_server.executors.command:CommandExecutor",
+}
+
+
+def create_executor(table: Mapping[str, Any], host: Host) -> ToolExecutor:
+    """Build what one [[executors]] table describes."""
+    options = dict(table)
+    if not isinstance(kind := options.pop("kind", None), str):
+        raise ConfigError('it needs a kind, such as kind = "python"')
+    reference = kind if ":" in kind else _BUILT_IN.get(kind) or _plug_in(kind)
+    executor: ToolExecutor = load_object(reference, host.base_dir)(options, host)
+    return executor
+
+
+def _plug_in(kind: str) -> str:
+    installed = entry_points(group=_ENTRY_POINT_GROUP)
+    if kind not in installed.names:
+        raise ConfigError(f"unknown kind; {suggestion(kind, {*_BUILT_IN, *installed.names})}")
+    return installed[kind].value

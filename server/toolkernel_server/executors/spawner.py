@@ -1,0 +1,137 @@
+"""Starts every child process, each in a group of its own that cannot outlive the server.
+
+It uses subprocess.Popen without preexec_fn, which is vfork and exec. uvloop's own subprocesses
+fork, and that runs gRPC's fork handlers, which can crash the child.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+# A killed group is gone within milliseconds, unless nobody reaps its orphans or one is stuck in
+# the operating system. Neither runs any more, so neither is worth waiting for.
+_GROUP_EXIT_PATIENCE = 0.5
+
+
+class Child:
+    """A process and its group. When the process exits, the rest of the group is killed."""
+
+    def __init__(self, process: subprocess.Popen[bytes], on_gone: Callable[["Child"], None]):
+        self.process = process
+        self._on_gone = on_gone
+        self._loop = asyncio.get_running_loop()
+        self.gone: asyncio.Future[int] = self._loop.create_future()
+        """Gives the exit code once the whole group is gone. To wait for it, use `wait`."""
+        threading.Thread(target=self._reap, name=f"child-{process.pid}", daemon=True).start()
+
+    def terminate(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    async def wait(self) -> int:
+        return await asyncio.shield(self.gone)
+
+    def _signal(self, number: int) -> bool:
+        """Returns whether the group still had a member."""
+        if self.gone.done():  # Its number may belong to somebody else by now.
+            return False
+        try:
+            os.killpg(self.process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def _reap(self) -> None:
+        self.process.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._sweep, _GROUP_EXIT_PATIENCE)
+
+    def _sweep(self, patience: float) -> None:
+        if self._signal(signal.SIGKILL) and patience > 0:
+            self._loop.call_later(0.005, self._sweep, patience - 0.005)
+        else:
+            self.gone.set_result(self.process.returncode)
+            self._on_gone(self)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class Spawner:
+    def __init__(self) -> None:
+        self._children: set[Child] = set()
+        self._guardian: subprocess.Popen[bytes] | None = None
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str | Path | None = None,
+        stdin: int = subprocess.DEVNULL,
+        stdout: int | None = None,
+        stderr: int | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> Child:
+        """Start a program, with `env` on top of a minimal environment. Raises OSError."""
+        if self._guardian is None or self._guardian.poll() is not None:
+            self._start_guardian()
+        process = subprocess.Popen(
+            argv,
+            bufsize=0,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=cwd,
+            env={name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(env),
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+        self._tell_guardian(process.pid)
+        child = Child(process, self._forget)
+        self._children.add(child)
+        return child
+
+    async def close(self) -> None:
+        children = list(self._children)
+        for child in children:
+            child.kill()
+        if children:
+            await asyncio.wait([child.gone for child in children], timeout=5)
+        if self._guardian:
+            guardian, self._guardian = self._guardian, None
+            with suppress(subprocess.TimeoutExpired):  # A forked copy of us holds its pipe open.
+                guardian.communicate(timeout=1)
+
+    def _forget(self, child: Child) -> None:
+        self._children.discard(child)
+        self._tell_guardian(-child.process.pid)
+
+    def _start_guardian(self) -> None:
+        script = Path(__file__).with_name("guardian.py")
+        self._guardian = subprocess.Popen(
+            [sys.executable, "-I", "-S", script],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        for child in self._children:
+            self._tell_guardian(child.process.pid)
+
+    def _tell_guardian(self, group: int) -> None:
+        if self._guardian and self._guardian.stdin:
+            with suppress(BrokenPipeError):  # The next spawn replaces it.
+                self._guardian.stdin.write(b"%+d\n" % group)

@@ -1,0 +1,54 @@
+"""Text in a config with {name} placeholders, which a call's arguments fill in."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import BeforeValidator
+
+from toolkernel_server.model.errors import ConfigError, suggestion
+
+# {name} fills in; {{name}} is the text {name}. All other braces, as in awk or JSON, are just text.
+_PLACEHOLDER = re.compile(r"\{(\{[\w-]+\})\}|(?<!\$)\{([^\W\d][\w-]*)\}")
+
+
+def _schema_from_text(value: object) -> object:
+    return msgspec.json.decode(value) if isinstance(value, str) else value
+
+
+Schema = Annotated[dict[str, Any] | None, BeforeValidator(_schema_from_text)]
+"""A JSON Schema in a config: a table, or a string of JSON."""
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.names = [match[2] for match in _PLACEHOLDER.finditer(text) if match[2]]
+
+    def can_fill(self, arguments: Mapping[str, Any]) -> bool:
+        return all(arguments.get(name) is not None for name in self.names)
+
+    def fill(self, arguments: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+        """One pass, so braces within an argument stay text."""
+        return _PLACEHOLDER.sub(lambda m: m[1] or escape(as_text(arguments[m[2]])), self._text)
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def schema_for(templates: Iterable[Template], schema: dict[str, Any] | None) -> dict[str, Any]:
+    """The given schema, if it declares every placeholder; by default each is a required string."""
+    names = list(dict.fromkeys(name for template in templates for name in template.names))
+    if schema is None:
+        properties = {name: {"type": "string"} for name in names}
+        return {"type": "object", "properties": properties, "required": names}
+    declared = {*schema.get("properties", ()), *schema.get("required", ())}
+    for name in names:
+        if declared and name not in declared:
+            raise ConfigError(
+                f"{{{name}}} is not a property in input_schema (write {{{{{name}}}}} for the text "
+                f"itself); {suggestion(name, declared)}"
+            )
+    return schema

@@ -1,0 +1,87 @@
+"""The kernel's writes, and what it does while the store cannot commit."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
+
+from toolkernel import UnavailableError
+from toolkernel_server.model.records import Change
+from toolkernel_server.store.protocol import CancelTarget, Conflicts, Store, StoreError
+
+_log = logging.getLogger("toolkernel")
+_T = TypeVar("_T")
+
+_RETRY_EVERY = 0.25
+
+now = partial(datetime.now, UTC)
+
+
+class Journal:
+    def __init__(self, store: Store, on_health_change: Callable[[], None]) -> None:
+        self.fault: str | None = None
+        """Why commits fail, while they do."""
+        self._store = store
+        self._on_health_change = on_health_change
+        self._held = 0
+        self._probing: asyncio.Task[None] | None = None
+
+    async def try_once(self, write: Callable[[], Awaitable[_T]]) -> _T:
+        """For a write that its caller can send again. Raises UnavailableError."""
+        try:
+            return await write()
+        except StoreError as error:
+            self._note_failure(error)
+            raise UnavailableError(f"the store cannot commit: {error}") from None
+
+    async def commit(self, changes: Sequence[Change]) -> Conflicts:
+        """Write a step of a recorded call, however long that takes."""
+        last = changes[-1]
+        for blob in last.blobs:
+            await self._insist(partial(self._store.put_artifact, last.record.key, blob))
+        return await self._insist(partial(self._store.write, changes))
+
+    async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> None:
+        await self._insist(partial(self._store.cancel, scope, targets, reason, now()))
+
+    def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
+
+    async def _insist(self, write: Callable[[], Awaitable[_T]]) -> _T:
+        try:
+            return await write()
+        except StoreError as error:
+            self._note_failure(error)
+        self._held += 1
+        try:
+            while True:
+                await asyncio.sleep(_RETRY_EVERY)
+                try:
+                    return await write()
+                except StoreError:
+                    continue
+        finally:
+            self._held -= 1
+
+    def _note_failure(self, error: StoreError) -> None:
+        if self.fault is None:
+            self.fault = str(error)
+            _log.error("the store cannot commit, so new calls are refused: %s", error)
+            self._probing = asyncio.create_task(self._await_recovery())
+            self._on_health_change()
+
+    async def _await_recovery(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_EVERY)
+            try:
+                await self._store.probe()
+            except StoreError:
+                continue
+            if not self._held:  # A small commit may fit where a held result still does not.
+                break
+        self.fault = None
+        _log.warning("the store commits again")
+        self._on_health_change()

@@ -1,0 +1,203 @@
+"""The kernel's API. The gRPC service and an embedding program both go through it."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from toolkernel import Event, Refusal, RefusedError, UnavailableError
+from toolkernel._text import capped
+from toolkernel_server.executors.protocol import Hook
+from toolkernel_server.kernel.admission import Admission
+from toolkernel_server.kernel.batches import Batch
+from toolkernel_server.kernel.catalog import Catalog
+from toolkernel_server.kernel.feed import Feed, Stretch
+from toolkernel_server.kernel.journal import Journal, now
+from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.reservation import Receipt, Reservation
+from toolkernel_server.kernel.roster import Roster
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord
+from toolkernel_server.model.settings import KIB, Limits
+from toolkernel_server.model.submissions import Submission, check_id, check_turn, draft_records
+from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store, StoreError
+
+_PRUNE_EVERY = 60.0
+# After the tools have had `kill_grace`: time to kill them and to store what became of them.
+_WIND_UP = 3.0
+
+
+class Kernel:
+    """Its methods raise RefusedError, UnavailableError, or for a read that fails, StoreError."""
+
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        *,
+        hooks: Sequence[Hook],
+        limits: Limits,
+        workspace_root: Path,
+        kill_grace: float,
+    ) -> None:
+        self.catalog = catalog
+        self.limits = limits
+        self.on_health_change: Callable[[], None] = lambda: None
+        self._store = store
+        self._feed = Feed(store)
+        self._roster = Roster()
+        self._runtime = Runtime(
+            loop=asyncio.get_running_loop(),
+            journal=Journal(store, lambda: self.on_health_change()),
+            admission=Admission(catalog, workspace_root, limits),
+            hooks=hooks,
+            limits=limits,
+            kill_grace=kill_grace,
+        )
+        self._pruning: asyncio.Task[None] | None = None
+        store.listen(self)
+
+    @property
+    def serving(self) -> bool:
+        return not self._runtime.draining and self._runtime.journal.fault is None
+
+    async def start(self, retention: float) -> None:
+        """Take over what an earlier server left unfinished, and begin to prune."""
+        batches: dict[BatchTerms, Batch] = {}
+        for record in await self._store.orphans():
+            terms = record.terms.batch
+            batch = batches.setdefault(terms, Batch(terms)) if terms else None
+            tool = self._runtime.admission.judge_again(record)
+            self._roster.launch(LiveCall(self._runtime, record, tool, batch), inherited=True)
+        self._pruning = asyncio.create_task(self._prune(retention))
+
+    async def drain(self) -> None:
+        """Take no new calls, leave the waiting ones, and return when the others have ended."""
+        self._runtime.draining = True
+        self.on_health_change()
+        for live in self._roster.calls.values():
+            live.wake()
+        await self._roster.wait_until_idle()
+
+    async def close(self) -> None:
+        """Stop the tools that still run, and record what is known of them."""
+        draining = asyncio.ensure_future(self.drain())
+        deadline = self._runtime.loop.time() + self._runtime.kill_grace + _WIND_UP
+        while not draining.done() and self._runtime.loop.time() < deadline:
+            for live in self._roster.calls.values():  # Again, for starts that were being stored.
+                live.interrupt()
+            await asyncio.wait([draining], timeout=0.1)
+        await self._roster.abort()
+        self._runtime.journal.close()
+        self._feed.close()
+        if self._pruning:
+            self._pruning.cancel()
+
+    async def submit(self, scope: str, submission: Submission) -> list[Receipt]:
+        """Record the calls, or attach to them. They run whether or not the caller stays."""
+        records = draft_records(scope, submission, now(), self.limits)
+        if not records:
+            return []
+        verdicts = [self._runtime.admission.judge(record) for record in records]
+        reservation = Reservation(self._runtime, self._roster, self._store, verdicts)
+        return await asyncio.shield(self._roster.spawn(reservation.make()))
+
+    async def ended(self, record: CallRecord) -> CallRecord:
+        """Wait for a recorded call's result."""
+        if record.result:
+            return record
+        if live := self._roster.calls.get(record.key):
+            settled: asyncio.Future[CallRecord] = self._runtime.loop.create_future()
+            live.followers.append(lambda last: None if settled.done() else settled.set_result(last))
+            return _with_result(await settled)
+        return _with_result(await self.get(record.key))
+
+    async def as_ended(
+        self, records: Sequence[CallRecord]
+    ) -> AsyncGenerator[list[tuple[int, CallRecord]], None]:
+        """The same for several calls: their positions and last records, in groups as they end."""
+        ready: list[tuple[int, CallRecord]] = []
+        stirred = asyncio.Event()
+
+        def take(index: int, record: CallRecord) -> None:
+            ready.append((index, record))
+            stirred.set()
+
+        for index, record in enumerate(records):
+            if not record.result and (live := self._roster.calls.get(record.key)):
+                live.followers.append(partial(take, index))
+            else:
+                take(index, record if record.result else await self.get(record.key))
+        remaining, left_behind = len(records), None
+        while remaining:
+            await stirred.wait()
+            stirred.clear()
+            group, ready[:] = ready[:], []
+            remaining -= len(group)
+            left_behind = next((last for _, last in group if not last.result), left_behind)
+            if finished := [entry for entry in group if entry[1].result]:
+                yield finished
+        if left_behind:
+            _with_result(left_behind)
+
+    async def cancel(self, scope: str, target: CancelTarget, reason: str) -> int:
+        check_id("session_id", target.session_id, self.limits)
+        check_id("call.id", target.id or "", self.limits)
+        check_turn(target.turn or 0)
+        reason = capped(reason.replace("\0", "\ufffd"), KIB)
+        write = partial(self._store.cancel, scope, [target], reason, now())
+        return await self._runtime.journal.try_once(write)
+
+    async def get(self, key: CallKey) -> CallRecord:
+        if record := await self._store.get(key):
+            return record
+        raise RefusedError(Refusal.NOT_FOUND, f"{key} is not recorded")
+
+    async def list_calls(
+        self, scope: str, filter: Filter, before: int | None, limit: int
+    ) -> CallListing:
+        return await self._store.list_calls(scope, self._by_real_name(filter), before, limit)
+
+    def watch(
+        self, scope: str, filter: Filter, after: int | None, stop_at_end: bool
+    ) -> AsyncGenerator[Stretch, None]:
+        return self._feed.watch(scope, self._by_real_name(filter), after, stop_at_end)
+
+    async def read_artifact(self, scope: str, id: str, offset: int) -> AsyncGenerator[bytes, None]:
+        while chunk := await self._store.read_artifact(scope, id, offset):
+            if offset > chunk.artifact_size:
+                message = f"the artifact has only {chunk.artifact_size:,} bytes"
+                raise RefusedError(Refusal.OUT_OF_RANGE, message)
+            if not chunk.data:
+                return
+            yield chunk.data
+            offset += len(chunk.data)
+        raise RefusedError(Refusal.NOT_FOUND, f"there is no artifact {id!r}")
+
+    def logged(self, scope: str, head: int, events: Iterable[Event]) -> None:
+        self._feed.logged(scope, head, events)
+
+    def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
+        for key in keys:
+            if live := self._roster.calls.get(key):
+                live.cancel(reason)
+
+    def _by_real_name(self, filter: Filter) -> Filter:
+        tool = self.catalog.find(filter.tool_name)
+        return dataclasses.replace(filter, tool_name=tool.spec.name) if tool else filter
+
+    async def _prune(self, retention: float) -> None:
+        while True:
+            with suppress(StoreError):  # The journal reports a store that cannot commit.
+                while await self._store.prune(now() - timedelta(seconds=retention)):
+                    pass
+            await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
+
+
+def _with_result(record: CallRecord) -> CallRecord:
+    if record.result is None:
+        raise UnavailableError(f"it is shutting down, and leaves {record.key} to the next server")
+    return record

@@ -1,0 +1,67 @@
+"""Thins out an attempt's progress reports, so that a chatty tool cannot flood the log."""
+
+import asyncio
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from toolkernel._text import capped
+from toolkernel_server.model.settings import KIB
+
+_BURST = 20
+_INTERVAL = 0.1
+_MAX_UNWRITTEN = 100  # They pile up only while the store is stuck.
+
+Report = tuple[str, float | None]
+
+
+class ProgressReports:
+    """After a burst, one report gets through in each interval: the latest."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, on_ready: Callable[[], None]) -> None:
+        self._loop = loop
+        self._on_ready = on_ready
+        self._lock = threading.Lock()
+        self._ready: deque[Report] = deque(maxlen=_MAX_UNWRITTEN)
+        self._held_back: Report | None = None
+        self._allowance = float(_BURST)
+        self._counted_at = time.monotonic()
+
+    def add(self, message: str, fraction: float | None) -> None:
+        """Safe from any thread."""
+        if fraction is not None:
+            fraction = None if math.isnan(fraction) else min(max(fraction, 0.0), 1.0)
+        report = (capped(message, KIB), fraction)
+        with self._lock:
+            already_waiting, self._held_back = self._held_back is not None, report
+            if not already_waiting:
+                self._release_or_wait()
+
+    def take(self, *, last: bool) -> list[Report]:
+        with self._lock:
+            reports = list(self._ready)
+            self._ready.clear()
+            if last and self._held_back:
+                reports.append(self._held_back)
+                self._held_back = None
+        return reports
+
+    def _release_or_wait(self) -> None:
+        if self._held_back is None:
+            return
+        moment = time.monotonic()
+        earned = (moment - self._counted_at) / _INTERVAL
+        self._allowance, self._counted_at = min(_BURST, self._allowance + earned), moment
+        if self._allowance >= 1:
+            self._allowance -= 1
+            self._ready.append(self._held_back)
+            self._held_back = None
+            self._loop.call_soon_threadsafe(self._on_ready)
+        else:
+            self._loop.call_soon_threadsafe(self._loop.call_later, _INTERVAL, self._look_again)
+
+    def _look_again(self) -> None:
+        with self._lock:
+            self._release_or_wait()

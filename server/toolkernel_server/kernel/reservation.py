@@ -1,0 +1,153 @@
+"""Records a submission's new calls in one transaction, and attaches it to those already there."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from toolkernel import Refusal, RefusedError, UnavailableError
+from toolkernel_server.kernel.admission import Verdict
+from toolkernel_server.kernel.batches import Batch, fail_fast_reason
+from toolkernel_server.kernel.catalog import Tool
+from toolkernel_server.kernel.gates import Ticket
+from toolkernel_server.kernel.journal import now
+from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.roster import Roster
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.model import states
+from toolkernel_server.model.identity import check_same
+from toolkernel_server.model.records import CallKey, CallRecord, Change
+from toolkernel_server.store.protocol import RememberedCancel, Store
+
+_OVERLOAD_DELAY = 1.0
+
+
+class Receipt(NamedTuple):
+    record: CallRecord
+    replayed: bool
+
+
+class Reservation:
+    """It assumes that each call is new, and learns otherwise from the store's conflicts."""
+
+    def __init__(
+        self, runtime: Runtime, roster: Roster, store: Store, verdicts: Sequence[Verdict]
+    ) -> None:
+        self._runtime = runtime
+        self._roster = roster
+        self._store = store
+        self._verdicts = {verdict.record.key: verdict for verdict in verdicts}
+        self._first = verdicts[0].record
+        self._existing: dict[CallKey, CallRecord] = {}
+        self._cancelled: dict[CallKey, str] = {}
+
+    async def make(self) -> list[Receipt]:
+        """Raises RefusedError or UnavailableError, and has then recorded nothing."""
+        created: dict[CallKey, CallRecord] = {}
+        while new := self._not_yet_recorded():
+            try:
+                workspace = self._check_room(len(new))
+            except (RefusedError, UnavailableError):
+                # What stands in the way of new calls does not stand in the way of a replay.
+                if not await self._look_up(new):
+                    raise
+                continue
+            if created := await self._try_to_record(workspace):
+                break
+        return [
+            Receipt(created[key], False) if key in created else Receipt(self._existing[key], True)
+            for key in self._verdicts
+        ]
+
+    def _not_yet_recorded(self) -> list[CallKey]:
+        for key in self._verdicts:
+            if key not in self._existing and (live := self._roster.calls.get(key)):
+                self._attach(live.record)
+        return [key for key in self._verdicts if key not in self._existing]
+
+    def _attach(self, stored: CallRecord) -> None:
+        check_same(stored, self._verdicts[stored.key].record, self._runtime.limits)
+        self._existing[stored.key] = stored
+
+    async def _look_up(self, keys: Sequence[CallKey]) -> bool:
+        """Whether any of these turned out to be recorded."""
+        found = [stored for key in keys if (stored := await self._store.get(key))]
+        for stored in found:
+            self._attach(stored)
+        return bool(found)
+
+    def _check_room(self, count: int) -> str:
+        """Returns the workspace, if new calls can be taken."""
+        runtime = self._runtime
+        workspace = runtime.admission.workspace(self._first.context)
+        if runtime.draining:
+            raise UnavailableError("it is shutting down")
+        if runtime.journal.fault:
+            raise UnavailableError(f"the store cannot commit: {runtime.journal.fault}")
+        limit = runtime.limits.max_unfinished_calls
+        if self._roster.unfinished[self._first.key.scope] + count > limit:
+            message = f"too many calls are unfinished; the limit is {limit:,}"
+            delay = _OVERLOAD_DELAY if count <= limit else None
+            raise RefusedError(Refusal.RESOURCE_EXHAUSTED, message, delay)
+        return workspace
+
+    async def _try_to_record(self, workspace: str) -> dict[CallKey, CallRecord]:
+        """The new records, or none if the store had something to tell us first."""
+        changes, starting = self._plan(workspace)
+        scope, write = self._first.key.scope, partial(self._store.write, changes)
+        self._roster.unfinished[scope] += len(changes)
+        recorded = False
+        try:
+            conflicts = await self._runtime.journal.try_once(write)
+            recorded = not conflicts
+        finally:
+            self._roster.unfinished[scope] -= len(changes)
+            if not recorded:
+                for live in reversed(starting.values()):
+                    live.release()
+        for key, conflict in conflicts.items():
+            if isinstance(conflict, RememberedCancel):
+                self._cancelled[key] = conflict.reason
+            else:
+                self._attach(conflict)
+        created = {change.record.key: change.record for change in changes} if recorded else {}
+        for key, live in starting.items() if recorded else ():
+            live.record = created[key]
+            self._roster.launch(live)
+        return created
+
+    def _plan(self, workspace: str) -> tuple[list[Change], dict[CallKey, LiveCall]]:
+        terms = self._first.terms.batch
+        batch = Batch(terms) if terms else None
+        failed = self._first_failure() if terms and terms.fail_fast else None
+        changes, starting = [], {}
+        for key, (record, outcome) in self._verdicts.items():
+            if key in self._existing:
+                if batch and (attached := self._roster.calls.get(key)):
+                    attached.followers.append(_hold_seat(batch))
+                continue
+            reason = self._cancelled.get(key)
+            if reason is None and failed and isinstance(outcome, Tool):
+                reason = fail_fast_reason(failed)
+            if reason is None and isinstance(outcome, Tool):
+                starting[key] = LiveCall(self._runtime, record, outcome, batch)
+                changes.append(starting[key].first_step(workspace))
+            else:
+                record = record if reason is None else states.request_cancel(record, reason)
+                result = states.NEVER_RAN if isinstance(outcome, Tool) else outcome
+                changes.append(states.finish(record, result, now(), self._runtime.limits))
+        return changes, starting
+
+    def _first_failure(self) -> CallKey | None:
+        for key, verdict in self._verdicts.items():
+            if stored := self._existing.get(key):
+                if stored.result and not stored.result.is_success:
+                    return key
+            elif key in self._cancelled or not isinstance(verdict.outcome, Tool):
+                return key
+        return None
+
+
+def _hold_seat(batch: Batch) -> Callable[[CallRecord], None]:
+    """A call that was already under way still counts in the batch's order, until it ends."""
+    seat = Ticket(batch.seats, lambda: None)
+    return lambda record: seat.release()

@@ -1,0 +1,61 @@
+"""The unfinished calls that this server owns, and the tasks that work on them."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.model.records import CallKey
+
+_log = logging.getLogger("toolkernel")
+_T = TypeVar("_T")
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.calls: dict[CallKey, LiveCall] = {}
+        self.unfinished: Counter[str] = Counter()
+        """By scope. It includes calls that are being recorded."""
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """Work that belongs to the kernel, and goes on when the RPC that brought it has gone."""
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def launch(self, live: LiveCall, *, inherited: bool = False) -> None:
+        key = live.record.key
+        self.calls[key] = live
+        self.unfinished[key.scope] += 1
+        self.spawn(self._see_through(live, inherited))
+
+    async def wait_until_idle(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def abort(self) -> None:
+        """Leave every call as the store has it, for the next owner."""
+        for task in self._tasks:
+            task.cancel()
+        await self.wait_until_idle()
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # A refusal whose caller has gone is not worth asyncio's warning.
+
+    async def _see_through(self, live: LiveCall, inherited: bool) -> None:
+        key = live.record.key
+        try:
+            await live.run(inherited=inherited)
+        except Exception:
+            _log.exception("a fault in the kernel leaves %s until the next start", key)
+        finally:
+            del self.calls[key]
+            self.unfinished[key.scope] -= 1
+            live.release()

@@ -1,0 +1,21 @@
+"""What every call of one kernel shares."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from toolkernel_server.executors.protocol import Hook
+from toolkernel_server.kernel.admission import Admission
+from toolkernel_server.kernel.journal import Journal
+from toolkernel_server.model.settings import Limits
+
+
+@dataclass(slots=True, kw_only=True)
+class Runtime:
+    loop: asyncio.AbstractEventLoop
+    journal: Journal
+    admission: Admission
+    hooks: Sequence[Hook]
+    limits: Limits
+    kill_grace: float
+    draining: bool = False

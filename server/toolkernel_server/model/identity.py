@@ -1,0 +1,35 @@
+"""Whether a call that is sent under a recorded key is that same call."""
+
+import posixpath
+
+from toolkernel import Refusal, RefusedError
+from toolkernel_server.model.inputs import digest
+from toolkernel_server.model.names import alias_for
+from toolkernel_server.model.records import CallRecord
+from toolkernel_server.model.settings import Limits
+
+
+def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
+    """Raises ALREADY_EXISTS, and names what differs."""
+    # By alias, which holds for either spelling even after the tool has left the catalog.
+    if alias_for(stored.call.tool_name) != alias_for(sent.call.tool_name):
+        differs = "tool"
+    elif stored.context.caller_id != sent.context.caller_id:
+        differs = "caller_id"
+    elif posixpath.normpath(stored.context.workspace) != posixpath.normpath(sent.context.workspace):
+        differs = "workspace"
+    elif not _same_input(stored, sent, limits):
+        differs = "input"
+    else:
+        return
+    raise RefusedError(
+        Refusal.ALREADY_EXISTS,
+        f"{sent.key} is already recorded with a different {differs}; use another id or turn",
+    )
+
+
+def _same_input(stored: CallRecord, sent: CallRecord, limits: Limits) -> bool:
+    if (stored.sent_digest, stored.call.input_json) == (sent.sent_digest, sent.call.input_json):
+        return True
+    first, second = (r.sent_digest or digest(r.call.input_json, limits) for r in (stored, sent))
+    return first == second

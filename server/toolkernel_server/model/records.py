@@ -1,0 +1,100 @@
+"""What the store keeps of a call."""
+
+import hashlib
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from toolkernel import (
+    Artifact,
+    Effect,
+    Event,
+    EventKind,
+    ExecutionContext,
+    RetryPolicy,
+    ToolCall,
+    ToolResult,
+)
+from toolkernel._events import make_event
+from toolkernel._value import Value
+
+DEFAULT_SCOPE = "default"
+
+Blob = tuple[Artifact, bytes]
+
+
+class CallKey(NamedTuple):
+    scope: str
+    session_id: str
+    turn: int
+    id: str
+
+    def __str__(self) -> str:
+        session = f" of session {self.session_id!r}" if self.session_id else ""
+        return f"the call {self.id!r}{session}" + (f" in turn {self.turn}" if self.turn else "")
+
+    def digest(self) -> str:
+        """Tools pass this on as their idempotency key, so it must never change."""
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:32]
+
+
+class BatchTerms(Value, frozen=True):
+    """A batch's order needs no field: it is the order in which its calls were recorded."""
+
+    id: str
+    max_concurrency: int = 0
+    fail_fast: bool = False
+
+
+class Terms(Value, frozen=True):
+    """How the first request for a call asked for it to be run."""
+
+    timeout: float | None = None
+    retry: RetryPolicy | None = None
+    batch: BatchTerms | None = None
+
+
+class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
+    key: CallKey
+    call: ToolCall
+    context: ExecutionContext
+    terms: Terms
+    sent_digest: str | None = None
+    """Identifies the input as it was sent, where that is not what `call` holds."""
+    revision: int = 0
+    """Rises with every write; 0 is a call that is not stored yet."""
+    effect: Effect = Effect.NONE
+    """The most that any ended attempt may have done."""
+    recoveries: int = 0
+    not_before: datetime | None = None
+    """The end of a retry's backoff."""
+    cancel_reason: str | None = None
+    result: ToolResult | None = None
+
+
+class Change(msgspec.Struct, frozen=True):
+    """A record's next version and the event that announces it, to be stored together."""
+
+    record: CallRecord
+    replaces: int
+    """The revision that must still be the stored one."""
+    kind: EventKind
+    at: datetime
+    note: str = ""
+    fraction: float | None = None
+    blobs: tuple[Blob, ...] = ()
+    """Artifacts that the result refers to, which are stored first."""
+
+    def event(self, sequence: int) -> Event:
+        record = self.record
+        return make_event(
+            self.kind,
+            sequence,
+            self.at,
+            record.call,
+            record.context,
+            record.result,
+            self.note,
+            self.fraction,
+        )

@@ -1,0 +1,146 @@
+"""A request to run calls, and the faults for which it is refused whole."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from toolkernel import ExecutionContext, RetryPolicy, ToolCall
+from toolkernel._text import capped, utf8_size
+from toolkernel_server.model.errors import invalid
+from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord, Terms
+from toolkernel_server.model.settings import KIB, MAX_ATTEMPTS, MAX_SECONDS, Limits
+
+# Every event carries its call's context, and has to fit in one message.
+_MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
+_MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
+_ENTRY_OVERHEAD_BYTES = 2
+
+NO_CONTEXT = ExecutionContext()
+
+
+class Submission(msgspec.Struct, frozen=True):
+    calls: Sequence[ToolCall]
+    context: ExecutionContext = NO_CONTEXT
+    timeout: float | None = None
+    retry: RetryPolicy | None = None
+    max_concurrency: int = 0
+    fail_fast: bool = False
+
+
+def draft_records(
+    scope: str, submission: Submission, now: datetime, limits: Limits
+) -> list[CallRecord]:
+    """A record for each call, with its input as it was sent. Raises RefusedError."""
+    calls, context = submission.calls, submission.context
+    check_batch_size(len(calls), limits)
+    if context is not NO_CONTEXT:
+        _check_context(context, len(calls), limits)
+    terms = _terms(submission)
+    records = [_draft(scope, call, context, terms, now, limits) for call in calls]
+    if len(records) > 1:
+        seen = set()
+        for record in records:
+            if record.key in seen:
+                raise invalid(f"the batch has the call {record.key.id!r} twice")
+            seen.add(record.key)
+    return records
+
+
+def check_batch_size(size: int, limits: Limits) -> None:
+    if size > limits.max_batch_calls:
+        raise invalid(f"the batch has {size:,} calls, and the limit is {limits.max_batch_calls:,}")
+
+
+def check_id(field: str, value: str, limits: Limits) -> None:
+    _check_size(field, utf8_size(value), limits.max_id_bytes)
+    if "\0" in value:
+        raise invalid(f"{field} cannot hold a NUL character")
+
+
+def check_turn(turn: int) -> None:
+    if turn < 0:
+        raise invalid("turn cannot be negative")
+
+
+def _draft(
+    scope: str,
+    call: ToolCall,
+    context: ExecutionContext,
+    terms: Terms,
+    now: datetime,
+    limits: Limits,
+) -> CallRecord:
+    session_id, turn = call.session_id or context.session_id, call.turn or context.turn
+    if context.session_id and context.session_id != session_id:
+        raise invalid("the call and the context have different session_ids")
+    if context.turn and context.turn != turn:
+        raise invalid("the call and the context have different turns")
+    if not call.tool_name:
+        raise invalid("call.tool_name is required")
+    id = call.id or f"tc_{os.urandom(8).hex()}"
+    check_id("call.id", id, limits)
+    check_id("session_id", session_id, limits)
+    check_turn(turn)
+    if call.metadata:
+        _check_size("call.metadata", _size_of_map(call.metadata), limits.max_metadata_bytes)
+    name = call.tool_name
+    if utf8_size(name) > limits.max_id_bytes or "\0" in name:
+        # A model wrote it, so it earns a result. No tool has this name either.
+        name = capped(name.replace("\0", "\ufffd"), limits.max_id_bytes)
+    if context.session_id != session_id or context.turn != turn:
+        context = replace(context, session_id=session_id, turn=turn)
+    return CallRecord(
+        key=CallKey(scope, session_id, turn, id),
+        call=replace(call, id=id, tool_name=name, session_id=session_id, turn=turn, created_at=now),
+        context=context,
+        terms=terms,
+    )
+
+
+def _terms(submission: Submission) -> Terms:
+    timeout, retry = submission.timeout, submission.retry
+    if timeout is not None and timeout <= 0:
+        raise invalid("timeout must be positive")
+    if retry and not 1 <= retry.attempts <= MAX_ATTEMPTS:
+        raise invalid(f"retry.attempts must be from 1 to {MAX_ATTEMPTS}")
+    if retry and not (0 <= retry.base <= MAX_SECONDS and 0 <= retry.max <= MAX_SECONDS):
+        raise invalid("retry.base and retry.max must be from 0 seconds to 100 years")
+    if submission.max_concurrency < 0:
+        raise invalid("max_concurrency cannot be negative")
+    batch = None
+    if submission.max_concurrency or submission.fail_fast:
+        batch = BatchTerms(os.urandom(12).hex(), submission.max_concurrency, submission.fail_fast)
+    return Terms(timeout, retry, batch)
+
+
+def _check_context(context: ExecutionContext, copies: int, limits: Limits) -> None:
+    check_id("context.caller_id", context.caller_id, limits)
+    total = 0
+    for field, size, limit in (
+        ("workspace", utf8_size(context.workspace), 4 * KIB),
+        ("capabilities", _size_of(context.capabilities), limits.max_metadata_bytes),
+        ("allowed_tools", _size_of(context.allowed_tools), _MAX_ALLOWED_TOOLS_BYTES),
+        ("tags", _size_of_map(context.tags), limits.max_metadata_bytes),
+        ("assistant_message", utf8_size(context.assistant_message), _MAX_ASSISTANT_MESSAGE_BYTES),
+        ("metadata", _size_of_map(context.metadata), limits.max_metadata_bytes),
+    ):
+        _check_size(f"context.{field}", size, limit)
+        total += size
+    _check_size("the context, stored once for each call,", total * copies, limits.max_request_bytes)
+
+
+def _size_of(texts: Iterable[str]) -> int:
+    # An empty entry still takes room.
+    return sum([utf8_size(text) or _ENTRY_OVERHEAD_BYTES for text in texts])
+
+
+def _size_of_map(mapping: Mapping[str, str]) -> int:
+    return _size_of(mapping) + _size_of(mapping.values()) if mapping else 0
+
+
+def _check_size(field: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise invalid(f"{field} is {size:,} bytes, and the limit is {limit:,}")

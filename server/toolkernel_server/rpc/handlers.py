@@ -1,0 +1,98 @@
+"""Serves a service over gRPC: one handler for each method of its descriptor, all treated alike."""
+
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any, NoReturn, Protocol
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+from google.rpc import error_details_pb2, status_pb2
+
+from toolkernel import RefusedError, UnavailableError
+from toolkernel._text import capped
+from toolkernel._wire import write_seconds
+from toolkernel_server.model.errors import invalid
+from toolkernel_server.model.records import DEFAULT_SCOPE
+from toolkernel_server.store.protocol import StoreError
+
+_log = logging.getLogger("toolkernel")
+
+# The message travels twice in the trailers, once percent-encoded, and clients allow them 8 KiB.
+_MAX_STATUS_BYTES = 1024
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class Service(Protocol):
+    """It has a method `(scope, request)` for each in its descriptor."""
+
+    descriptor: ServiceDescriptor
+
+
+def add_service(server: grpc.aio.Server, service: Service) -> None:
+    handlers = {
+        method.name: _handler(method, getattr(service, method.name))
+        for method in service.descriptor.methods
+    }
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(service.descriptor.full_name, handlers)]
+    )
+
+
+def _handler(
+    method: MethodDescriptor, implementation: Callable[[str, Any], Any]
+) -> "grpc.RpcMethodHandler[Any, Any]":
+    request_type = GetMessageClass(method.input_type)
+
+    # Parsed here, because gRPC reports its own deserializer's failure as the server's fault.
+    def parse(data: bytes) -> Message:
+        try:
+            return request_type.FromString(data)
+        except DecodeError:
+            raise invalid(
+                f"the request is not a valid {method.input_type.name}: "
+                "it may have text that is not UTF-8, or be nested too deeply"
+            ) from None
+
+    async def unary(data: bytes, context: _Context) -> bytes:
+        try:
+            response: Message = await implementation(DEFAULT_SCOPE, parse(data))
+        except Exception as error:
+            await _abort(context, error)
+        return response.SerializeToString()
+
+    async def stream(data: bytes, context: _Context) -> None:
+        try:
+            async with aclosing(implementation(DEFAULT_SCOPE, parse(data))) as responses:
+                async for response in responses:
+                    try:
+                        await context.write(response.SerializeToString())
+                    except grpc.aio.BaseError:  # The caller has gone.
+                        return
+        except Exception as error:
+            await _abort(context, error)
+
+    if method.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(stream)
+    return grpc.unary_unary_rpc_method_handler(unary)
+
+
+async def _abort(context: _Context, error: Exception) -> NoReturn:
+    message, delay = capped(str(error), _MAX_STATUS_BYTES), None
+    if isinstance(error, RefusedError):
+        code, delay = grpc.StatusCode[error.code], error.retry_delay
+    elif isinstance(error, UnavailableError | StoreError):
+        code = grpc.StatusCode.UNAVAILABLE
+    else:
+        _log.error("a request failed", exc_info=error)
+        code, message = grpc.StatusCode.INTERNAL, "the server's log has the cause"
+    status = status_pb2.Status(code=code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=code.name, domain="toolkernel"))
+    if delay is not None:
+        retry = error_details_pb2.RetryInfo()
+        write_seconds(retry.retry_delay, delay)
+        status.details.add().Pack(retry)
+    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))

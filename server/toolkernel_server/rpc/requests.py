@@ -1,0 +1,142 @@
+"""Reads request messages into the kernel's own terms."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from google.protobuf.struct_pb2 import Struct, Value
+
+from toolkernel import ToolCall, _wire
+from toolkernel._value import EMPTY_MAP
+from toolkernel.v1 import call_pb2
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.model.errors import invalid
+from toolkernel_server.model.records import CallKey
+from toolkernel_server.model.settings import Limits
+from toolkernel_server.model.submissions import NO_CONTEXT, Submission, check_batch_size, check_id
+from toolkernel_server.store.protocol import CancelTarget, Filter
+
+_E = TypeVar("_E")
+
+
+def single(request: pb.ExecuteRequest) -> Submission:
+    if not request.HasField("call"):
+        raise invalid("call is required")
+    return _submission(request, [_call(request.call)], 0, False)
+
+
+def batch(request: pb.ExecuteBatchRequest, limits: Limits) -> Submission:
+    check_batch_size(len(request.calls), limits)
+    calls = [_call(call) for call in request.calls]
+    return _submission(request, calls, request.max_concurrency, request.fail_fast)
+
+
+def _submission(
+    request: pb.ExecuteRequest | pb.ExecuteBatchRequest,
+    calls: list[ToolCall],
+    max_concurrency: int,
+    fail_fast: bool,
+) -> Submission:
+    has = request.HasField
+    return Submission(
+        calls,
+        _wire.read_context(request.context) if has("context") else NO_CONTEXT,
+        _wire.read_seconds(request.timeout) if has("timeout") else None,
+        _wire.read_retry(request.retry) if has("retry") else None,
+        max_concurrency,
+        fail_fast,
+    )
+
+
+def _call(message: call_pb2.ToolCall) -> ToolCall:
+    text = message.input_json
+    if not text and message.HasField("input"):
+        # Unlike msgspec, this writes NaN as NaN, which the kernel then refuses as bad input.
+        text = json.dumps(_object(message.input), ensure_ascii=False, separators=(",", ":"))
+    return ToolCall(
+        id=message.id,
+        tool_name=message.tool_name,
+        input_json=text,
+        session_id=message.session_id,
+        turn=message.turn,
+        metadata=message.metadata or EMPTY_MAP,
+    )
+
+
+def _object(struct: Struct) -> dict[str, Any]:
+    return {key: _value(struct.fields[key]) for key in sorted(struct.fields)}
+
+
+def _value(value: Value) -> Any:
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            return _object(value.struct_value)
+        case "list_value":
+            return [_value(item) for item in value.list_value.values]
+        case "number_value":
+            number = value.number_value
+            return int(number) if number.is_integer() else number
+        case "string_value":
+            return value.string_value
+        case "bool_value":
+            return value.bool_value
+    return None
+
+
+def key(scope: str, ref: call_pb2.CallRef, limits: Limits) -> CallKey:
+    if not ref.id:
+        raise invalid("call.id is required")
+    check_id("call.id", ref.id, limits)
+    check_id("session_id", ref.session_id, limits)
+    return CallKey(scope, ref.session_id, ref.turn, ref.id)
+
+
+def cancel_target(request: pb.CancelRequest) -> CancelTarget:
+    if request.HasField("call") == bool(request.session_id):
+        raise invalid("set either call or session_id")
+    if request.session_id:
+        return CancelTarget(request.session_id, request.turn if request.HasField("turn") else None)
+    if not request.call.id:
+        raise invalid("call.id is required")
+    if request.HasField("turn"):
+        raise invalid("turn goes with session_id; for one call, set call.turn")
+    return CancelTarget(request.call.session_id, request.call.turn, request.call.id)
+
+
+def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:
+    if request.after_sequence < 0:
+        raise invalid("after_sequence cannot be negative")
+    kinds = _members("kinds", request.kinds, _wire.EVENT_KINDS.member)
+    return Filter(**_names(request, limits), kinds=kinds)
+
+
+def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
+    try:
+        since = _wire.read_time(request.created_after)
+    except OverflowError:
+        raise invalid("created_after is not a date") from None
+    return Filter(
+        **_names(request, limits),
+        states=_members("states", request.states, _wire.STATES.member),
+        created_after=since if request.HasField("created_after") else None,
+    )
+
+
+def page_size(asked: int, default: int, most: int) -> int:
+    if asked < 0:
+        raise invalid("page_size cannot be negative")
+    return min(asked or default, most)
+
+
+def _names(request: pb.WatchEventsRequest | pb.ListCallsRequest, limits: Limits) -> dict[str, Any]:
+    names = {field: getattr(request, field) for field in ("session_id", "call_id", "tool_name")}
+    for field, name in names.items():
+        check_id(field, name, limits)
+    return names
+
+
+def _members(field: str, numbers: Iterable[int], known: Mapping[int, _E]) -> frozenset[_E]:
+    try:
+        return frozenset(known[number] for number in numbers)
+    except KeyError as error:
+        raise invalid(f"{field} has {error}, which this server does not know") from None

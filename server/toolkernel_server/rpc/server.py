@@ -1,0 +1,73 @@
+"""The gRPC server, with health and reflection."""
+
+import asyncio
+from urllib.parse import quote
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.model.settings import Limits
+from toolkernel_server.rpc.addresses import Address, TcpAddress
+from toolkernel_server.rpc.handlers import add_service
+from toolkernel_server.rpc.service import KernelService
+
+# For last responses to leave. Health watches never end by themselves.
+_STOP_GRACE = 1.0
+_MAX_QUEUED_REQUESTS = 100_000
+
+
+class RpcServer:
+    def __init__(self, address: Address, limits: Limits) -> None:
+        """Takes the address at once, so that a clash is found before any call is recovered."""
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),  # Or two servers would share one port, silently.
+                ("grpc.max_receive_message_length", limits.max_request_bytes),
+                ("grpc.keepalive_permit_without_calls", 1),
+                # Half of the 10 s that we promise, because a ping can arrive early.
+                ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+                # By default gRPC cancels requests once 1,000 wait for Python to pick them up.
+                ("grpc.server.max_pending_requests", _MAX_QUEUED_REQUESTS),
+                ("grpc.server.max_pending_requests_hard_limit", _MAX_QUEUED_REQUESTS),
+            ]
+        )
+        try:
+            address.check_free()
+            is_tcp = isinstance(address, TcpAddress)
+            port = self._server.add_insecure_port(
+                str(address) if is_tcp else quote(str(address), safe=":/")
+            )
+        except (OSError, RuntimeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ConfigError(f"cannot listen on {address}: {cause}") from None
+        self.address = address._replace(port=port) if isinstance(address, TcpAddress) else address
+        self._health = health.aio.HealthServicer()
+        self._reporting: set[asyncio.Task[None]] = set()
+
+    async def start(self, kernel: Kernel) -> None:
+        service = KernelService(kernel)
+        add_service(self._server, service)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        name = service.descriptor.full_name
+        names = [name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self._server)
+
+        async def report_health() -> None:
+            statuses = health_pb2.HealthCheckResponse
+            for each in ("", name):
+                status = statuses.SERVING if kernel.serving else statuses.NOT_SERVING
+                await self._health.set(each, status)
+
+        def report_soon() -> None:
+            self._reporting.add(task := asyncio.create_task(report_health()))
+            task.add_done_callback(self._reporting.discard)
+
+        kernel.on_health_change = report_soon
+        await report_health()
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._server.stop(_STOP_GRACE)

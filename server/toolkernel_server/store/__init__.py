@@ -1,0 +1,1 @@
+"""Where calls, events and artifacts are kept."""

@@ -1,0 +1,132 @@
+"""What the kernel needs of a store."""
+
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from toolkernel import CallState, Event, EventKind, ToolCall
+from toolkernel_server.model.records import Blob, CallKey, CallRecord, Change
+
+
+class StoreError(Exception):
+    """The store could not do that just now, and is as it was. Trying again may work."""
+
+
+class RememberedCancel(NamedTuple):
+    """A cancel got here before the call that it is for."""
+
+    reason: str
+
+
+# For each change that could not be made: the record that is there instead, or an earlier cancel.
+Conflicts = dict[CallKey, CallRecord | RememberedCancel]
+
+
+class CancelTarget(NamedTuple):
+    """One call, or without an id a turn's calls, or without a turn too a session's."""
+
+    session_id: str
+    turn: int | None = None
+    id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Picks calls or events. An empty field lets everything pass."""
+
+    session_id: str = ""
+    call_id: str = ""
+    tool_name: str = ""
+    kinds: frozenset[EventKind] = frozenset()
+    """For events alone."""
+    states: frozenset[CallState] = frozenset()
+    """For calls alone, like `created_after`."""
+    created_after: datetime | None = None
+
+    def passes(self, event: Event) -> bool:
+        call = event.call
+        return (
+            self.session_id in ("", call.session_id)
+            and self.call_id in ("", call.id)
+            and self.tool_name in ("", call.tool_name)
+            and (not self.kinds or event.kind in self.kinds)
+        )
+
+
+class EventPage(NamedTuple):
+    events: list[Event]
+    cursor: int
+    """Every matching event up to here is in `events`."""
+    head: int
+    """The sequence of the scope's last event."""
+    pruned_through: int
+    """The sequence of the scope's last pruned event."""
+
+
+class CallListing(NamedTuple):
+    calls: list[ToolCall]
+    resume_before: int | None
+    head: int
+
+
+class ArtifactChunk(NamedTuple):
+    data: bytes
+    artifact_size: int
+
+
+class StoreListener(Protocol):
+    """Told of commits, on the event loop and in commit order."""
+
+    def logged(self, scope: str, head: int, events: Iterable[Event]) -> None:
+        """`events` is lazy, and costs nothing if it is not read."""
+
+    def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None: ...
+
+
+class Store(Protocol):
+    """A write that has returned survives a power loss. Any method may raise StoreError."""
+
+    def listen(self, listener: StoreListener) -> None: ...
+
+    def write(self, changes: Sequence[Change]) -> Awaitable[Conflicts]:
+        """Make all of these changes to one scope and log their events, or if any conflicts, none.
+
+        A change conflicts when the stored revision is not the one that it replaces, or when it
+        records a new call, without a cancel reason, for which a cancel is remembered.
+        """
+
+    async def cancel(
+        self, scope: str, targets: Sequence[CancelTarget], reason: str, now: datetime
+    ) -> int:
+        """Mark unfinished calls, as `states.request_cancel` does, and count them.
+
+        Targets that have a turn are remembered.
+        """
+
+    async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
+        """Keep the bytes for as long as the call. Putting the same artifact again does nothing."""
+
+    async def probe(self) -> None:
+        """Commit something harmless, to learn whether commits work."""
+
+    async def prune(self, ended_before: datetime) -> bool:
+        """Delete some old calls, with their events and artifacts. True if there may be more."""
+
+    async def get(self, key: CallKey) -> CallRecord | None: ...
+
+    async def orphans(self) -> list[CallRecord]:
+        """Take over the unfinished calls whose owner is gone, oldest first."""
+
+    async def list_calls(
+        self, scope: str, filter: Filter, before: int | None, limit: int
+    ) -> CallListing:
+        """Newest first, without inputs, and bounded in bytes."""
+
+    async def read_events(self, scope: str, filter: Filter, after: int | None) -> EventPage:
+        """A bounded stretch of the log. None for `after` means its end."""
+
+    async def read_artifact(self, scope: str, id: str, offset: int) -> ArtifactChunk | None:
+        """Up to 1 MiB from `offset`, or None if there is no such artifact."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,103 @@
+"""The stored form of records and events. Changing it takes a migration."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from toolkernel import CallState, Effect, Event, EventKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel._events import TERMINAL_KINDS, make_event
+from toolkernel_server.model.records import CallKey, CallRecord, Terms
+
+# What `read_record` takes.
+RECORD_COLUMNS = (
+    "calls.scope, calls.session_id, calls.turn, calls.id, "
+    "calls.revision, calls.cancel_reason, calls.status, calls.result, calls.request"
+)
+# What `read_event` takes.
+EVENT_COLUMNS = (
+    "events.sequence, events.kind, events.at, events.state, events.attempt, events.note, "
+    f"events.fraction, {RECORD_COLUMNS}"
+)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class _Status(msgspec.Struct, omit_defaults=True):
+    call: ToolCall
+    effect: Effect = Effect.NONE
+    recoveries: int = 0
+    not_before: datetime | None = None
+
+
+class _Request(msgspec.Struct, omit_defaults=True):
+    input_json: str
+    context: ExecutionContext
+    terms: Terms
+    sent_digest: str | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_status = msgspec.json.Decoder(_Status).decode
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_result = msgspec.json.Decoder(ToolResult).decode
+
+
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def status_of(record: CallRecord) -> bytes:
+    call = replace(record.call, input_json="")
+    return _encode(_Status(call, record.effect, record.recoveries, record.not_before))
+
+
+def request_of(record: CallRecord) -> bytes:
+    request = _Request(record.call.input_json, record.context, record.terms, record.sent_digest)
+    return _encode(request)
+
+
+def result_of(record: CallRecord) -> bytes | None:
+    return _encode(record.result) if record.result else None
+
+
+def read_call(status: bytes) -> ToolCall:
+    return _decode_status(status).call
+
+
+def read_record(row: Sequence[Any]) -> CallRecord:
+    *key, revision, cancel_reason, status_json, result_json, request_json = row
+    status, request = _decode_status(status_json), _decode_request(request_json)
+    return CallRecord(
+        key=CallKey(*key),
+        call=replace(status.call, input_json=request.input_json),
+        context=request.context,
+        terms=request.terms,
+        sent_digest=request.sent_digest,
+        revision=revision,
+        effect=status.effect,
+        recoveries=status.recoveries,
+        not_before=status.not_before,
+        cancel_reason=cancel_reason,
+        result=_decode_result(result_json) if result_json else None,
+    )
+
+
+def read_event(row: Sequence[Any]) -> Event:
+    """Rebuild an event exactly as live watchers saw it, by winding its call back."""
+    sequence, kind, at, state, attempt, note, fraction, *rest = row
+    kind, record = EventKind(kind), read_record(rest)
+    call = replace(
+        record.call,
+        state=CallState(state),
+        attempt=attempt,
+        started_at=record.call.started_at if attempt else None,
+        finished_at=record.call.finished_at if kind in TERMINAL_KINDS else None,
+    )
+    timestamp = _EPOCH + at * _MICROSECOND
+    return make_event(
+        kind, sequence, timestamp, call, record.context, record.result, note, fraction
+    )

@@ -1,0 +1,84 @@
+"""Opens the database file: one owner, a known format, and durable commits."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from toolkernel_server.model.errors import ConfigError
+
+_APPLICATION_ID = int.from_bytes(b"TKRN")
+_OLDEST_SQLITE = (3, 33)  # For UPDATE ... FROM.
+
+
+def bundled_migrations() -> list[str]:
+    """The format version is the number of these scripts that a store has been through."""
+    scripts = (files(__package__) / "migrations").iterdir()
+    return [script.read_text("utf-8") for script in sorted(scripts, key=lambda file: file.name)]
+
+
+def claim(path: Path) -> int:
+    """Become the store's one owner, until the returned descriptor or this process is gone."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Not the database itself: closing any descriptor of a file drops SQLite's locks on it.
+        lock = os.open(f"{path}-lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise ConfigError(f"cannot open the store {path}: {error.strerror}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise ConfigError(f"the store {path} is in use by another server") from None
+    return lock
+
+
+def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise ConfigError(f"this Python has SQLite {sqlite3.sqlite_version}; 3.33 is the oldest")
+    connection = None
+    try:
+        if not path.exists():
+            path.touch(0o600)  # It will hold every tool's input and output.
+        connection = connect(path)
+        version = _format_version(connection, path, len(migrations))
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the drive.
+        connection.execute("PRAGMA cache_size = -16384")
+        connection.execute("PRAGMA wal_autocheckpoint = 4096")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+        for number, script in enumerate(migrations[version:], start=version + 1):
+            connection.executescript(
+                f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {_APPLICATION_ID};"
+                f"PRAGMA user_version = {number}; COMMIT;"
+            )
+    except (OSError, sqlite3.Error, ConfigError) as error:
+        if connection:
+            connection.close()
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"cannot open the store {path}: {error}") from None
+    return connection
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    # Group commits use one statement for each size of group, hence the large cache.
+    return sqlite3.connect(
+        path, isolation_level=None, check_same_thread=False, cached_statements=512
+    )
+
+
+def _format_version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    ours = connection.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
+    if not ours and (version or connection.execute("SELECT 1 FROM sqlite_master").fetchone()):
+        raise ConfigError(f"{path} is a SQLite database, but not a toolkernel store")
+    if version > newest:
+        raise ConfigError(
+            f"the store {path} has format {version}, and this release reads up to format "
+            f"{newest}; upgrade toolkernel"
+        )
+    return version

@@ -1,0 +1,70 @@
+-- Times are microseconds since 1970, UTC. Columns of type BLOB hold JSON, unless they say otherwise.
+
+CREATE TABLE calls (
+    scope         TEXT NOT NULL,
+    session_id    TEXT NOT NULL,
+    turn          INTEGER NOT NULL,
+    id            TEXT NOT NULL,
+    position      INTEGER NOT NULL,  -- the sequence of the call's first event
+    tool_name     TEXT NOT NULL,
+    created_at    INTEGER NOT NULL,
+    state         TEXT NOT NULL,
+    finished      INTEGER NOT NULL,
+    revision      INTEGER NOT NULL,  -- every write names the one that it replaces
+    cancel_reason TEXT,
+    -- The large columns come last, where a query that does not want them never reads them.
+    status        BLOB NOT NULL,     -- the call without its input, and its retry bookkeeping
+    result        BLOB,
+    request       BLOB NOT NULL      -- input, context and terms; never changes
+);
+CREATE UNIQUE INDEX calls_by_key ON calls (scope, session_id, turn, id);
+CREATE INDEX calls_by_position ON calls (scope, position);
+CREATE INDEX calls_unfinished ON calls (scope, session_id, position) WHERE NOT finished;
+
+-- An event holds only what its call's row cannot tell later.
+CREATE TABLE events (
+    scope      TEXT NOT NULL,
+    sequence   INTEGER NOT NULL,
+    session_id TEXT NOT NULL,
+    turn       INTEGER NOT NULL,
+    id         TEXT NOT NULL,
+    kind       TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    state      TEXT NOT NULL,
+    attempt    INTEGER NOT NULL,
+    note       TEXT NOT NULL,  -- a progress message, or a retry's reason
+    fraction   REAL,
+    PRIMARY KEY (scope, sequence)
+) WITHOUT ROWID;
+
+-- A cursor below its scope's watermark may have lost events. It also keeps sequences rising once
+-- every event is pruned.
+CREATE TABLE watermarks (
+    scope          TEXT PRIMARY KEY,
+    pruned_through INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Cancels that apply to calls which arrive later.
+CREATE TABLE cancels (
+    scope      TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    turn       INTEGER NOT NULL,
+    id         TEXT NOT NULL,  -- empty for the whole turn
+    reason     TEXT NOT NULL,
+    at         INTEGER NOT NULL,
+    PRIMARY KEY (scope, session_id, turn, id)
+) WITHOUT ROWID;
+CREATE INDEX cancels_by_time ON cancels (at);
+
+CREATE TABLE artifact_chunks (
+    scope         TEXT NOT NULL,
+    artifact_id   TEXT NOT NULL,
+    start         INTEGER NOT NULL,
+    artifact_size INTEGER NOT NULL,
+    session_id    TEXT NOT NULL,
+    turn          INTEGER NOT NULL,
+    id            TEXT NOT NULL,  -- with the two above, the call that owns it
+    data          BLOB NOT NULL   -- raw bytes
+);
+CREATE UNIQUE INDEX artifact_chunks_by_place ON artifact_chunks (scope, artifact_id, start);
+CREATE INDEX artifact_chunks_by_call ON artifact_chunks (scope, session_id, turn, id);

@@ -1,0 +1,67 @@
+"""A real kernel around the executors under test, which notes when attempts enter and leave them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from toolkernel import AsyncClient, ExecutionContext, ToolCall, ToolResult
+from toolkernel_server.embedding import embed
+from toolkernel_server.executors.host import Host
+from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
+from toolkernel_server.executors.registry import create_executor
+from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.model.settings import Limits
+
+Subject = ToolExecutor | Mapping[str, Any]
+
+
+@dataclass
+class Sightings:
+    """By call id."""
+
+    entered: defaultdict[str, asyncio.Event] = field(
+        default_factory=lambda: defaultdict(asyncio.Event)
+    )
+    left: set[str] = field(default_factory=set)
+    on_entry: dict[str, Callable[[], Awaitable[object]]] = field(default_factory=dict)
+
+
+class _Observed:
+    def __init__(self, executor: ToolExecutor, sightings: Sightings) -> None:
+        self._executor = executor
+        self._sightings = sightings
+
+    async def list_tools(self) -> Sequence[ToolDefinition]:
+        return await self._executor.list_tools()
+
+    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        if action := self._sightings.on_entry.get(call.id):
+            await action()
+        self._sightings.entered[call.id].set()
+        try:
+            return await self._executor.execute(call, context)
+        finally:
+            self._sightings.left.add(call.id)
+
+    async def close(self) -> None:
+        await self._executor.close()
+
+
+@asynccontextmanager
+async def rig(subjects: Sequence[Subject]) -> AsyncIterator[tuple[AsyncClient, Sightings]]:
+    host, sightings = Host(Path.cwd(), Spawner(), Limits(), {}), Sightings()
+    try:
+        executors = [
+            _Observed(create_executor(each, host) if isinstance(each, Mapping) else each, sightings)
+            for each in subjects
+        ]
+        with TemporaryDirectory() as directory:
+            async with embed(store=Path(directory, "store.db"), executors=executors) as client:
+                yield client, sightings
+    finally:
+        await host.spawner.close()
