@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import sys
+from collections.abc import Callable
 from statistics import median
 
 from benchmarks import load, servers
@@ -18,7 +19,7 @@ def main() -> None:
 
     with servers.echo() as echo, servers.kernel() as kernel:
         idle = kernel.mebibytes()
-        rows = {
+        rows: dict[str, Callable[[int], float]] = {
             "bare echo": lambda count: load.echo_rate(echo, count),
             "async tool": lambda count: load.execute_rate(kernel, "add", count),
             "process tool": lambda count: load.execute_rate(kernel, "add_in_process", count),
@@ -33,9 +34,8 @@ def main() -> None:
     for place, name in enumerate(rows):
         ratios = [rates[place] / rates[0] for rates in rounds]
         rate = median(rates[place] for rates in rounds)
-        print(
-            f"{name:<14}{rate:>8,.0f}  {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{name:<14}{rate:>8,.0f}  {median(ratios):.2f} ({spread})")
     print(f"idle server: {idle:.0f} MiB")
 
 

@@ -79,7 +79,8 @@ async def _serve(config: Config, address: Address, stdout: TextIO) -> None:
 
 
 async def _drain(kernel: Kernel, timeout: float, signals: asyncio.Queue[None]) -> None:
-    _log.info("shutting down: running calls have %g s, or until the next signal", timeout)
+    if kernel.busy:
+        _log.info("shutting down: running calls have %g s, or until the next signal", timeout)
     waits = [asyncio.ensure_future(kernel.drain()), asyncio.ensure_future(signals.get())]
     await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:

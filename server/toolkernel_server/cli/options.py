@@ -46,14 +46,14 @@ ToolName = Annotated[str, text_option("--tool", help="Only this tool's calls.")]
 def connect(target: str) -> Iterator["Client"]:
     """An absent server fails at once. One that goes away later is waited for."""
     import grpc
-    from grpc_health.v1.health_pb2 import HealthCheckRequest
-    from grpc_health.v1.health_pb2_grpc import HealthStub
 
     from toolkernel import Client
 
     with Client(target) as client:
+        check_health: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        check_health = client._channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            HealthStub(client._channel).Check(HealthCheckRequest(), timeout=5)
+            check_health(b"", timeout=5)
         except grpc.RpcError as error:
             cause = (error.details() or "").rpartition(": ")[2]
             raise UnavailableError(f"no server answers at {target}: {cause}") from None

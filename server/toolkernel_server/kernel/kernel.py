@@ -64,6 +64,10 @@ class Kernel:
     def serving(self) -> bool:
         return not self._runtime.draining and self._runtime.journal.fault is None
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._roster.calls)
+
     async def start(self, retention: float) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
         batches: dict[BatchTerms, Batch] = {}

@@ -1,0 +1,48 @@
+import os
+
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Tests start processes while gRPC is at work.
+
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.support.calls import Ledger, Session
+from tests.support.servers import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared by the tests that neither stop nor reconfigure it."""
+    server = Server(tmp_path_factory.mktemp("shared"), env={"SERVER_SECRET": "hush"})
+    yield server.start()
+    server.close()
+
+
+@pytest.fixture
+def session(server):
+    with server.client() as client:
+        yield Session(client, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    started = []
+
+    def start(config="", *, directory=None, arguments=(), **settings):
+        started.append(Server(directory or tmp_path_factory.mktemp("own"), config, **settings))
+        return started[-1].start(*arguments)
+
+    yield start
+    for server in started:
+        server.close()
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    ledger = Ledger(tmp_path)
+    yield ledger
+    ledger.release()

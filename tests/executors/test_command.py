@@ -1,0 +1,74 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+
+from toolkernel import ErrorKind, ExecutionContext
+
+COMMANDS = """
+[[executors]]
+kind = "command"
+name = "arguments"
+argv = ["printf", "[%s]", "{text}", "--n={n}", "{{text}}"]
+input_schema = '{"type": "object", "properties": {"text": {}, "n": {}}}'
+
+[[executors]]
+kind = "command"
+name = "cat"
+argv = ["cat"]
+output = "json"
+
+[[executors]]
+kind = "command"
+name = "prose"
+argv = ["echo", "hello"]
+output = "json"
+"""
+
+
+def test_an_argument_stays_one_argument_and_json_goes_both_ways(start_server):
+    client = start_server(COMMANDS).client()
+    text = "$(id); 'a b' {n}"
+    output = client.execute("arguments", {"text": text, "n": 7}).output
+    assert output == {"exit_code": 0, "stdout": f"[{text}][--n=7][{{text}}]", "stderr": ""}
+    assert client.execute("arguments", {"text": ""}).output["stdout"] == "[][{text}]"
+    assert client.execute("arguments", {"text": "\0"}).error.kind is ErrorKind.VALIDATION_ERROR
+    large = {"n": 2**70, "text": "é" * 100_000}
+    assert json.loads(client.execute("cat", large).output_json) == large
+    assert client.execute("prose").error.kind is ErrorKind.OUTPUT_ERROR
+
+
+def test_a_non_zero_exit_keeps_the_output(session):
+    result = session.execute("sh", {"script": "echo out; echo oops >&2; exit 3"})
+    assert result.error.kind is ErrorKind.EXECUTION_ERROR
+    assert result.output == {"exit_code": 3, "stdout": "out\n", "stderr": "oops\n"}
+    assert "oops" in result.content
+
+
+def test_bad_bytes_are_replaced_and_a_split_character_is_whole(session):
+    script = r"printf '\377\376\342\202'; sleep 0.05; printf '\254'"
+    assert session.execute("sh", {"script": script}).output["stdout"] == "\ufffd\ufffd€"
+
+
+def test_it_runs_in_the_workspace_without_the_servers_environment(server, session):
+    (workspace := server.directory / session.id).mkdir()
+    context = ExecutionContext(workspace=session.id)
+    stdout = session.execute("sh", {"script": "pwd; env"}, context=context).output["stdout"]
+    assert stdout.startswith(f"{workspace}\n")
+    assert "TOOLKERNEL_IDEMPOTENCY_KEY=" in stdout
+    assert "SERVER_SECRET" not in stdout
+
+
+@pytest.mark.timeout(300)
+def test_two_thousand_commands_with_a_watch_open(start_server):
+    server = start_server()
+    client = server.client()
+    watch = client.watch(kinds=["tool_completed"])
+    with ThreadPoolExecutor(33) as threads:
+        seen = threads.submit(lambda: list(islice(watch, 2000)))
+        results = threads.map(lambda n: client.execute("sh", {"script": f"echo {n}"}), range(2000))
+        outputs = [result.output for result in results]
+    assert outputs == [{"exit_code": 0, "stdout": f"{n}\n", "stderr": ""} for n in range(2000)]
+    assert len(seen.result()) == 2000
+    assert server.log == ""

@@ -1,0 +1,113 @@
+"""A real server process on a real socket."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from toolkernel import Client
+from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+
+ROOT = Path(__file__).parents[2]
+TOOLS = Path(__file__).with_name("tools.py")
+COMMAND = [sys.executable, "-m", "toolkernel_server"]
+
+_EXECUTORS = f"""
+[[executors]]
+kind = "python"
+module = {json.dumps(str(TOOLS))}
+env = {{ GIVEN = "yes" }}
+
+[[executors]]
+kind = "command"
+name = "sh"
+argv = ["sh", "-c", "{{script}}"]
+"""
+
+
+class Server:
+    """Its store and its port stay the same across restarts."""
+
+    def __init__(self, directory, config="", *, env=None, test_tools=True, **settings):
+        self.directory = directory
+        self.address = settings.pop("listen", "127.0.0.1:0")
+        self.process = None
+        self._env = env or {}
+        self._closing = []
+        self.configure(config, test_tools=test_tools, **settings)
+
+    def configure(self, config="", *, test_tools=True, **settings):
+        lines = [f"{k} = {json.dumps(v)}" for k, v in ({"kill_grace": 0.2} | settings).items()]
+        text = "\n".join(["[server]", *lines, config, _EXECUTORS if test_tools else ""])
+        (self.directory / "toolkernel.toml").write_text(text)
+
+    def start(self, *arguments):
+        with (self.directory / "server.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve", "--listen", self.address, *arguments],
+                cwd=self.directory,
+                env=os.environ | self._env,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        line = self.process.stdout.readline().decode()
+        assert line.startswith("listening on "), self.log
+        self.address = line.removeprefix("listening on ").strip()
+        return self
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self):
+        code = self.process.wait(60)
+        self.process.stdout.close()
+        return code
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.wait()
+
+    def crash_and_restart(self):
+        self.kill()
+        self.start()
+
+    def close(self):
+        for connection in self._closing:
+            connection.close()
+        if self.process:
+            self.kill()
+
+    @property
+    def log(self):
+        return (self.directory / "server.log").read_text(errors="replace")
+
+    def client(self, **options):
+        self._closing.append(client := Client(self.address, **options))
+        return client
+
+    def channel(self):
+        """With gRPC's default limits, as a caller in any language would have."""
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        self._closing.append(channel := grpc.insecure_channel(self.address, options))
+        return channel
+
+    def stub(self):
+        return KernelServiceStub(self.channel())
+
+    def health(self):
+        """The server's status now, and then each change."""
+        updates = health_pb2_grpc.HealthStub(self.channel()).Watch(health_pb2.HealthCheckRequest())
+        return (health_pb2.HealthCheckResponse.ServingStatus.Name(u.status) for u in updates)
+
+    def cli(self, *arguments, **options):
+        return run_cli(*arguments, "--target", self.address, **options)
+
+
+def run_cli(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
