@@ -9,7 +9,7 @@ PROTO_OUT ?= client
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo serve test test-all lint proto check-proto bench clean
+.PHONY: demo serve test test-all programs lint proto check-proto bench clean
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
@@ -20,8 +20,11 @@ serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051
 test: $(INSTALLED) ## The tests that need only Python
 	$(BIN)/pytest -n 2 -m "not interop"
 
-test-all: $(INSTALLED) ## Every test; docs/development.md lists what they need
-	$(BIN)/pytest -n 2
+test-all: test ## Every test; docs/development.md lists what they need
+	$(BIN)/pytest -n 2 -m interop
+
+programs: ## Install the programs that test-all and check-proto run; needs micromamba
+	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf grpcurl
 
 lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

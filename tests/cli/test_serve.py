@@ -1,0 +1,62 @@
+"""Starting a server, and the messages for what keeps it from starting."""
+
+import pytest
+
+from tests.support.servers import Server, run_cli
+
+TOOL = "from toolkernel import tool\n@tool\ndef greet(name: str) -> str:\n    return 'hi ' + name\n"
+PYTHON = '[[executors]]\nkind = "python"\nmodule = "tools.py"\n'
+
+
+@pytest.mark.parametrize(
+    ("config", "source", "cause"),
+    [
+        (
+            "[server]\nlisten_on = 'x'",
+            TOOL,
+            "unknown key 'server.listen_on'; did you mean 'listen'?",
+        ),
+        ("[tools.greet]\ntimeuot = 1", TOOL, "did you mean 'timeout'?"),
+        ("[tools.greet]\ntimeout = -1", TOOL, "tools.greet.timeout: must be greater than 0"),
+        ("[server\n", TOOL, "line 1"),
+        ("[server]\nstore = '${NOT_SET_ANYWHERE}'", TOOL, "NOT_SET_ANYWHERE is not set"),
+        ("[server]\nlisten = '50051'", TOOL, "HOST:PORT"),
+        ("[server]\nlisten = '0.0.0.0:0'", TOOL, "--allow-anonymous"),
+        ("[server]\nlisten = 'unix:s'\nworkspace_root = 'absent'", TOOL, "is not a directory"),
+        ('[[executors]]\nkind = "pyton"', TOOL, "did you mean 'python'?"),
+        (PYTHON + "modul = 1", TOOL, "executor 1 (python): unknown key 'modul'"),
+        (PYTHON * 2, TOOL, "two tools are named 'greet'"),
+        (PYTHON, "\nimport absent_package", "No module named 'absent_package' (tools.py, line 2)"),
+        (PYTHON, "def (:", "SyntaxError"),
+        (PYTHON, "x = 1", "no function that is marked with @tool"),
+        (PYTHON, TOOL.replace("@tool", "@tool(timout=1)"), "did you mean 'timeout'?"),
+        (PYTHON, "import os; os.environ['PYTEST_VERSION']\n" + TOOL, "executor's `env`"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(tmp_path, config, source, cause):
+    (tmp_path / "toolkernel.toml").write_text(config)
+    (tmp_path / "tools.py").write_text(source)
+    listen = [] if "listen =" in config else ["--listen", "127.0.0.1:0"]
+    done = run_cli("serve", *listen, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert cause in done.stderr
+
+
+def test_a_file_of_tools_needs_no_config(tmp_path):
+    (tmp_path / "json.py").write_text(TOOL)  # Its name hides nothing that the server imports.
+    (directory := tmp_path / "elsewhere").mkdir()
+    server = Server(directory, "not even TOML")
+    try:
+        assert server.start("../json.py").client().execute("greet", {"name": "x"}).output == "hi x"
+    finally:
+        server.close()
+
+
+def test_paths_follow_the_config_however_it_was_saved(start_server, tmp_path):
+    (home := tmp_path / "café #1").mkdir()
+    (home / "tööls.py").write_text(TOOL)
+    config = PYTHON.replace("tools.py", "${MODULE}")
+    (home / "my.toml").write_text(config, encoding="utf-8-sig", newline="\r\n")
+    server = start_server(arguments=["--config", home / "my.toml"], env={"MODULE": "tööls.py"})
+    assert server.client().execute("greet", {"name": "x"}).output == "hi x"
+    assert (home / "toolkernel.db").exists()

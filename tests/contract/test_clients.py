@@ -1,0 +1,85 @@
+"""What the Python clients add to the RPCs."""
+
+import asyncio
+import socket
+
+import pytest
+
+from toolkernel import AsyncClient, Client, Event, EventSink, ToolProgress, UnavailableError
+
+
+def recording_sink():
+    sink, events = EventSink(), []
+    sink.on(Event, events.append)
+    return sink, events
+
+
+def test_a_sink_hears_its_own_calls_and_all_of_their_events(session):
+    sink, heard = recording_sink()
+    session.submit("chatter", {"count": 3}, id="other", wait=False)
+    calls = [session.call("chatter", {"count": 3}, id=id) for id in "ab"]
+    assert all(result.is_success for result in session.client.execute_batch(calls, sink=sink))
+    assert heard == [event for event in session.events() if event.call.id != "other"]
+    assert session.execute("chatter", {"count": 3}, id="a", sink=sink).is_success  # A replay.
+
+
+def test_an_interrupt_cancels_the_call(session, ledger):
+    def interrupt(event):
+        raise KeyboardInterrupt
+
+    sink = EventSink()
+    sink.on(ToolProgress, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        session.execute("charge", ledger.held, id="c", sink=sink)
+    assert session.result().is_cancelled
+
+
+def test_an_absent_server_gives_back_the_calls_with_their_ids():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        target = f"127.0.0.1:{reserved.getsockname()[1]}"
+        with (
+            Client(target, reconnect_timeout=0.2) as client,
+            pytest.raises(UnavailableError) as caught,
+        ):
+            client.execute("echo")
+    assert target in str(caught.value)
+    assert caught.value.calls[0].id.startswith("tc_")
+
+
+async def test_the_async_client_gives_the_same_answers(server, session):
+    sink, heard = recording_sink()
+    async with AsyncClient(server.address) as client:
+        saved = await client.execute(
+            "save", {"data": "x"}, id="c", session_id=session.id, sink=sink
+        )
+        assert heard == session.events()
+        assert await client.read_artifact(saved.artifacts[0]) == b"x"
+        calls = [session.call("add", {"a": n, "b": 0}) for n in range(3)]
+        assert [result.output for result in await client.execute_batch(calls)] == [0, 1, 2]
+        assert await client.get_call("c", session_id=session.id) == session.get()
+        assert len((await client.list_calls(session_id=session.id)).calls) == 4
+        assert await client.list_tools() == session.client.list_tools()
+        events = client.watch(after_sequence=0, session_id=session.id, stop_at_end=True)
+        assert [event async for event in events] == session.events()
+
+
+async def test_cancelling_the_waiting_task_cancels_the_batch(server, session, ledger):
+    calls = [session.call("charge", ledger.held, id=id) for id in "ab"]
+    async with AsyncClient(server.address) as client:
+        batch = asyncio.create_task(client.execute_batch(calls, max_concurrency=1))
+        await asyncio.to_thread(session.next, "tool_progress")
+        batch.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await batch
+    assert [session.result(id).effect for id in "ab"] == ["possible", "none"]
+
+
+async def test_the_async_client_resends_across_a_restart(start_server, ledger):
+    server = start_server()
+    server.kill()
+    async with AsyncClient(server.address) as client:
+        waiting = asyncio.create_task(client.execute("charge", ledger.noted))
+        await asyncio.to_thread(server.start)
+        assert (await waiting).is_success
+    assert len(ledger.lines) == 1

@@ -1,0 +1,52 @@
+"""The example tools, and the demo."""
+
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from examples import tools
+from tests.support.servers import ROOT
+from toolkernel import ExecutionContext, ToolError
+
+
+@pytest.fixture
+def context(tmp_path):
+    (tmp_path / "secret.txt").write_text("needle")
+    (workspace := tmp_path / "workspace").mkdir()
+    (workspace / "a.txt").write_text("one\nneedle\nthree\n")
+    (workspace / "link.txt").symlink_to("../secret.txt")
+    with closing(sqlite3.connect(workspace / "d.db")) as database:
+        database.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1), (2), (3)")
+    return ExecutionContext(workspace=str(workspace))
+
+
+def test_reading_listing_and_searching(context):
+    assert tools.read_file("a.txt", context, first_line=2, max_lines=1) == "needle\n"
+    assert tools.list_files(context, glob="*.txt") == ["a.txt"]
+    assert tools.search_files("nee?dle", context) == ["a.txt:2: needle"]
+
+
+@pytest.mark.parametrize("path", ["../secret.txt", "link.txt", "/etc/passwd"])
+def test_no_path_leaves_the_workspace(context, path):
+    with pytest.raises(ToolError, match="outside the workspace"):
+        tools.read_file(path, context)
+
+
+def test_a_query(context):
+    answer = tools.query_sqlite("d.db", "SELECT n FROM t WHERE n > ?", context, [1], limit=1)
+    assert answer == {"columns": ["n"], "rows": [[2]], "truncated": True}
+
+
+@pytest.mark.parametrize("sql", ["DELETE FROM t", "ATTACH '{}' AS x", "VACUUM INTO '{}'"])
+def test_a_query_can_only_read(context, tmp_path, sql):
+    with pytest.raises(ToolError, match="authoriz"):
+        tools.query_sqlite("d.db", sql.format(tmp_path / "out.db"), context)
+
+
+def test_the_demo():
+    shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
+    for sign in ("needs approval", "replayed: True; times run: 1", '"desk"', "tool_cancelled"):
+        assert sign in shown

@@ -1,0 +1,40 @@
+"""The grpcurl lines of the docs, run as they stand against the example server."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.servers import ROOT
+
+
+@pytest.fixture
+def run_lines(start_server, tmp_path):
+    examples = shutil.copytree(ROOT / "examples/workspace", tmp_path / "workspace").parent
+    for name in ("tools.py", "toolkernel.toml"):
+        shutil.copy(ROOT / "examples" / name, examples)
+    server = start_server(arguments=["--config", examples / "toolkernel.toml"])
+
+    def run(page):
+        lines = re.findall(
+            r"^grpcurl .*(?:\n  .*)*", (ROOT / page).read_text("utf-8"), re.MULTILINE
+        )
+        commands = [line.replace("127.0.0.1:50051", server.address) for line in lines]
+        return [subprocess.check_output(["sh", "-c", each], text=True) for each in commands]
+
+    return run
+
+
+def test_the_readme(run_lines):
+    executed, watched = run_lines("README.md")
+    assert "OUTCOME_SUCCESS" in executed
+    assert "needs approval" in executed
+    assert "EVENT_KIND_TOOL_COMPLETED" in watched
+
+
+def test_the_api_page(run_lines):
+    signs = ["rpc Execute", '"SERVING"', "read_file", "OUTCOME_SUCCESS", '"index": 1', "{}"]
+    signs += ["OUTCOME_CANCELLED", "CALL_STATE_COMPLETED", "call_0", "EVENT_KIND_TOOL_CANCELLED"]
+    for output, sign in zip(run_lines("docs/api.md"), signs, strict=True):
+        assert sign in output

@@ -1,0 +1,71 @@
+"""The store's file: its format, its migrations and its durability."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from toolkernel import ToolCall
+from toolkernel_server import ConfigError
+from toolkernel_server.model import states
+from toolkernel_server.model.settings import Limits
+from toolkernel_server.model.submissions import Submission, draft_records
+from toolkernel_server.store.sqlite import SqliteStore, database
+
+MIGRATIONS = database.bundled_migrations()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store.db"
+
+
+def pragma(connection, name):
+    return connection.execute(f"PRAGMA {name}").fetchone()[0]
+
+
+def test_commits_are_synced_and_the_file_is_private(path):
+    with closing(database.open_for_writing(path, MIGRATIONS)) as connection:
+        assert (pragma(connection, "journal_mode"), pragma(connection, "synchronous")) == ("wal", 2)
+        assert pragma(connection, "user_version") == len(MIGRATIONS)
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_a_migration_runs_once_and_an_older_release_then_refuses_the_store(path):
+    later = [*MIGRATIONS, "CREATE TABLE later (x)"]
+    for migrations in (MIGRATIONS, later, later):
+        database.open_for_writing(path, migrations).close()
+    with pytest.raises(ConfigError, match=f"has format {len(later)}.*upgrade toolkernel"):
+        database.open_for_writing(path, MIGRATIONS)
+
+
+def test_a_migration_that_fails_leaves_the_store_as_it_was(path):
+    with pytest.raises(ConfigError):
+        database.open_for_writing(path, [*MIGRATIONS, "DROP TABLE calls; NONSENSE"])
+    with closing(database.open_for_writing(path, MIGRATIONS)) as connection:
+        assert connection.execute("SELECT count(*) FROM calls").fetchone() == (0,)
+
+
+def test_somebody_elses_file_is_left_alone(path, tmp_path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE theirs (x)")
+    (text := tmp_path / "notes.txt").write_text("not a database\n" * 100)
+    for file, cause in ((path, "not a toolkernel store"), (text, "not a database")):
+        before = file.read_bytes()
+        with pytest.raises(ConfigError, match=cause):
+            database.open_for_writing(file, MIGRATIONS)
+        assert file.read_bytes() == before
+
+
+async def test_writes_that_arrive_together_share_a_commit(path):
+    now, store, statements = datetime.now(UTC), SqliteStore(path), []
+    store._connection.set_trace_callback(statements.append)
+    records = draft_records("s", Submission([ToolCall.of("t")] * 100), now, Limits())
+    changes = [states.start(record, now, Limits()) for record in records]
+    conflicts = await asyncio.gather(*(store.write([change]) for change in changes))
+    assert statements.count("COMMIT") == 1
+    assert not any(conflicts)
+    assert await store.orphans() == [change.record for change in changes]
+    await store.close()

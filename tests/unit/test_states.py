@@ -1,0 +1,127 @@
+"""The state table, under any order of starts, results, cancels, crashes and shutdowns."""
+
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from toolkernel import (
+    Backoff,
+    CallState,
+    Effect,
+    ErrorKind,
+    EventKind,
+    RetryPolicy,
+    ToolCall,
+    ToolResult,
+)
+from toolkernel._events import TERMINAL_KINDS
+from toolkernel_server.model import states
+from toolkernel_server.model.settings import Limits
+from toolkernel_server.model.submissions import Submission, draft_records
+
+NOW, LIMITS = datetime(2026, 1, 1, tzinfo=UTC), Limits()
+RESULTS = st.sampled_from(
+    [
+        ToolResult.success("ok"),
+        ToolResult.failure("busy", retryable=True),
+        *(ToolResult.failure("no", kind=kind) for kind in ErrorKind),
+    ]
+)
+
+
+def in_state(*wanted):
+    return precondition(lambda life: life.record.call.state in wanted)
+
+
+class Life(RuleBasedStateMachine):
+    @initialize(idempotent=st.booleans(), attempts=st.integers(1, 4))
+    def send(self, idempotent, attempts):
+        [self.record] = draft_records("s", Submission([ToolCall.of("t")]), NOW, LIMITS)
+        self.idempotent, self.policy = idempotent, RetryPolicy(attempts=attempts)
+        self.kinds = []
+        self.attempts = []  # What each start gave. None: nobody saw.
+        self.cancelled = False
+
+    def apply(self, change):
+        assert change.replaces == self.record.revision
+        self.record = change.record
+        self.kinds.append(change.kind)
+
+    @in_state(None)
+    @rule()
+    def queue(self):
+        self.apply(states.queue(self.record, NOW, LIMITS))
+
+    @in_state(None, CallState.PENDING)
+    @rule()
+    def start(self):
+        self.apply(states.start(self.record, NOW, LIMITS))
+        if self.record.call.state is CallState.RUNNING:
+            assert not self.cancelled
+            self.attempts.append(None)
+
+    @in_state(CallState.RUNNING)
+    @rule()
+    def report(self):
+        self.apply(states.progress(self.record, "working", None, NOW))
+
+    @in_state(CallState.RUNNING)
+    @rule(result=RESULTS)
+    def end_attempt(self, result):
+        self.attempts[-1] = result
+        again = states.retry(self.record, result, self.policy, self.idempotent, NOW, 0.5)
+        self.apply(again or states.finish(self.record, result, NOW, LIMITS))
+
+    @in_state(CallState.RUNNING)
+    @rule(seen=st.none() | RESULTS)
+    def lose_the_server(self, seen):
+        self.attempts[-1] = seen
+        self.apply(states.recover(self.record, seen, self.idempotent, NOW, LIMITS))
+
+    @rule()
+    def cancel(self):
+        self.cancelled |= self.record.result is None
+        self.record = states.request_cancel(self.record, "stop")
+
+    @precondition(lambda life: life.record.result)
+    @rule()
+    def nothing_follows_the_end(self):
+        with pytest.raises(states.IllegalTransitionError):
+            states.start(self.record, NOW, LIMITS)
+        with pytest.raises(states.IllegalTransitionError):
+            states.finish(self.record, ToolResult.success(), NOW, LIMITS)
+
+    @invariant()
+    def once(self):
+        assert len(self.attempts) <= self.policy.attempts + states.MAX_RECOVERIES
+        for earlier in [] if self.idempotent else self.attempts[:-1]:
+            assert earlier.effect is Effect.NONE or earlier.error.retryable
+
+    @invariant()
+    def answered(self):
+        endings = [kind for kind in self.kinds if kind in TERMINAL_KINDS]
+        assert endings == (self.kinds[-1:] if self.record.result else [])
+        starts = self.kinds.count(EventKind.TOOL_STARTED)
+        assert starts == self.record.call.attempt == len(self.attempts)
+
+    @invariant()
+    def honest(self):
+        if result := self.record.result:
+            assert result.content
+            assert not (self.cancelled and result.is_success)
+            effects = {Effect.NONE} | {a.effect if a else Effect.POSSIBLE for a in self.attempts}
+            assert result.effect is max(effects, key=list(Effect).index)
+
+
+TestLife = Life.TestCase
+TestLife.settings = settings(max_examples=400, stateful_step_count=16)
+
+
+def test_backoff():
+    growing = RetryPolicy(base=1, max=5)
+    assert [states.backoff(growing, failures, 0) for failures in (1, 2, 3, 4)] == [1, 2, 4, 5]
+    jittery = RetryPolicy(base=2, backoff=Backoff.FIXED, jitter=True)
+    assert [states.backoff(jittery, 9, chance) for chance in (0, 1)] == [1, 2]
