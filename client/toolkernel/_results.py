@@ -11,6 +11,7 @@ from toolkernel._text import capped
 from toolkernel._value import Value
 
 MAX_ERROR_BYTES = 4096
+_MAX_RETRY_AFTER = 365 * 86400
 
 
 class Outcome(StrEnum):
@@ -60,6 +61,8 @@ class ErrorDetail(Value, frozen=True, kw_only=True):
     kind: ErrorKind
     message: str
     retryable: bool = False
+    retry_after: float = 0.0
+    """Seconds that the tool asked to be left alone."""
 
 
 class ToolResult(Value, frozen=True, kw_only=True):
@@ -93,6 +96,7 @@ class ToolResult(Value, frozen=True, kw_only=True):
         *,
         kind: ErrorKind = ErrorKind.EXECUTION_ERROR,
         retryable: bool = False,
+        retry_after: float = 0.0,
         output: object = None,
     ) -> Self:
         """For executors and hooks. `kind` sets the outcome and the effect.
@@ -101,7 +105,10 @@ class ToolResult(Value, frozen=True, kw_only=True):
         """
         outcome, effect = _MEANING[kind]
         error = ErrorDetail(
-            kind=ErrorKind(kind), message=capped(message, MAX_ERROR_BYTES), retryable=retryable
+            kind=ErrorKind(kind),
+            message=capped(message, MAX_ERROR_BYTES),
+            retryable=bool(retryable),
+            retry_after=float(min(retry_after, _MAX_RETRY_AFTER)) if retry_after > 0 else 0.0,
         )
         text, media = ("", ()) if output is None else encode_output(output)
         return cls(outcome=outcome, effect=effect, error=error, output_json=text, media=media)

@@ -1,6 +1,7 @@
-"""Makes text from tools and callers fit for a protobuf string of bounded size."""
+"""Text that fits a protobuf string of bounded size, and JSON pointers."""
 
 import re
+from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -25,3 +26,17 @@ def capped(text: str, max_bytes: int) -> str:
 def pointer_step(key: object) -> str:
     """One step of a JSON pointer (RFC 6901)."""
     return "/" + str(key).replace("~", "~0").replace("/", "~1")
+
+
+def pointer_steps(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
+def follow_pointer(value: Any, pointer: str) -> Any:
+    """What is at that place, or None if there is no such place."""
+    try:
+        for step in pointer_steps(pointer):
+            value = value[int(step) if type(value) is list else step]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return value

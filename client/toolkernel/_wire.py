@@ -40,7 +40,7 @@ STATES = _EnumMap(CallState, call_pb2.CallState, "CALL_STATE_")
 EVENT_KINDS = _EnumMap(EventKind, event_pb2.EventKind, "EVENT_KIND_")
 _OUTCOMES = _EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
 _EFFECTS = _EnumMap(Effect, call_pb2.Effect, "EFFECT_")
-_ERROR_KINDS = _EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
+ERROR_KINDS = _EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
 _BACKOFFS = _EnumMap(Backoff, call_pb2.Backoff, "BACKOFF_")
 
 
@@ -151,9 +151,11 @@ def write_result(message: call_pb2.ToolResult, result: ToolResult) -> None:
     message.content = result.content
     write_seconds(message.duration, result.duration)
     if result.error:
-        message.error.kind = _ERROR_KINDS.number[result.error.kind]
+        message.error.kind = ERROR_KINDS.number[result.error.kind]
         message.error.message = result.error.message
         message.error.retryable = result.error.retryable
+        if result.error.retry_after:
+            write_seconds(message.error.retry_after, result.error.retry_after)
     if result.output_artifact:
         _write_artifact(message.output_artifact, result.output_artifact)
     for media in result.media:
@@ -167,9 +169,10 @@ def read_result(message: call_pb2.ToolResult) -> ToolResult:
     if message.HasField("error"):
         error = ErrorDetail(
             # A kind from a later release still has to read as a failure.
-            kind=_ERROR_KINDS.member.get(message.error.kind, ErrorKind.EXECUTION_ERROR),
+            kind=ERROR_KINDS.member.get(message.error.kind, ErrorKind.EXECUTION_ERROR),
             message=message.error.message,
             retryable=message.error.retryable,
+            retry_after=read_seconds(message.error.retry_after),
         )
     has_artifact = message.HasField("output_artifact")
     return ToolResult(

@@ -1,14 +1,17 @@
 """Builds a kernel from a config, and takes it apart again."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import NamedTuple
 
 from toolkernel_server.config import Config
+from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
-from toolkernel_server.executors.registry import create_executor
+from toolkernel_server.executors.registry import create_executors
 from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.kernel import Kernel
@@ -17,49 +20,83 @@ from toolkernel_server.store.sqlite import SqliteStore
 
 _log = logging.getLogger("toolkernel")
 
+# A server that takes longer holds up no other's tools. Its own are added when it answers.
+_WAIT_FOR_REMOTES = 10.0
+
+
+class Toolset(NamedTuple):
+    catalog: Catalog
+    executors: list[tuple[str, ToolExecutor]]
+    """Each with the words that place it in the config."""
+    hooks: list[Hook]
+
 
 @asynccontextmanager
 async def open_kernel(
     config: Config, executors: Sequence[ToolExecutor] = (), hooks: Sequence[Hook] = ()
 ) -> AsyncIterator[Kernel]:
     """A running kernel, with these executors and hooks after the config's. Raises ConfigError."""
-    settings, base_dir = config
-    server = settings.server
+    server = config.settings.server
     async with AsyncExitStack() as stack:
-        spawner = Spawner()
-        stack.push_async_callback(spawner.close)
-        for executor in executors:
-            stack.push_async_callback(_close, executor)
-        workspace_root = base_dir / server.workspace_root
-        if not workspace_root.is_dir():
-            raise ConfigError(f"the workspace root {workspace_root} is not a directory")
+        stack.push_async_callback(_close_all, list(executors))
         if "://" in server.store:
             raise ConfigError("the store must be the path of a file")
-        store = SqliteStore(base_dir / server.store)
+        store = SqliteStore(config.base_dir / server.store)
         stack.push_async_callback(store.close)
-
-        host = Host(base_dir, spawner, settings.limits, settings.tools)
-        catalog = Catalog(settings.tools, settings.limits)
-        for number, table in enumerate(settings.executors, start=1):
-            with _blame(f"executor {number} ({table.get('kind', 'no kind')})"):
-                executor = create_executor(table, host)
-                stack.push_async_callback(_close, executor)
-                catalog.add(executor, await executor.list_tools())
+        toolset = await stack.enter_async_context(open_toolset(config))
         for executor in executors:
-            catalog.add(executor, await executor.list_tools())
-        catalog.warn_of_unused_settings()
-
+            toolset.catalog.add(executor, await executor.list_tools())
+        toolset.catalog.warn_of_unused_settings()
         kernel = Kernel(
             store,
-            catalog,
-            hooks=[*(_load_hook(reference, config) for reference in server.hooks), *hooks],
-            limits=settings.limits,
-            workspace_root=workspace_root,
+            toolset.catalog,
+            hooks=[*toolset.hooks, *hooks],
+            limits=config.settings.limits,
+            workspace_root=config.base_dir / server.workspace_root,
             kill_grace=server.kill_grace,
         )
         stack.push_async_callback(kernel.close)
         await kernel.start(server.retention)
         yield kernel
+
+
+@asynccontextmanager
+async def open_toolset(config: Config) -> AsyncIterator[Toolset]:
+    """All of a config that needs no store. Raises ConfigError."""
+    settings, base_dir = config
+    if not (workspace_root := base_dir / settings.server.workspace_root).is_dir():
+        raise ConfigError(f"the workspace root {workspace_root} is not a directory")
+    host = Host(base_dir, Spawner(), settings.limits, settings.tools)
+    hooks = [_load_hook(reference, config) for reference in settings.server.hooks]
+    toolset = Toolset(Catalog(settings.tools, settings.limits), [], hooks)
+    try:
+        for number, table in enumerate(settings.executors, start=1):
+            place = f"executor {number} ({table.get('kind', 'no kind')})"
+            with _blame(place):
+                toolset.executors.extend((place, each) for each in create_executors(table, host))
+        await _fill_catalog(toolset)
+        yield toolset
+    finally:
+        await _close_all([executor for _, executor in toolset.executors])
+        await host.spawner.close()
+
+
+async def _fill_catalog(toolset: Toolset) -> None:
+    remotes = [each for _, each in toolset.executors if isinstance(each, RemoteCatalog)]
+    reaching = [asyncio.ensure_future(remote.reach()) for remote in remotes]
+    try:
+        # Local tools first, so that no server can take one's name.
+        for place, executor in toolset.executors:
+            if not isinstance(executor, RemoteCatalog):
+                with _blame(place):
+                    toolset.catalog.add(executor, await executor.list_tools())
+        if reaching:
+            await asyncio.wait(reaching, timeout=_WAIT_FOR_REMOTES)
+    finally:
+        for task in reaching:
+            task.cancel()
+    for remote in remotes:
+        toolset.catalog.follow(remote)
 
 
 def _load_hook(reference: str, config: Config) -> Hook:
@@ -80,8 +117,11 @@ def _blame(place: str) -> Iterator[None]:
         raise ConfigError(f"{place}: {type(error).__name__}: {error}") from error
 
 
-async def _close(executor: ToolExecutor) -> None:
-    try:
-        await executor.close()
-    except Exception:
-        _log.exception("%s failed to close", type(executor).__name__)
+async def _close_all(executors: Sequence[ToolExecutor]) -> None:
+    async def close(executor: ToolExecutor) -> None:
+        try:
+            await executor.close()
+        except Exception:
+            _log.exception("%s failed to close", type(executor).__name__)
+
+    await asyncio.gather(*map(close, executors))

@@ -1,7 +1,6 @@
 """Reads toolkernel.toml."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +16,9 @@ from toolkernel_server.model.settings import (
     ToolSettings,
     parse,
 )
+from toolkernel_server.model.variables import expand
 
 DEFAULT_FILE = "toolkernel.toml"
-
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
 class ServerSettings(Section):
@@ -57,7 +55,10 @@ class Config(NamedTuple):
         """Also serve a file of tools, which is named from the working directory."""
         is_file = module.endswith(".py") or "/" in module
         reference = str(Path(module).absolute()) if is_file else module
-        executors = [*self.settings.executors, {"kind": "python", "module": reference}]
+        return self.with_executor({"kind": "python", "module": reference})
+
+    def with_executor(self, table: dict[str, Any]) -> "Config":
+        executors = [*self.settings.executors, table]
         return self._replace(settings=self.settings.model_copy(update={"executors": executors}))
 
 
@@ -67,7 +68,7 @@ def default_config() -> Config:
 
 def read_config(path: Path) -> Config:
     try:
-        document = _expand(tomllib.loads(path.read_text("utf-8-sig")))
+        document = expand(tomllib.loads(path.read_text("utf-8-sig")), os.environ)
         return Config(parse(Settings, document), path.absolute().parent)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
@@ -75,25 +76,3 @@ def read_config(path: Path) -> Config:
         raise ConfigError(f"{path} is not UTF-8 text") from None
     except (tomllib.TOMLDecodeError, ConfigError) as error:
         raise ConfigError(f"{path}: {error}") from None
-
-
-def _expand(value: Any) -> Any:
-    """Fill in ${NAME} after parsing, so that a variable's value can only ever be text."""
-    if isinstance(value, dict):
-        return {key: _expand(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_expand(child) for child in value]
-    return expand_variables(value) if isinstance(value, str) else value
-
-
-def expand_variables(text: str) -> str:
-    def look_up(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return f"${{{name}}}"
-        if name not in os.environ:
-            hint = f"for the text itself, write $${{{name}}}"
-            raise ConfigError(f"the environment variable {name} is not set ({hint})")
-        return os.environ[name]
-
-    return _VARIABLE.sub(look_up, text)

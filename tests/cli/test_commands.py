@@ -96,3 +96,16 @@ def test_on_a_terminal_progress_is_live_and_content_is_inert(server, ledger):
     os.close(ours)
     os.close(theirs)
     assert rb"\x1b]0;title" in screen
+
+
+def test_an_artifact_is_written_out_and_no_proxy_is_asked(server, session):
+    id = session.execute("save", {"data": "saved"}).output
+    env = os.environ | {"http_proxy": f"http://{server.address}", "no_proxy": ""}
+    assert server.cli("artifact", id, env=env).stdout == "saved"
+    assert (
+        server.cli(
+            "watch", "--session", session.id, "--kind", "completed", "--stop-at-end"
+        ).stdout.count("\n")
+        == 1
+    )
+    assert run_cli("--version").stdout.startswith("toolkernel ")

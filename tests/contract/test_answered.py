@@ -49,8 +49,13 @@ def test_an_exception_shows_its_class_and_leaves_the_rest_in_the_log(server, ses
     assert "hunter2" in server.log
 
 
-def test_an_inline_tool_cannot_exit_the_server(session):
-    assert "SystemExit" in session.execute("exit_inline").content
+def test_an_async_function_behind_a_plain_decorator_runs(session):
+    assert session.execute("decorated", {"n": 1}).output == 1
+
+
+@pytest.mark.parametrize("tool_name", ["exit_inline", "exit_in_a_task"])
+def test_an_inline_tool_cannot_exit_the_server(session, tool_name):
+    assert "SystemExit" in session.execute(tool_name).content
     assert session.execute("add", {"a": 1, "b": 1}).is_success
 
 

@@ -100,3 +100,15 @@ def test_a_conflict_or_a_repeated_key_refuses_the_batch_whole(session, ledger):
         session.get("fresh")
     assert not ledger.lines
     assert session.client.submit(fresh).result.is_success  # Its place in line was given back.
+
+
+def test_fail_fast_heeds_a_call_that_the_batch_attached_to(session, ledger):
+    session.start("charge", ledger.held, id="a")
+    calls = [session.call("charge", ledger.held, id="a"), session.call("echo", id="b")]
+    with ThreadPoolExecutor() as threads:
+        batch = threads.submit(
+            session.client.execute_batch, calls, max_concurrency=1, fail_fast=True
+        )
+        session.next("tool_queued", "b")
+        session.cancel("a")
+        assert [result.effect for result in batch.result()] == [Effect.POSSIBLE, Effect.NONE]

@@ -5,7 +5,15 @@ import socket
 
 import pytest
 
-from toolkernel import AsyncClient, Client, Event, EventSink, ToolProgress, UnavailableError
+from toolkernel import (
+    AsyncClient,
+    Client,
+    Event,
+    EventSink,
+    KernelError,
+    ToolProgress,
+    UnavailableError,
+)
 
 
 def recording_sink():
@@ -83,3 +91,12 @@ async def test_the_async_client_resends_across_a_restart(start_server, ledger):
         await asyncio.to_thread(server.start)
         assert (await waiting).is_success
     assert len(ledger.lines) == 1
+
+
+async def test_closing_the_async_client_leaves_its_call_running(server, session):
+    async with AsyncClient(server.address) as client:
+        waiting = asyncio.create_task(client.execute("hang", id="c", session_id=session.id))
+        await asyncio.to_thread(session.next, "tool_started")
+    with pytest.raises(KernelError, match="closed"):
+        await waiting
+    assert session.cancel() == 1

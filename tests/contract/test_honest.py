@@ -50,7 +50,7 @@ def test_cancelling_an_ended_call_changes_nothing(session):
 
 
 def test_a_cancel_needs_a_target(session):
-    with refusal("INVALID_ARGUMENT", "call or session_id"):
+    with refusal("INVALID_ARGUMENT", "one of call, calls and session_id"):
         session.client.cancel()
 
 

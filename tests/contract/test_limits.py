@@ -114,3 +114,18 @@ def test_an_output_past_the_limit(start_server):
         result = client.execute(tool_name, input)
         assert result.error.kind is ErrorKind.OUTPUT_ERROR
         assert "100,000" in result.content
+
+
+@pytest.mark.parametrize(
+    ("depth", "leaf", "content"),
+    [
+        (12, {"tag": "a"}, "Either"),
+        (2, {"tag": 1}, "/where/args/0/args/0/tag"),
+        (14, {"tag": 1}, "too large to say where"),
+        (45, {"tag": "a"}, "nested too deeply"),
+    ],
+)
+def test_a_schema_whose_cost_doubles_with_each_level(session, depth, leaf, content):
+    for _ in range(depth):
+        leaf = {"op": "or", "args": [leaf]}
+    assert content in session.execute("find", {"where": leaf}).content

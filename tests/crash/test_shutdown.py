@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.calls import Session, is_running
+from tests.support.calls import Session, eventually, is_running
 from tests.support.servers import run_cli
 from toolkernel import UnavailableError
 
@@ -78,3 +78,15 @@ def test_a_second_server_says_what_is_taken(start_server, listen):
     assert server.client().execute("echo").is_success
     server.crash_and_restart()  # What a killed server leaves behind is not in the way.
     assert server.client().execute("echo").is_success
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_what_an_inline_tool_leaves_behind_ends_with_the_server(start_server, number):
+    server = start_server(drain_timeout=0)
+    session = Session(server.client(), "s")
+    pids = session.start("spin", {"how": "loop"})
+    pids.append(session.execute("fork_and_leave_a_thread").output)
+    server.signal(number)
+    server.wait()
+    eventually(lambda: not any(map(is_running, pids)))
+    assert server.start().client().execute("echo").is_success

@@ -81,9 +81,12 @@ async def forge(call, context, proceed):
         (forge, ErrorKind.UNHANDLED_ERROR, Effect.NONE),
     ],
 )
-async def test_no_hook_can_repeat_a_tool_or_hide_that_it_ran(hooked, ledger, hook, kind, effect):
+@pytest.mark.parametrize("name", ["charge", "fetch"])
+async def test_no_hook_can_repeat_a_tool_or_hide_that_it_ran(
+    hooked, ledger, name, hook, kind, effect
+):
     async with hooked(hook) as kernel:
-        result = await kernel.execute("charge", ledger.noted, retry=RetryPolicy(attempts=3, base=0))
+        result = await kernel.execute(name, ledger.noted, retry=RetryPolicy(attempts=3, base=0))
     assert (result.error.kind, result.effect) == (kind, effect)
     assert len(ledger.lines) == (effect is Effect.APPLIED)
 

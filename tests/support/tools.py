@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import datetime
 import decimal
+import functools
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 
@@ -214,3 +215,45 @@ def whereabouts(context: ExecutionContext) -> dict[str, Any]:
         "key": context.idempotency_key,
         "environment": dict(os.environ),
     }
+
+
+class Either(pydantic.BaseModel):
+    args: list["Both | Either | Query"]
+    op: Literal["or"]
+
+
+class Both(pydantic.BaseModel):
+    args: list["Both | Either | Query"]
+    op: Literal["and"]
+
+
+@tool
+async def find(where: Both | Either | Query) -> str:
+    return type(where).__name__
+
+
+@tool
+async def exit_in_a_task() -> None:
+    async def leave():
+        sys.exit(2)
+
+    await asyncio.gather(leave())
+
+
+@tool
+async def fork_and_leave_a_thread() -> int:
+    asyncio.get_running_loop().run_in_executor(None, time.sleep, 600)
+    if not (pid := os.fork()):
+        time.sleep(600)
+        os._exit(0)
+    return pid
+
+
+def _logged(function):
+    return functools.wraps(function)(lambda **arguments: function(**arguments))
+
+
+@tool
+@_logged
+async def decorated(n: int) -> int:
+    return n

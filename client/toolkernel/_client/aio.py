@@ -1,8 +1,8 @@
 """The asyncio client. Client's docstrings describe the methods."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from datetime import datetime
 from typing import Any, Protocol, Self
 
@@ -38,6 +38,7 @@ class _GrpcTransport:
     def __init__(self, target: str) -> None:
         self._target = target
         self._channel: grpc.aio.Channel | None = None
+        self._closed = False
 
     def _rpc(self, method: str) -> Any:
         # A channel belongs to the loop that it is made on, and __init__ may run before any.
@@ -47,24 +48,35 @@ class _GrpcTransport:
         return getattr(self._stub, method)
 
     async def unary(self, method: str, request: Any) -> Any:
-        try:
+        with self._translated():
             return await self._rpc(method)(request)
-        except grpc.RpcError as error:
-            raise connection.translate(error, self._target) from None
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
-        responses = self._rpc(method)(request)
-        try:
-            async for response in responses:
-                yield response
-        except grpc.RpcError as error:
-            raise connection.translate(error, self._target) from None
-        finally:
-            responses.cancel()
+        with self._translated():
+            responses = self._rpc(method)(request)
+            try:
+                async for response in responses:
+                    yield response
+            finally:
+                responses.cancel()
 
     async def close(self) -> None:
+        self._closed = True
         if self._channel is not None:
             await self._channel.close()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise connection.translate(error, self._target) from None
+        except (asyncio.CancelledError, grpc.aio.UsageError):
+            # Closing a channel cancels its RPCs, which is not a cancel of the task that waits.
+            task = asyncio.current_task()
+            if self._closed and task and not task.cancelling():
+                raise KernelError("the client was closed") from None
+            raise
 
 
 class AsyncClient:
@@ -200,10 +212,9 @@ class AsyncClient:
             error.calls = exchange.calls
             raise
         except asyncio.CancelledError:
-            with suppress(KernelError, TimeoutError, grpc.aio.UsageError):
+            with suppress(KernelError, TimeoutError):
                 async with asyncio.timeout(connection.CANCEL_PATIENCE):
-                    for request in exchange.cancel_requests():
-                        await self._transport.unary("Cancel", request)
+                    await self._transport.unary("Cancel", exchange.cancel_request())
             raise
         return exchange
 

@@ -194,10 +194,8 @@ class Client:
             error.calls = exchange.calls
             raise
         except (KeyboardInterrupt, SystemExit):
-            deadline = time.monotonic() + connection.CANCEL_PATIENCE
             with suppress(KernelError):
-                for request in exchange.cancel_requests():
-                    self._call("Cancel", request, deadline - time.monotonic())
+                self._call("Cancel", exchange.cancel_request(), connection.CANCEL_PATIENCE)
             raise
         return exchange
 

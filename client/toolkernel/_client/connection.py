@@ -25,6 +25,7 @@ CHANNEL_OPTIONS = (
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),  # Or $http_proxy would get even what is sent to loopback.
     ("grpc.use_local_subchannel_pool", 1),
 )
 

@@ -92,14 +92,9 @@ class Exchange:
                     self._replies[index] = replace(reply, call=event.call, result=event.result)
                 self._sink.emit(event)
 
-    def cancel_requests(self) -> list[pb.CancelRequest]:
-        """Last first, or stopping one call of an ordered batch would start the next."""
-        answered = {index for index, reply in self._replies.items() if reply.result}
-        return [
-            cancel(call.id, call.session_id, call.turn, "the caller was interrupted")
-            for index, call in reversed(list(enumerate(self.calls)))
-            if index not in answered
-        ]
+    def cancel_request(self) -> pb.CancelRequest:
+        refs = [call_pb2.CallRef(id=c.id, session_id=c.session_id, turn=c.turn) for c in self.calls]
+        return pb.CancelRequest(calls=refs, reason="the caller was interrupted")
 
     def replies(self) -> list[CallReply]:
         return [self._replies[index] for index in range(len(self.calls))]

@@ -194,14 +194,16 @@ class ToolResult(_message.Message):
     def __init__(self, outcome: _Optional[_Union[Outcome, str]] = ..., effect: _Optional[_Union[Effect, str]] = ..., output_json: _Optional[str] = ..., content: _Optional[str] = ..., media: _Optional[_Iterable[_Union[Media, _Mapping]]] = ..., error: _Optional[_Union[ErrorDetail, _Mapping]] = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., output_artifact: _Optional[_Union[Artifact, _Mapping]] = ..., artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ...) -> None: ...
 
 class ErrorDetail(_message.Message):
-    __slots__ = ("kind", "message", "retryable")
+    __slots__ = ("kind", "message", "retryable", "retry_after")
     KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     RETRYABLE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_FIELD_NUMBER: _ClassVar[int]
     kind: ErrorKind
     message: str
     retryable: bool
-    def __init__(self, kind: _Optional[_Union[ErrorKind, str]] = ..., message: _Optional[str] = ..., retryable: bool = ...) -> None: ...
+    retry_after: _duration_pb2.Duration
+    def __init__(self, kind: _Optional[_Union[ErrorKind, str]] = ..., message: _Optional[str] = ..., retryable: bool = ..., retry_after: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class Artifact(_message.Message):
     __slots__ = ("id", "name", "media_type", "size", "sha256")

@@ -104,16 +104,18 @@ class WatchEventsResponse(_message.Message):
     def __init__(self, events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class CancelRequest(_message.Message):
-    __slots__ = ("call", "session_id", "turn", "reason")
+    __slots__ = ("call", "session_id", "turn", "reason", "calls")
     CALL_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     TURN_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     call: _call_pb2.CallRef
     session_id: str
     turn: int
     reason: str
-    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    calls: _containers.RepeatedCompositeFieldContainer[_call_pb2.CallRef]
+    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., reason: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[_call_pb2.CallRef, _Mapping]]] = ...) -> None: ...
 
 class CancelResponse(_message.Message):
     __slots__ = ("cancelled_count",)

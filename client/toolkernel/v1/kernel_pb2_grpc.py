@@ -184,7 +184,7 @@ class KernelServiceServicer(object):
         ends as cancelled without running. A cancel for a whole session is not remembered.
 
         Errors:
-        * INVALID_ARGUMENT: both `call` and `session_id` are set, or neither is.
+        * INVALID_ARGUMENT: it does not set exactly one of `call`, `calls` and `session_id`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -1,5 +1,7 @@
 """The commands, in the order that --help lists them. Each imports what it needs when it runs."""
 
+from typing import Annotated
+
 import typer
 
 from toolkernel_server.cli import calling, inspecting, operating
@@ -12,12 +14,32 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("toolkernel", version("toolkernel"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
     operating.serve,
+    operating.check,
     calling.call,
     calling.cancel,
     inspecting.tools,
     inspecting.calls,
     inspecting.watch,
+    inspecting.artifact,
 ):
     app.command()(command)

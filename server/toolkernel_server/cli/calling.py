@@ -86,7 +86,7 @@ def cancel(
     elif count or not id:
         print(f"cancelled {count} call{'' if count == 1 else 's'}")
     else:
-        print("cancelled 0 calls: none is unfinished under this id, --session and --turn")
+        print("cancelled 0 calls; one that arrives with this id, --session and --turn will not run")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -18,6 +19,13 @@ from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.options import DEFAULT_TARGET
 
 _SUMMARY_LENGTH = 120
+
+
+def _kind(name: str) -> EventKind:
+    for kind in EventKind:
+        if name.lower() in (kind, kind.removeprefix("tool_")):
+            return kind
+    raise typer.BadParameter(f"use {', '.join(kind.removeprefix('tool_') for kind in EventKind)}")
 
 
 def tools(target: options.Target = DEFAULT_TARGET, as_json: options.Json = False) -> None:
@@ -80,7 +88,8 @@ def watch(
     id: options.CallId = "",
     tool: options.ToolName = "",
     kind: Annotated[
-        list[EventKind] | None, typer.Option(case_sensitive=False, help="Only these kinds.")
+        list[EventKind] | None,
+        typer.Option(parser=_kind, metavar="KIND", help="Only these kinds, such as completed."),
     ] = None,
     after: Annotated[
         int | None,
@@ -114,6 +123,19 @@ def watch(
             rest = terminal.cell(f"{call.tool_name} {key} {describe_step(event)}")
             when = terminal.clock(event.timestamp)
             screen.print(f"{event.sequence:>6}", when, step, rest, soft_wrap=True)
+
+
+def artifact(
+    id: Annotated[str, typer.Argument(help="The artifact's id.", callback=options.utf8)],
+    target: options.Target = DEFAULT_TARGET,
+) -> None:
+    """Write an artifact's bytes to standard output."""
+    with options.connect(target) as client:
+        data = client.read_artifact(id)
+    if sys.stdout.isatty():
+        terminal.print_content(data.decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(data)
 
 
 def describe_step(event: Event) -> str:

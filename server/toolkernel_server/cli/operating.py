@@ -1,10 +1,14 @@
 """Commands that start from a config."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from toolkernel_server.cli import options, terminal
+from toolkernel_server.cli.exits import Exit
 from toolkernel_server.model.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -36,8 +40,8 @@ def serve(
     ] = False,
 ) -> None:
     """Run the server."""
-    from toolkernel_server import serving
     from toolkernel_server.rpc.addresses import parse_address
+    from toolkernel_server.serving import server
 
     config = _load(modules or [], config_file)
     # Paths on the command line are relative to the working directory, not to the config.
@@ -45,7 +49,44 @@ def serve(
         config = config.with_server(listen=str(parse_address(listen, Path.cwd())))
     if store is not None:
         config = config.with_store(store)
-    serving.serve(config, allow_anonymous=allow_anonymous)
+    server.serve(config, allow_anonymous=allow_anonymous)
+
+
+def check(
+    modules: Modules = None,
+    config_file: ConfigFile = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Check this gRPC provider, not a config.")
+    ] = None,
+    samples: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Run the contract suite with these calls.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Validate a config, and reach each executor."""
+    from toolkernel_server.cli import checking
+    from toolkernel_server.config import default_config
+    from toolkernel_server.rpc.addresses import parse_address
+
+    if target is None:
+        config = _load(modules or [], config_file)
+    elif modules or config_file:
+        raise typer.BadParameter("it goes without a config or tools", param_hint="--target")
+    else:
+        config = default_config().with_executor({"kind": "grpc", "target": target})
+    parse_address(config.settings.server.listen, config.base_dir)
+    with redirect_stdout(sys.stderr):  # For what the tools' modules print.
+        findings, warnings = checking.check(config, samples)
+    if as_json:
+        terminal.print_json({"findings": findings, "warnings": warnings})
+    else:
+        for finding in findings:
+            detail = finding.fault or ", ".join(finding.tools)
+            line = f"{finding.subject}: {detail}" if detail else finding.subject
+            print("FAIL" if finding.fault else "ok  ", terminal.one_line(line))
+        for warning in warnings:
+            print("warn", terminal.one_line(warning))
+    raise typer.Exit(Exit.FAILURE if any(finding.fault for finding in findings) else Exit.OK)
 
 
 def _load(modules: list[str], file: Path | None) -> "Config":

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Annotated, Any, Literal
@@ -16,6 +17,8 @@ from toolkernel_server.executors.spawner import Child, describe_exit
 from toolkernel_server.executors.templates import Schema, Template, schema_for
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import MIB, Count, Section, parse
+
+_LONG_ESCAPES = bytes(set(range(32)) - set(b"\b\t\n\f\r"))
 
 
 class _Options(Section):
@@ -80,6 +83,10 @@ class CommandExecutor:
             pipes.close()
         return self._result(code, pipes)
 
+    async def reach(self) -> str | None:
+        found = shutil.which(self._program, path=self._options.env.get("PATH"))
+        return None if found else f"there is no program {self._program!r}"
+
     async def close(self) -> None:
         """Nothing outlasts a call."""
 
@@ -113,7 +120,7 @@ class _Pipes:
         self.overflowed = False
         self._child = child
         self._unsent = memoryview(stdin + b"\n")
-        self._max_bytes = max_bytes
+        self._size, self._max_bytes = 0, max_bytes
         self._loop = asyncio.get_running_loop()
         process = child.process
         assert process.stdin and process.stdout and process.stderr
@@ -147,7 +154,9 @@ class _Pipes:
         except BlockingIOError:
             return
         self._outputs[pipe] += data
-        if len(self.stdout) + len(self.stderr) > self._max_bytes:
+        # As JSON, where a control character takes six bytes.
+        self._size += len(data) + 5 * (len(data) - len(data.translate(None, _LONG_ESCAPES)))
+        if self._size > self._max_bytes:
             self.overflowed = True
             self._child.kill()
         if not data or self.overflowed:

@@ -1,10 +1,11 @@
 """What the built-in executors and the kernel agree on, beyond the public protocol."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 from toolkernel import ExecutionContext
 from toolkernel_server.executors.protocol import ToolDefinition
@@ -42,9 +43,35 @@ class ForeignError(Exception):
 
 
 class _Timed(Protocol):
+    @property
+    def time_left(self) -> float: ...
+
     def start_clock(self) -> None: ...
 
     def pause_clock(self) -> None: ...
+
+
+@runtime_checkable
+class Reachable(Protocol):
+    async def reach(self) -> str | None:
+        """For `toolkernel check`: why a call could not get through, found without making one."""
+
+
+def time_left(context: ExecutionContext) -> float:
+    """Seconds until the attempt times out."""
+    return cast(_Timed, context._run).time_left
+
+
+@contextmanager
+def interruptible(context: ExecutionContext) -> Iterator[None]:
+    """Turn the request to stop into asyncio's cancellation, which remote clients pass on."""
+    task = asyncio.current_task()
+    assert task
+    undo = context.canceller.on_cancel(task.cancel)
+    try:
+        yield
+    finally:
+        undo()
 
 
 @contextmanager

@@ -15,17 +15,20 @@ _ENTRY_POINT_GROUP = "toolkernel.executors"
 _BUILT_IN = {
     "python": "toolkernel_server.executors.python.executor:PythonExecutor",
     "command": "toolkernel_server.executors.command:CommandExecutor",
+    "mcp": "toolkernel_server.executors.mcp.servers:create",
+    "http": "toolkernel_server.executors.http.executor:HttpExecutor",
+    "grpc": "toolkernel_server.executors.provider:ProviderExecutor",
 }
 
 
-def create_executor(table: Mapping[str, Any], host: Host) -> ToolExecutor:
-    """Build what one [[executors]] table describes."""
+def create_executors(table: Mapping[str, Any], host: Host) -> list[ToolExecutor]:
+    """Build what one [[executors]] table describes. A file of MCP servers makes several."""
     options = dict(table)
     if not isinstance(kind := options.pop("kind", None), str):
         raise ConfigError('it needs a kind, such as kind = "python"')
     reference = kind if ":" in kind else _BUILT_IN.get(kind) or _plug_in(kind)
-    executor: ToolExecutor = load_object(reference, host.base_dir)(options, host)
-    return executor
+    made = load_object(reference, host.base_dir)(options, host)
+    return made if isinstance(made, list) else [made]
 
 
 def _plug_in(kind: str) -> str:

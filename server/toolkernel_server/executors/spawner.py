@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakSet
 
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 # A killed group is gone within milliseconds, unless nobody reaps its orphans or one is stuck in
@@ -73,6 +74,7 @@ class Spawner:
     def __init__(self) -> None:
         self._children: set[Child] = set()
         self._guardian: subprocess.Popen[bytes] | None = None
+        _spawners.add(self)
 
     def spawn(
         self,
@@ -112,7 +114,7 @@ class Spawner:
             await asyncio.wait([child.gone for child in children], timeout=5)
         if self._guardian:
             guardian, self._guardian = self._guardian, None
-            with suppress(subprocess.TimeoutExpired):  # A forked copy of us holds its pipe open.
+            with suppress(subprocess.TimeoutExpired):
                 guardian.communicate(timeout=1)
 
     def _forget(self, child: Child) -> None:
@@ -135,3 +137,17 @@ class Spawner:
         if self._guardian and self._guardian.stdin:
             with suppress(BrokenPipeError):  # The next spawn replaces it.
                 self._guardian.stdin.write(b"%+d\n" % group)
+
+
+_spawners: WeakSet[Spawner] = WeakSet()
+
+
+def _let_go_of_guardians() -> None:
+    """A tool may fork the server. That copy must not hide the server's end from the guardian."""
+    for spawner in _spawners:
+        if spawner._guardian and spawner._guardian.stdin:
+            spawner._guardian.stdin.close()
+        spawner._guardian = None
+
+
+os.register_at_fork(after_in_child=_let_go_of_guardians)

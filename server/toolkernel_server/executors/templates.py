@@ -1,11 +1,11 @@
-"""Text in a config with {name} placeholders, which a call's arguments fill in."""
+"""Values that several kinds of executor take: schemas, headers, and text with {placeholders}."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 import msgspec
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from toolkernel_server.model.errors import ConfigError, suggestion
 
@@ -19,6 +19,18 @@ def _schema_from_text(value: object) -> object:
 
 Schema = Annotated[dict[str, Any] | None, BeforeValidator(_schema_from_text)]
 """A JSON Schema in a config: a table, or a string of JSON."""
+
+
+def _check_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():  # The value may be a secret, so no message shows it.
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError(f"{name!r} cannot be a header's name")
+        if not (value.isascii() and value.strip().isprintable()):
+            raise ValueError(f"the value of {name} must be one line of ASCII")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+Headers = Annotated[dict[str, str], AfterValidator(_check_headers)]
 
 
 class Template:
@@ -35,6 +47,8 @@ class Template:
 
 
 def as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # JSON Schema takes 2.0 for an integer, and few programs do.
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 

@@ -58,6 +58,9 @@ class Admission:
                 return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
         return outcome
 
+    def is_current(self, tool: Tool) -> bool:
+        return self._catalog.find(tool.spec.name) is tool
+
     def workspace(self, context: ExecutionContext) -> str:
         """The directory in which the call runs. Raises RefusedError."""
         if not context.workspace:
@@ -78,6 +81,9 @@ class Admission:
         if tool is None:
             nearest = ", ".join(self._catalog.nearest(name, allowed))
             hint = f" The nearest names are: {nearest}." if nearest else ""
+            if self._catalog.may_be_unlisted(name):
+                message = f"The server that may have the tool {name!r} is down.{hint}"
+                return ToolResult.failure(message, kind=ErrorKind.UNAVAILABLE)
             message = f"There is no tool named {name!r}.{hint}"
             return ToolResult.failure(message, kind=ErrorKind.UNKNOWN_TOOL)
         if allowed and tool.spec.name not in allowed and tool.spec.alias not in allowed:

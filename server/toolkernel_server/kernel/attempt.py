@@ -61,6 +61,11 @@ class Attempt:
     def idempotency_key(self) -> str:
         return self._key.digest()
 
+    @property
+    def time_left(self) -> float:
+        since = self._running_since
+        return self._timeout - self._spent - (0 if since is None else time.perf_counter() - since)
+
     def progress(self, message: str, fraction: float | None) -> None:
         if self.result is None:
             self._reports.add(message, fraction)
@@ -71,7 +76,7 @@ class Attempt:
     def start_clock(self) -> None:
         self._running_since = time.perf_counter()
         if self.stopped_by is None:
-            self._set_timer(self._timeout - self._spent, self._time_out)
+            self._set_timer(self.time_left, self._time_out)
 
     def pause_clock(self) -> None:
         if self._running_since is not None:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._output import OutputError, encode_output
 from toolkernel._text import utf8_size, well_formed
+from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import BuiltinTool, Capacity
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
 from toolkernel_server.kernel.gates import Gate
@@ -39,18 +40,41 @@ class Catalog:
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
         self._by_alias: dict[str, Tool] = {}
+        self._remotes: list[RemoteCatalog] = []
         self._shared_gates: dict[Capacity, Gate] = {}
+        # By name, so that a tool which is listed anew keeps its queue.
+        self._tool_gates: dict[str, tuple[Gate, ...]] = {}
 
     def add(self, executor: ToolExecutor, definitions: Iterable[ToolDefinition]) -> None:
         """Raises ConfigError."""
         for definition in definitions:
-            tool = self._compile(executor, definition)
-            if tool.spec.alias in self._by_alias:
-                raise ConfigError(f"two tools are named {tool.spec.name!r}")
-            self._by_name[tool.spec.name] = self._by_alias[tool.spec.alias] = tool
+            self._insert(self._compile(executor, definition))
+
+    def follow(self, remote: RemoteCatalog) -> None:
+        """Keep up with a server's tools. One that cannot be used is left out, with a warning."""
+
+        def relist() -> None:
+            for tool in self.tools_of(remote):
+                del self._by_name[tool.spec.name], self._by_alias[tool.spec.alias]
+            for definition in remote.tools or ():
+                try:
+                    self._insert(self._compile(remote, definition))
+                except ConfigError as error:
+                    _log.warning("%s: a tool is left out: %s", remote.label, error)
+
+        self._remotes.append(remote)
+        remote.on_change = relist
+        relist()
+
+    def tools_of(self, executor: ToolExecutor) -> list[Tool]:
+        return [tool for tool in self._by_name.values() if tool.executor is executor]
+
+    def may_be_unlisted(self, name: str) -> bool:
+        """Whether the name could belong to a server that has yet to answer."""
+        return any(remote.tools is None and remote.could_offer(name) for remote in self._remotes)
 
     def warn_of_unused_settings(self) -> None:
-        for pattern in self._overrides:
+        for pattern in () if any(r.tools is None for r in self._remotes) else self._overrides:
             if not any(name == pattern or fnmatchcase(name, pattern) for name in self._by_name):
                 _log.warning("[tools.%r] matches no tool", pattern)
 
@@ -66,6 +90,11 @@ class Catalog:
         close = get_close_matches(name[:64], names, _NAMES_TO_SUGGEST)
         return close or (names if len(names) <= 2 * _NAMES_TO_SUGGEST else [])
 
+    def _insert(self, tool: Tool) -> None:
+        if tool.spec.alias in self._by_alias:
+            raise ConfigError(f"two tools are named {tool.spec.name!r}")
+        self._by_name[tool.spec.name] = self._by_alias[tool.spec.alias] = tool
+
     def _compile(self, executor: ToolExecutor, definition: ToolDefinition) -> Tool:
         name = definition.name
         if not name or not name.isprintable() or utf8_size(name) > self._limits.max_id_bytes:
@@ -78,7 +107,8 @@ class Catalog:
         except (SchemaError, OutputError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
         retry = RetryPolicy(**dict(settings.retry or ()))
-        return Tool(spec, schema, settings, retry, executor, self._gates(definition, settings))
+        gates = self._tool_gates.setdefault(name, self._gates(definition, settings))
+        return Tool(spec, schema, settings, retry, executor, gates)
 
     def _gates(self, definition: ToolDefinition, settings: ToolSettings) -> tuple[Gate, ...]:
         # The shared gate is last, so that a call which waits for its own tool blocks no other.

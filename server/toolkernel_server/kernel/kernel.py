@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -26,6 +27,7 @@ from toolkernel_server.model.submissions import Submission, check_id, check_turn
 from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store, StoreError
 
 _PRUNE_EVERY = 60.0
+_LONGEST_TURN = 0.02
 # After the tools have had `kill_grace`: time to kill them and to store what became of them.
 _WIND_UP = 3.0
 
@@ -105,9 +107,19 @@ class Kernel:
         records = draft_records(scope, submission, now(), self.limits)
         if not records:
             return []
-        verdicts = [self._runtime.admission.judge(record) for record in records]
+        verdicts, rested_at = [], time.monotonic()
+        for record in records:
+            if time.monotonic() - rested_at > _LONGEST_TURN:  # Large inputs hold up nobody else.
+                await asyncio.sleep(0.001)
+                rested_at = time.monotonic()
+            verdicts.append(self._runtime.admission.judge(record))
         reservation = Reservation(self._runtime, self._roster, self._store, verdicts)
         return await asyncio.shield(self._roster.spawn(reservation.make()))
+
+    async def current(self, receipt: Receipt) -> CallRecord:
+        """Never older than what a read has shown. Readers can see a commit before we hear of it."""
+        record = receipt.record
+        return await self.get(record.key) if receipt.replayed and not record.result else record
 
     async def ended(self, record: CallRecord) -> CallRecord:
         """Wait for a recorded call's result."""
@@ -147,12 +159,13 @@ class Kernel:
         if left_behind:
             _with_result(left_behind)
 
-    async def cancel(self, scope: str, target: CancelTarget, reason: str) -> int:
-        check_id("session_id", target.session_id, self.limits)
-        check_id("call.id", target.id or "", self.limits)
-        check_turn(target.turn or 0)
+    async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
+        for target in targets:
+            check_id("session_id", target.session_id, self.limits)
+            check_id("call.id", target.id or "", self.limits)
+            check_turn(target.turn or 0)
         reason = capped(reason.replace("\0", "\ufffd"), KIB)
-        write = partial(self._store.cancel, scope, [target], reason, now())
+        write = partial(self._store.cancel, scope, targets, reason, now())
         return await self._runtime.journal.try_once(write)
 
     async def get(self, key: CallKey) -> CallRecord:

@@ -28,6 +28,7 @@ class LiveCall:
         self.followers: list[Callable[[CallRecord], None]] = []
         """Each is told once: of the result, or of a record that this server leaves unfinished."""
         self._runtime = runtime
+        self._batches = [batch] if batch else []
         self._tool = tool
         self._batch = batch
         self._seat = Ticket(batch.seats, self.wake) if batch else None
@@ -45,10 +46,16 @@ class LiveCall:
         step = states.start if self._may_start() else states.queue
         return step(self.record, self.record.call.created_at or now(), self._runtime.limits)
 
+    def join(self, batch: Batch) -> None:
+        """A batch that attaches waits for this call and fails with it, but cannot cancel it."""
+        seat = Ticket(batch.seats, lambda: None)
+        self.followers.append(lambda _: seat.release())
+        self._batches.append(batch)
+
     async def run(self, *, inherited: bool = False) -> None:
         """Return once the call has ended, or is waiting while the server drains."""
         if inherited and self.record.call.state is CallState.RUNNING:
-            await self._commit(lambda record: self._recover(record, None))
+            await self._commit(self._recover)
         while self.record.result is None:
             if self.record.call.state is CallState.RUNNING:
                 await self._run_attempt()
@@ -116,11 +123,13 @@ class LiveCall:
         return True
 
     def _dispatch(self, record: CallRecord) -> Change:
-        limits = self._runtime.limits
+        limits, admission = self._runtime.limits, self._runtime.admission
+        if isinstance(self._tool, Tool) and not admission.is_current(self._tool):
+            self._tool = admission.judge_again(record)
         if not isinstance(self._tool, Tool):
             return states.finish(record, self._tool, now(), limits)
         try:  # A link may have been moved while the call waited.
-            self._workspace = self._runtime.admission.workspace(record.context)
+            self._workspace = admission.workspace(record.context)
         except RefusedError as error:
             failure = ToolResult.failure(f"The call cannot run: {error}.", kind=ErrorKind.DENIED)
             return states.finish(record, failure, now(), limits)
@@ -150,18 +159,18 @@ class LiveCall:
     def _settle(
         self, record: CallRecord, tool: Tool, attempt: Attempt, result: ToolResult
     ) -> Change:
+        files, limits = tuple(attempt.artifacts._files), self._runtime.limits
         if attempt.stopped_by is Stop.SHUTDOWN:
-            return self._recover(record, result)
+            return states.recover(record, result, tool.spec.idempotent, now(), limits, files)
         if result.error and not attempt.abandoned:
             policy, idempotent = record.terms.retry or tool.retry, tool.spec.idempotent
             if again := states.retry(record, result, policy, idempotent, now(), random.random()):
                 return again
-        files = tuple(attempt.artifacts._files)
-        return states.finish(record, result, now(), self._runtime.limits, files)
+        return states.finish(record, result, now(), limits, files)
 
-    def _recover(self, record: CallRecord, seen: ToolResult | None) -> Change:
+    def _recover(self, record: CallRecord) -> Change:
         idempotent = isinstance(self._tool, Tool) and self._tool.spec.idempotent
-        return states.recover(record, seen, idempotent, now(), self._runtime.limits)
+        return states.recover(record, None, idempotent, now(), self._runtime.limits)
 
     async def _commit(self, decide: _Decision | None, reports: Sequence[Report] = ()) -> None:
         """Store the reports and the next step, and decide afresh if a cancel got in first."""
@@ -172,8 +181,9 @@ class LiveCall:
             if decide:
                 changes.append(decide(record))
             after = changes[-1].record
-            if self._batch and after.result and not after.result.is_success:
-                await self._batch.before_failure(record.key, journal)
+            if after.result and not after.result.is_success:
+                for batch in self._batches:
+                    await batch.before_failure(record.key, journal)
             conflicts = await journal.commit(changes)
             if not conflicts:
                 return self._adopt(after)

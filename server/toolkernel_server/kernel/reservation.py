@@ -1,6 +1,6 @@
 """Records a submission's new calls in one transaction, and attaches it to those already there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.kernel.admission import Verdict
 from toolkernel_server.kernel.batches import Batch, fail_fast_reason
 from toolkernel_server.kernel.catalog import Tool
-from toolkernel_server.kernel.gates import Ticket
 from toolkernel_server.kernel.journal import now
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.roster import Roster
@@ -123,7 +122,7 @@ class Reservation:
         for key, (record, outcome) in self._verdicts.items():
             if key in self._existing:
                 if batch and (attached := self._roster.calls.get(key)):
-                    attached.followers.append(_hold_seat(batch))
+                    attached.join(batch)
                 continue
             reason = self._cancelled.get(key)
             if reason is None and failed and isinstance(outcome, Tool):
@@ -145,9 +144,3 @@ class Reservation:
             elif key in self._cancelled or not isinstance(verdict.outcome, Tool):
                 return key
         return None
-
-
-def _hold_seat(batch: Batch) -> Callable[[CallRecord], None]:
-    """A call that was already under way still counts in the batch's order, until it ends."""
-    seat = Ticket(batch.seats, lambda: None)
-    return lambda record: seat.release()

@@ -7,8 +7,9 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from toolkernel._text import capped, pointer_step
+from toolkernel._text import capped, follow_pointer, pointer_step, pointer_steps
 from toolkernel_server.model import inputs
+from toolkernel_server.model.effort import Effort
 from toolkernel_server.model.inputs import InputError
 from toolkernel_server.model.settings import Limits
 
@@ -19,6 +20,7 @@ _MAX_REPAIR_ROUNDS = 4
 _MAX_STRINGS_TO_COMBINE = 5
 # Telling valid from invalid is fast. Explaining costs time for every value, on the event loop.
 _MAX_VALUES_TO_EXPLAIN = 30_000
+_SPARE_STEPS_TO_CHECK, _STEPS_PER_VALUE = 2_000_000, 20
 _REGEX_OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _PLAINER = {"False schema does not allow the value": "nothing is expected under this name"}
 
@@ -31,12 +33,15 @@ class SchemaError(Exception):
 
 class InputSchema:
     def __init__(self, schema: Mapping[str, Any]) -> None:
+        if not isinstance(schema, Mapping):
+            raise SchemaError("it is not a JSON object")
         try:
             # The mask keeps the input's values, which may be huge or secret, out of messages.
             self._validator = jsonschema_rs.validator_for(
                 dict(schema), offline=True, mask="the value", pattern_options=_REGEX_OPTIONS
             )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            self._effort = Effort(schema)
+        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
             raise SchemaError(str(error).splitlines()[0]) from None
 
     def accept(self, text: str, strict: bool, limits: Limits) -> tuple[str, tuple[str, ...]]:
@@ -47,7 +52,7 @@ class InputSchema:
             value, repaired = inner, [""]
         if type(value) is not dict:
             raise InputError("The input must be a JSON object.")
-        if not self._validator.is_valid(value):
+        if not self._is_valid(value):
             faults = self._faults(value)
             repair = None if strict else self._repair(value, faults, limits)
             if repair is None:
@@ -65,9 +70,16 @@ class InputSchema:
             for pointer in repaired
         )
 
+    def _is_valid(self, value: Any) -> bool:
+        if self._effort.exceeds(value, _SPARE_STEPS_TO_CHECK, _STEPS_PER_VALUE):
+            raise InputError("The input is nested too deeply to check against the tool's schema.")
+        return self._validator.is_valid(value)
+
     def _faults(self, value: Any) -> list[_Fault]:
         # Not iter_errors or validate: both build every error under an anyOf, at 20 µs each.
         sample = _Sample(value)
+        if self._effort.exceeds(sample.value, 2 * _MAX_VALUES_TO_EXPLAIN, 0):
+            return []
         errors = self._validator.evaluate(sample.value).errors()
         faults = dict.fromkeys(
             (error["instanceLocation"], _PLAINER.get(error["error"], error["error"]))
@@ -81,7 +93,7 @@ class InputSchema:
         """Decode rejected strings until the whole input is valid, or give up."""
         done: list[str] = []
         for _ in range(_MAX_REPAIR_ROUNDS):  # What a string held may have such strings too.
-            found = {pointer: _at(value, pointer) for pointer, _ in faults}
+            found = {pointer: follow_pointer(value, pointer) for pointer, _ in faults}
             if sum(type(text) is str for text in found.values()) + len(done) > _MAX_REPAIRS:
                 return None
             candidates = {
@@ -94,8 +106,8 @@ class InputSchema:
             for chosen in _choices(list(candidates)):
                 trial = value
                 for pointer in chosen:
-                    trial = _replaced(trial, _steps(pointer), candidates[pointer])
-                if self._validator.is_valid(trial):
+                    trial = _replaced(trial, pointer_steps(pointer), candidates[pointer])
+                if self._is_valid(trial):
                     return trial, [*done, *chosen]
             value, faults = trial, self._faults(trial)
             done += candidates
@@ -116,19 +128,6 @@ def _decoded(text: str, limits: Limits) -> Any:
         return inputs.decode(text, limits) if text.strip() else text
     except InputError:
         return text
-
-
-def _steps(pointer: str) -> list[str]:
-    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
-
-
-def _at(value: Any, pointer: str) -> Any:
-    try:
-        for step in _steps(pointer):
-            value = value[int(step) if type(value) is list else step]
-    except (LookupError, TypeError, ValueError):  # A fault about a key, or a missing value.
-        return None
-    return value
 
 
 def _replaced(value: Any, steps: Sequence[str], new: Any) -> Any:
@@ -166,9 +165,13 @@ def _report(faults: Sequence[_Fault]) -> str:
     if not faults:
         return "The input does not match the tool's schema, and is too large to say where."
     lines = [
-        "- " + capped(f"{capped(pointer, 100) or '/'}: {message}", _MAX_FAULT_BYTES)
+        "- " + capped(f"{_tail(pointer) or '/'}: {message}", _MAX_FAULT_BYTES)
         for pointer, message in faults[:_MAX_FAULTS]
     ]
     if len(faults) > _MAX_FAULTS:
         lines.append("There are more faults than these.")
     return "\n".join(["The input does not match the tool's schema:", *lines])
+
+
+def _tail(pointer: str) -> str:
+    return pointer if len(pointer) <= 100 else f"…{pointer[-99:]}"

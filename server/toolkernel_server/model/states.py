@@ -93,15 +93,26 @@ def retry(
     failures = record.call.attempt - record.recoveries
     if error is None or record.cancel_reason is not None or failures >= policy.attempts:
         return None
+    succeeded = result.effect is Effect.APPLIED and error.kind is not ErrorKind.TIMEOUT
+    if succeeded:  # It was a hook that failed, or the output.
+        return None
+    if error.retry_after > policy.max:
+        return None
     never_received = error.kind is ErrorKind.UNAVAILABLE and result.effect is Effect.NONE
     if error.retryable or never_received or (idempotent and error.kind in _RETRIED_IF_IDEMPOTENT):
-        not_before = now + timedelta(seconds=backoff(policy, failures, chance))
+        wait = max(backoff(policy, failures, chance), error.retry_after)
+        not_before = now + timedelta(seconds=wait)
         return _requeue(record, result.effect, error.message, now, not_before=not_before)
     return None
 
 
 def recover(
-    record: CallRecord, seen: ToolResult | None, idempotent: bool, now: datetime, limits: Limits
+    record: CallRecord,
+    seen: ToolResult | None,
+    idempotent: bool,
+    now: datetime,
+    limits: Limits,
+    files: tuple[Blob, ...] = (),
 ) -> Change:
     """Settle an attempt that was cut short by a server's crash, or by its shutdown.
 
@@ -111,14 +122,14 @@ def recover(
     effect = (seen or lost).effect
     if record.cancel_reason is not None:
         # Only a server that saw the tool stop may say that the cancel is what ended it.
-        return finish(record, seen, now, limits) if seen else _end(record, lost, now, limits)
+        return finish(record, seen, now, limits, files) if seen else _end(record, lost, now, limits)
     if (idempotent or effect is Effect.NONE) and record.recoveries < MAX_RECOVERIES:
         return _requeue(record, effect, _SERVER_STOPPED, now, recoveries=record.recoveries + 1)
     if seen is None:
         return _end(record, lost, now, limits)
     # A tool that was told to stop may return early, so its success is not passed off as one.
     kind = ErrorKind.WORKER_LOST if effect is Effect.POSSIBLE else ErrorKind.CANCELLED
-    return _end(record, overrule(seen, kind, _SERVER_STOPPED), now, limits)
+    return _end(record, overrule(seen, kind, _SERVER_STOPPED), now, limits, files)
 
 
 def finish(

@@ -91,16 +91,20 @@ def key(scope: str, ref: call_pb2.CallRef, limits: Limits) -> CallKey:
     return CallKey(scope, ref.session_id, ref.turn, ref.id)
 
 
-def cancel_target(request: pb.CancelRequest) -> CancelTarget:
-    if request.HasField("call") == bool(request.session_id):
-        raise invalid("set either call or session_id")
+def cancel_targets(request: pb.CancelRequest, limits: Limits) -> list[CancelTarget]:
+    if sum(map(bool, (request.HasField("call"), request.calls, request.session_id))) != 1:
+        raise invalid("set one of call, calls and session_id")
     if request.session_id:
-        return CancelTarget(request.session_id, request.turn if request.HasField("turn") else None)
-    if not request.call.id:
-        raise invalid("call.id is required")
+        return [
+            CancelTarget(request.session_id, request.turn if request.HasField("turn") else None)
+        ]
     if request.HasField("turn"):
         raise invalid("turn goes with session_id; for one call, set call.turn")
-    return CancelTarget(request.call.session_id, request.call.turn, request.call.id)
+    check_batch_size(len(request.calls), limits)
+    refs = list(request.calls) or [request.call]
+    if not all(ref.id for ref in refs):
+        raise invalid("call.id is required")
+    return list({CancelTarget(ref.session_id, ref.turn, ref.id) for ref in refs})
 
 
 def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:

@@ -32,21 +32,23 @@ class KernelService:
         self._limits = kernel.limits
 
     async def Execute(self, scope: str, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
-        [(record, replayed)] = await self._kernel.submit(scope, requests.single(request))
-        if request.wait != pb.WAIT_NONE:
-            record = await self._kernel.ended(record)
-        return _with_call(pb.ExecuteResponse(replayed=replayed), record)
+        [receipt] = await self._kernel.submit(scope, requests.single(request))
+        if request.wait == pb.WAIT_NONE:
+            record = await self._kernel.current(receipt)
+        else:
+            record = await self._kernel.ended(receipt.record)
+        return _with_call(pb.ExecuteResponse(replayed=receipt.replayed), record)
 
     async def ExecuteBatch(
         self, scope: str, request: pb.ExecuteBatchRequest
     ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
         receipts = await self._kernel.submit(scope, requests.batch(request, self._limits))
-        records = [receipt.record for receipt in receipts]
         if request.wait == pb.WAIT_NONE:
+            records = [await self._kernel.current(receipt) for receipt in receipts]
             for response in _batch_responses(enumerate(records), receipts):
                 yield response
             return
-        async with aclosing(self._kernel.as_ended(records)) as groups:
+        async with aclosing(self._kernel.as_ended([each.record for each in receipts])) as groups:
             async for group in groups:
                 for response in _batch_responses(group, receipts):
                     yield response
@@ -66,7 +68,8 @@ class KernelService:
                     yield pb.WatchEventsResponse(events=part, sequence=sequence)
 
     async def Cancel(self, scope: str, request: pb.CancelRequest) -> pb.CancelResponse:
-        count = await self._kernel.cancel(scope, requests.cancel_target(request), request.reason)
+        targets = requests.cancel_targets(request, self._limits)
+        count = await self._kernel.cancel(scope, targets, request.reason)
         return pb.CancelResponse(cancelled_count=count)
 
     async def GetCall(self, scope: str, request: pb.GetCallRequest) -> pb.GetCallResponse:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from toolkernel import (
@@ -43,7 +44,8 @@ def _check(
     """Turn a check into a plain test method, with a kernel and executors of its own."""
 
     async def run(suite: _Suite) -> None:
-        async with rig(suite.executors()) as (kernel, sightings), asyncio.timeout(_PATIENCE):
+        subjects, base_dir = suite.executors(), suite.base_dir.absolute()
+        async with rig(subjects, base_dir) as (kernel, sightings), asyncio.timeout(_PATIENCE):
             await body(suite, kernel, sightings)
 
     def test(self: _Suite) -> None:
@@ -58,7 +60,7 @@ def _expect(holds: object, rule: str, seen: object) -> None:
 
 
 class ExecutorContract:
-    """Subclass it under a name that starts with Test, and fill in these four."""
+    """Subclass it under a name that starts with Test, and fill in the samples and `executors`."""
 
     succeeds: Sequence[Sample]
     """Two or more calls that succeed, with different outputs."""
@@ -66,6 +68,8 @@ class ExecutorContract:
     """A call in which the tool reports a failure."""
     blocks: Sample
     """A call that runs for a minute or more, unless it is stopped."""
+    base_dir = Path()
+    """Optional: what the paths in tables are relative to."""
 
     def executors(self) -> Sequence[Subject]:
         """Fresh executors, or [[executors]] tables as dicts. An event loop is running."""

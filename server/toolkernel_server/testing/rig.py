@@ -13,7 +13,7 @@ from toolkernel import AsyncClient, ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.embedding import embed
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
-from toolkernel_server.executors.registry import create_executor
+from toolkernel_server.executors.registry import create_executors
 from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.model.settings import Limits
 
@@ -53,12 +53,15 @@ class _Observed:
 
 
 @asynccontextmanager
-async def rig(subjects: Sequence[Subject]) -> AsyncIterator[tuple[AsyncClient, Sightings]]:
-    host, sightings = Host(Path.cwd(), Spawner(), Limits(), {}), Sightings()
+async def rig(
+    subjects: Sequence[Subject], base_dir: Path
+) -> AsyncIterator[tuple[AsyncClient, Sightings]]:
+    host, sightings = Host(base_dir, Spawner(), Limits(), {}), Sightings()
     try:
         executors = [
-            _Observed(create_executor(each, host) if isinstance(each, Mapping) else each, sightings)
+            _Observed(executor, sightings)
             for each in subjects
+            for executor in (create_executors(each, host) if isinstance(each, Mapping) else [each])
         ]
         with TemporaryDirectory() as directory:
             async with embed(store=Path(directory, "store.db"), executors=executors) as client:

@@ -74,7 +74,12 @@ class ToolFunction:
     def call(self, input: dict[str, Any], context: ExecutionContext) -> ToolResult:
         """Run a `def`. Exceptions other than ToolError pass through."""
         try:
-            return _as_result(self._function(**self._bind(input, context)))
+            output = self._function(**self._bind(input, context))
+            if inspect.iscoroutine(output):  # An `async def` behind a plain decorator.
+                import asyncio
+
+                output = asyncio.run(output)
+            return _as_result(output)
         except ToolError as error:
             return failure_of(error)
 

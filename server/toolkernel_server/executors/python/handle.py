@@ -1,6 +1,7 @@
 """The server's end of one worker process."""
 
 import asyncio
+import logging
 import os
 import socket
 import sys
@@ -12,6 +13,8 @@ import msgspec
 
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.spawner import Child, Spawner, describe_exit
+
+_log = logging.getLogger("toolkernel")
 
 # The worker's environment is minimal, so it is told where the server finds its modules.
 _BOOTSTRAP = (
@@ -108,7 +111,8 @@ class Worker(asyncio.Protocol):
                 return
             try:
                 message = messages.decode_from_worker(buffer[start:end])
-            except msgspec.DecodeError:  # A tool wrote to the wrong descriptor.
+            except msgspec.DecodeError as error:  # Say, a tool wrote to the wrong descriptor.
+                _log.error("a worker is killed for a message that cannot be read: %s", error)
                 self.kill()
                 return
             del buffer[:end]

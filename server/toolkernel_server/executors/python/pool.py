@@ -22,6 +22,7 @@ _log = logging.getLogger("toolkernel")
 _GROW_AFTER = 0.05
 _MAX_STARTING = 2 * (os.cpu_count() or 1)
 _RETIRE_EVERY = 60.0
+_REST_AFTER_FAILURE = 10.0
 
 
 class WorkerPool:
@@ -38,6 +39,7 @@ class WorkerPool:
         self._waiting: deque[tuple[float, asyncio.Future[Worker | str]]] = deque()
         self._growth_timer: asyncio.TimerHandle | None = None
         self._retire_timer = self._loop.call_later(_RETIRE_EVERY, self._retire)
+        self._start_failed_at = -_REST_AFTER_FAILURE
         self._closed = False
 
     async def open(self) -> None:
@@ -145,7 +147,8 @@ class WorkerPool:
         self._growth_timer = None
         self._waiting = deque(entry for entry in self._waiting if not entry[1].done())
         overdue = sum(self._loop.time() - since >= _GROW_AFTER for since, _ in self._waiting)
-        self._add_workers(min(overdue, _MAX_STARTING) - len(self._starting))
+        if not self._workers or self._loop.time() > self._start_failed_at + _REST_AFTER_FAILURE:
+            self._add_workers(min(overdue, _MAX_STARTING) - len(self._starting))
         if self._waiting and not self._closed:
             self._grow_soon()
 
@@ -162,6 +165,7 @@ class WorkerPool:
         except (WorkerStartError, OSError) as error:
             # Nothing tries again until a call needs a worker, so a broken module causes no storm.
             _log.error("a worker could not start: %s", error)
+            self._start_failed_at = self._loop.time()
             for _, turn in self._waiting if not self._workers else ():
                 if not turn.done():
                     turn.set_result("No worker could start; the server's log says why.")

@@ -3,14 +3,8 @@
 import asyncio
 import gc
 import logging
-import os
-import resource
 import signal
-import sys
-from contextlib import suppress
 from typing import TextIO
-
-import uvloop
 
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config import Config
@@ -18,6 +12,7 @@ from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.rpc.addresses import Address, parse_address
 from toolkernel_server.rpc.server import RpcServer
+from toolkernel_server.serving import process
 
 _log = logging.getLogger("toolkernel")
 
@@ -28,12 +23,8 @@ def serve(config: Config, *, allow_anonymous: bool) -> None:
     _check_exposure(address, allow_anonymous)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _log.setLevel(logging.INFO)
-    with suppress(ValueError):  # Each running command takes three descriptors.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    loop = uvloop.new_event_loop()
-    # Not asyncio.run, which would wait for ever on an inline tool that refuses to be cancelled.
-    loop.run_until_complete(_serve(config, address, _set_aside_standard_streams()))
+    stdout = process.prepare()
+    process.run(_serve(config, address, stdout))
 
 
 def _check_exposure(address: Address, allow_anonymous: bool) -> None:
@@ -46,17 +37,6 @@ def _check_exposure(address: Address, allow_anonymous: bool) -> None:
             f"anyone who can reach {address} could run these tools; "
             "listen on loopback or a Unix socket, or pass --allow-anonymous"
         )
-
-
-def _set_aside_standard_streams() -> TextIO:
-    """Tools in this process print to the log and read end of file. Returns the real stdout."""
-    stdout = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    nothing = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(nothing, 0)
-    os.close(nothing)
-    return stdout
 
 
 async def _serve(config: Config, address: Address, stdout: TextIO) -> None:

@@ -1,0 +1,1 @@
+"""Calls an HTTP endpoint. The MCP executor uses the same client."""

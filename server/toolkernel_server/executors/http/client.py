@@ -1,0 +1,105 @@
+"""An HTTP client that bounds what it reads, and knows whether a request may have arrived."""
+
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from toolkernel_server.model.errors import ConfigError
+
+_CONNECT_TIMEOUT = 10.0
+# A server that closes an idle connection just as we use it leaves a call unknown, and many close
+# theirs after 5 s.
+_KEEP_IDLE = 2.0
+
+
+@dataclass
+class Delivery:
+    """What became of the requests that one attempt made."""
+
+    may_have_arrived: bool = False
+    status: int = 0
+
+
+delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
+"""A context variable, because the MCP SDK makes its requests in tasks of its own."""
+
+
+class TooLargeError(httpx2.ReadError):
+    pass
+
+
+class _BoundedBody(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream, max_bytes: int) -> None:
+        self._body = body
+        self._max_bytes = max_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > self._max_bytes:
+                raise TooLargeError(f"the response is over {self._max_bytes:,} bytes")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def make_client(
+    url: httpx2.URL, headers: Mapping[str, str], ca_file: Path | None, max_bytes: int
+) -> httpx2.AsyncClient:
+    async def bound(response: httpx2.Response) -> None:
+        if noted := delivery.get():
+            noted.status = response.status_code
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise httpx2.DecodingError("the response is compressed, which was not asked for")
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _BoundedBody(response.stream, max_bytes)
+
+    try:
+        trust = _trust(ca_file)
+    except OSError as error:
+        raise ConfigError(f"cannot use {ca_file} as ca_file: {error.strerror}") from None
+    return httpx2.AsyncClient(
+        # Uncompressed, so that the bound on what is read is a bound on memory too.
+        headers={**headers, "accept-encoding": "identity"},
+        # One caller's cookies must never travel with another's call.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        verify=trust,
+        trust_env=not re.fullmatch(r"localhost|127[.\d]+|::1", url.host),  # No proxy for loopback.
+        timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
+        limits=httpx2.Limits(max_keepalive_connections=64, keepalive_expiry=_KEEP_IDLE),
+        event_hooks={"request": [_trace], "response": [bound]},
+    )
+
+
+@cache
+def _trust(ca_file: Path | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx2.create_ssl_context()
+
+
+async def _trace(request: httpx2.Request) -> None:
+    if noted := delivery.get():
+
+        async def on_step(step: str, info: Mapping[str, Any]) -> None:
+            if step.endswith("send_request_headers.started"):
+                noted.may_have_arrived |= info["request"].method != b"CONNECT"
+
+        request.extensions["trace"] = on_step
+
+
+def check_url(text: str) -> httpx2.URL:
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL as error:
+        raise ConfigError(f"url: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise ConfigError("url: it must start with http:// or https:// and a host")
+    return url

@@ -1,0 +1,144 @@
+"""The `http` executor: one tool, one request for each attempt."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import httpx2
+import msgspec
+from msgspec.structs import replace
+from pydantic import BeforeValidator, Field
+
+from toolkernel import Effect, ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel_server.executors.host import BuiltinTool, Capacity, Host, interruptible
+from toolkernel_server.executors.http.client import (
+    Delivery,
+    TooLargeError,
+    delivery,
+    make_client,
+)
+from toolkernel_server.executors.http.responses import result_of
+from toolkernel_server.executors.http.urls import UrlTemplate
+from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.templates import Headers, Schema, schema_for
+from toolkernel_server.model.inputs import InputError
+from toolkernel_server.model.settings import Count, Section, parse, resolve_settings
+
+_log = logging.getLogger("toolkernel")
+
+_WITH_BODY = ("POST", "PUT", "PATCH")
+_MAX_REDIRECTS = 5
+_REACH_TIMEOUT = 10.0
+
+_Method = Annotated[
+    Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(lambda m: str(m).upper())
+]
+
+
+class _Options(Section):
+    name: str
+    description: str = ""
+    method: _Method = "POST"
+    url: str
+    headers: Headers = Field(default_factory=dict)
+    input_schema: Schema = None
+    follow_redirects: bool = False
+    ca_file: str | None = None
+    max_connections: Count = 64
+
+
+class HttpExecutor:
+    def __init__(self, options: Mapping[str, Any], host: Host) -> None:
+        self._options = settings = parse(_Options, options)
+        self._url = UrlTemplate(settings.url)
+        self._in_url = {name for template in self._url.templates for name in template.names}
+        self._idempotent = resolve_settings(settings.name, {}, host.overrides).idempotent
+        self._tool = BuiltinTool(
+            name=settings.name,
+            description=settings.description,
+            input_schema=schema_for(self._url.templates, settings.input_schema),
+            capacity=Capacity(settings.max_connections),
+        )
+        ca_file = host.base_dir / settings.ca_file if settings.ca_file else None
+        self._client = make_client(
+            self._url.origin, settings.headers, ca_file, host.limits.max_output_bytes
+        )
+
+    async def list_tools(self) -> Sequence[ToolDefinition]:
+        return [self._tool]
+
+    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        try:
+            request = self._request(call.input, context)
+        except InputError as error:
+            return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
+        delivery.set(noted := Delivery())
+        try:
+            with interruptible(context):
+                response = await self._send(request)
+        except httpx2.RequestError as error:
+            _log.warning("%s: %s: %s", self._tool.name, type(error).__name__, error)
+            return _failure(error, noted)
+        except asyncio.CancelledError:
+            if noted.may_have_arrived or not context.canceller.cancelled:
+                raise
+            return _UNREACHED
+        return result_of(response, context, self._idempotent)
+
+    async def reach(self) -> str | None:
+        origin = self._url.origin
+        port = origin.port or (443 if origin.scheme == "https" else 80)
+        try:
+            async with asyncio.timeout(_REACH_TIMEOUT):
+                _, connection = await asyncio.open_connection(origin.host, port)
+        except OSError as error:
+            return f"cannot connect to {origin.host}:{port}: {error.strerror or 'no answer'}"
+        connection.close()
+        return None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    def _request(self, arguments: Mapping[str, Any], context: ExecutionContext) -> httpx2.Request:
+        rest = {name: value for name, value in arguments.items() if name not in self._in_url}
+        method, headers = self._options.method, {"Idempotency-Key": context.idempotency_key}
+        if method not in _WITH_BODY:
+            return self._client.build_request(
+                method, self._url.fill(arguments, rest), headers=headers
+            )
+        headers["Content-Type"] = self._client.headers.get("content-type", "application/json")
+        url, body = self._url.fill(arguments, {}), msgspec.json.encode(rest)
+        return self._client.build_request(method, url, headers=headers, content=body)
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        response = await self._client.send(request)
+        for _ in range(_MAX_REDIRECTS if self._options.follow_redirects else 0):
+            # Never to another origin: it would get our headers, and an argument could choose it.
+            onward = response.next_request
+            if onward is None or _origin(onward.url) != _origin(request.url):
+                break
+            response = await self._client.send(onward)
+        return response
+
+
+_UNREACHED = ToolResult.failure("The tool's server cannot be reached.", kind=ErrorKind.UNAVAILABLE)
+
+
+def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _failure(error: httpx2.RequestError, noted: Delivery) -> ToolResult:
+    if not noted.may_have_arrived:
+        return _UNREACHED
+    if isinstance(error, TooLargeError | httpx2.DecodingError):
+        failure = ToolResult.failure(
+            f"The output cannot be used: {error}.", kind=ErrorKind.OUTPUT_ERROR
+        )
+        return (
+            failure
+            if httpx2.codes.is_success(noted.status)
+            else replace(failure, effect=Effect.POSSIBLE)
+        )
+    return ToolResult.failure("The connection broke before the answer.", kind=ErrorKind.WORKER_LOST)

@@ -1,0 +1,1 @@
+"""Runs the tools of MCP servers, through the official SDK."""

@@ -1,0 +1,75 @@
+"""MCP's tools and results, in the kernel's terms."""
+
+import base64
+import binascii
+import json
+from typing import Any
+
+import mcp_types as types
+from msgspec.structs import replace
+
+from toolkernel import ErrorKind, ExecutionContext, ToolResult
+from toolkernel._results import MAX_ERROR_BYTES
+from toolkernel._text import utf8_size
+from toolkernel_server.executors.content import Parts
+from toolkernel_server.executors.protocol import ToolDefinition
+
+
+def definition_of(listed: dict[str, Any], trust_hints: bool) -> ToolDefinition:
+    hints = _object(listed.get("annotations")) if trust_hints else {}
+    harmless = hints.get("idempotentHint") is True or hints.get("readOnlyHint") is True
+    return ToolDefinition(
+        name=listed["name"],
+        description=str(listed.get("description") or listed.get("title") or ""),
+        input_schema=_input_schema(listed),
+        output_schema=_object(listed.get("outputSchema")) or None,
+        settings={"idempotent": harmless},
+    )
+
+
+def stand_in_for(listed: dict[str, Any]) -> dict[str, Any]:
+    """All that the SDK needs of a tool. It would refuse a whole page for one that is irregular."""
+    schema = _input_schema(listed)
+    sets_headers = "x-mcp-header" in json.dumps(schema)
+    return {"name": listed["name"], "inputSchema": schema if sets_headers else {"type": "object"}}
+
+
+def _input_schema(listed: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", **_object(listed.get("inputSchema"))}
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def result_of(answer: types.CallToolResult, context: ExecutionContext) -> ToolResult:
+    parts = Parts(context)
+    try:
+        for block in answer.content:
+            _add(block, parts)
+    except (binascii.Error, ValueError):
+        return ToolResult.failure("The tool's output has bad base64.", kind=ErrorKind.OUTPUT_ERROR)
+    text, structured = parts.text, answer.structured_content
+    if answer.is_error:
+        whole = text if structured is None and utf8_size(text) > MAX_ERROR_BYTES else structured
+        result = ToolResult.failure(text or "The tool failed.", output=whole)
+    elif structured is None:
+        result = ToolResult.success(text)
+    else:  # The structure is for programs, and the text is what the server wrote for the model.
+        result = replace(ToolResult.success(structured), content=text)
+    return parts.attach_to(result)
+
+
+def _add(block: types.ContentBlock, parts: Parts) -> None:
+    match block:
+        case types.TextContent(text=text):
+            parts.add_text(text)
+        case types.ImageContent() | types.AudioContent():
+            parts.add_bytes(base64.b64decode(block.data), block.mime_type)
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            parts.add_text(text)
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as file):
+            media_type = file.mime_type or "application/octet-stream"
+            parts.add_bytes(base64.b64decode(file.blob), media_type, file.uri)
+        case types.ResourceLink():
+            parts.add_text(f"[{block.name}: {block.uri}] {block.description or ''}".strip())

@@ -1,0 +1,106 @@
+"""Makes an executor for each MCP server that a table or its `servers_file` names."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from toolkernel_server.executors.discovery import Discovery
+from toolkernel_server.executors.host import Host
+from toolkernel_server.executors.http.client import check_url
+from toolkernel_server.executors.mcp import transports
+from toolkernel_server.executors.mcp.executor import McpExecutor
+from toolkernel_server.executors.templates import Headers
+from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.model.settings import parse
+from toolkernel_server.model.variables import expand
+
+_log = logging.getLogger("toolkernel")
+
+
+class _Options(Discovery):
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    url: str | None = None
+    servers_file: str | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+    cwd: str = "."
+    headers: Headers = Field(default_factory=dict)
+    ca_file: str | None = None
+    trust_hints: bool = False
+
+
+def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
+    options = parse(_Options, table)
+    if sum(each is not None for each in (options.command, options.url, options.servers_file)) != 1:
+        raise ConfigError("it needs one of command (a list), url and servers_file")
+    if options.servers_file is None:
+        return [_executor(options, host)]
+    path = host.base_dir / Path(options.servers_file).expanduser()
+    executors = []
+    for name, entry in _read_servers(path).items():
+        try:
+            if own := _translate(entry, path.parent, options):
+                merged = {**table, **own, "prefix": f"{options.prefix}{name}."}
+                executors.append(_executor(parse(_Options, merged), host))
+        except ConfigError as error:
+            _log.warning("%s: the server %r is left out: %s", path, name, error)
+    return executors
+
+
+def _executor(options: _Options, host: Host) -> McpExecutor:
+    # Base64 and JSON's escapes make a message larger than the output that it holds.
+    max_bytes = 2 * host.limits.max_output_bytes
+    connect: transports.Connect
+    if options.command:
+        cwd = host.base_dir / options.cwd
+        place = Path(options.command[0]).name
+        connect = partial(
+            transports.stdio, host.spawner, options.command, options.env, cwd, max_bytes
+        )
+    else:
+        url = check_url(options.url or "")
+        ca_file = host.base_dir / options.ca_file if options.ca_file else None
+        place = url.netloc.decode()
+        connect = partial(transports.http, str(url), options.headers, ca_file, max_bytes)
+    label = f"the MCP server {options.prefix.rstrip('._-') or place!r}"
+    return McpExecutor(label, options, connect, trust_hints=options.trust_hints)
+
+
+def _read_servers(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not JSON: {error}") from None
+    servers = document.get("mcpServers") if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise ConfigError(f'{path} has no "mcpServers" object')
+    return servers
+
+
+def _translate(entry: Any, directory: Path, shared: _Options) -> dict[str, Any] | None:
+    """A desktop client's entry as our keys, or None if it is switched off. Its own are ignored."""
+    if not isinstance(entry, dict):
+        raise ConfigError("it must be an object")
+    if entry.get("disabled"):
+        return None
+    entry = expand(entry, os.environ)
+    if entry.get("type") == "sse":
+        raise ConfigError("the HTTP+SSE transport is not supported; use streamable HTTP")
+    try:
+        if url := entry.get("url") or entry.get("serverUrl"):
+            return {"url": url, "headers": shared.headers | (entry.get("headers") or {})}
+        env = {name: str(value) for name, value in (entry.get("env") or {}).items()}
+        if not isinstance(arguments := entry.get("args") or [], list):
+            raise TypeError
+        command = [entry["command"], *map(str, arguments)]
+        cwd = str(directory / entry.get("cwd", "."))
+    except (KeyError, TypeError, AttributeError):
+        raise ConfigError('it needs a "url", or a "command" with a list of "args"') from None
+    return {"command": command, "env": shared.env | env, "cwd": cwd}

@@ -1,0 +1,133 @@
+"""Connections to an MCP server, in the form that the SDK's client takes."""
+
+import asyncio
+import json
+import logging
+import subprocess
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from toolkernel._text import well_formed
+from toolkernel_server.executors.http.client import make_client
+from toolkernel_server.executors.spawner import Child, Spawner, describe_exit
+
+_log = logging.getLogger("toolkernel")
+
+_EXIT_GRACE = 0.5
+
+Connect = Callable[[Callable[[str], None]], AbstractAsyncContextManager[Any]]
+"""Takes a function to tell why the connection is lost, and gives the SDK's pair of streams."""
+
+
+@asynccontextmanager
+async def http(
+    url: str,
+    headers: Mapping[str, str],
+    ca_file: Path | None,
+    max_bytes: int,
+    on_lost: Callable[[str], None],
+) -> AsyncIterator[Any]:
+    """Each request stands alone, so it is a call that finds the server gone."""
+    async with (
+        make_client(httpx2.URL(url), headers, ca_file, max_bytes) as client,
+        streamable_http_client(
+            url, http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def stdio(
+    spawner: Spawner,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: Path,
+    max_bytes: int,
+    on_lost: Callable[[str], None],
+) -> AsyncIterator[Any]:
+    """Not the SDK's own, which misses the exit of a server that has a child in the background."""
+    loop = asyncio.get_running_loop()
+    child = spawner.spawn(argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    lines = asyncio.StreamReader(max_bytes)
+    pipes: list[asyncio.BaseTransport] = []
+    try:
+        protocol = asyncio.StreamReaderProtocol(lines)
+        pipes.append((await loop.connect_read_pipe(lambda: protocol, child.process.stdout))[0])
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, child.process.stdin)
+        pipes.append(stdin)
+        # A process that left the group may hold the pipe open. The delay lets a last answer in.
+        child.gone.add_done_callback(lambda _: loop.call_later(0.1, pipes[0].close))
+        yield _Incoming(lines, child, on_lost), _Outgoing(stdin)
+    finally:
+        try:
+            for pipe in pipes[1:]:
+                pipe.close()
+            for escalate in (child.terminate, child.kill):
+                await asyncio.wait([child.gone], timeout=_EXIT_GRACE)
+                escalate()
+        finally:
+            child.kill()
+
+
+class _Incoming(ObjectReceiveStream[SessionMessage]):
+    def __init__(
+        self, lines: asyncio.StreamReader, child: Child, on_lost: Callable[[str], None]
+    ) -> None:
+        self._lines = lines
+        self._child = child
+        self._on_lost = on_lost
+
+    async def receive(self) -> SessionMessage:
+        try:
+            while line := await self._lines.readline():
+                if message := _parse(line):
+                    return message
+            await asyncio.wait([self._child.gone], timeout=_EXIT_GRACE)
+            gone = self._child.gone
+            self._on_lost(f"it {describe_exit(gone.result()) if gone.done() else 'hung up'}")
+        except ValueError:
+            self._on_lost("it sent a message that is far past max_output_bytes")
+        raise anyio.EndOfStream
+
+    async def aclose(self) -> None:
+        pass
+
+
+class _Outgoing(ObjectSendStream[SessionMessage]):
+    """It buffers without bound, because the kernel bounds the calls that are under way."""
+
+    def __init__(self, pipe: asyncio.WriteTransport) -> None:
+        self._pipe = pipe
+
+    async def send(self, item: SessionMessage) -> None:
+        if self._pipe.is_closing():
+            raise anyio.BrokenResourceError
+        text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+        self._pipe.write(f"{text}\n".encode())
+
+    async def aclose(self) -> None:
+        pass
+
+
+def _parse(line: bytes) -> SessionMessage | None:
+    with suppress(ValueError):
+        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    try:  # A string that JavaScript cut within a character must not cost the call its answer.
+        text = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
+        return SessionMessage(
+            jsonrpc_message_adapter.validate_json(well_formed(text), by_name=False)
+        )
+    except (ValueError, RecursionError):
+        if line.strip():
+            _log.warning("an MCP server wrote a line that is no message: %r", line[:200])
+        return None

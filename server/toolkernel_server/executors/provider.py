@@ -1,0 +1,203 @@
+"""The `grpc` executor: calls a ToolProviderService."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import grpc
+import msgspec
+from msgspec.structs import replace
+from pydantic import Field
+
+from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult, _wire
+from toolkernel.v1 import call_pb2
+from toolkernel.v1 import provider_pb2 as pb
+from toolkernel.v1.provider_pb2_grpc import ToolProviderServiceStub
+from toolkernel_server.executors.content import Parts
+from toolkernel_server.executors.discovery import Discovery, RemoteCatalog
+from toolkernel_server.executors.host import (
+    ForeignError,
+    Host,
+    interruptible,
+    off_the_clock,
+    time_left,
+)
+from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.templates import Headers
+from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.model.settings import Section, parse
+
+_State, _Code = grpc.ChannelConnectivity, grpc.StatusCode
+
+# So that it is the kernel's own timer that ends an attempt.
+_DEADLINE_SLACK = 0.1
+_NOBODY_KNOWS = (_Code.OK, _Code.UNAVAILABLE, _Code.CANCELLED, _Code.INTERNAL)
+_LOST = ToolResult.failure("The tool's server gave no result.", kind=ErrorKind.WORKER_LOST)
+
+
+class _Tls(Section):
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    server_name: str | None = None
+
+
+class _Options(Discovery):
+    target: str
+    tls: _Tls | None = None
+    headers: Headers = Field(default_factory=dict)
+
+
+class ProviderExecutor(RemoteCatalog):
+    def __init__(self, table: Mapping[str, Any], host: Host) -> None:
+        options = parse(_Options, {**table, "tls": {}} if table.get("tls") is True else table)
+        super().__init__(f"the provider at {options.target}", options)
+        self._channel = _open_channel(options, host)
+        self._stub = ToolProviderServiceStub(self._channel)
+        self._metadata = tuple((name.lower(), value) for name, value in options.headers.items())
+
+    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        # gRPC's UNAVAILABLE does not say whether a request left, so none is sent without a server.
+        if not await self._is_ready(context):
+            return self._unavailable()
+        request = pb.CallToolRequest(idempotency_key=context.idempotency_key)
+        _wire.write_call(request.call, replace(call, tool_name=self._own_name(call)))
+        _wire.write_context(request.context, context)
+        deadline = time_left(context) + _DEADLINE_SLACK
+        steps = self._stub.CallTool(request, timeout=deadline, metadata=self._metadata)
+        try:
+            with interruptible(context):
+                async for step in steps:
+                    if step.HasField("result"):
+                        return _result_of(step.result, context)
+                    report = step.progress
+                    fraction = report.fraction if report.HasField("fraction") else None
+                    context.progress(report.message, fraction)
+        except grpc.aio.AioRpcError as error:
+            return _failure_of(error)
+        finally:
+            steps.cancel()
+        return _LOST
+
+    async def close(self) -> None:
+        await super().close()
+        await self._channel.close()
+
+    async def _is_ready(self, context: ExecutionContext) -> bool:
+        state = self._channel.get_state(try_to_connect=True)
+        if state in (_State.IDLE, _State.CONNECTING):
+            with off_the_clock(context), suppress(TimeoutError):
+                async with asyncio.timeout(self._discovery.connect_timeout):
+                    while state in (_State.IDLE, _State.CONNECTING):
+                        if context.canceller.cancelled:
+                            break
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(self._channel.wait_for_state_change(state), 0.1)
+                        state = self._channel.get_state(try_to_connect=True)
+        return state is _State.READY and not context.canceller.cancelled
+
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                specs = await self._every_page(self._page_of_tools)
+            except grpc.aio.AioRpcError as error:
+                raise ConnectionError(f"{error.code().name}: {error.details()}") from None
+            self._publish([_definition_of(spec) for spec in {s.name: s for s in specs}.values()])
+            # A provider that comes back may be a new release, with other tools.
+            with suppress(TimeoutError):
+                changed = self._channel.wait_for_state_change(_State.READY)
+                await asyncio.wait_for(changed, self._discovery.refresh)
+            await asyncio.sleep(0.1)
+
+    async def _page_of_tools(self, cursor: str) -> tuple[list[call_pb2.ToolSpec], str]:
+        page = await self._stub.ListTools(
+            pb.ToolProviderServiceListToolsRequest(page_token=cursor),
+            timeout=self._discovery.connect_timeout,
+            metadata=self._metadata,
+        )
+        return list(page.tools), page.next_page_token
+
+
+def _open_channel(options: _Options, host: Host) -> grpc.aio.Channel:
+    settings: list[tuple[str, Any]] = [
+        ("grpc.lb_policy_name", "round_robin"),
+        ("grpc.service_config_disable_resolution", 1),  # DNS could switch on gRPC's own retries.
+        ("grpc.max_receive_message_length", host.limits.max_output_bytes + 2**20),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    if (tls := options.tls) is None:
+        return grpc.aio.insecure_channel(options.target, settings)
+    if (tls.cert_file is None) != (tls.key_file is None):
+        raise ConfigError("tls: cert_file and key_file go together")
+    if tls.server_name:
+        settings.append(("grpc.ssl_target_name_override", tls.server_name))
+    files = [_read(host.base_dir, name) for name in (tls.ca_file, tls.key_file, tls.cert_file)]
+    return grpc.aio.secure_channel(options.target, grpc.ssl_channel_credentials(*files), settings)
+
+
+def _read(base_dir: Path, name: str | None) -> bytes | None:
+    try:
+        return (base_dir / name).read_bytes() if name else None
+    except OSError as error:
+        raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _definition_of(spec: call_pb2.ToolSpec) -> ToolDefinition:
+    settings: dict[str, Any] = {"idempotent": spec.idempotent}
+    if timeout := _wire.read_seconds(spec.timeout):
+        settings["timeout"] = timeout
+    return ToolDefinition(
+        name=spec.name,
+        description=spec.description,
+        input_schema=_schema(spec.input_schema_json or '{"type":"object"}'),
+        output_schema=_schema(spec.output_schema_json) if spec.output_schema_json else None,
+        settings=settings,
+    )
+
+
+def _schema(text: str) -> Any:
+    """Text that is not JSON stays text, which the catalog refuses for this one tool."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+
+
+def _result_of(message: call_pb2.ToolResult, context: ExecutionContext) -> ToolResult:
+    parts = Parts(context)
+    for media in message.media:
+        parts.add_bytes(media.data, media.artifact.media_type, media.artifact.name)
+    try:
+        output = msgspec.json.decode(message.output_json) if message.output_json else None
+    except (msgspec.DecodeError, RecursionError) as error:
+        why = f"The tool's output is not JSON: {error}."
+        return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)
+    if message.HasField("error") or message.outcome > call_pb2.OUTCOME_SUCCESS:
+        reported = message.error
+        result = ToolResult.failure(
+            reported.message or "The tool failed.",
+            kind=_wire.ERROR_KINDS.member.get(reported.kind, ErrorKind.EXECUTION_ERROR),
+            retryable=reported.retryable,
+            retry_after=_wire.read_seconds(reported.retry_after),
+            output=output,
+        )
+    else:
+        result = ToolResult.success(
+            output if message.output_json else message.content or parts.text
+        )
+    return parts.attach_to(replace(result, content=message.content))
+
+
+def _failure_of(error: grpc.aio.AioRpcError) -> ToolResult:
+    code, details = error.code(), error.details() or ""
+    if code in _NOBODY_KNOWS:
+        return _LOST
+    if code is _Code.UNKNOWN:
+        raise ForeignError("an exception", details, details)
+    kind = ErrorKind.TIMEOUT if code is _Code.DEADLINE_EXCEEDED else ErrorKind.EXECUTION_ERROR
+    return ToolResult.failure(f"The tool's server answered {code.name}: {details}", kind=kind)
