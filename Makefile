@@ -9,7 +9,7 @@ PROTO_OUT ?= client
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo serve test test-all programs lint proto check-proto bench clean
+.PHONY: demo serve test test-all callers programs lint proto check-proto bench clean
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
@@ -20,8 +20,11 @@ serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051
 test: $(INSTALLED) ## The tests that need only Python
 	$(BIN)/pytest -n 2 -m "not interop"
 
-test-all: test ## Every test; docs/development.md lists what they need
+test-all: test callers tests/interop/node_modules ## Every test; docs/development.md lists what they need
 	$(BIN)/pytest -n 2 -m interop
+
+callers: ## Generate the stubs of the Go, TypeScript and Java examples, and build them
+	$(MAKE) -C examples go typescript java
 
 programs: ## Install the programs that test-all and check-proto run; needs micromamba
 	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf grpcurl
@@ -60,3 +63,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 $(PROTOC):
 	$(PYTHON) -m venv .tools/protoc
 	$(PROTOC) -m pip install --quiet $(GENERATOR) || (rm -rf .tools/protoc; false)
+
+tests/interop/node_modules: tests/interop/package.json
+	cd tests/interop && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@

@@ -5,6 +5,7 @@ import struct
 import subprocess
 from tempfile import NamedTemporaryFile
 
+from benchmarks.measure import require
 from benchmarks.servers import Server
 from toolkernel import Client, EventKind, ToolCompleted
 from toolkernel._events import TERMINAL_KINDS
@@ -23,7 +24,7 @@ def add_request(tool_name: str) -> bytes:
 def echo_rate(server: Server, count: int) -> float:
     request = add_request("add")
     rate, received = _h2load(server, "bench.Echo/Echo", request, count)
-    _require(received == count * len(_framed(request)), "the echo's replies have the wrong size")
+    require(received == count * len(_framed(request)), "the echo's replies have the wrong size")
     return rate
 
 
@@ -35,9 +36,9 @@ def execute_rate(server: Server, tool_name: str, count: int) -> float:
         rate, received = _h2load(server, method, add_request(tool_name), count)
         kinds: list[EventKind] = list(TERMINAL_KINDS)
         endings = list(client.watch(after_sequence=start, kinds=kinds, stop_at_end=True))
-    right = sum(isinstance(end, ToolCompleted) and end.result.output == 5 for end in endings)
-    _require(right == len(endings) == count, f"{right} of {count} results are right")
-    _require(received > count * len(add_request(tool_name)), "some replies are empty")
+    right = sum(isinstance(end, ToolCompleted) and end.result.content == "5" for end in endings)
+    require(right == len(endings) == count, f"{right} of {count} results are right")
+    require(received > count * len(add_request(tool_name)), "some replies are empty")
     return rate
 
 
@@ -51,7 +52,7 @@ def _h2load(server: Server, method: str, request: bytes, count: int) -> tuple[fl
         report = subprocess.check_output(
             [*command, f"http://{server.address}/{method}"], text=True, timeout=600
         )
-    _require(f"{count} succeeded" in report, report)
+    require(f"{count} succeeded" in report, report)
     return float(_find(r"([\d.]+) req/s", report)), int(_find(r"\((\d+)\) data", report))
 
 
@@ -63,8 +64,3 @@ def _find(pattern: str, report: str) -> str:
     match = re.search(pattern, report)
     assert match, report
     return match[1]
-
-
-def _require(holds: bool, complaint: str) -> None:
-    if not holds:
-        raise SystemExit(f"the benchmark is void: {complaint}")

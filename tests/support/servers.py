@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -111,3 +113,42 @@ class Server:
 def run_cli(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+class Program:
+    """Another server, which prints `listening on ADDRESS`."""
+
+    def __init__(self, *command):
+        self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+        self.address = self.process.stdout.readline().split()[-1]
+        self.port = int(self.address.rpartition(":")[2])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+def executor(kind, **options):
+    """An [[executors]] table."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f'"{key}" = {toml(each)}' for key, each in value.items()) + "}"
+        return json.dumps(value, default=str)
+
+    lines = [f"{key} = {toml(value)}" for key, value in {"kind": kind, **options}.items()]
+    return "\n".join(["[[executors]]", *lines, ""])
+
+
+@contextmanager
+def closed_port():
+    """A port of our own on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]

@@ -10,8 +10,9 @@ import grpc
 
 from toolkernel._artifacts import Artifact
 from toolkernel._calls import CallState, RetryPolicy, ToolCall, ToolSpec
-from toolkernel._client import connection, requests
+from toolkernel._client import connection, dialects, requests
 from toolkernel._client.connection import Resend
+from toolkernel._client.dialects import Dialect
 from toolkernel._client.requests import Exchange
 from toolkernel._context import ExecutionContext
 from toolkernel._errors import KernelError, UnavailableError
@@ -153,6 +154,36 @@ class Client:
             if not page.next_page_token:
                 return tools
             request.page_token = page.next_page_token
+
+    def tool_definitions(self, dialect: Dialect) -> list[Any]:
+        """The catalog, as a model provider's `tools` parameter."""
+        return dialects.tool_definitions(dialect, self.list_tools())
+
+    def answer(
+        self,
+        dialect: Dialect,
+        reply: object,
+        *,
+        session_id: str = "",
+        turn: int = 0,
+        max_concurrency: int = 0,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        sink: EventSink | None = None,
+    ) -> list[Any]:
+        """Run the tool calls in a model's reply as one batch, and return the messages to append.
+
+        `reply` is what the provider's SDK returned, or the same as a dict. If it calls no tool,
+        the list is empty.
+        """
+        calls = dialects.calls_in(dialect, reply, session_id, turn)
+        exchange = Exchange(
+            calls, context, timeout, retry, sink=sink, batch=(max_concurrency, False)
+        )
+        results = self._carry_out(exchange).results()
+        read = {each: self.read_artifact(each) for each in dialects.unread_media(results)}
+        return dialects.next_messages(dialect, calls, results, read)
 
     def read_artifact(self, artifact: Artifact | str) -> bytes:
         request = requests.read_artifact(artifact)

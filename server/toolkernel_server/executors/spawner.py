@@ -28,6 +28,7 @@ class Child:
         self.process = process
         self._on_gone = on_gone
         self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[int] = self._loop.create_future()
         self.gone: asyncio.Future[int] = self._loop.create_future()
         """Gives the exit code once the whole group is gone. To wait for it, use `wait`."""
         threading.Thread(target=self._reap, name=f"child-{process.pid}", daemon=True).start()
@@ -54,6 +55,7 @@ class Child:
     def _reap(self) -> None:
         self.process.wait()
         with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.exited.set_result, self.process.returncode)
             self._loop.call_soon_threadsafe(self._sweep, _GROUP_EXIT_PATIENCE)
 
     def _sweep(self, patience: float) -> None:

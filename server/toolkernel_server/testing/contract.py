@@ -44,8 +44,9 @@ def _check(
     """Turn a check into a plain test method, with a kernel and executors of its own."""
 
     async def run(suite: _Suite) -> None:
-        subjects, base_dir = suite.executors(), suite.base_dir.absolute()
-        async with rig(subjects, base_dir) as (kernel, sightings), asyncio.timeout(_PATIENCE):
+        names = {sample.tool_name for sample in (*suite.succeeds, suite.fails, suite.blocks)}
+        rigged = rig(suite.executors(), suite.base_dir.absolute(), names)
+        async with rigged as (kernel, sightings), asyncio.timeout(_PATIENCE):
             await body(suite, kernel, sightings)
 
     def test(self: _Suite) -> None:

@@ -32,12 +32,13 @@ class Sightings:
 
 
 class _Observed:
-    def __init__(self, executor: ToolExecutor, sightings: Sightings) -> None:
+    def __init__(self, executor: ToolExecutor, sightings: Sightings, names: set[str]) -> None:
         self._executor = executor
+        self._names = names
         self._sightings = sightings
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
-        return await self._executor.list_tools()
+        return [tool for tool in await self._executor.list_tools() if tool.name in self._names]
 
     async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
         if action := self._sightings.on_entry.get(call.id):
@@ -54,12 +55,12 @@ class _Observed:
 
 @asynccontextmanager
 async def rig(
-    subjects: Sequence[Subject], base_dir: Path
+    subjects: Sequence[Subject], base_dir: Path, tool_names: set[str]
 ) -> AsyncIterator[tuple[AsyncClient, Sightings]]:
     host, sightings = Host(base_dir, Spawner(), Limits(), {}), Sightings()
     try:
         executors = [
-            _Observed(executor, sightings)
+            _Observed(executor, sightings, tool_names)
             for each in subjects
             for executor in (create_executors(each, host) if isinstance(each, Mapping) else [each])
         ]

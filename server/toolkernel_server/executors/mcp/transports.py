@@ -66,14 +66,14 @@ async def stdio(
         stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, child.process.stdin)
         pipes.append(stdin)
         # A process that left the group may hold the pipe open. The delay lets a last answer in.
-        child.gone.add_done_callback(lambda _: loop.call_later(0.1, pipes[0].close))
-        yield _Incoming(lines, child, on_lost), _Outgoing(stdin)
+        child.exited.add_done_callback(lambda _: loop.call_later(0.1, pipes[0].close))
+        yield _Incoming(lines, child, on_lost), _Outgoing(stdin, child)
     finally:
         try:
             for pipe in pipes[1:]:
                 pipe.close()
             for escalate in (child.terminate, child.kill):
-                await asyncio.wait([child.gone], timeout=_EXIT_GRACE)
+                await asyncio.wait([child.exited], timeout=_EXIT_GRACE)
                 escalate()
         finally:
             child.kill()
@@ -92,9 +92,8 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
             while line := await self._lines.readline():
                 if message := _parse(line):
                     return message
-            await asyncio.wait([self._child.gone], timeout=_EXIT_GRACE)
-            gone = self._child.gone
-            self._on_lost(f"it {describe_exit(gone.result()) if gone.done() else 'hung up'}")
+            exited, _ = await asyncio.wait([self._child.exited], timeout=_EXIT_GRACE)
+            self._on_lost(f"it {describe_exit(exited.pop().result()) if exited else 'hung up'}")
         except ValueError:
             self._on_lost("it sent a message that is far past max_output_bytes")
         raise anyio.EndOfStream
@@ -106,14 +105,15 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
 class _Outgoing(ObjectSendStream[SessionMessage]):
     """It buffers without bound, because the kernel bounds the calls that are under way."""
 
-    def __init__(self, pipe: asyncio.WriteTransport) -> None:
+    def __init__(self, pipe: asyncio.WriteTransport, child: Child) -> None:
+        self._child = child
         self._pipe = pipe
 
     async def send(self, item: SessionMessage) -> None:
         if self._pipe.is_closing():
-            raise anyio.BrokenResourceError
+            return self._child.kill()  # The reading side then reports the loss, with its cause.
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        self._pipe.write(f"{text}\n".encode())
+        return self._pipe.write(f"{text}\n".encode())
 
     async def aclose(self) -> None:
         pass

@@ -1,0 +1,58 @@
+"""Calls a second, with 32 in flight."""
+
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Iterator
+
+import uvloop
+from mcp import Client, StdioServerParameters
+
+from benchmarks import load, servers
+from benchmarks.measure import Row, Scale, compare, require
+
+
+def execute(scale: Scale) -> Iterator[Row]:
+    count = scale.of(10_000)
+    with servers.echo() as echo, servers.kernel() as kernel:
+        yield Row("idle server", f"{kernel.mebibytes():.0f} MiB")
+        load.execute_rate(kernel, "add_in_process", scale.of(2000))  # Warms up its workers.
+        yield from compare(
+            scale,
+            "calls/s",
+            {
+                "bare echo": lambda: load.echo_rate(echo, count),
+                "async tool": lambda: load.execute_rate(kernel, "add", count),
+                "process tool": lambda: load.execute_rate(kernel, "add_in_process", count),
+            },
+        )
+
+
+def mcp_tool(scale: Scale) -> Iterator[Row]:
+    count, command = scale.of(3000), [sys.executable, str(servers.HERE / "mcp_peer.py")]
+    config = f'[[executors]]\nkind = "mcp"\nprefix = "mcp."\ncommand = {json.dumps(command)}'
+    with servers.kernel(config) as kernel:
+        yield from compare(
+            scale,
+            "calls/s",
+            {
+                "MCP server called directly": lambda: uvloop.run(_direct_rate(command, count)),
+                "the same through the kernel": lambda: load.execute_rate(kernel, "mcp.add", count),
+            },
+        )
+
+
+async def _direct_rate(command: list[str], count: int) -> float:
+    server = StdioServerParameters(command=command[0], args=command[1:])
+    async with Client(server, validate_tool_results=False) as client:
+
+        async def lane(calls: Iterator[int]) -> None:
+            for _ in calls:
+                result = await client.call_tool("add", {"a": 2, "b": 3})
+                require(result.structured_content == {"result": 5}, "the MCP server is wrong")
+
+        await lane(iter(range(100)))
+        calls, began = iter(range(count)), time.perf_counter()
+        await asyncio.gather(*(lane(calls) for _ in range(load.IN_FLIGHT)))
+        return count / (time.perf_counter() - began)

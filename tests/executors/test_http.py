@@ -1,0 +1,156 @@
+import ssl
+
+import pytest
+import trustme
+
+from tests.support.calls import Session
+from tests.support.endpoint import Endpoint
+from tests.support.servers import Server, closed_port, executor, run_cli
+from toolkernel import Effect, ErrorKind, RetryPolicy
+from toolkernel_server.testing import ExecutorContract, Sample
+
+THRICE = RetryPolicy(attempts=3, base=0, max=5)
+
+
+@pytest.fixture(scope="module")
+def site():
+    with Endpoint() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="module")
+def server(site, tmp_path_factory):
+    with closed_port() as port:
+        item = {"url": site.url + "/items/{id}?role=user", "headers": {"X-Key": "${KEY}"}}
+        config = "[limits]\nmax_output_bytes = 100_000\n" + "".join(
+            executor("http", name=name, **options)
+            for name, options in {
+                "get": {"method": "GET", **item},
+                "post": item,
+                "reply": {"method": "GET", "url": site.url},
+                "follow": {"method": "GET", "url": site.url, "follow_redirects": True},
+                "drop": {"method": "DELETE", "url": site.url + "/drop"},
+                "down": {"url": f"http://127.0.0.1:{port}"},
+            }.items()
+        )
+        server = Server(tmp_path_factory.mktemp("http"), config, env={"KEY": "k"}, test_tools=False)
+        yield server.start()
+        server.close()
+
+
+@pytest.fixture
+def requests(site):
+    site.requests.clear()
+    site.peers.clear()
+    return site.requests
+
+
+class TestContract(ExecutorContract):
+    succeeds = (Sample("double", {"n": 1}, 2), Sample("double", {"n": 2**60 + 1}, 2**61 + 2))
+    fails = Sample("refuse")
+    blocks = Sample("block")
+
+    @pytest.fixture(autouse=True)
+    def endpoint(self, site):
+        self.url = site.url
+
+    def executors(self):
+        paths = {"double": "/double", "refuse": "/?status=400", "block": "/block"}
+        return [{"kind": "http", "name": n, "url": self.url + path} for n, path in paths.items()]
+
+
+def test_arguments_stay_values_in_the_path_the_query_and_the_body(site, session, requests):
+    session.execute("get", {"id": "../a/b?c=d#é@", "tag": ["x&y", 2], "none": None})
+    session.execute("post", {"id": "1", "n": 2**70})
+    (_, path, headers, _), (method, _, other_headers, body) = requests
+    assert path == "/items/..%2Fa%2Fb%3Fc%3Dd%23%C3%A9%40?role=user&tag=x%26y&tag=2"
+    assert (method, body, headers["x-key"]) == ("POST", b'{"n":%d}' % 2**70, "k")
+    assert headers["idempotency-key"] != other_headers["idempotency-key"]
+    assert len(site.peers) == 2  # One for each tool.
+    for _ in range(3):
+        session.execute("get", {"id": "1"})
+    assert len(site.peers) == 2
+
+
+@pytest.mark.parametrize("input", [{"id": ".."}, {"id": ""}, {"id": "1", "role": "admin"}])
+def test_an_argument_cannot_name_another_resource(session, requests, input):
+    assert session.execute("get", input).error.kind is ErrorKind.VALIDATION_ERROR
+    assert not requests
+
+
+@pytest.mark.parametrize(
+    "url", ["http://{host}/", "http://localhost{path}", "http://a:{port}/", "{url}"]
+)
+def test_an_argument_cannot_fill_in_the_host(tmp_path, url):
+    (tmp_path / "toolkernel.toml").write_text(executor("http", name="t", url=url))
+    assert "not the host" in run_cli("check", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("input", "outcome", "sent"),
+    [
+        ({"status": 404, "body": "gone"}, "failure", 1),
+        ({"status": 500}, "failure", 1),
+        ({"status": 503}, "failure", 1),
+        ({"status": 504}, "unknown", 1),
+        ({"status": 429}, "failure", 3),
+        ({"status": 503, "retry-after": "0"}, "failure", 3),
+        ({"status": 429, "retry-after": "60"}, "failure", 1),
+        ({"status": 429, "retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, "failure", 1),
+        ({"status": 302, "location": "/?body=there"}, "failure", 1),
+    ],
+)
+def test_only_a_request_that_was_turned_away_is_sent_again(session, requests, input, outcome, sent):
+    result = session.execute("reply", input, retry=THRICE)
+    assert (result.outcome, len(requests)) == (outcome, sent)
+    assert str(input["status"]) in result.content
+    assert input.get("body", "") in result.content
+    assert len({headers["idempotency-key"] for _, _, headers, _ in requests}) == 1
+
+
+def test_retry_after_is_waited_for_and_passed_on(session):
+    input = {"status": 429, "retry-after": "1"}
+    result = session.execute("reply", input, retry=RetryPolicy(attempts=2, base=0))
+    _, retrying, started, _ = session.events()
+    assert (started.timestamp - retrying.timestamp).total_seconds() >= 0.99
+    assert result.error.retry_after == 1
+
+
+def test_never_received_is_told_from_may_have_run(session, requests):
+    down = session.submit("down", retry=THRICE)
+    assert (down.result.error.kind, down.result.effect) == (ErrorKind.UNAVAILABLE, Effect.NONE)
+    assert down.call.attempt == 3
+    assert session.execute("drop", retry=THRICE).is_unknown
+    assert len(requests) == 1
+
+
+def test_a_redirect_is_followed_only_within_the_origin(session):
+    assert session.execute("follow", {"status": 302, "location": "/?body=there"}).output == "there"
+    with Endpoint() as other:
+        assert session.execute("follow", {"status": 307, "location": other.url}).is_failure
+        assert not other.requests
+
+
+def test_bodies_are_bounded_and_cookies_are_not_kept(session, requests):
+    image = session.execute(
+        "reply", {"body": "png", "content-type": "image/png", "set-cookie": "a=b"}
+    )
+    assert image.media[0].data == b"png"
+    large = session.execute("reply", {"body": "x", "times": 100_001})
+    assert (large.error.kind, large.effect) == (ErrorKind.OUTPUT_ERROR, Effect.APPLIED)
+    assert "cookie" not in requests[1][2]
+
+
+def test_a_certificate_is_checked(start_server, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
+    endpoint = Endpoint()
+    endpoint.socket = context.wrap_socket(endpoint.socket, server_side=True)
+    with endpoint:
+        url = endpoint.url.replace("http", "https")
+        config = executor("http", name="trusting", url=url, ca_file=ca_file)
+        config += executor("http", name="wary", url=url)
+        session = Session(start_server(config, test_tools=False).client(), "s")
+        assert session.execute("trusting").is_success
+        assert session.execute("wary").error.kind is ErrorKind.UNAVAILABLE

@@ -1,0 +1,188 @@
+import base64
+import json
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.calls import Session, eventually, is_running
+from tests.support.servers import Program, closed_port, executor
+from toolkernel import Effect, ErrorKind, RetryPolicy
+from toolkernel_server.testing import ExecutorContract, Sample
+
+SUPPORT = Path(__file__).parents[1] / "support"
+SDK = [sys.executable, str(SUPPORT / "mcp_sdk_server.py")]
+ODD = [sys.executable, str(SUPPORT / "mcp_odd_server.py")]
+
+
+@pytest.fixture(scope="module", params=["stdio", "http", "http-2025"])
+def table(request):
+    if request.param == "stdio":
+        yield {"command": [*SDK, "stdio"]}
+    else:
+        with Program(*SDK, request.param, 0) as server:
+            yield {"url": f"http://{server.address}/mcp"}
+
+
+@pytest.fixture
+def serve(start_server):
+    def start(*tables, config="", **settings):
+        config += "\n" + "".join(executor("mcp", **table) for table in tables)
+        server = start_server(config, test_tools=False, **settings)
+        return server, Session(server.client(), "s")
+
+    return start
+
+
+def names(session):
+    return {spec.name for spec in session.client.list_tools()}
+
+
+class TestContract(ExecutorContract):
+    succeeds = tuple(Sample("double", {"n": n}, {"twice": 2 * n}) for n in (1, 2**60 + 1))
+    fails = Sample("refuse")
+    blocks = Sample("block")
+
+    @pytest.fixture(autouse=True)
+    def transport(self, table):
+        self.table = table
+
+    def executors(self):
+        return [{"kind": "mcp", **self.table}]
+
+
+def test_progress_a_cancel_and_a_change_of_tools_get_through(serve, table, ledger):
+    _, session = serve(table)
+    [pid] = session.start("block", ledger.noted)
+    assert session.next("tool_progress").fraction == 0.25
+    session.cancel("c")
+    assert session.result().is_cancelled
+    eventually(lambda: ledger.lines == ["told"])
+    assert session.execute("about").output["pid"] == pid
+    assert "grown" not in names(session)
+    session.execute("grow")
+    eventually(lambda: "grown" in names(session))
+    assert session.execute("grown").is_success
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_descendant_outlives_the_kernel(serve, number):
+    server, _ = serve({"command": ["sh", "-c", f"sleep 60 & {shlex.join(SDK)} stdio; sleep 60"]})
+    descendants = psutil.Process(server.process.pid).children(recursive=True)
+    assert len(descendants) >= 3
+    server.signal(number)
+    server.wait()
+    eventually(lambda: not any(is_running(process.pid) for process in descendants))
+
+
+def test_a_server_that_exits_in_mid_call_is_replaced(serve, ledger):
+    server, session = serve({"command": [*SDK, "stdio"]})
+    first = session.execute("about").output
+    assert first["version"] == "2026-07-28"
+    assert session.execute(
+        "exit_with_a_child", ledger.noted, retry=RetryPolicy(attempts=3)
+    ).is_unknown
+    assert session.execute("about").output["pid"] != first["pid"]
+    [child] = ledger.lines
+    assert not is_running(int(child))
+    assert "exited with code 1" in server.log
+
+
+@pytest.mark.parametrize(("mode", "version"), [("http", "2026-07-28"), ("http-2025", "2025-11-25")])
+def test_an_http_server_that_dies_and_comes_back(serve, mode, version):
+    with Program(*SDK, mode, 0) as first:
+        _, session = serve({"url": f"http://{first.address}/mcp"})
+        assert session.execute("about").output["version"] == version
+        session.start("block")
+    assert session.result().is_unknown
+    down = session.execute("about")
+    assert (down.error.kind, down.effect) == (ErrorKind.UNAVAILABLE, Effect.NONE)
+    with Program(*SDK, mode, first.port) as second:
+        assert session.execute("about").output["pid"] == second.process.pid
+
+
+def test_a_server_that_is_down_takes_no_other_tool_and_joins_when_it_is_up(serve, tmp_path):
+    late = ["sh", "-c", f"test -e {tmp_path}/up && exec {shlex.join(ODD)}"]
+    with closed_port() as port:
+        server, session = serve(
+            {"command": late, "prefix": "late."},
+            {"command": ["no-such-program"], "prefix": "absent."},
+            {"url": f"http://127.0.0.1:{port}/mcp", "prefix": "far."},
+            {"command": ODD, "prefix": "odd."},
+        )
+        for name in ("late.untyped", "absent.x", "far.x"):
+            assert session.execute(name).error.kind is ErrorKind.UNAVAILABLE
+        assert session.execute("odd.nope").error.kind is ErrorKind.UNKNOWN_TOOL
+        assert session.execute("odd.untyped").is_success
+        assert "no-such-program" in server.log
+        (tmp_path / "up").touch()
+        eventually(lambda: session.execute("late.untyped").is_success)
+
+
+@pytest.mark.parametrize("arguments", [[], ["loop"]])
+def test_every_page_is_listed_and_only_a_broken_schema_is_left_out(serve, arguments):
+    server, session = serve({"command": ODD + arguments})
+    assert names(session) == {"fs.read", "fs_read", "n" * 100, "recursive", "untyped"}
+    assert "'dangling' cannot be used" in server.log
+    assert ("repeats its cursor" in server.log) == bool(arguments)
+    assert "/next/next" in session.execute("recursive", {"next": {"next": 1}}).content
+
+
+def test_aliases_are_distinct_stable_and_reach_the_right_tool(serve):
+    _, session = serve({"command": ODD})
+    aliases = {spec.name: spec.alias for spec in session.client.list_tools()}
+    assert all(session.execute(alias).content == name for name, alias in aliases.items())
+    _, fewer = serve({"command": ODD, "include": ["fs*", "n*"], "exclude": ["fs_*"]})
+    kept = {spec.name: spec.alias for spec in fewer.client.list_tools()}
+    assert kept == {name: aliases[name] for name in ("fs.read", "n" * 100)}
+    assert max(map(len, kept.values())) == 64
+
+
+def test_each_kind_of_result(serve):
+    _, session = serve({"command": ODD}, config="[limits]\nmax_output_bytes = 50_000")
+    data = base64.b64encode(b"bytes").decode()
+
+    def given(*content, **rest):
+        return session.execute("untyped", {"result": {"content": content, **rest}})
+
+    result = given(
+        {"type": "text", "text": "Look:"},
+        {"type": "image", "data": data, "mimeType": "image/png"},
+        {"type": "audio", "data": data, "mimeType": "audio/wav"},
+        {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": data}},
+        structuredContent={"n": 2**70},
+    )
+    assert result.output == {"n": 2**70}
+    assert result.content.startswith("Look:\n[image: image/png")
+    assert data not in result.content
+    assert [media.data for media in result.media] == [b"bytes", b"bytes"]
+    assert session.client.read_artifact(result.artifacts[0]) == b"bytes"
+    failure = given({"type": "text", "text": "It broke."}, isError=True)
+    assert (failure.error.kind, failure.error.message) == (ErrorKind.EXECUTION_ERROR, "It broke.")
+    assert given({"type": "unheard of"}).error.kind is ErrorKind.OUTPUT_ERROR
+    assert session.execute("untyped", {"surrogates": 1}).content == "untyped\ufffd"
+    assert session.execute("untyped", {"surrogates": 100_000}).is_unknown  # Too long to read.
+    assert session.execute("untyped").is_success
+
+
+def test_a_servers_file_and_hints_that_count_only_where_trusted(serve, tmp_path):
+    entry = {
+        "command": SDK[0],
+        "args": [SDK[1], "stdio"],
+        "env": {"GIVEN": "${WORD}"},
+        "autoApprove": [],
+    }
+    servers = {"mine": entry, "off": {**entry, "disabled": True}, "broken": {"args": []}}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}), "utf-8-sig")
+    server, session = serve(
+        {"servers_file": file, "trust_hints": True},
+        {"command": [*SDK, "stdio"]},
+        env={"WORD": "hi"},
+    )
+    assert session.execute("mine.about").output["given"] == "hi"
+    assert {spec.name for spec in session.client.list_tools() if spec.idempotent} == {"mine.double"}
+    assert "off.about" not in names(session)
+    assert "'broken' is left out" in server.log
