@@ -7,11 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from toolkernel._artifacts import Artifact, Artifacts, Audio, Image, Media
-from toolkernel._calls import Backoff, CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._calls import (
+    Approval,
+    Backoff,
+    CallState,
+    Decision,
+    RetryPolicy,
+    ToolCall,
+    ToolSpec,
+)
 from toolkernel._canceller import Canceller
 from toolkernel._context import ExecutionContext
 from toolkernel._errors import KernelError, Refusal, RefusedError, ToolError, UnavailableError
 from toolkernel._events import (
+    ApprovalDecided,
+    ApprovalRequested,
     Event,
     EventKind,
     ToolCancelled,
@@ -28,13 +38,18 @@ from toolkernel._events import (
 from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
 from toolkernel._sink import EventSink, NullSink
+from toolkernel._tls import Tls
 from toolkernel._tool import tool
+from toolkernel._views import Finding, FindingKind, ModelView
 
 if TYPE_CHECKING:
     from toolkernel._client.aio import AsyncClient
     from toolkernel._client.blocking import Client
 
 __all__ = [
+    "Approval",
+    "ApprovalDecided",
+    "ApprovalRequested",
     "Artifact",
     "Artifacts",
     "AsyncClient",
@@ -45,6 +60,7 @@ __all__ = [
     "CallState",
     "Canceller",
     "Client",
+    "Decision",
     "Effect",
     "ErrorDetail",
     "ErrorKind",
@@ -52,15 +68,19 @@ __all__ = [
     "EventKind",
     "EventSink",
     "ExecutionContext",
+    "Finding",
+    "FindingKind",
     "Image",
     "KernelError",
     "Media",
+    "ModelView",
     "NullSink",
     "Outcome",
     "Refusal",
     "RefusedError",
     "RetryPolicy",
     "StoredCall",
+    "Tls",
     "ToolCall",
     "ToolCancelled",
     "ToolCompleted",

@@ -14,12 +14,29 @@ from toolkernel._value import EMPTY_MAP, Value, freeze_map
 
 class CallState(StrEnum):
     PENDING = auto()
+    AWAITING_APPROVAL = auto()
     RUNNING = auto()
     COMPLETED = auto()
     FAILED = auto()
     CANCELLED = auto()
     TIMED_OUT = auto()
     LOST = auto()
+
+
+class Decision(StrEnum):
+    APPROVE = auto()
+    DENY = auto()
+    EXPIRED = auto()
+
+
+class Approval(Value, frozen=True, kw_only=True):
+    """A person's say on one call. `decision` is None while the call waits for it."""
+
+    reason: str
+    expires_at: datetime
+    decision: Decision | None = None
+    decided_by: str = ""
+    decision_reason: str = ""
 
 
 class ToolCall(Value, frozen=True, kw_only=True):
@@ -38,6 +55,7 @@ class ToolCall(Value, frozen=True, kw_only=True):
     created_at: datetime | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    approval: Approval | None = None
 
     def __post_init__(self) -> None:
         freeze_map(self, "metadata")

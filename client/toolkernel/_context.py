@@ -13,6 +13,10 @@ class Run(Protocol):
 
     canceller: Canceller
     artifacts: Artifacts
+    secrets: Mapping[str, str]
+
+    @property
+    def trace_headers(self) -> Mapping[str, str]: ...
 
     @property
     def idempotency_key(self) -> str: ...
@@ -36,7 +40,7 @@ class ExecutionContext(Value, frozen=True, kw_only=True):
     turn: int = 0
     caller_id: str = ""
     workspace: str = ""
-    """From a caller, relative to the server's root. In a tool, the absolute, resolved path."""
+    """From a caller, relative to its workspace root. In a tool, the absolute, resolved path."""
     capabilities: Sequence[str] = ()
     allowed_tools: Sequence[str] = ()
     tags: Mapping[str, str] = EMPTY_MAP
@@ -63,6 +67,16 @@ class ExecutionContext(Value, frozen=True, kw_only=True):
     def idempotency_key(self) -> str:
         """The same for every attempt of one call. Pass it on to the services that you call."""
         return self._run.idempotency_key if self._run else ""
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """What the caller sent for the tool alone."""
+        return self._run.secrets if self._run else EMPTY_MAP
+
+    @property
+    def trace_headers(self) -> Mapping[str, str]:
+        """W3C `traceparent` and `tracestate`, if the call is traced, for what the tool calls."""
+        return self._run.trace_headers if self._run else EMPTY_MAP
 
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         """Tell watchers how it is going, from any thread. `fraction` runs from 0 to 1."""

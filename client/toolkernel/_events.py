@@ -15,6 +15,8 @@ class EventKind(StrEnum):
     TOOL_STARTED = auto()
     TOOL_PROGRESS = auto()
     TOOL_RETRYING = auto()
+    APPROVAL_REQUESTED = auto()
+    APPROVAL_DECIDED = auto()
     TOOL_COMPLETED = auto()
     TOOL_FAILED = auto()
     TOOL_CANCELLED = auto()
@@ -49,6 +51,14 @@ class ToolProgress(Event, frozen=True, kw_only=True):
 class ToolRetrying(Event, frozen=True, kw_only=True):
     kind = EventKind.TOOL_RETRYING
     reason: str
+
+
+class ApprovalRequested(Event, frozen=True):
+    kind = EventKind.APPROVAL_REQUESTED
+
+
+class ApprovalDecided(Event, frozen=True):
+    kind = EventKind.APPROVAL_DECIDED
 
 
 class ToolFinished(Event, frozen=True, kw_only=True):

@@ -4,11 +4,18 @@ import re
 from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Control characters other than tab and newline, and those that reorder text.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which UTF-8 cannot hold, with U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def inert(text: str) -> str:
+    """Show what would act on a terminal as an escape."""
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def utf8_size(text: str) -> int:

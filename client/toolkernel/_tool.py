@@ -1,6 +1,6 @@
 """The @tool decorator. It only marks a function; the server reads the mark."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
@@ -18,6 +18,8 @@ class _Settings(TypedDict, total=False):
     max_concurrency: int
     rate_limit: float | Mapping[str, float]
     retry: RetryPolicy | Mapping[str, Any]
+    requires: Sequence[str]
+    redact: Sequence[str]
     isolation: Literal["process", "thread", "inline"]
 
 

@@ -29,11 +29,15 @@ class _FrozenMap(dict[str, str]):
 EMPTY_MAP: Mapping[str, str] = _FrozenMap()
 
 
+def frozen_copy(mapping: Mapping[str, str]) -> Mapping[str, str]:
+    return _FrozenMap(mapping) if mapping else EMPTY_MAP
+
+
 def freeze_map(value: Value, field: str) -> None:
     """Swap a mapping that the caller still holds for a read-only copy."""
     mapping = getattr(value, field)
     if type(mapping) is not _FrozenMap:
-        force_setattr(value, field, _FrozenMap(mapping) if mapping else EMPTY_MAP)
+        force_setattr(value, field, frozen_copy(mapping))
 
 
 def freeze_names(value: Value, field: str) -> None:

@@ -12,7 +12,15 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from toolkernel._artifacts import Artifact, Media
-from toolkernel._calls import Backoff, CallState, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._calls import (
+    Approval,
+    Backoff,
+    CallState,
+    Decision,
+    RetryPolicy,
+    ToolCall,
+    ToolSpec,
+)
 from toolkernel._context import ExecutionContext
 from toolkernel._events import (
     Event,
@@ -24,24 +32,27 @@ from toolkernel._events import (
 )
 from toolkernel._results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
 from toolkernel._value import EMPTY_MAP
-from toolkernel.v1 import call_pb2, event_pb2
+from toolkernel._views import Finding, FindingKind, ModelView
+from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 
 _E = TypeVar("_E", bound=StrEnum)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class _EnumMap(Generic[_E]):
+class EnumMap(Generic[_E]):
     def __init__(self, enum: type[_E], wire: EnumTypeWrapper, prefix: str) -> None:
         self.number: dict[_E, Any] = {member: wire.Value(prefix + member.name) for member in enum}
         self.member: dict[int, _E] = {number: member for member, number in self.number.items()}
 
 
-STATES = _EnumMap(CallState, call_pb2.CallState, "CALL_STATE_")
-EVENT_KINDS = _EnumMap(EventKind, event_pb2.EventKind, "EVENT_KIND_")
-_OUTCOMES = _EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
-_EFFECTS = _EnumMap(Effect, call_pb2.Effect, "EFFECT_")
-ERROR_KINDS = _EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
-_BACKOFFS = _EnumMap(Backoff, call_pb2.Backoff, "BACKOFF_")
+STATES = EnumMap(CallState, call_pb2.CallState, "CALL_STATE_")
+EVENT_KINDS = EnumMap(EventKind, event_pb2.EventKind, "EVENT_KIND_")
+_OUTCOMES = EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
+_EFFECTS = EnumMap(Effect, call_pb2.Effect, "EFFECT_")
+ERROR_KINDS = EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
+DECISIONS = EnumMap(Decision, call_pb2.Decision, "DECISION_")
+_FINDING_KINDS = EnumMap(FindingKind, view_pb2.FindingKind, "FINDING_KIND_")
+_BACKOFFS = EnumMap(Backoff, call_pb2.Backoff, "BACKOFF_")
 
 
 def write_time(message: Timestamp, time: datetime) -> None:
@@ -80,6 +91,27 @@ def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
         write_time(message.started_at, call.started_at)
     if call.finished_at:
         write_time(message.finished_at, call.finished_at)
+    if call.approval:
+        _write_approval(message.approval, call.approval)
+
+
+def _write_approval(message: call_pb2.Approval, approval: Approval) -> None:
+    message.reason = approval.reason
+    write_time(message.expires_at, approval.expires_at)
+    if approval.decision:
+        message.decision = DECISIONS.number[approval.decision]
+        message.decided_by = approval.decided_by
+        message.decision_reason = approval.decision_reason
+
+
+def _read_approval(message: call_pb2.Approval) -> Approval:
+    return Approval(
+        reason=message.reason,
+        expires_at=read_time(message.expires_at),
+        decision=DECISIONS.member.get(message.decision),
+        decided_by=message.decided_by,
+        decision_reason=message.decision_reason,
+    )
 
 
 def read_call(message: call_pb2.ToolCall) -> ToolCall:
@@ -97,6 +129,7 @@ def read_call(message: call_pb2.ToolCall) -> ToolCall:
         created_at=read_time(message.created_at) if message.HasField("created_at") else None,
         started_at=read_time(message.started_at) if message.HasField("started_at") else None,
         finished_at=read_time(message.finished_at) if message.HasField("finished_at") else None,
+        approval=_read_approval(message.approval) if message.HasField("approval") else None,
     )
 
 
@@ -259,3 +292,21 @@ def read_event(message: event_pb2.Event) -> Event | None:
         message.progress.message or message.reason,
         message.progress.fraction if message.progress.HasField("fraction") else None,
     )
+
+
+def write_view(message: view_pb2.ModelView, view: ModelView) -> None:
+    message.turn, message.part = view.turn, view.part
+    _write_artifact(message.artifact, view.artifact)
+    for finding in view.findings:
+        kind = _FINDING_KINDS.number[finding.kind]
+        message.findings.add(kind=kind, call_id=finding.call_id, message=finding.message)
+
+
+def read_view(message: view_pb2.ModelView) -> ModelView:
+    findings = tuple(
+        Finding(kind=_FINDING_KINDS.member[each.kind], call_id=each.call_id, message=each.message)
+        for each in message.findings
+        if each.kind in _FINDING_KINDS.member
+    )
+    artifact = _read_artifact(message.artifact)
+    return ModelView(turn=message.turn, part=message.part, artifact=artifact, findings=findings)

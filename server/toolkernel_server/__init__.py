@@ -21,11 +21,15 @@ if TYPE_CHECKING:
         ToolExecutor,
     )
     from toolkernel_server.model.errors import ConfigError
+    from toolkernel_server.policy.protocol import PolicyDecision, PolicyEngine, PolicyQuery
 
 __all__ = [
     "ConfigError",
     "ExecutorHost",
     "Hook",
+    "PolicyDecision",
+    "PolicyEngine",
+    "PolicyQuery",
     "Proceed",
     "ToolDefinition",
     "ToolExecutor",
@@ -35,6 +39,7 @@ __all__ = [
 # Worker processes and the command line's client commands import this package, and need none of it.
 _LAZY = dict.fromkeys(__all__, "executors.protocol") | {
     "ConfigError": "model.errors",
+    **dict.fromkeys(["PolicyDecision", "PolicyEngine", "PolicyQuery"], "policy.protocol"),
     "embed": "embedding",
 }
 

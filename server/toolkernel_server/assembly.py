@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolkernel_server.config import Config
 from toolkernel_server.executors.discovery import RemoteCatalog
@@ -13,9 +13,13 @@ from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
 from toolkernel_server.executors.registry import create_executors
 from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.policy.guard import Guard
+from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.store.sqlite import SqliteStore
 
 _log = logging.getLogger("toolkernel")
@@ -29,11 +33,16 @@ class Toolset(NamedTuple):
     executors: list[tuple[str, ToolExecutor]]
     """Each with the words that place it in the config."""
     hooks: list[Hook]
+    guard: Guard
 
 
 @asynccontextmanager
 async def open_kernel(
-    config: Config, executors: Sequence[ToolExecutor] = (), hooks: Sequence[Hook] = ()
+    config: Config,
+    executors: Sequence[ToolExecutor] = (),
+    hooks: Sequence[Hook] = (),
+    policy: PolicyEngine | None = None,
+    observer: Observer | None = None,
 ) -> AsyncIterator[Kernel]:
     """A running kernel, with these executors and hooks after the config's. Raises ConfigError."""
     server = config.settings.server
@@ -43,7 +52,7 @@ async def open_kernel(
             raise ConfigError("the store must be the path of a file")
         store = SqliteStore(config.base_dir / server.store)
         stack.push_async_callback(store.close)
-        toolset = await stack.enter_async_context(open_toolset(config))
+        toolset = await stack.enter_async_context(open_toolset(config, policy))
         for executor in executors:
             toolset.catalog.add(executor, await executor.list_tools())
         toolset.catalog.warn_of_unused_settings()
@@ -52,7 +61,14 @@ async def open_kernel(
             toolset.catalog,
             hooks=[*toolset.hooks, *hooks],
             limits=config.settings.limits,
-            workspace_root=config.base_dir / server.workspace_root,
+            admission=Admission(
+                toolset.catalog,
+                toolset.guard,
+                config.base_dir,
+                server.workspace_root,
+                config.settings.limits,
+            ),
+            observer=observer,
             kill_grace=server.kill_grace,
         )
         stack.push_async_callback(kernel.close)
@@ -61,14 +77,19 @@ async def open_kernel(
 
 
 @asynccontextmanager
-async def open_toolset(config: Config) -> AsyncIterator[Toolset]:
+async def open_toolset(
+    config: Config, policy: PolicyEngine | None = None
+) -> AsyncIterator[Toolset]:
     """All of a config that needs no store. Raises ConfigError."""
     settings, base_dir = config
     if not (workspace_root := base_dir / settings.server.workspace_root).is_dir():
         raise ConfigError(f"the workspace root {workspace_root} is not a directory")
     host = Host(base_dir, Spawner(), settings.limits, settings.tools)
-    hooks = [_load_hook(reference, config) for reference in settings.server.hooks]
-    toolset = Toolset(Catalog(settings.tools, settings.limits), [], hooks)
+    hooks = [_load_function("hooks", reference, config) for reference in settings.server.hooks]
+    if policy is None and settings.server.policy:
+        policy = _load_function("policy", settings.server.policy, config)
+    guard = Guard(settings.rules, policy)
+    toolset = Toolset(Catalog(settings.tools, settings.limits), [], hooks, guard)
     try:
         for number, table in enumerate(settings.executors, start=1):
             place = f"executor {number} ({table.get('kind', 'no kind')})"
@@ -99,12 +120,12 @@ async def _fill_catalog(toolset: Toolset) -> None:
         toolset.catalog.follow(remote)
 
 
-def _load_hook(reference: str, config: Config) -> Hook:
-    with _blame("server.hooks"):
-        hook: Hook = load_object(reference, config.base_dir)
-        if not callable(hook):
+def _load_function(key: str, reference: str, config: Config) -> Any:
+    with _blame(f"server.{key}"):
+        function = load_object(reference, config.base_dir)
+        if isinstance(function, type) or not callable(function):
             raise ConfigError(f"{reference} is not a function")
-    return hook
+    return function
 
 
 @contextmanager

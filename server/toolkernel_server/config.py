@@ -3,10 +3,11 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from toolkernel_server.model.credentials import Credentials
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import (
     Limits,
@@ -17,6 +18,7 @@ from toolkernel_server.model.settings import (
     parse,
 )
 from toolkernel_server.model.variables import expand
+from toolkernel_server.policy.rules import Rule
 
 DEFAULT_FILE = "toolkernel.toml"
 
@@ -29,13 +31,16 @@ class ServerSettings(Section):
     kill_grace: Seconds = 1
     drain_timeout: Seconds = 25
     hooks: list[str] = Field(default_factory=list)
+    policy: str | None = None
+    log_format: Literal["text", "json"] = "text"
 
 
-class Settings(Section):
+class Settings(Credentials):
     server: ServerSettings = Field(default_factory=ServerSettings)
     limits: Limits = Field(default_factory=Limits)
     executors: list[dict[str, Any]] = Field(default_factory=list)
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
+    rules: list[Rule] = Field(default_factory=list)
 
 
 class Config(NamedTuple):

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from toolkernel import AsyncClient, UnavailableError
+from toolkernel._tracing import trace_headers
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config import default_config, read_config
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
-from toolkernel_server.model.records import DEFAULT_SCOPE
+from toolkernel_server.model.callers import ANONYMOUS, Caller
+from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.rpc.service import KernelService
 from toolkernel_server.store.protocol import StoreError
 
@@ -23,6 +26,7 @@ async def embed(
     store: str | os.PathLike[str] | None = None,
     executors: Sequence[ToolExecutor] = (),
     hooks: Sequence[Hook] = (),
+    policy: PolicyEngine | None = None,
 ) -> AsyncIterator[AsyncClient]:
     """A kernel on this event loop, and a client for it. Raises ConfigError.
 
@@ -36,7 +40,12 @@ async def embed(
         config = config.with_module(name)
     if store is not None:
         config = config.with_store(os.fspath(store))
-    async with open_kernel(config, executors, hooks) as kernel:
+    observer = None
+    if "opentelemetry.sdk.trace" in sys.modules:  # The program has its own providers.
+        from toolkernel_server.telemetry.spans import OpenTelemetry
+
+        observer = OpenTelemetry()
+    async with open_kernel(config, executors, hooks, policy, observer) as kernel:
         client = AsyncClient()
         client._transport = _InProcess(KernelService(kernel), client)
         try:
@@ -47,6 +56,10 @@ async def embed(
             await asyncio.wait_for(kernel.drain(), config.settings.server.drain_timeout)
 
 
+def _caller() -> Caller:
+    return ANONYMOUS._replace(trace=headers) if (headers := trace_headers()) else ANONYMOUS
+
+
 class _InProcess:
     def __init__(self, service: KernelService, client: AsyncClient) -> None:
         self._service = service
@@ -54,13 +67,13 @@ class _InProcess:
 
     async def unary(self, method: str, request: Any) -> Any:
         try:
-            return await getattr(self._service, method)(DEFAULT_SCOPE, request)
+            return await getattr(self._service, method)(_caller(), request)
         except StoreError as error:
             raise UnavailableError(str(error)) from None
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
         try:
-            async with aclosing(getattr(self._service, method)(DEFAULT_SCOPE, request)) as stream:
+            async with aclosing(getattr(self._service, method)(_caller(), request)) as stream:
                 async for response in stream:
                     yield response
         except StoreError as error:

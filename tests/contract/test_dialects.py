@@ -106,3 +106,10 @@ def test_a_reply_in_another_dialect_is_an_error(session):
         session.client.answer("openai", {"output": []})
     with pytest.raises(ValueError, match="not a model's reply"):
         session.client.answer("openai", {"role": "assistant", "content": [{"type": "tool_use"}]})
+
+
+def test_a_call_that_was_cut_short_is_not_run(session):
+    blocks = [{"type": "tool_use", "id": id, "name": "echo", "input": {"a": "hal"}} for id in "ab"]
+    reply = {"content": blocks, "stop_reason": "max_tokens"}
+    [message] = session.client.answer("anthropic", reply, session_id=session.id)
+    assert [result["is_error"] for result in message["content"]] == [False, True]

@@ -131,6 +131,16 @@ def test_a_redirect_is_followed_only_within_the_origin(session):
         assert not other.requests
 
 
+def test_a_request_that_was_redirected_is_not_sent_again(session, requests):
+    session.execute("follow", {"status": 303, "location": "/?status=429"}, retry=THRICE)
+    assert len(requests) == 2
+
+
+def test_a_document_is_an_artifact(session):
+    result = session.execute("reply", {"body": "%PDF", "content-type": "application/pdf"})
+    assert session.client.read_artifact(result.artifacts[0]) == b"%PDF"
+
+
 def test_bodies_are_bounded_and_cookies_are_not_kept(session, requests):
     image = session.execute(
         "reply", {"body": "png", "content-type": "image/png", "set-cookie": "a=b"}

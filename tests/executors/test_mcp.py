@@ -186,3 +186,18 @@ def test_a_servers_file_and_hints_that_count_only_where_trusted(serve, tmp_path)
     assert {spec.name for spec in session.client.list_tools() if spec.idempotent} == {"mine.double"}
     assert "off.about" not in names(session)
     assert "'broken' is left out" in server.log
+
+
+def test_a_server_that_is_stuck_is_replaced_and_nonsense_is_answered(serve):
+    server, session = serve({"command": ODD, "connect_timeout": 2})
+    assert session.execute("untyped", {"result": "no object"}).error.kind is ErrorKind.OUTPUT_ERROR
+    assert session.execute("untyped", {"wedge": 600}, timeout=0.2).is_timeout
+    eventually(lambda: "is back" in server.log)
+    assert session.execute("untyped").is_success
+
+
+def test_the_first_server_in_the_config_has_a_contested_name(serve, tmp_path):
+    late = f"test -e {tmp_path}/up && GIVEN=first exec {shlex.join(SDK)} stdio"
+    _, session = serve({"command": ["sh", "-c", late]}, {"command": [*SDK, "stdio"]})
+    (tmp_path / "up").touch()
+    eventually(lambda: session.execute("about").output["given"] == "first")

@@ -1,9 +1,12 @@
 """The reference MCP servers from npm and a Python SDK server, behind one kernel."""
 
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.calls import Session
+import psutil
+
+from tests.support.calls import Session, eventually
 from tests.support.servers import Program, executor
 from toolkernel import ToolProgress
 
@@ -41,3 +44,28 @@ def test_three_servers(start_server, tmp_path):
     assert session.result().is_cancelled
     assert session.execute("all.echo", {"message": "still here"}).content.endswith("still here")
     assert "WARNING" not in server.log
+
+
+@contextmanager
+def everything_over_http(port):
+    """It takes no host to listen on, so Node's own default is changed for it."""
+    loopback = Path(__file__).with_name("loopback.js")
+    command = ["node", "--import", loopback, BIN / "mcp-server-everything", "streamableHttp"]
+    with Program(*command, env={"PORT": str(port)}) as program:
+        yield program
+
+
+def test_a_2025_http_server_keeps_no_socket_of_ours_and_is_found_after_a_restart(start_server):
+    with everything_over_http(0) as first:
+        config = executor("mcp", url=f"http://{first.address}/mcp", include=LOCAL_TOOLS)
+        server = start_server(config, test_tools=False)
+        session, process = Session(server.client(), "s"), psutil.Process(server.process.pid)
+        slow = session.call("trigger-long-running-operation", {"duration": 600, "steps": 1})
+        assert all(r.is_timeout for r in session.client.execute_batch([slow] * 30, timeout=1))
+        eventually(
+            lambda: (
+                session.execute("echo", {"message": "a"}) and len(process.net_connections()) < 10
+            )
+        )
+    with everything_over_http(first.port):
+        eventually(lambda: session.execute("echo", {"message": "a"}).is_success)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 NODE = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}
 PAGES = {
@@ -23,6 +24,7 @@ def answer(method, params):
         cursor = params.get("cursor")
         return {"tools": PAGES[cursor]} | ({"nextCursor": NEXT[cursor]} if NEXT[cursor] else {})
     if method == "tools/call":
+        time.sleep(params["arguments"].get("wedge", 0))
         text = params["name"] + "\ud800" * params["arguments"].get("surrogates", 0)
         return params["arguments"].get("result", {"content": [{"type": "text", "text": text}]})
     return None

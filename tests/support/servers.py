@@ -118,8 +118,10 @@ def run_cli(*arguments, **options):
 class Program:
     """Another server, which prints `listening on ADDRESS`."""
 
-    def __init__(self, *command):
-        self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    def __init__(self, *command, env=None):
+        self.process = subprocess.Popen(
+            list(map(str, command)), env=os.environ | (env or {}), stdout=subprocess.PIPE, text=True
+        )
         self.address = self.process.stdout.readline().split()[-1]
         self.port = int(self.address.rpartition(":")[2])
 

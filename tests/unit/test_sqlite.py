@@ -10,6 +10,7 @@ import pytest
 from toolkernel import ToolCall
 from toolkernel_server import ConfigError
 from toolkernel_server.model import states
+from toolkernel_server.model.callers import ANONYMOUS
 from toolkernel_server.model.settings import Limits
 from toolkernel_server.model.submissions import Submission, draft_records
 from toolkernel_server.store.sqlite import SqliteStore, database
@@ -62,7 +63,7 @@ def test_somebody_elses_file_is_left_alone(path, tmp_path):
 async def test_writes_that_arrive_together_share_a_commit(path):
     now, store, statements = datetime.now(UTC), SqliteStore(path), []
     store._connection.set_trace_callback(statements.append)
-    records = draft_records("s", Submission([ToolCall.of("t")] * 100), now, Limits())
+    records = draft_records(ANONYMOUS, Submission([ToolCall.of("t")] * 100), now, Limits())
     changes = [states.start(record, now, Limits()) for record in records]
     conflicts = await asyncio.gather(*(store.write([change]) for change in changes))
     assert statements.count("COMMIT") == 1

@@ -19,6 +19,7 @@ from toolkernel import (
 )
 from toolkernel._events import TERMINAL_KINDS
 from toolkernel_server.model import states
+from toolkernel_server.model.callers import ANONYMOUS
 from toolkernel_server.model.settings import Limits
 from toolkernel_server.model.submissions import Submission, draft_records
 
@@ -39,7 +40,7 @@ def in_state(*wanted):
 class Life(RuleBasedStateMachine):
     @initialize(idempotent=st.booleans(), attempts=st.integers(1, 4))
     def send(self, idempotent, attempts):
-        [self.record] = draft_records("s", Submission([ToolCall.of("t")]), NOW, LIMITS)
+        [self.record] = draft_records(ANONYMOUS, Submission([ToolCall.of("t")]), NOW, LIMITS)
         self.idempotent, self.policy = idempotent, RetryPolicy(attempts=attempts)
         self.kinds = []
         self.attempts = []  # What each start gave. None: nobody saw.

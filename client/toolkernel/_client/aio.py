@@ -9,9 +9,9 @@ from typing import Any, Protocol, Self
 import grpc
 
 from toolkernel._artifacts import Artifact
-from toolkernel._calls import CallState, RetryPolicy, ToolCall, ToolSpec
-from toolkernel._client import connection, dialects, requests
-from toolkernel._client.connection import Resend
+from toolkernel._calls import CallState, Decision, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._client import connection, dialects, requests, views
+from toolkernel._client.connection import Endpoint, Resend, Token
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.requests import Exchange
 from toolkernel._context import ExecutionContext
@@ -20,7 +20,9 @@ from toolkernel._events import Event, EventKind
 from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import ToolResult
 from toolkernel._sink import EventSink
-from toolkernel._wire import read_spec
+from toolkernel._tls import Tls
+from toolkernel._views import ModelView
+from toolkernel._wire import read_call, read_spec, read_view
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
@@ -36,25 +38,25 @@ class Transport(Protocol):
 
 
 class _GrpcTransport:
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
         self._channel: grpc.aio.Channel | None = None
         self._closed = False
 
     def _rpc(self, method: str) -> Any:
         # A channel belongs to the loop that it is made on, and __init__ may run before any.
         if self._channel is None:
-            self._channel = grpc.aio.insecure_channel(self._target, connection.CHANNEL_OPTIONS)
+            self._channel = self._endpoint.open(grpc.aio)
             self._stub = KernelServiceStub(self._channel)
         return getattr(self._stub, method)
 
     async def unary(self, method: str, request: Any) -> Any:
         with self._translated():
-            return await self._rpc(method)(request)
+            return await self._rpc(method)(request, metadata=self._endpoint.metadata())
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
         with self._translated():
-            responses = self._rpc(method)(request)
+            responses = self._rpc(method)(request, metadata=self._endpoint.metadata())
             try:
                 async for response in responses:
                     yield response
@@ -71,7 +73,7 @@ class _GrpcTransport:
         try:
             yield
         except grpc.RpcError as error:
-            raise connection.translate(error, self._target) from None
+            raise connection.translate(error, self._endpoint.target) from None
         except (asyncio.CancelledError, grpc.aio.UsageError):
             # Closing a channel cancels its RPCs, which is not a cancel of the task that waits.
             task = asyncio.current_task()
@@ -83,8 +85,15 @@ class _GrpcTransport:
 class AsyncClient:
     """Client, for asyncio. Cancelling the task that waits for a call cancels the call."""
 
-    def __init__(self, target: str | None = None, *, reconnect_timeout: float = 30.0) -> None:
-        self._transport: Transport = _GrpcTransport(connection.resolve_target(target))
+    def __init__(
+        self,
+        target: str | None = None,
+        *,
+        token: Token | None = None,
+        tls: Tls | bool = False,
+        reconnect_timeout: float = 30.0,
+    ) -> None:
+        self._transport: Transport = _GrpcTransport(Endpoint(target, token, tls))
         self._patience = reconnect_timeout
 
     async def __aenter__(self) -> Self:
@@ -108,12 +117,15 @@ class AsyncClient:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> ToolResult:
         call = ToolCall.of(
             tool_name, input, id=id, session_id=session_id, turn=turn, metadata=metadata
         )
-        exchange = await self._carry_out(Exchange([call], context, timeout, retry, sink=sink))
+        exchange = await self._carry_out(
+            Exchange([call], context, timeout, retry, secrets, sink=sink)
+        )
         return exchange.results()[0]
 
     async def submit(
@@ -121,12 +133,23 @@ class AsyncClient:
         call: ToolCall,
         *,
         wait: bool = True,
+        through_approvals: bool = True,
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> CallReply:
-        exchange = Exchange([call], context, timeout, retry, wait=wait, sink=sink)
+        exchange = Exchange(
+            [call],
+            context,
+            timeout,
+            retry,
+            secrets,
+            wait=wait,
+            through_approvals=through_approvals,
+            sink=sink,
+        )
         return (await self._carry_out(exchange)).replies()[0]
 
     async def execute_batch(
@@ -138,11 +161,37 @@ class AsyncClient:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> list[ToolResult]:
         batch = (max_concurrency, fail_fast)
-        exchange = Exchange(calls, context, timeout, retry, sink=sink, batch=batch)
+        exchange = Exchange(calls, context, timeout, retry, secrets, sink=sink, batch=batch)
         return (await self._carry_out(exchange)).results()
+
+    async def submit_batch(
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        wait: bool = True,
+        through_approvals: bool = True,
+        max_concurrency: int = 0,
+        fail_fast: bool = False,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> list[CallReply]:
+        exchange = Exchange(
+            calls,
+            context,
+            timeout,
+            retry,
+            secrets,
+            wait=wait,
+            through_approvals=through_approvals,
+            batch=(max_concurrency, fail_fast),
+        )
+        return (await self._carry_out(exchange)).replies()
 
     async def cancel(
         self,
@@ -154,6 +203,19 @@ class AsyncClient:
     ) -> int:
         request = requests.cancel(id, session_id, turn, reason)
         return int((await self._unary("Cancel", request)).cancelled_count)
+
+    async def decide(
+        self,
+        id: str,
+        decision: Decision,
+        *,
+        session_id: str = "",
+        turn: int = 0,
+        reason: str = "",
+        actor: str = "",
+    ) -> ToolCall:
+        request = requests.decide(id, decision, session_id, turn, reason, actor)
+        return read_call((await self._unary("Decide", request)).call)
 
     async def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
         request = requests.get_call(id, session_id, turn)
@@ -176,14 +238,7 @@ class AsyncClient:
         return requests.read_call_page(await self._unary("ListCalls", request))
 
     async def list_tools(self) -> list[ToolSpec]:
-        request = pb.ListToolsRequest()
-        tools: list[ToolSpec] = []
-        while True:
-            page = await self._unary("ListTools", request)
-            tools += map(read_spec, page.tools)
-            if not page.next_page_token:
-                return tools
-            request.page_token = page.next_page_token
+        return [read_spec(s) for s in await self._all("ListTools", pb.ListToolsRequest(), "tools")]
 
     async def tool_definitions(self, dialect: Dialect) -> list[Any]:
         return dialects.tool_definitions(dialect, await self.list_tools())
@@ -199,15 +254,31 @@ class AsyncClient:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> list[Any]:
         calls = dialects.calls_in(dialect, reply, session_id, turn)
         exchange = Exchange(
-            calls, context, timeout, retry, sink=sink, batch=(max_concurrency, False)
+            calls, context, timeout, retry, secrets, sink=sink, batch=(max_concurrency, False)
         )
         results = (await self._carry_out(exchange)).results()
         read = {each: await self.read_artifact(each) for each in dialects.unread_media(results)}
         return dialects.next_messages(dialect, calls, results, read)
+
+    async def record_model_view(
+        self, payload: object, *, session_id: str, turn: int, part: str = "request"
+    ) -> ModelView | None:
+        with views.never_raising():
+            request = views.request(payload, session_id, turn, part)
+            response = await asyncio.wait_for(
+                self._transport.unary("RecordModelView", request), views.PATIENCE
+            )
+            return views.read(response, turn, part)
+        return None
+
+    async def list_model_views(self, session_id: str, *, part: str = "") -> list[ModelView]:
+        request = pb.ListModelViewsRequest(session_id=session_id, part=part)
+        return [read_view(view) for view in await self._all("ListModelViews", request, "views")]
 
     async def read_artifact(self, artifact: Artifact | str) -> bytes:
         request = requests.read_artifact(artifact)
@@ -258,6 +329,15 @@ class AsyncClient:
             async with aclosing(self._stream("WatchEvents", watch)) as responses:
                 while exchange.awaits_events:
                     exchange.take_events(await anext(responses))
+
+    async def _all(self, method: str, request: Any, field: str) -> list[Any]:
+        items = []
+        while True:
+            page = await self._unary(method, request)
+            items += getattr(page, field)
+            if not page.next_page_token:
+                return items
+            request.page_token = page.next_page_token
 
     async def _unary(self, method: str, request: Any) -> Any:
         resend = Resend(self._patience)

@@ -9,9 +9,9 @@ from typing import Any, Self
 import grpc
 
 from toolkernel._artifacts import Artifact
-from toolkernel._calls import CallState, RetryPolicy, ToolCall, ToolSpec
-from toolkernel._client import connection, dialects, requests
-from toolkernel._client.connection import Resend
+from toolkernel._calls import CallState, Decision, RetryPolicy, ToolCall, ToolSpec
+from toolkernel._client import connection, dialects, requests, views
+from toolkernel._client.connection import Endpoint, Resend, Token
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.requests import Exchange
 from toolkernel._context import ExecutionContext
@@ -20,7 +20,9 @@ from toolkernel._events import Event, EventKind
 from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import ToolResult
 from toolkernel._sink import EventSink
-from toolkernel._wire import read_spec
+from toolkernel._tls import Tls
+from toolkernel._views import ModelView
+from toolkernel._wire import read_call, read_spec, read_view
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
@@ -29,14 +31,22 @@ class Client:
     """A connection to a server, which threads can share.
 
     `target` is "HOST:PORT" or "unix:PATH"; the default is $TOOLKERNEL_TARGET, or 127.0.0.1:50051.
-    While the server is away or overloaded, each request is sent again for up to
+    `token` is a bearer token or a JWT, or a function that gives the current one; the default is
+    $TOOLKERNEL_TOKEN. While the server is away or overloaded, each request is sent again for up to
     `reconnect_timeout` seconds, which never runs a tool twice.
     """
 
-    def __init__(self, target: str | None = None, *, reconnect_timeout: float = 30.0) -> None:
-        self._target = connection.resolve_target(target)
+    def __init__(
+        self,
+        target: str | None = None,
+        *,
+        token: Token | None = None,
+        tls: Tls | bool = False,
+        reconnect_timeout: float = 30.0,
+    ) -> None:
+        self._endpoint = Endpoint(target, token, tls)
         self._patience = reconnect_timeout
-        self._channel = grpc.insecure_channel(self._target, connection.CHANNEL_OPTIONS)
+        self._channel: grpc.Channel = self._endpoint.open(grpc)
         self._stub = KernelServiceStub(self._channel)
         self._closed = False
 
@@ -63,6 +73,7 @@ class Client:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> ToolResult:
         """Run a tool and wait for its result. An interrupt (Ctrl-C) cancels the call.
@@ -73,23 +84,37 @@ class Client:
         call = ToolCall.of(
             tool_name, input, id=id, session_id=session_id, turn=turn, metadata=metadata
         )
-        return self._carry_out(Exchange([call], context, timeout, retry, sink=sink)).results()[0]
+        return self._carry_out(
+            Exchange([call], context, timeout, retry, secrets, sink=sink)
+        ).results()[0]
 
     def submit(
         self,
         call: ToolCall,
         *,
         wait: bool = True,
+        through_approvals: bool = True,
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> CallReply:
         """Like `execute`, and also tells how the call was recorded and whether it was a replay.
 
-        With `wait=False` it returns as soon as the call is recorded, and `sink` is not fed.
+        With `wait=False` it returns as soon as the call is recorded. With `through_approvals=False`
+        it also returns if the call pauses for one. With either, `sink` is not fed.
         """
-        exchange = Exchange([call], context, timeout, retry, wait=wait, sink=sink)
+        exchange = Exchange(
+            [call],
+            context,
+            timeout,
+            retry,
+            secrets,
+            wait=wait,
+            through_approvals=through_approvals,
+            sink=sink,
+        )
         return self._carry_out(exchange).replies()[0]
 
     def execute_batch(
@@ -101,6 +126,7 @@ class Client:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> list[ToolResult]:
         """Run several calls, and return their results in the order given.
@@ -109,8 +135,34 @@ class Client:
         not succeed cancels those that are unfinished.
         """
         batch = (max_concurrency, fail_fast)
-        exchange = Exchange(calls, context, timeout, retry, sink=sink, batch=batch)
+        exchange = Exchange(calls, context, timeout, retry, secrets, sink=sink, batch=batch)
         return self._carry_out(exchange).results()
+
+    def submit_batch(
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        wait: bool = True,
+        through_approvals: bool = True,
+        max_concurrency: int = 0,
+        fail_fast: bool = False,
+        context: ExecutionContext | None = None,
+        timeout: float | None = None,
+        retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> list[CallReply]:
+        """`submit`, for a batch. A call that is in order behind a paused one is paused too."""
+        exchange = Exchange(
+            calls,
+            context,
+            timeout,
+            retry,
+            secrets,
+            wait=wait,
+            through_approvals=through_approvals,
+            batch=(max_concurrency, fail_fast),
+        )
+        return (self._carry_out(exchange)).replies()
 
     def cancel(
         self,
@@ -123,6 +175,20 @@ class Client:
         """Cancel one call or, without an id, a session's or a turn's. Returns how many."""
         request = requests.cancel(id, session_id, turn, reason)
         return int(self._unary("Cancel", request).cancelled_count)
+
+    def decide(
+        self,
+        id: str,
+        decision: Decision,
+        *,
+        session_id: str = "",
+        turn: int = 0,
+        reason: str = "",
+        actor: str = "",
+    ) -> ToolCall:
+        """Approve or deny a call that awaits approval."""
+        request = requests.decide(id, decision, session_id, turn, reason, actor)
+        return read_call((self._unary("Decide", request)).call)
 
     def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
         request = requests.get_call(id, session_id, turn)
@@ -146,14 +212,7 @@ class Client:
         return requests.read_call_page(self._unary("ListCalls", request))
 
     def list_tools(self) -> list[ToolSpec]:
-        request = pb.ListToolsRequest()
-        tools: list[ToolSpec] = []
-        while True:
-            page = self._unary("ListTools", request)
-            tools += map(read_spec, page.tools)
-            if not page.next_page_token:
-                return tools
-            request.page_token = page.next_page_token
+        return [read_spec(s) for s in self._all("ListTools", pb.ListToolsRequest(), "tools")]
 
     def tool_definitions(self, dialect: Dialect) -> list[Any]:
         """The catalog, as a model provider's `tools` parameter."""
@@ -170,6 +229,7 @@ class Client:
         context: ExecutionContext | None = None,
         timeout: float | None = None,
         retry: RetryPolicy | None = None,
+        secrets: Mapping[str, str] | None = None,
         sink: EventSink | None = None,
     ) -> list[Any]:
         """Run the tool calls in a model's reply as one batch, and return the messages to append.
@@ -179,11 +239,28 @@ class Client:
         """
         calls = dialects.calls_in(dialect, reply, session_id, turn)
         exchange = Exchange(
-            calls, context, timeout, retry, sink=sink, batch=(max_concurrency, False)
+            calls, context, timeout, retry, secrets, sink=sink, batch=(max_concurrency, False)
         )
         results = self._carry_out(exchange).results()
         read = {each: self.read_artifact(each) for each in dialects.unread_media(results)}
         return dialects.next_messages(dialect, calls, results, read)
+
+    def record_model_view(
+        self, payload: object, *, session_id: str, turn: int, part: str = "request"
+    ) -> ModelView | None:
+        """Record what a model was sent: bytes as they are, anything else as JSON.
+
+        It never raises. If the view cannot be recorded within 5 s, it logs why and returns None.
+        """
+        with views.never_raising():
+            request = views.request(payload, session_id, turn, part)
+            response = self._call("RecordModelView", request, views.PATIENCE)
+            return views.read(response, turn, part)
+        return None
+
+    def list_model_views(self, session_id: str, *, part: str = "") -> list[ModelView]:
+        request = pb.ListModelViewsRequest(session_id=session_id, part=part)
+        return [read_view(view) for view in self._all("ListModelViews", request, "views")]
 
     def read_artifact(self, artifact: Artifact | str) -> bytes:
         request = requests.read_artifact(artifact)
@@ -245,6 +322,15 @@ class Client:
                 while exchange.awaits_events:
                     exchange.take_events(next(responses))
 
+    def _all(self, method: str, request: Any, field: str) -> list[Any]:
+        items = []
+        while True:
+            page = self._unary(method, request)
+            items += getattr(page, field)
+            if not page.next_page_token:
+                return items
+            request.page_token = page.next_page_token
+
     def _unary(self, method: str, request: Any) -> Any:
         resend = Resend(self._patience)
         while True:
@@ -255,14 +341,14 @@ class Client:
 
     def _call(self, method: str, request: Any, timeout: float | None = None) -> Any:
         try:
-            return getattr(self._stub, method)(request, timeout=timeout)
+            return getattr(self._stub, method)(request, timeout, self._endpoint.metadata())
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
     def _stream(self, method: str, request: Any) -> Generator[Any, None, None]:
         resend = Resend(self._patience)
         while True:
-            responses = getattr(self._stub, method)(request)
+            responses = getattr(self._stub, method)(request, metadata=self._endpoint.metadata())
             try:
                 for response in responses:
                     resend.got_through()
@@ -278,4 +364,4 @@ class Client:
     def _translate(self, error: grpc.RpcError) -> KernelError:
         if self._closed:
             return KernelError("the client was closed")
-        return connection.translate(error, self._target)
+        return connection.translate(error, self._endpoint.target)

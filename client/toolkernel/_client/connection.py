@@ -3,13 +3,17 @@
 import os
 import random
 import time
-from typing import cast
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, cast
 
 import grpc
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from toolkernel._errors import KernelError, Refusal, RefusedError, UnavailableError
+from toolkernel._tls import Tls
+from toolkernel._tracing import trace_headers
 from toolkernel._wire import read_seconds
 
 DEFAULT_TARGET = "127.0.0.1:50051"
@@ -38,8 +42,40 @@ _UNANSWERED = {
 _STEADY_AFTER = 5.0
 
 
-def resolve_target(target: str | None) -> str:
-    return target or os.environ.get("TOOLKERNEL_TARGET") or DEFAULT_TARGET
+Token = str | Callable[[], str]
+_Options = Sequence[tuple[str, Any]]
+
+
+class Endpoint:
+    """Where a server is, and how to be let in."""
+
+    def __init__(self, target: str | None, token: Token | None, tls: Tls | bool) -> None:
+        self.target = target or os.environ.get("TOOLKERNEL_TARGET") or DEFAULT_TARGET
+        self._token = os.environ.get("TOOLKERNEL_TOKEN", "") if token is None else token
+        self._tls = Tls() if tls is True else tls
+        self._credentials = _credentials(self._tls) if self._tls else None
+
+    def open(self, flavour: Any, options: _Options = CHANNEL_OPTIONS) -> Any:
+        """A channel from `grpc` or from `grpc.aio`."""
+        if not self._tls:
+            return flavour.insecure_channel(self.target, options)
+        if self._tls.server_name:
+            options = [*options, ("grpc.ssl_target_name_override", self._tls.server_name)]
+        return flavour.secure_channel(self.target, self._credentials, options)
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        token = (self._token() if callable(self._token) else self._token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("a token must be one line of ASCII")  # gRPC's own error would show it.
+        own = {"authorization": f"Bearer {token}"} if token else {}
+        return tuple((own | trace_headers()).items())
+
+
+def _credentials(tls: Tls) -> grpc.ChannelCredentials:
+    if (tls.cert_file is None) != (tls.key_file is None):
+        raise ValueError("a certificate and its key go together")
+    paths = (tls.ca_file, tls.key_file, tls.cert_file)
+    return grpc.ssl_channel_credentials(*(Path(p).read_bytes() if p else None for p in paths))
 
 
 def translate(error: grpc.RpcError, target: str) -> KernelError:

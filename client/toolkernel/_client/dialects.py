@@ -102,10 +102,15 @@ def _anthropic_tool(spec: ToolSpec) -> _Json:
 
 
 def _anthropic_calls(message: Any) -> Iterator[tuple[str, str, Any]]:
-    blocks = message if isinstance(message, list) else message["content"]
-    for block in () if isinstance(blocks, str) else blocks:
+    message = {"content": message} if isinstance(message, list) else message
+    if message.get("tool_calls"):
+        raise TypeError("its calls would go unanswered")
+    blocks = [] if isinstance(message["content"], str) else message["content"]
+    for block in blocks:
         if block["type"] == "tool_use":
-            yield block["id"], block["name"], block["input"]
+            # The SDK makes an object of even half an input. Unclosed, it earns the model an error.
+            cut_short = message.get("stop_reason") == "max_tokens" and block is blocks[-1]
+            yield block["id"], block["name"], _as_text(block["input"])[: -1 if cut_short else None]
 
 
 def _anthropic_results(answers: _Answers) -> list[_Json]:
@@ -131,8 +136,8 @@ def _chat_calls(reply: Any) -> Iterator[tuple[str, str, Any]]:
     if isinstance(blocks := message.get("content"), list) and any(_anthropic_calls(blocks)):
         raise TypeError("its calls would go unanswered")
     for call in message.get("tool_calls") or ():
-        if function := call.get("function"):
-            yield call["id"], function["name"], function["arguments"]
+        function = call.get("function") or call["custom"]
+        yield call["id"], function["name"], function.get("arguments", function.get("input"))
 
 
 def _chat_results(answers: _Answers) -> list[_Json]:

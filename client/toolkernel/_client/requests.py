@@ -1,14 +1,14 @@
 """Builds the clients' requests and reads their responses, with no I/O."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from toolkernel import _wire
 from toolkernel._artifacts import Artifact
-from toolkernel._calls import CallState, RetryPolicy, ToolCall
+from toolkernel._calls import CallState, Decision, RetryPolicy, ToolCall
 from toolkernel._context import ExecutionContext
 from toolkernel._events import Event, EventKind, ToolFinished
 from toolkernel._replies import CallPage, CallReply, StoredCall
@@ -30,8 +30,10 @@ class Exchange:
         context: ExecutionContext | None,
         timeout: float | None,
         retry: RetryPolicy | None,
+        secrets: Mapping[str, str] | None,
         *,
         wait: bool = True,
+        through_approvals: bool = True,
         sink: EventSink | None = None,
         batch: tuple[int, bool] | None = None,
     ) -> None:
@@ -39,7 +41,7 @@ class Exchange:
         self.calls = tuple(_with_key(call, context) for call in calls)
         self._index = {_key(call): index for index, call in enumerate(self.calls)}
         self._replies: dict[int, CallReply] = {}
-        self._sink = sink if wait and sink and sink.listening() else None
+        self._sink = sink if wait and through_approvals and sink and sink.listening() else None
         self._awaiting_events: set[int] = set()
 
         self.request: pb.ExecuteRequest | pb.ExecuteBatchRequest
@@ -51,7 +53,12 @@ class Exchange:
             for call in self.calls:
                 _wire.write_call(self.request.calls.add(), call)
         # With a sink, results come from the terminal events, so none can overtake its progress.
-        self.request.wait = pb.WAIT_RESULT if wait and not self._sink else pb.WAIT_NONE
+        if self._sink or not wait:
+            self.request.wait = pb.WAIT_NONE
+        elif through_approvals:
+            self.request.wait = pb.WAIT_RESULT
+        if secrets:
+            self.request.secrets.update(secrets)
         if context:
             _wire.write_context(self.request.context, context)
         if timeout is not None:
@@ -130,6 +137,17 @@ def cancel(id: str | None, session_id: str, turn: int | None, reason: str) -> pb
 
 def get_call(id: str, session_id: str, turn: int) -> pb.GetCallRequest:
     return pb.GetCallRequest(call=call_pb2.CallRef(id=id, session_id=session_id, turn=turn))
+
+
+def decide(
+    id: str, decision: Decision, session_id: str, turn: int, reason: str, actor: str
+) -> pb.DecideRequest:
+    return pb.DecideRequest(
+        call=call_pb2.CallRef(id=id, session_id=session_id, turn=turn),
+        decision=_wire.DECISIONS.number[Decision(decision)],
+        reason=well_formed(reason),
+        actor=well_formed(actor),
+    )
 
 
 def read_stored_call(response: pb.GetCallResponse) -> StoredCall:

@@ -27,7 +27,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12\x14\n\ninput_json\x18\x03 \x01(\tH\x00\x12(\n\x05input\x18\x04 \x01(\x0b\x32\x17.google.protobuf.StructH\x00\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12\x0c\n\x04turn\x18\x06 \x01(\x05\x12\x37\n\x08metadata\x18\x07 \x03(\x0b\x32%.toolkernel.v1.ToolCall.MetadataEntry\x12\'\n\x05state\x18\x08 \x01(\x0e\x32\x18.toolkernel.v1.CallState\x12\x0f\n\x07\x61ttempt\x18\t \x01(\x05\x12\x0f\n\x07repairs\x18\n \x03(\t\x12.\n\ncreated_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inished_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\targuments\"7\n\x07\x43\x61llRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\x05\"\xfa\x02\n\x10\x45xecutionContext\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\x05\x12\x11\n\tcaller_id\x18\x03 \x01(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\x15\n\rallowed_tools\x18\x06 \x03(\t\x12\x37\n\x04tags\x18\x07 \x03(\x0b\x32).toolkernel.v1.ExecutionContext.TagsEntry\x12\x19\n\x11\x61ssistant_message\x18\x08 \x01(\t\x12?\n\x08metadata\x18\t \x03(\x0b\x32-.toolkernel.v1.ExecutionContext.MetadataEntry\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdd\x02\n\nToolResult\x12\'\n\x07outcome\x18\x01 \x01(\x0e\x32\x16.toolkernel.v1.Outcome\x12%\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x15.toolkernel.v1.Effect\x12\x13\n\x0boutput_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\t\x12#\n\x05media\x18\x05 \x03(\x0b\x32\x14.toolkernel.v1.Media\x12)\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x1a.toolkernel.v1.ErrorDetail\x12+\n\x08\x64uration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\x0foutput_artifact\x18\x08 \x01(\x0b\x32\x17.toolkernel.v1.Artifact\x12*\n\tartifacts\x18\t \x03(\x0b\x32\x17.toolkernel.v1.Artifact\"\x89\x01\n\x0b\x45rrorDetail\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.toolkernel.v1.ErrorKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\x12.\n\x0bretry_after\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"V\n\x08\x41rtifact\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nmedia_type\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x0e\n\x06sha256\x18\x05 \x01(\t\"@\n\x05Media\x12)\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.Artifact\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xa9\x01\n\x0bRetryPolicy\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x05\x12\'\n\x07\x62\x61\x63koff\x18\x02 \x01(\x0e\x32\x16.toolkernel.v1.Backoff\x12\'\n\x04\x62\x61se\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03max\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06jitter\x18\x05 \x01(\x08\"\xb3\x01\n\x08ToolSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration*\xd1\x01\n\tCallState\x12\x1a\n\x16\x43\x41LL_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43\x41LL_STATE_PENDING\x10\x01\x12\x16\n\x12\x43\x41LL_STATE_RUNNING\x10\x02\x12\x18\n\x14\x43\x41LL_STATE_COMPLETED\x10\x03\x12\x15\n\x11\x43\x41LL_STATE_FAILED\x10\x04\x12\x18\n\x14\x43\x41LL_STATE_CANCELLED\x10\x05\x12\x18\n\x14\x43\x41LL_STATE_TIMED_OUT\x10\x06\x12\x13\n\x0f\x43\x41LL_STATE_LOST\x10\x07*\x8d\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SUCCESS\x10\x01\x12\x13\n\x0fOUTCOME_FAILURE\x10\x02\x12\x15\n\x11OUTCOME_CANCELLED\x10\x03\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x04\x12\x13\n\x0fOUTCOME_UNKNOWN\x10\x05*Z\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_NONE\x10\x01\x12\x13\n\x0f\x45\x46\x46\x45\x43T_POSSIBLE\x10\x02\x12\x12\n\x0e\x45\x46\x46\x45\x43T_APPLIED\x10\x03*\xc3\x02\n\tErrorKind\x12\x1a\n\x16\x45RROR_KIND_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45RROR_KIND_UNKNOWN_TOOL\x10\x01\x12\x1f\n\x1b\x45RROR_KIND_VALIDATION_ERROR\x10\x02\x12\x1e\n\x1a\x45RROR_KIND_EXECUTION_ERROR\x10\x03\x12\x1e\n\x1a\x45RROR_KIND_UNHANDLED_ERROR\x10\x04\x12\x1b\n\x17\x45RROR_KIND_OUTPUT_ERROR\x10\x05\x12\x1a\n\x16\x45RROR_KIND_UNAVAILABLE\x10\x06\x12\x15\n\x11\x45RROR_KIND_DENIED\x10\x07\x12\x16\n\x12\x45RROR_KIND_TIMEOUT\x10\x08\x12\x18\n\x14\x45RROR_KIND_CANCELLED\x10\t\x12\x1a\n\x16\x45RROR_KIND_WORKER_LOST\x10\n*N\n\x07\x42\x61\x63koff\x12\x17\n\x13\x42\x41\x43KOFF_UNSPECIFIED\x10\x00\x12\x11\n\rBACKOFF_FIXED\x10\x01\x12\x17\n\x13\x42\x41\x43KOFF_EXPONENTIAL\x10\x02\x42H\n\rtoolkernel.v1B\tCallProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x04\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\ttool_name\x18\x02 \x01(\t\x12\x14\n\ninput_json\x18\x03 \x01(\tH\x00\x12(\n\x05input\x18\x04 \x01(\x0b\x32\x17.google.protobuf.StructH\x00\x12\x12\n\nsession_id\x18\x05 \x01(\t\x12\x0c\n\x04turn\x18\x06 \x01(\x05\x12\x37\n\x08metadata\x18\x07 \x03(\x0b\x32%.toolkernel.v1.ToolCall.MetadataEntry\x12\'\n\x05state\x18\x08 \x01(\x0e\x32\x18.toolkernel.v1.CallState\x12\x0f\n\x07\x61ttempt\x18\t \x01(\x05\x12\x0f\n\x07repairs\x18\n \x03(\t\x12.\n\ncreated_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstarted_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x66inished_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x08\x61pproval\x18\x0e \x01(\x0b\x32\x17.toolkernel.v1.Approval\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\targuments\"\xa2\x01\n\x08\x41pproval\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x08\x64\x65\x63ision\x18\x03 \x01(\x0e\x32\x17.toolkernel.v1.Decision\x12\x12\n\ndecided_by\x18\x04 \x01(\t\x12\x17\n\x0f\x64\x65\x63ision_reason\x18\x05 \x01(\t\"7\n\x07\x43\x61llRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\x05\"\xfa\x02\n\x10\x45xecutionContext\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\x05\x12\x11\n\tcaller_id\x18\x03 \x01(\t\x12\x11\n\tworkspace\x18\x04 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x05 \x03(\t\x12\x15\n\rallowed_tools\x18\x06 \x03(\t\x12\x37\n\x04tags\x18\x07 \x03(\x0b\x32).toolkernel.v1.ExecutionContext.TagsEntry\x12\x19\n\x11\x61ssistant_message\x18\x08 \x01(\t\x12?\n\x08metadata\x18\t \x03(\x0b\x32-.toolkernel.v1.ExecutionContext.MetadataEntry\x1a+\n\tTagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdd\x02\n\nToolResult\x12\'\n\x07outcome\x18\x01 \x01(\x0e\x32\x16.toolkernel.v1.Outcome\x12%\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x15.toolkernel.v1.Effect\x12\x13\n\x0boutput_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\t\x12#\n\x05media\x18\x05 \x03(\x0b\x32\x14.toolkernel.v1.Media\x12)\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x1a.toolkernel.v1.ErrorDetail\x12+\n\x08\x64uration\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\x0foutput_artifact\x18\x08 \x01(\x0b\x32\x17.toolkernel.v1.Artifact\x12*\n\tartifacts\x18\t \x03(\x0b\x32\x17.toolkernel.v1.Artifact\"\x89\x01\n\x0b\x45rrorDetail\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.toolkernel.v1.ErrorKind\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\x12.\n\x0bretry_after\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"V\n\x08\x41rtifact\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\nmedia_type\x18\x03 \x01(\t\x12\x0c\n\x04size\x18\x04 \x01(\x03\x12\x0e\n\x06sha256\x18\x05 \x01(\t\"@\n\x05Media\x12)\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.Artifact\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xa9\x01\n\x0bRetryPolicy\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x05\x12\'\n\x07\x62\x61\x63koff\x18\x02 \x01(\x0e\x32\x16.toolkernel.v1.Backoff\x12\'\n\x04\x62\x61se\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03max\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06jitter\x18\x05 \x01(\x08\"\xb3\x01\n\x08ToolSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61lias\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x19\n\x11input_schema_json\x18\x04 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration*c\n\x08\x44\x65\x63ision\x12\x18\n\x14\x44\x45\x43ISION_UNSPECIFIED\x10\x00\x12\x14\n\x10\x44\x45\x43ISION_APPROVE\x10\x01\x12\x11\n\rDECISION_DENY\x10\x02\x12\x14\n\x10\x44\x45\x43ISION_EXPIRED\x10\x03*\xf3\x01\n\tCallState\x12\x1a\n\x16\x43\x41LL_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43\x41LL_STATE_PENDING\x10\x01\x12\x16\n\x12\x43\x41LL_STATE_RUNNING\x10\x02\x12\x18\n\x14\x43\x41LL_STATE_COMPLETED\x10\x03\x12\x15\n\x11\x43\x41LL_STATE_FAILED\x10\x04\x12\x18\n\x14\x43\x41LL_STATE_CANCELLED\x10\x05\x12\x18\n\x14\x43\x41LL_STATE_TIMED_OUT\x10\x06\x12\x13\n\x0f\x43\x41LL_STATE_LOST\x10\x07\x12 \n\x1c\x43\x41LL_STATE_AWAITING_APPROVAL\x10\x08*\x8d\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n\x0fOUTCOME_SUCCESS\x10\x01\x12\x13\n\x0fOUTCOME_FAILURE\x10\x02\x12\x15\n\x11OUTCOME_CANCELLED\x10\x03\x12\x13\n\x0fOUTCOME_TIMEOUT\x10\x04\x12\x13\n\x0fOUTCOME_UNKNOWN\x10\x05*Z\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x45\x46\x46\x45\x43T_NONE\x10\x01\x12\x13\n\x0f\x45\x46\x46\x45\x43T_POSSIBLE\x10\x02\x12\x12\n\x0e\x45\x46\x46\x45\x43T_APPLIED\x10\x03*\xc3\x02\n\tErrorKind\x12\x1a\n\x16\x45RROR_KIND_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45RROR_KIND_UNKNOWN_TOOL\x10\x01\x12\x1f\n\x1b\x45RROR_KIND_VALIDATION_ERROR\x10\x02\x12\x1e\n\x1a\x45RROR_KIND_EXECUTION_ERROR\x10\x03\x12\x1e\n\x1a\x45RROR_KIND_UNHANDLED_ERROR\x10\x04\x12\x1b\n\x17\x45RROR_KIND_OUTPUT_ERROR\x10\x05\x12\x1a\n\x16\x45RROR_KIND_UNAVAILABLE\x10\x06\x12\x15\n\x11\x45RROR_KIND_DENIED\x10\x07\x12\x16\n\x12\x45RROR_KIND_TIMEOUT\x10\x08\x12\x18\n\x14\x45RROR_KIND_CANCELLED\x10\t\x12\x1a\n\x16\x45RROR_KIND_WORKER_LOST\x10\n*N\n\x07\x42\x61\x63koff\x12\x17\n\x13\x42\x41\x43KOFF_UNSPECIFIED\x10\x00\x12\x11\n\rBACKOFF_FIXED\x10\x01\x12\x17\n\x13\x42\x41\x43KOFF_EXPONENTIAL\x10\x02\x42H\n\rtoolkernel.v1B\tCallProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,38 +41,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXECUTIONCONTEXT_TAGSENTRY']._serialized_options = b'8\001'
   _globals['_EXECUTIONCONTEXT_METADATAENTRY']._loaded_options = None
   _globals['_EXECUTIONCONTEXT_METADATAENTRY']._serialized_options = b'8\001'
-  _globals['_CALLSTATE']._serialized_start=2058
-  _globals['_CALLSTATE']._serialized_end=2267
-  _globals['_OUTCOME']._serialized_start=2270
-  _globals['_OUTCOME']._serialized_end=2411
-  _globals['_EFFECT']._serialized_start=2413
-  _globals['_EFFECT']._serialized_end=2503
-  _globals['_ERRORKIND']._serialized_start=2506
-  _globals['_ERRORKIND']._serialized_end=2829
-  _globals['_BACKOFF']._serialized_start=2831
-  _globals['_BACKOFF']._serialized_end=2909
+  _globals['_DECISION']._serialized_start=2265
+  _globals['_DECISION']._serialized_end=2364
+  _globals['_CALLSTATE']._serialized_start=2367
+  _globals['_CALLSTATE']._serialized_end=2610
+  _globals['_OUTCOME']._serialized_start=2613
+  _globals['_OUTCOME']._serialized_end=2754
+  _globals['_EFFECT']._serialized_start=2756
+  _globals['_EFFECT']._serialized_end=2846
+  _globals['_ERRORKIND']._serialized_start=2849
+  _globals['_ERRORKIND']._serialized_end=3172
+  _globals['_BACKOFF']._serialized_start=3174
+  _globals['_BACKOFF']._serialized_end=3252
   _globals['_TOOLCALL']._serialized_start=139
-  _globals['_TOOLCALL']._serialized_end=617
-  _globals['_TOOLCALL_METADATAENTRY']._serialized_start=557
-  _globals['_TOOLCALL_METADATAENTRY']._serialized_end=604
-  _globals['_CALLREF']._serialized_start=619
-  _globals['_CALLREF']._serialized_end=674
-  _globals['_EXECUTIONCONTEXT']._serialized_start=677
-  _globals['_EXECUTIONCONTEXT']._serialized_end=1055
-  _globals['_EXECUTIONCONTEXT_TAGSENTRY']._serialized_start=963
-  _globals['_EXECUTIONCONTEXT_TAGSENTRY']._serialized_end=1006
-  _globals['_EXECUTIONCONTEXT_METADATAENTRY']._serialized_start=557
-  _globals['_EXECUTIONCONTEXT_METADATAENTRY']._serialized_end=604
-  _globals['_TOOLRESULT']._serialized_start=1058
-  _globals['_TOOLRESULT']._serialized_end=1407
-  _globals['_ERRORDETAIL']._serialized_start=1410
-  _globals['_ERRORDETAIL']._serialized_end=1547
-  _globals['_ARTIFACT']._serialized_start=1549
-  _globals['_ARTIFACT']._serialized_end=1635
-  _globals['_MEDIA']._serialized_start=1637
-  _globals['_MEDIA']._serialized_end=1701
-  _globals['_RETRYPOLICY']._serialized_start=1704
-  _globals['_RETRYPOLICY']._serialized_end=1873
-  _globals['_TOOLSPEC']._serialized_start=1876
-  _globals['_TOOLSPEC']._serialized_end=2055
+  _globals['_TOOLCALL']._serialized_end=660
+  _globals['_TOOLCALL_METADATAENTRY']._serialized_start=600
+  _globals['_TOOLCALL_METADATAENTRY']._serialized_end=647
+  _globals['_APPROVAL']._serialized_start=663
+  _globals['_APPROVAL']._serialized_end=825
+  _globals['_CALLREF']._serialized_start=827
+  _globals['_CALLREF']._serialized_end=882
+  _globals['_EXECUTIONCONTEXT']._serialized_start=885
+  _globals['_EXECUTIONCONTEXT']._serialized_end=1263
+  _globals['_EXECUTIONCONTEXT_TAGSENTRY']._serialized_start=1171
+  _globals['_EXECUTIONCONTEXT_TAGSENTRY']._serialized_end=1214
+  _globals['_EXECUTIONCONTEXT_METADATAENTRY']._serialized_start=600
+  _globals['_EXECUTIONCONTEXT_METADATAENTRY']._serialized_end=647
+  _globals['_TOOLRESULT']._serialized_start=1266
+  _globals['_TOOLRESULT']._serialized_end=1615
+  _globals['_ERRORDETAIL']._serialized_start=1618
+  _globals['_ERRORDETAIL']._serialized_end=1755
+  _globals['_ARTIFACT']._serialized_start=1757
+  _globals['_ARTIFACT']._serialized_end=1843
+  _globals['_MEDIA']._serialized_start=1845
+  _globals['_MEDIA']._serialized_end=1909
+  _globals['_RETRYPOLICY']._serialized_start=1912
+  _globals['_RETRYPOLICY']._serialized_end=2081
+  _globals['_TOOLSPEC']._serialized_start=2084
+  _globals['_TOOLSPEC']._serialized_end=2263
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Decision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DECISION_UNSPECIFIED: _ClassVar[Decision]
+    DECISION_APPROVE: _ClassVar[Decision]
+    DECISION_DENY: _ClassVar[Decision]
+    DECISION_EXPIRED: _ClassVar[Decision]
+
 class CallState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     CALL_STATE_UNSPECIFIED: _ClassVar[CallState]
@@ -19,6 +26,7 @@ class CallState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CALL_STATE_CANCELLED: _ClassVar[CallState]
     CALL_STATE_TIMED_OUT: _ClassVar[CallState]
     CALL_STATE_LOST: _ClassVar[CallState]
+    CALL_STATE_AWAITING_APPROVAL: _ClassVar[CallState]
 
 class Outcome(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -55,6 +63,10 @@ class Backoff(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     BACKOFF_UNSPECIFIED: _ClassVar[Backoff]
     BACKOFF_FIXED: _ClassVar[Backoff]
     BACKOFF_EXPONENTIAL: _ClassVar[Backoff]
+DECISION_UNSPECIFIED: Decision
+DECISION_APPROVE: Decision
+DECISION_DENY: Decision
+DECISION_EXPIRED: Decision
 CALL_STATE_UNSPECIFIED: CallState
 CALL_STATE_PENDING: CallState
 CALL_STATE_RUNNING: CallState
@@ -63,6 +75,7 @@ CALL_STATE_FAILED: CallState
 CALL_STATE_CANCELLED: CallState
 CALL_STATE_TIMED_OUT: CallState
 CALL_STATE_LOST: CallState
+CALL_STATE_AWAITING_APPROVAL: CallState
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_SUCCESS: Outcome
 OUTCOME_FAILURE: Outcome
@@ -89,7 +102,7 @@ BACKOFF_FIXED: Backoff
 BACKOFF_EXPONENTIAL: Backoff
 
 class ToolCall(_message.Message):
-    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at")
+    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +123,7 @@ class ToolCall(_message.Message):
     CREATED_AT_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_AT_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
     id: str
     tool_name: str
     input_json: str
@@ -123,7 +137,22 @@ class ToolCall(_message.Message):
     created_at: _timestamp_pb2.Timestamp
     started_at: _timestamp_pb2.Timestamp
     finished_at: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    approval: Approval
+    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ...) -> None: ...
+
+class Approval(_message.Message):
+    __slots__ = ("reason", "expires_at", "decision", "decided_by", "decision_reason")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_BY_FIELD_NUMBER: _ClassVar[int]
+    DECISION_REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    expires_at: _timestamp_pb2.Timestamp
+    decision: Decision
+    decided_by: str
+    decision_reason: str
+    def __init__(self, reason: _Optional[str] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., decision: _Optional[_Union[Decision, str]] = ..., decided_by: _Optional[str] = ..., decision_reason: _Optional[str] = ...) -> None: ...
 
 class CallRef(_message.Message):
     __slots__ = ("id", "session_id", "turn")

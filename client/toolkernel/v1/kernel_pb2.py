@@ -26,9 +26,10 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from toolkernel.v1 import call_pb2 as toolkernel_dot_v1_dot_call__pb2
 from toolkernel.v1 import event_pb2 as toolkernel_dot_v1_dot_event__pb2
+from toolkernel.v1 import view_pb2 as toolkernel_dot_v1_dot_view__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\"\xe3\x01\n\x0e\x45xecuteRequest\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x05retry\x18\x04 \x01(\x0b\x32\x1a.toolkernel.v1.RetryPolicy\x12!\n\x04wait\x18\x05 \x01(\x0e\x32\x13.toolkernel.v1.Wait\"u\n\x0f\x45xecuteResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12)\n\x06result\x18\x02 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\x12\x10\n\x08replayed\x18\x03 \x01(\x08\"\x95\x02\n\x13\x45xecuteBatchRequest\x12&\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x05retry\x18\x04 \x01(\x0b\x32\x1a.toolkernel.v1.RetryPolicy\x12!\n\x04wait\x18\x05 \x01(\x0e\x32\x13.toolkernel.v1.Wait\x12\x17\n\x0fmax_concurrency\x18\x06 \x01(\x05\x12\x11\n\tfail_fast\x18\x07 \x01(\x08\"?\n\x14\x45xecuteBatchResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.toolkernel.v1.BatchItem\"~\n\tBatchItem\x12\r\n\x05index\x18\x01 \x01(\x05\x12%\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\x12\x10\n\x08replayed\x18\x04 \x01(\x08\"\xba\x01\n\x12WatchEventsRequest\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x11\n\ttool_name\x18\x04 \x01(\t\x12\'\n\x05kinds\x18\x05 \x03(\x0e\x32\x18.toolkernel.v1.EventKind\x12\x13\n\x0bstop_at_end\x18\x06 \x01(\x08\x42\x11\n\x0f_after_sequence\"M\n\x13WatchEventsResponse\x12$\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x14.toolkernel.v1.Event\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"\x9c\x01\n\rCancelRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x11\n\x04turn\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12%\n\x05\x63\x61lls\x18\x05 \x03(\x0b\x32\x16.toolkernel.v1.CallRefB\x07\n\x05_turn\")\n\x0e\x43\x61ncelResponse\x12\x17\n\x0f\x63\x61ncelled_count\x18\x01 \x01(\x05\"6\n\x0eGetCallRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\"\x95\x01\n\x0fGetCallResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\"\xce\x01\n\x10ListCallsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x11\n\ttool_name\x18\x03 \x01(\t\x12(\n\x06states\x18\x04 \x03(\x0e\x32\x18.toolkernel.v1.CallState\x12\x31\n\rcreated_after\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"f\n\x11ListCallsResponse\x12&\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x03\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x11ListToolsResponse\x12&\n\x05tools\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x13ReadArtifactRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"$\n\x14ReadArtifactResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*<\n\x04Wait\x12\x14\n\x10WAIT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bWAIT_RESULT\x10\x01\x12\r\n\tWAIT_NONE\x10\x02\x32\x98\x05\n\rKernelService\x12H\n\x07\x45xecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n\x0c\x45xecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12V\n\x0bWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse0\x01\x12\x45\n\x06\x43\x61ncel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\x12H\n\x07GetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\x12N\n\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\x12N\n\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\x12Y\n\x0cReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse0\x01\x42J\n\rtoolkernel.v1B\x0bKernelProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x18toolkernel/v1/view.proto\"\xd0\x02\n\x0e\x45xecuteRequest\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x05retry\x18\x04 \x01(\x0b\x32\x1a.toolkernel.v1.RetryPolicy\x12!\n\x04wait\x18\x05 \x01(\x0e\x32\x13.toolkernel.v1.Wait\x12;\n\x07secrets\x18\x06 \x03(\x0b\x32*.toolkernel.v1.ExecuteRequest.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"u\n\x0f\x45xecuteResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12)\n\x06result\x18\x02 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\x12\x10\n\x08replayed\x18\x03 \x01(\x08\"\x87\x03\n\x13\x45xecuteBatchRequest\x12&\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12*\n\x07timeout\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x05retry\x18\x04 \x01(\x0b\x32\x1a.toolkernel.v1.RetryPolicy\x12!\n\x04wait\x18\x05 \x01(\x0e\x32\x13.toolkernel.v1.Wait\x12\x17\n\x0fmax_concurrency\x18\x06 \x01(\x05\x12\x11\n\tfail_fast\x18\x07 \x01(\x08\x12@\n\x07secrets\x18\x08 \x03(\x0b\x32/.toolkernel.v1.ExecuteBatchRequest.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x14\x45xecuteBatchResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x18.toolkernel.v1.BatchItem\"~\n\tBatchItem\x12\r\n\x05index\x18\x01 \x01(\x05\x12%\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\x12\x10\n\x08replayed\x18\x04 \x01(\x08\"\xba\x01\n\x12WatchEventsRequest\x12\x1b\n\x0e\x61\x66ter_sequence\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x11\n\ttool_name\x18\x04 \x01(\t\x12\'\n\x05kinds\x18\x05 \x03(\x0e\x32\x18.toolkernel.v1.EventKind\x12\x13\n\x0bstop_at_end\x18\x06 \x01(\x08\x42\x11\n\x0f_after_sequence\"M\n\x13WatchEventsResponse\x12$\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x14.toolkernel.v1.Event\x12\x10\n\x08sequence\x18\x02 \x01(\x03\"\x9c\x01\n\rCancelRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x11\n\x04turn\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12%\n\x05\x63\x61lls\x18\x05 \x03(\x0b\x32\x16.toolkernel.v1.CallRefB\x07\n\x05_turn\")\n\x0e\x43\x61ncelResponse\x12\x17\n\x0f\x63\x61ncelled_count\x18\x01 \x01(\x05\"6\n\x0eGetCallRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\"\x95\x01\n\x0fGetCallResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12)\n\x06result\x18\x03 \x01(\x0b\x32\x19.toolkernel.v1.ToolResult\"\xce\x01\n\x10ListCallsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x11\n\ttool_name\x18\x03 \x01(\t\x12(\n\x06states\x18\x04 \x03(\x0e\x32\x18.toolkernel.v1.CallState\x12\x31\n\rcreated_after\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"f\n\x11ListCallsResponse\x12&\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x03\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"T\n\x11ListToolsResponse\x12&\n\x05tools\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x13ReadArtifactRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"$\n\x14ReadArtifactResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x7f\n\rDecideRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\x12)\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0e\x32\x17.toolkernel.v1.Decision\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x04 \x01(\t\"7\n\x0e\x44\x65\x63ideResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\"Y\n\x16RecordModelViewRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04turn\x18\x02 \x01(\x05\x12\x0c\n\x04part\x18\x03 \x01(\t\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\"n\n\x17RecordModelViewResponse\x12)\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.Artifact\x12(\n\x08\x66indings\x18\x02 \x03(\x0b\x32\x16.toolkernel.v1.Finding\"`\n\x15ListModelViewsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\x0c\n\x04part\x18\x04 \x01(\t\"Z\n\x16ListModelViewsResponse\x12\'\n\x05views\x18\x01 \x03(\x0b\x32\x18.toolkernel.v1.ModelView\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*<\n\x04Wait\x12\x14\n\x10WAIT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bWAIT_RESULT\x10\x01\x12\r\n\tWAIT_NONE\x10\x02\x32\xa0\x07\n\rKernelService\x12H\n\x07\x45xecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n\x0c\x45xecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12V\n\x0bWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse0\x01\x12\x45\n\x06\x43\x61ncel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\x12H\n\x07GetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\x12N\n\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\x12N\n\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\x12Y\n\x0cReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse0\x01\x12\x45\n\x06\x44\x65\x63ide\x12\x1c.toolkernel.v1.DecideRequest\x1a\x1d.toolkernel.v1.DecideResponse\x12`\n\x0fRecordModelView\x12%.toolkernel.v1.RecordModelViewRequest\x1a&.toolkernel.v1.RecordModelViewResponse\x12]\n\x0eListModelViews\x12$.toolkernel.v1.ListModelViewsRequest\x1a%.toolkernel.v1.ListModelViewsResponseBJ\n\rtoolkernel.v1B\x0bKernelProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,42 +37,62 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolkernel.v1.kernel_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\rtoolkernel.v1B\013KernelProtoP\001Z\032toolkernel/v1;toolkernelv1\252\002\rToolkernel.V1'
-  _globals['_WAIT']._serialized_start=2210
-  _globals['_WAIT']._serialized_end=2270
-  _globals['_EXECUTEREQUEST']._serialized_start=164
-  _globals['_EXECUTEREQUEST']._serialized_end=391
-  _globals['_EXECUTERESPONSE']._serialized_start=393
-  _globals['_EXECUTERESPONSE']._serialized_end=510
-  _globals['_EXECUTEBATCHREQUEST']._serialized_start=513
-  _globals['_EXECUTEBATCHREQUEST']._serialized_end=790
-  _globals['_EXECUTEBATCHRESPONSE']._serialized_start=792
-  _globals['_EXECUTEBATCHRESPONSE']._serialized_end=855
-  _globals['_BATCHITEM']._serialized_start=857
-  _globals['_BATCHITEM']._serialized_end=983
-  _globals['_WATCHEVENTSREQUEST']._serialized_start=986
-  _globals['_WATCHEVENTSREQUEST']._serialized_end=1172
-  _globals['_WATCHEVENTSRESPONSE']._serialized_start=1174
-  _globals['_WATCHEVENTSRESPONSE']._serialized_end=1251
-  _globals['_CANCELREQUEST']._serialized_start=1254
-  _globals['_CANCELREQUEST']._serialized_end=1410
-  _globals['_CANCELRESPONSE']._serialized_start=1412
-  _globals['_CANCELRESPONSE']._serialized_end=1453
-  _globals['_GETCALLREQUEST']._serialized_start=1455
-  _globals['_GETCALLREQUEST']._serialized_end=1509
-  _globals['_GETCALLRESPONSE']._serialized_start=1512
-  _globals['_GETCALLRESPONSE']._serialized_end=1661
-  _globals['_LISTCALLSREQUEST']._serialized_start=1664
-  _globals['_LISTCALLSREQUEST']._serialized_end=1870
-  _globals['_LISTCALLSRESPONSE']._serialized_start=1872
-  _globals['_LISTCALLSRESPONSE']._serialized_end=1974
-  _globals['_LISTTOOLSREQUEST']._serialized_start=1976
-  _globals['_LISTTOOLSREQUEST']._serialized_end=2033
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=2035
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=2119
-  _globals['_READARTIFACTREQUEST']._serialized_start=2121
-  _globals['_READARTIFACTREQUEST']._serialized_end=2170
-  _globals['_READARTIFACTRESPONSE']._serialized_start=2172
-  _globals['_READARTIFACTRESPONSE']._serialized_end=2208
-  _globals['_KERNELSERVICE']._serialized_start=2273
-  _globals['_KERNELSERVICE']._serialized_end=2937
+  _globals['_EXECUTEREQUEST_SECRETSENTRY']._loaded_options = None
+  _globals['_EXECUTEREQUEST_SECRETSENTRY']._serialized_options = b'8\001'
+  _globals['_EXECUTEBATCHREQUEST_SECRETSENTRY']._loaded_options = None
+  _globals['_EXECUTEBATCHREQUEST_SECRETSENTRY']._serialized_options = b'8\001'
+  _globals['_WAIT']._serialized_start=3038
+  _globals['_WAIT']._serialized_end=3098
+  _globals['_EXECUTEREQUEST']._serialized_start=190
+  _globals['_EXECUTEREQUEST']._serialized_end=526
+  _globals['_EXECUTEREQUEST_SECRETSENTRY']._serialized_start=480
+  _globals['_EXECUTEREQUEST_SECRETSENTRY']._serialized_end=526
+  _globals['_EXECUTERESPONSE']._serialized_start=528
+  _globals['_EXECUTERESPONSE']._serialized_end=645
+  _globals['_EXECUTEBATCHREQUEST']._serialized_start=648
+  _globals['_EXECUTEBATCHREQUEST']._serialized_end=1039
+  _globals['_EXECUTEBATCHREQUEST_SECRETSENTRY']._serialized_start=480
+  _globals['_EXECUTEBATCHREQUEST_SECRETSENTRY']._serialized_end=526
+  _globals['_EXECUTEBATCHRESPONSE']._serialized_start=1041
+  _globals['_EXECUTEBATCHRESPONSE']._serialized_end=1104
+  _globals['_BATCHITEM']._serialized_start=1106
+  _globals['_BATCHITEM']._serialized_end=1232
+  _globals['_WATCHEVENTSREQUEST']._serialized_start=1235
+  _globals['_WATCHEVENTSREQUEST']._serialized_end=1421
+  _globals['_WATCHEVENTSRESPONSE']._serialized_start=1423
+  _globals['_WATCHEVENTSRESPONSE']._serialized_end=1500
+  _globals['_CANCELREQUEST']._serialized_start=1503
+  _globals['_CANCELREQUEST']._serialized_end=1659
+  _globals['_CANCELRESPONSE']._serialized_start=1661
+  _globals['_CANCELRESPONSE']._serialized_end=1702
+  _globals['_GETCALLREQUEST']._serialized_start=1704
+  _globals['_GETCALLREQUEST']._serialized_end=1758
+  _globals['_GETCALLRESPONSE']._serialized_start=1761
+  _globals['_GETCALLRESPONSE']._serialized_end=1910
+  _globals['_LISTCALLSREQUEST']._serialized_start=1913
+  _globals['_LISTCALLSREQUEST']._serialized_end=2119
+  _globals['_LISTCALLSRESPONSE']._serialized_start=2121
+  _globals['_LISTCALLSRESPONSE']._serialized_end=2223
+  _globals['_LISTTOOLSREQUEST']._serialized_start=2225
+  _globals['_LISTTOOLSREQUEST']._serialized_end=2282
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=2284
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=2368
+  _globals['_READARTIFACTREQUEST']._serialized_start=2370
+  _globals['_READARTIFACTREQUEST']._serialized_end=2419
+  _globals['_READARTIFACTRESPONSE']._serialized_start=2421
+  _globals['_READARTIFACTRESPONSE']._serialized_end=2457
+  _globals['_DECIDEREQUEST']._serialized_start=2459
+  _globals['_DECIDEREQUEST']._serialized_end=2586
+  _globals['_DECIDERESPONSE']._serialized_start=2588
+  _globals['_DECIDERESPONSE']._serialized_end=2643
+  _globals['_RECORDMODELVIEWREQUEST']._serialized_start=2645
+  _globals['_RECORDMODELVIEWREQUEST']._serialized_end=2734
+  _globals['_RECORDMODELVIEWRESPONSE']._serialized_start=2736
+  _globals['_RECORDMODELVIEWRESPONSE']._serialized_end=2846
+  _globals['_LISTMODELVIEWSREQUEST']._serialized_start=2848
+  _globals['_LISTMODELVIEWSREQUEST']._serialized_end=2944
+  _globals['_LISTMODELVIEWSRESPONSE']._serialized_start=2946
+  _globals['_LISTMODELVIEWSRESPONSE']._serialized_end=3036
+  _globals['_KERNELSERVICE']._serialized_start=3101
+  _globals['_KERNELSERVICE']._serialized_end=4029
 # @@protoc_insertion_point(module_scope)

@@ -2,6 +2,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from toolkernel.v1 import call_pb2 as _call_pb2
 from toolkernel.v1 import event_pb2 as _event_pb2
+from toolkernel.v1 import view_pb2 as _view_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -20,18 +21,27 @@ WAIT_RESULT: Wait
 WAIT_NONE: Wait
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ("call", "context", "timeout", "retry", "wait")
+    __slots__ = ("call", "context", "timeout", "retry", "wait", "secrets")
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     CALL_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
     call: _call_pb2.ToolCall
     context: _call_pb2.ExecutionContext
     timeout: _duration_pb2.Duration
     retry: _call_pb2.RetryPolicy
     wait: Wait
-    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., retry: _Optional[_Union[_call_pb2.RetryPolicy, _Mapping]] = ..., wait: _Optional[_Union[Wait, str]] = ...) -> None: ...
+    secrets: _containers.ScalarMap[str, str]
+    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., retry: _Optional[_Union[_call_pb2.RetryPolicy, _Mapping]] = ..., wait: _Optional[_Union[Wait, str]] = ..., secrets: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ("call", "result", "replayed")
@@ -44,7 +54,14 @@ class ExecuteResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., replayed: bool = ...) -> None: ...
 
 class ExecuteBatchRequest(_message.Message):
-    __slots__ = ("calls", "context", "timeout", "retry", "wait", "max_concurrency", "fail_fast")
+    __slots__ = ("calls", "context", "timeout", "retry", "wait", "max_concurrency", "fail_fast", "secrets")
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     CALLS_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +69,7 @@ class ExecuteBatchRequest(_message.Message):
     WAIT_FIELD_NUMBER: _ClassVar[int]
     MAX_CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
     FAIL_FAST_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
     calls: _containers.RepeatedCompositeFieldContainer[_call_pb2.ToolCall]
     context: _call_pb2.ExecutionContext
     timeout: _duration_pb2.Duration
@@ -59,7 +77,8 @@ class ExecuteBatchRequest(_message.Message):
     wait: Wait
     max_concurrency: int
     fail_fast: bool
-    def __init__(self, calls: _Optional[_Iterable[_Union[_call_pb2.ToolCall, _Mapping]]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., retry: _Optional[_Union[_call_pb2.RetryPolicy, _Mapping]] = ..., wait: _Optional[_Union[Wait, str]] = ..., max_concurrency: _Optional[int] = ..., fail_fast: bool = ...) -> None: ...
+    secrets: _containers.ScalarMap[str, str]
+    def __init__(self, calls: _Optional[_Iterable[_Union[_call_pb2.ToolCall, _Mapping]]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., retry: _Optional[_Union[_call_pb2.RetryPolicy, _Mapping]] = ..., wait: _Optional[_Union[Wait, str]] = ..., max_concurrency: _Optional[int] = ..., fail_fast: bool = ..., secrets: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExecuteBatchResponse(_message.Message):
     __slots__ = ("items",)
@@ -196,3 +215,61 @@ class ReadArtifactResponse(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class DecideRequest(_message.Message):
+    __slots__ = ("call", "decision", "reason", "actor")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    call: _call_pb2.CallRef
+    decision: _call_pb2.Decision
+    reason: str
+    actor: str
+    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., decision: _Optional[_Union[_call_pb2.Decision, str]] = ..., reason: _Optional[str] = ..., actor: _Optional[str] = ...) -> None: ...
+
+class DecideResponse(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: _call_pb2.ToolCall
+    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ...) -> None: ...
+
+class RecordModelViewRequest(_message.Message):
+    __slots__ = ("session_id", "turn", "part", "payload")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    turn: int
+    part: str
+    payload: bytes
+    def __init__(self, session_id: _Optional[str] = ..., turn: _Optional[int] = ..., part: _Optional[str] = ..., payload: _Optional[bytes] = ...) -> None: ...
+
+class RecordModelViewResponse(_message.Message):
+    __slots__ = ("artifact", "findings")
+    ARTIFACT_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    artifact: _call_pb2.Artifact
+    findings: _containers.RepeatedCompositeFieldContainer[_view_pb2.Finding]
+    def __init__(self, artifact: _Optional[_Union[_call_pb2.Artifact, _Mapping]] = ..., findings: _Optional[_Iterable[_Union[_view_pb2.Finding, _Mapping]]] = ...) -> None: ...
+
+class ListModelViewsRequest(_message.Message):
+    __slots__ = ("session_id", "page_size", "page_token", "part")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    page_size: int
+    page_token: str
+    part: str
+    def __init__(self, session_id: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., part: _Optional[str] = ...) -> None: ...
+
+class ListModelViewsResponse(_message.Message):
+    __slots__ = ("views", "next_page_token")
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    views: _containers.RepeatedCompositeFieldContainer[_view_pb2.ModelView]
+    next_page_token: str
+    def __init__(self, views: _Optional[_Iterable[_Union[_view_pb2.ModelView, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...

@@ -39,18 +39,25 @@ class KernelServiceStub(object):
     carry a google.rpc.ErrorInfo (domain "toolkernel"), and a google.rpc.RetryInfo where waiting
     helps.
 
+    If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
+    certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
+    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
+    may read and decide. Send "traceparent" to make a call's span a child of yours.
+
     Any RPC can end with:
 
+    * UNAUTHENTICATED: the credential is missing, unknown or expired.
+    * PERMISSION_DENIED: it lacks the role.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
 
-    After the first two, a call may or may not be recorded. Send the same request again, with
-    backoff: if each call has an id, that is always safe.
+    After UNAVAILABLE or DEADLINE_EXCEEDED, a call may or may not be recorded. Send the same request
+    again, with backoff: if each call has an id, that is always safe.
 
     With the default limits no response passes 4 MiB, so a stock client needs no tuning. Keepalive
     pings are allowed every 10 s, also on an idle connection. The server also serves
-    grpc.health.v1.Health (for "" and for this service) and reflection.
+    grpc.health.v1.Health (for "" and for this service) without a credential, and reflection with any.
     """
 
     def __init__(self, channel):
@@ -99,6 +106,21 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.FromString,
                 _registered_method=True)
+        self.Decide = channel.unary_unary(
+                '/toolkernel.v1.KernelService/Decide',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.DecideRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.DecideResponse.FromString,
+                _registered_method=True)
+        self.RecordModelView = channel.unary_unary(
+                '/toolkernel.v1.KernelService/RecordModelView',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewResponse.FromString,
+                _registered_method=True)
+        self.ListModelViews = channel.unary_unary(
+                '/toolkernel.v1.KernelService/ListModelViews',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.FromString,
+                _registered_method=True)
 
 
 class KernelServiceServicer(object):
@@ -115,18 +137,25 @@ class KernelServiceServicer(object):
     carry a google.rpc.ErrorInfo (domain "toolkernel"), and a google.rpc.RetryInfo where waiting
     helps.
 
+    If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
+    certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
+    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
+    may read and decide. Send "traceparent" to make a call's span a child of yours.
+
     Any RPC can end with:
 
+    * UNAUTHENTICATED: the credential is missing, unknown or expired.
+    * PERMISSION_DENIED: it lacks the role.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
 
-    After the first two, a call may or may not be recorded. Send the same request again, with
-    backoff: if each call has an id, that is always safe.
+    After UNAVAILABLE or DEADLINE_EXCEEDED, a call may or may not be recorded. Send the same request
+    again, with backoff: if each call has an id, that is always safe.
 
     With the default limits no response passes 4 MiB, so a stock client needs no tuning. Keepalive
     pings are allowed every 10 s, also on an idle connection. The server also serves
-    grpc.health.v1.Health (for "" and for this service) and reflection.
+    grpc.health.v1.Health (for "" and for this service) without a credential, and reflection with any.
     """
 
     def Execute(self, request, context):
@@ -191,7 +220,8 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetCall(self, request, context):
-        """Returns one call as it stands now.
+        """Returns one call as it stands now. What `redact` names is masked, except for the credential
+        that made the call; an approver sees the exact input of a call that asked for approval.
 
         Errors:
         * NOT_FOUND: it was never recorded, or has been pruned.
@@ -223,6 +253,38 @@ class KernelServiceServicer(object):
         Errors:
         * NOT_FOUND: there is no such artifact, or it was pruned with its call.
         * OUT_OF_RANGE: the offset is past the end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Decide(self, request, context):
+        """Approves or denies a call that awaits approval. The first decision wins; the same one again is
+        fine, so this is safe to repeat.
+
+        Errors:
+        * NOT_FOUND: there is no such call.
+        * FAILED_PRECONDITION: it never asked for approval, was decided otherwise, has expired or
+        was cancelled.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordModelView(self, request, context):
+        """Stores the exact bytes that an agent sent its model, for the server's `retention`. If they are
+        an OpenAI or Anthropic request body, it also holds them against the session's log and the
+        catalog. Safe to repeat.
+
+        Errors:
+        * ALREADY_EXISTS: this session, turn and part already have other bytes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListModelViews(self, request, context):
+        """Lists a session's model views, by turn and then by part.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -271,6 +333,21 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.SerializeToString,
             ),
+            'Decide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Decide,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.DecideRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.DecideResponse.SerializeToString,
+            ),
+            'RecordModelView': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordModelView,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewResponse.SerializeToString,
+            ),
+            'ListModelViews': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListModelViews,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'toolkernel.v1.KernelService', rpc_method_handlers)
@@ -293,18 +370,25 @@ class KernelService(object):
     carry a google.rpc.ErrorInfo (domain "toolkernel"), and a google.rpc.RetryInfo where waiting
     helps.
 
+    If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
+    certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
+    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
+    may read and decide. Send "traceparent" to make a call's span a child of yours.
+
     Any RPC can end with:
 
+    * UNAUTHENTICATED: the credential is missing, unknown or expired.
+    * PERMISSION_DENIED: it lacks the role.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
 
-    After the first two, a call may or may not be recorded. Send the same request again, with
-    backoff: if each call has an id, that is always safe.
+    After UNAVAILABLE or DEADLINE_EXCEEDED, a call may or may not be recorded. Send the same request
+    again, with backoff: if each call has an id, that is always safe.
 
     With the default limits no response passes 4 MiB, so a stock client needs no tuning. Keepalive
     pings are allowed every 10 s, also on an idle connection. The server also serves
-    grpc.health.v1.Health (for "" and for this service) and reflection.
+    grpc.health.v1.Health (for "" and for this service) without a credential, and reflection with any.
     """
 
     @staticmethod
@@ -513,6 +597,87 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ReadArtifact',
             toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Decide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/Decide',
+            toolkernel_dot_v1_dot_kernel__pb2.DecideRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.DecideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordModelView(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/RecordModelView',
+            toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.RecordModelViewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListModelViews(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/ListModelViews',
+            toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -26,7 +26,7 @@ from toolkernel.v1 import call_pb2 as toolkernel_dot_v1_dot_call__pb2
 from toolkernel.v1 import event_pb2 as toolkernel_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctoolkernel/v1/provider.proto\x12\rtoolkernel.v1\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\"9\n#ToolProviderServiceListToolsRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"g\n$ToolProviderServiceListToolsResponse\x12&\n\x05tools\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x0f\x43\x61llToolRequest\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\"t\n\x10\x43\x61llToolResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ProgressH\x00\x12+\n\x06result\x18\x02 \x01(\x0b\x32\x19.toolkernel.v1.ToolResultH\x00\x42\x06\n\x04step2\xda\x01\n\x13ToolProviderService\x12t\n\tListTools\x12\x32.toolkernel.v1.ToolProviderServiceListToolsRequest\x1a\x33.toolkernel.v1.ToolProviderServiceListToolsResponse\x12M\n\x08\x43\x61llTool\x12\x1e.toolkernel.v1.CallToolRequest\x1a\x1f.toolkernel.v1.CallToolResponse0\x01\x42L\n\rtoolkernel.v1B\rProviderProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctoolkernel/v1/provider.proto\x12\rtoolkernel.v1\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\"9\n#ToolProviderServiceListToolsRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"g\n$ToolProviderServiceListToolsResponse\x12&\n\x05tools\x18\x01 \x03(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xf1\x01\n\x0f\x43\x61llToolRequest\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\x12\x30\n\x07\x63ontext\x18\x02 \x01(\x0b\x32\x1f.toolkernel.v1.ExecutionContext\x12\x17\n\x0fidempotency_key\x18\x03 \x01(\t\x12<\n\x07secrets\x18\x04 \x03(\x0b\x32+.toolkernel.v1.CallToolRequest.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"t\n\x10\x43\x61llToolResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ProgressH\x00\x12+\n\x06result\x18\x02 \x01(\x0b\x32\x19.toolkernel.v1.ToolResultH\x00\x42\x06\n\x04step2\xda\x01\n\x13ToolProviderService\x12t\n\tListTools\x12\x32.toolkernel.v1.ToolProviderServiceListToolsRequest\x1a\x33.toolkernel.v1.ToolProviderServiceListToolsResponse\x12M\n\x08\x43\x61llTool\x12\x1e.toolkernel.v1.CallToolRequest\x1a\x1f.toolkernel.v1.CallToolResponse0\x01\x42L\n\rtoolkernel.v1B\rProviderProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolkernel.v1.provider_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\rtoolkernel.v1B\rProviderProtoP\001Z\032toolkernel/v1;toolkernelv1\252\002\rToolkernel.V1'
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._loaded_options = None
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_options = b'8\001'
   _globals['_TOOLPROVIDERSERVICELISTTOOLSREQUEST']._serialized_start=100
   _globals['_TOOLPROVIDERSERVICELISTTOOLSREQUEST']._serialized_end=157
   _globals['_TOOLPROVIDERSERVICELISTTOOLSRESPONSE']._serialized_start=159
   _globals['_TOOLPROVIDERSERVICELISTTOOLSRESPONSE']._serialized_end=262
   _globals['_CALLTOOLREQUEST']._serialized_start=265
-  _globals['_CALLTOOLREQUEST']._serialized_end=396
-  _globals['_CALLTOOLRESPONSE']._serialized_start=398
-  _globals['_CALLTOOLRESPONSE']._serialized_end=514
-  _globals['_TOOLPROVIDERSERVICE']._serialized_start=517
-  _globals['_TOOLPROVIDERSERVICE']._serialized_end=735
+  _globals['_CALLTOOLREQUEST']._serialized_end=506
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_start=460
+  _globals['_CALLTOOLREQUEST_SECRETSENTRY']._serialized_end=506
+  _globals['_CALLTOOLRESPONSE']._serialized_start=508
+  _globals['_CALLTOOLRESPONSE']._serialized_end=624
+  _globals['_TOOLPROVIDERSERVICE']._serialized_start=627
+  _globals['_TOOLPROVIDERSERVICE']._serialized_end=845
 # @@protoc_insertion_point(module_scope)

@@ -70,12 +70,14 @@ class ToolProviderServiceServicer(object):
         """Runs one attempt: send any number of progress messages, then one result, then end with OK.
 
         The RPC's deadline is the attempt's timeout, and the RPC is cancelled when the call is. Stop
-        working when either happens.
+        working when either happens. The metadata has `traceparent` if the call is traced.
 
         Report a tool's failure as a result with `error` set. If the stream ends without a result:
         * OK, UNAVAILABLE, CANCELLED or INTERNAL: nobody knows what happened (OUTCOME_UNKNOWN).
         * UNKNOWN, which gRPC gives for an exception: ERROR_KIND_UNHANDLED_ERROR.
-        * Any other status: ERROR_KIND_EXECUTION_ERROR, and the model reads the status's message.
+        * DEADLINE_EXCEEDED: ERROR_KIND_TIMEOUT.
+        * Any other status: ERROR_KIND_EXECUTION_ERROR, and the model reads the status's message. A
+        result that is too large ends this way too, with RESOURCE_EXHAUSTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

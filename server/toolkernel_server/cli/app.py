@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from toolkernel_server.cli import calling, inspecting, operating
+from toolkernel_server.cli import calling, deciding, inspecting, operating
 
 app = typer.Typer(
     help="Runs AI agents' tool calls: once, durably, and with an honest answer.",
@@ -37,6 +37,8 @@ for command in (
     operating.check,
     calling.call,
     calling.cancel,
+    deciding.approve,
+    deciding.deny,
     inspecting.tools,
     inspecting.calls,
     inspecting.watch,

@@ -1,34 +1,43 @@
 """Commands that start and stop calls."""
 
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolkernel import (
+    ApprovalDecided,
+    ApprovalRequested,
     CallReply,
     Event,
     EventSink,
     ExecutionContext,
+    Refusal,
+    RefusedError,
     RetryPolicy,
     ToolCall,
     ToolProgress,
-    ToolQueued,
     ToolRetrying,
-    ToolStarted,
 )
 from toolkernel_server.cli import options, terminal
+from toolkernel_server.cli.connecting import connected
 from toolkernel_server.cli.exits import EXIT_FOR
 from toolkernel_server.cli.inspecting import describe_step
-from toolkernel_server.cli.options import DEFAULT_TARGET, MAX_INT32, text_option, utf8
+from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
+
+if TYPE_CHECKING:
+    from toolkernel import Client
 
 _MAX_TIMEOUT = 10**9
 
 
+@connected
 def call(
+    client: "Client",
     tool: Annotated[str, typer.Argument(help="The tool's name or alias.", callback=utf8)],
     input: Annotated[str, typer.Argument(help="A JSON object, or - for standard input.")] = "{}",
     id: options.CallId = "",
@@ -41,7 +50,10 @@ def call(
     attempts: Annotated[
         int | None, typer.Option(min=1, max=MAX_INT32, help="Attempts in total.")
     ] = None,
-    target: options.Target = DEFAULT_TARGET,
+    capability: Annotated[list[str] | None, typer.Option(help="Use only these.")] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Send $NAME to the tool as a secret.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a tool and print its result. Ctrl-C cancels the call."""
@@ -49,13 +61,14 @@ def call(
         raise typer.BadParameter("it must be a positive number", param_hint="--timeout")
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if input == "-" else input
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with options.connect(target) as client, _live_progress(tool) as sink:
+    with _live_progress(tool) as sink:
         reply = client.submit(
             ToolCall.of(tool, text, id=id, session_id=session, turn=turn),
-            context=ExecutionContext(workspace=workspace),
+            context=ExecutionContext(workspace=workspace, capabilities=capability or ()),
             timeout=timeout,
             retry=RetryPolicy(attempts=attempts) if attempts else None,
-            sink=sink,
+            secrets=dict(map(_secret, secret or ())),
+            sink=sink if _may_watch(client) else None,
         )
     assert reply.result
     if as_json:
@@ -66,21 +79,23 @@ def call(
     raise typer.Exit(EXIT_FOR[reply.result.outcome])
 
 
+@connected
 def cancel(
+    client: "Client",
     id: Annotated[
         str | None, typer.Argument(help="Without it, the whole session or turn.", callback=utf8)
     ] = None,
     session: options.Session = "",
-    turn: Annotated[int | None, typer.Option(min=0, max=MAX_INT32, help="The turn.")] = None,
+    turn: Annotated[
+        int | None, typer.Option(min=-MAX_INT32, max=MAX_INT32, help="The turn.")
+    ] = None,
     reason: Annotated[str, text_option(help="The model will read this.")] = "",
-    target: options.Target = DEFAULT_TARGET,
     as_json: options.Json = False,
 ) -> None:
     """Cancel a call, a turn's calls or a session's."""
     if not id and not session:
         raise typer.BadParameter("name a call's id, or pass --session")
-    with options.connect(target) as client:
-        count = client.cancel(id, session_id=session, turn=turn, reason=reason)
+    count = client.cancel(id, session_id=session, turn=turn, reason=reason)
     if as_json:
         terminal.print_json({"cancelled_count": count})
     elif count or not id:
@@ -89,12 +104,29 @@ def cancel(
         print("cancelled 0 calls; one that arrives with this id, --session and --turn will not run")
 
 
+def _secret(name: str) -> tuple[str, str]:
+    """From the environment, because any user of the machine can read a command line."""
+    if name not in os.environ:
+        raise typer.BadParameter("it names no environment variable", param_hint="--secret")
+    return name, utf8(os.environ[name])
+
+
+def _may_watch(client: "Client") -> bool:
+    try:
+        client.watch(stop_at_end=True).close()
+    except RefusedError as error:
+        if error.code is not Refusal.PERMISSION_DENIED:
+            raise
+        return False
+    return True
+
+
 @contextmanager
 def _live_progress(tool: str) -> Iterator[EventSink]:
     """On standard error: a status line on a terminal, and otherwise a line for each step."""
     sink = EventSink()
     if not sys.stderr.isatty():
-        for kind in (ToolProgress, ToolRetrying):
+        for kind in (ToolProgress, ToolRetrying, ApprovalRequested, ApprovalDecided):
             sink.on(kind, lambda event: print(describe_step(event), file=sys.stderr))
         yield sink
         return
@@ -104,8 +136,7 @@ def _live_progress(tool: str) -> Iterator[EventSink]:
             step = describe_step(event) or event.kind.removeprefix("tool_")
             status.update(terminal.cell(f"{tool}: {step}"))
 
-        for step_kind in (ToolQueued, ToolStarted, ToolProgress, ToolRetrying):
-            sink.on(step_kind, show)
+        sink.on(Event, show)
         yield sink
 
 

@@ -12,6 +12,7 @@ from toolkernel_server.config import Config
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Reachable
 from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.testing import ExecutorContract, Sample
 from toolkernel_server.testing.rig import Subject
 
@@ -32,17 +33,22 @@ class _Warnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
+        self.errors: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        (self.errors if record.levelno >= logging.ERROR else self.messages).append(
+            record.getMessage()
+        )
 
 
 def check(config: Config, samples_file: Path | None) -> tuple[list[Finding], list[str]]:
     """The findings, and the warnings that a server would log. Raises ConfigError."""
+    Doorman(config.settings, config.base_dir)
     samples = _read_samples(samples_file) if samples_file else None
     logging.getLogger().addHandler(warnings := _Warnings())
     findings = asyncio.run(_reach_executors(config))
-    messages = [text for text in dict.fromkeys(warnings.messages) if " is down: " not in text]
+    messages = list(dict.fromkeys(warnings.messages))
+    findings += [Finding("the config", text) for text in warnings.errors]
     if samples and not any(finding.fault for finding in findings):
         findings += _run_suite(config, samples)
     return findings, messages

@@ -1,11 +1,13 @@
 """Commands that only read."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolkernel import (
+    ApprovalDecided,
+    ApprovalRequested,
     CallState,
     Event,
     EventKind,
@@ -16,7 +18,10 @@ from toolkernel import (
     ToolSpec,
 )
 from toolkernel_server.cli import options, terminal
-from toolkernel_server.cli.options import DEFAULT_TARGET
+from toolkernel_server.cli.connecting import connected
+
+if TYPE_CHECKING:
+    from toolkernel import Client
 
 _SUMMARY_LENGTH = 120
 
@@ -28,17 +33,19 @@ def _kind(name: str) -> EventKind:
     raise typer.BadParameter(f"use {', '.join(kind.removeprefix('tool_') for kind in EventKind)}")
 
 
-def tools(target: options.Target = DEFAULT_TARGET, as_json: options.Json = False) -> None:
+@connected
+def tools(client: "Client", as_json: options.Json = False) -> None:
     """List the server's tools."""
-    with options.connect(target) as client:
-        specs = client.list_tools()
+    specs = client.list_tools()
     if as_json:
         return terminal.print_json(specs)
     rows = [(spec.name, _arguments(spec), spec.description.partition("\n\n")[0]) for spec in specs]
     return terminal.print_table(["TOOL", "ARGUMENTS", "DESCRIPTION"], rows)
 
 
+@connected
 def calls(
+    client: "Client",
     session: options.Session = "",
     id: options.CallId = "",
     tool: options.ToolName = "",
@@ -46,25 +53,23 @@ def calls(
         list[CallState] | None, typer.Option(case_sensitive=False, help="Only these states.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
-    target: options.Target = DEFAULT_TARGET,
     as_json: options.Json = False,
 ) -> None:
     """List calls, newest first."""
     found: list[ToolCall] = []
     token = ""
-    with options.connect(target) as client:
-        while len(found) < limit and (token or not found):
-            page = client.list_calls(
-                session_id=session,
-                call_id=id,
-                tool_name=tool,
-                states=state or (),
-                page_size=min(limit - len(found), 1000),
-                page_token=token,
-            )
-            found += page.calls
-            if not (token := page.next_page_token):
-                break
+    while len(found) < limit and (token or not found):
+        page = client.list_calls(
+            session_id=session,
+            call_id=id,
+            tool_name=tool,
+            states=state or (),
+            page_size=min(limit - len(found), 1000),
+            page_token=token,
+        )
+        found += page.calls
+        if not (token := page.next_page_token):
+            break
     if as_json:
         return terminal.print_json(found)
     rows = [
@@ -83,7 +88,9 @@ def calls(
     return terminal.print_table(headers, rows)
 
 
+@connected
 def watch(
+    client: "Client",
     session: options.Session = "",
     id: options.CallId = "",
     tool: options.ToolName = "",
@@ -100,38 +107,36 @@ def watch(
     stop_at_end: Annotated[
         bool, typer.Option("--stop-at-end", help="Print what is logged, and exit.")
     ] = False,
-    target: options.Target = DEFAULT_TARGET,
     as_json: options.Json = False,
 ) -> None:
     """Follow the events, one to a line."""
     screen = terminal.console()
-    with options.connect(target) as client:
-        for event in client.watch(
-            after_sequence=0 if after is None and stop_at_end else after,
-            session_id=session,
-            call_id=id,
-            tool_name=tool,
-            kinds=kind or (),
-            stop_at_end=stop_at_end,
-        ):
-            if as_json:
-                terminal.print_json(event)
-                continue
-            call, step = event.call, terminal.coloured(event.kind.removeprefix("tool_"))
-            step.pad_right(len("timed_out") - len(step))
-            key = "/".join(filter(None, [call.session_id, str(call.turn or ""), call.id]))
-            rest = terminal.cell(f"{call.tool_name} {key} {describe_step(event)}")
-            when = terminal.clock(event.timestamp)
-            screen.print(f"{event.sequence:>6}", when, step, rest, soft_wrap=True)
+    for event in client.watch(
+        after_sequence=0 if after is None and stop_at_end else after,
+        session_id=session,
+        call_id=id,
+        tool_name=tool,
+        kinds=kind or (),
+        stop_at_end=stop_at_end,
+    ):
+        if as_json:
+            terminal.print_json(event)
+            continue
+        call, step = event.call, terminal.coloured(event.kind.removeprefix("tool_"))
+        step.pad_right(max(0, len("timed_out") - len(step)))
+        key = "/".join(filter(None, [call.session_id, str(call.turn or ""), call.id]))
+        rest = terminal.cell(f"{call.tool_name} {key} {describe_step(event)}")
+        when = terminal.clock(event.timestamp)
+        screen.print(f"{event.sequence:>6}", when, step, rest, soft_wrap=True)
 
 
+@connected
 def artifact(
+    client: "Client",
     id: Annotated[str, typer.Argument(help="The artifact's id.", callback=options.utf8)],
-    target: options.Target = DEFAULT_TARGET,
 ) -> None:
     """Write an artifact's bytes to standard output."""
-    with options.connect(target) as client:
-        data = client.read_artifact(id)
+    data = client.read_artifact(id)
     if sys.stdout.isatty():
         terminal.print_content(data.decode(errors="replace"))
     else:
@@ -144,6 +149,10 @@ def describe_step(event: Event) -> str:
         return terminal.one_line(share + event.message)
     if isinstance(event, ToolRetrying):
         return terminal.one_line(f"attempt {event.call.attempt} ended: {event.reason}")
+    if isinstance(event, ApprovalRequested | ApprovalDecided) and (approval := event.call.approval):
+        decided = f"{approval.decision} {approval.decided_by}"
+        waiting = f"{event.call.id} awaits approval: {approval.reason}"
+        return terminal.one_line(decided if approval.decision else waiting)
     if isinstance(event, ToolFinished):
         error = event.result.error.message[:_SUMMARY_LENGTH] if event.result.error else ""
         return terminal.one_line(f"{event.result.duration * 1000:.1f} ms {error}")

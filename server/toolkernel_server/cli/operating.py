@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -34,6 +34,9 @@ def serve(
     store: Annotated[
         str | None, typer.Option(metavar="PATH", help="Where calls and events are kept.")
     ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None, typer.Option(help="Of the log on standard error.")
+    ] = None,
     allow_anonymous: Annotated[
         bool,
         typer.Option("--allow-anonymous", help="Listen beyond loopback without credentials."),
@@ -47,6 +50,8 @@ def serve(
     # Paths on the command line are relative to the working directory, not to the config.
     if listen is not None:
         config = config.with_server(listen=str(parse_address(listen, Path.cwd())))
+    if log_format is not None:
+        config = config.with_server(log_format=log_format)
     if store is not None:
         config = config.with_store(store)
     server.serve(config, allow_anonymous=allow_anonymous)

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -11,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from toolkernel import Event, ToolResult
+from toolkernel._text import inert
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-# Control characters other than tab and newline, and those that reorder text.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
     "completed": "green",
     "failed": "red",
@@ -25,14 +23,12 @@ _COLOURS = {
     "timed_out": "red",
     "cancelled": "yellow",
     "retrying": "yellow",
+    "awaiting_approval": "magenta",
+    "approval_requested": "magenta",
     "running": "cyan",
     "started": "cyan",
 }
 _PIPE_WIDTH = 10_000  # A script that greps a table needs each row whole.
-
-
-def inert(text: str) -> str:
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

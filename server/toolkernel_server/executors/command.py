@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -61,7 +62,7 @@ class CommandExecutor:
             child = self._host.spawner.spawn(
                 [self._program, *arguments],
                 cwd=context.workspace,
-                env={"TOOLKERNEL_IDEMPOTENCY_KEY": context.idempotency_key, **self._options.env},
+                env=_environment(context) | self._options.env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -107,6 +108,15 @@ class CommandExecutor:
         except (msgspec.DecodeError, RecursionError) as error:
             message = f"The command's output is not JSON: {error}."
             return ToolResult.failure(message, kind=ErrorKind.OUTPUT_ERROR, output=output)
+
+
+def _environment(context: ExecutionContext) -> dict[str, str]:
+    env = {name.upper(): value for name, value in context.trace_headers.items()}
+    for name, value in context.secrets.items():
+        # Prefixed, so that no caller can set PATH or LD_PRELOAD.
+        if "\0" not in value:
+            env[f"TOOLKERNEL_SECRET_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"] = value
+    return env | {"TOOLKERNEL_IDEMPOTENCY_KEY": context.idempotency_key}
 
 
 class _Pipes:

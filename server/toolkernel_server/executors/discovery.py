@@ -95,6 +95,8 @@ class RemoteCatalog(ABC):
         self._fault = None
         self._settled.set()
         if tools != self.tools:
+            if not tools:
+                _log.warning("%s offers no tool that include and exclude let through", self.label)
             self.tools = tools
             self.on_change()
 

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import grpc
 import msgspec
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult, _wire
+from toolkernel import ErrorKind, ExecutionContext, Tls, ToolCall, ToolResult, _wire
+from toolkernel._client.connection import Endpoint
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import provider_pb2 as pb
 from toolkernel.v1.provider_pb2_grpc import ToolProviderServiceStub
@@ -45,14 +45,16 @@ class _Tls(Section):
 
 
 class _Options(Discovery):
-    target: str
+    target: Annotated[str, Field(min_length=1)]
     tls: _Tls | None = None
     headers: Headers = Field(default_factory=dict)
 
 
 class ProviderExecutor(RemoteCatalog):
     def __init__(self, table: Mapping[str, Any], host: Host) -> None:
-        options = parse(_Options, {**table, "tls": {}} if table.get("tls") is True else table)
+        if isinstance(secure := table.get("tls"), bool):
+            table = {**table, "tls": {} if secure else None}
+        options = parse(_Options, table)
         super().__init__(f"the provider at {options.target}", options)
         self._channel = _open_channel(options, host)
         self._stub = ToolProviderServiceStub(self._channel)
@@ -62,11 +64,14 @@ class ProviderExecutor(RemoteCatalog):
         # gRPC's UNAVAILABLE does not say whether a request left, so none is sent without a server.
         if not await self._is_ready(context):
             return self._unavailable()
-        request = pb.CallToolRequest(idempotency_key=context.idempotency_key)
+        request = pb.CallToolRequest(
+            idempotency_key=context.idempotency_key, secrets=context.secrets
+        )
         _wire.write_call(request.call, replace(call, tool_name=self._own_name(call)))
         _wire.write_context(request.context, context)
         deadline = time_left(context) + _DEADLINE_SLACK
-        steps = self._stub.CallTool(request, timeout=deadline, metadata=self._metadata)
+        metadata = (*self._metadata, *context.trace_headers.items())
+        steps = self._stub.CallTool(request, timeout=deadline, metadata=metadata)
         try:
             with interruptible(context):
                 async for step in steps:
@@ -130,21 +135,16 @@ def _open_channel(options: _Options, host: Host) -> grpc.aio.Channel:
         ("grpc.enable_http_proxy", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    if (tls := options.tls) is None:
-        return grpc.aio.insecure_channel(options.target, settings)
-    if (tls.cert_file is None) != (tls.key_file is None):
-        raise ConfigError("tls: cert_file and key_file go together")
-    if tls.server_name:
-        settings.append(("grpc.ssl_target_name_override", tls.server_name))
-    files = [_read(host.base_dir, name) for name in (tls.ca_file, tls.key_file, tls.cert_file)]
-    return grpc.aio.secure_channel(options.target, grpc.ssl_channel_credentials(*files), settings)
-
-
-def _read(base_dir: Path, name: str | None) -> bytes | None:
+    tls: Tls | bool = False
+    if options.tls:
+        named = options.tls.model_dump(exclude={"server_name"}, exclude_none=True)
+        paths = {key: host.base_dir / name for key, name in named.items()}
+        tls = Tls(**paths, server_name=options.tls.server_name)
     try:
-        return (base_dir / name).read_bytes() if name else None
-    except OSError as error:
-        raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
+        channel: grpc.aio.Channel = Endpoint(options.target, "", tls).open(grpc.aio, settings)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"tls: {error}") from None
+    return channel
 
 
 def _definition_of(spec: call_pb2.ToolSpec) -> ToolDefinition:
@@ -178,10 +178,11 @@ def _result_of(message: call_pb2.ToolResult, context: ExecutionContext) -> ToolR
         why = f"The tool's output is not JSON: {error}."
         return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)
     if message.HasField("error") or message.outcome > call_pb2.OUTCOME_SUCCESS:
-        reported = message.error
+        reported, unknown = message.error, message.outcome == call_pb2.OUTCOME_UNKNOWN
+        usual = ErrorKind.WORKER_LOST if unknown else ErrorKind.EXECUTION_ERROR
         result = ToolResult.failure(
             reported.message or "The tool failed.",
-            kind=_wire.ERROR_KINDS.member.get(reported.kind, ErrorKind.EXECUTION_ERROR),
+            kind=_wire.ERROR_KINDS.member.get(reported.kind, usual),
             retryable=reported.retryable,
             retry_after=_wire.read_seconds(reported.retry_after),
             output=output,

@@ -1,4 +1,4 @@
-"""Decides whether a call may run: its tool, its input and its workspace."""
+"""Decides whether a call may run: its tool, its credential, its input, and the policy."""
 
 import os
 from pathlib import Path
@@ -6,87 +6,126 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolkernel import ErrorKind, ExecutionContext, Refusal, RefusedError, ToolResult
+from toolkernel import ErrorKind, Refusal, RefusedError, ToolResult
 from toolkernel._text import capped, utf8_size
 from toolkernel_server.kernel.catalog import Catalog, Tool
 from toolkernel_server.model.errors import invalid
 from toolkernel_server.model.inputs import InputError, digest
 from toolkernel_server.model.records import CallRecord
 from toolkernel_server.model.settings import Limits
+from toolkernel_server.policy.guard import Guard, denial
+from toolkernel_server.policy.protocol import PolicyDecision
+from toolkernel_server.policy.rules import ALLOW
+
+
+class Permit(NamedTuple):
+    tool: Tool
+    decision: PolicyDecision = ALLOW
+    """It may still ask for approval, and tighten the call's bounds."""
 
 
 class Verdict(NamedTuple):
     record: CallRecord
     """As it is to be stored: with the tool's real name, and the input that the tool will see."""
-    outcome: Tool | ToolResult
-    """The tool to run, or the failure with which the call ends."""
+    outcome: Permit | ToolResult
+    """Leave to run, or the failure with which the call ends."""
 
 
 class Admission:
-    def __init__(self, catalog: Catalog, workspace_root: Path, limits: Limits) -> None:
+    def __init__(
+        self, catalog: Catalog, guard: Guard, base_dir: Path, workspace_root: str, limits: Limits
+    ) -> None:
+        self.guard = guard
         self._catalog = catalog
-        self._root = os.path.realpath(workspace_root)
+        self._base_dir = base_dir
+        self._root = os.path.realpath(base_dir / workspace_root)
         self._limits = limits
 
-    def judge(self, record: CallRecord) -> Verdict:
+    async def judge(self, record: CallRecord) -> Verdict:
         sent = record.call
         text, repairs = sent.input_json, sent.repairs
-        outcome = self._tool_for(sent.tool_name, record.context)
-        if isinstance(outcome, Tool):
+        tool = self._catalog.find(sent.tool_name)
+        failure = self._bar(tool, record)
+        if tool:  # Also for a barred call, so that `redact` finds the places that it names.
             try:
-                text, repairs = outcome.schema.accept(text, outcome.settings.strict, self._limits)
+                text, repairs = tool.schema.accept(text, tool.settings.strict, self._limits)
             except InputError as error:
-                outcome = ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
+                failure = failure or ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
         oversized = utf8_size(text) > self._limits.max_input_bytes
-        known = self._catalog.find(sent.tool_name)
         call = replace(
             sent,
-            tool_name=known.spec.name if known else sent.tool_name,
+            tool_name=tool.spec.name if tool else sent.tool_name,
             input_json="" if oversized else text,
             repairs=repairs,
         )
-        sent_digest = digest(sent.input_json, self._limits) if oversized or repairs else None
-        return Verdict(replace(record, call=call, sent_digest=sent_digest), outcome)
+        record = replace(
+            record,
+            call=call,
+            sent_digest=digest(sent.input_json, self._limits) if oversized or repairs else None,
+            redact=tool.settings.redact if tool else self._catalog.redact_for_unknown(),
+        )
+        if failure or not tool:
+            return Verdict(record, failure or self._unknown(record))
+        return Verdict(record, await self._permit(tool, record))
 
-    def judge_again(self, record: CallRecord) -> Tool | ToolResult:
-        """For a call that was accepted under an earlier catalog. Its stored input stands."""
-        outcome = self._tool_for(record.call.tool_name, record.context)
-        if isinstance(outcome, Tool):
-            try:
-                outcome.schema.accept(record.call.input_json, True, self._limits)
-            except InputError as error:
-                return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
-        return outcome
+    async def judge_again(self, record: CallRecord) -> Permit | ToolResult:
+        """For a call that has waited, perhaps under another config. Its stored input stands."""
+        tool = self._catalog.find(record.call.tool_name)
+        if (failure := self._bar(tool, record)) or not tool:
+            return failure or self._unknown(record)
+        try:
+            tool.schema.accept(record.call.input_json, True, self._limits)
+        except InputError as error:
+            return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
+        return await self._permit(tool, record)
 
-    def is_current(self, tool: Tool) -> bool:
-        return self._catalog.find(tool.spec.name) is tool
+    def tool_of(self, record: CallRecord) -> Tool | None:
+        return self._catalog.find(record.call.tool_name)
 
-    def workspace(self, context: ExecutionContext) -> str:
+    def workspace(self, record: CallRecord) -> str:
         """The directory in which the call runs. Raises RefusedError."""
-        if not context.workspace:
+        own_root, asked = record.terms.grant.workspace_root, record.context.workspace
+        if not own_root and not asked:
             return self._root
-        if "\0" in context.workspace:
+        if "\0" in asked:
             raise invalid("context.workspace cannot hold a NUL character")
-        path = Path(os.path.realpath(Path(self._root, context.workspace)))
-        shown = repr(capped(context.workspace, 256))
-        if not path.is_relative_to(self._root):
-            message = f"the workspace {shown} is outside the server's workspace root"
+        root = os.path.realpath(self._base_dir / own_root) if own_root else self._root
+        path = Path(os.path.realpath(Path(root, asked)))
+        shown = repr(capped(asked, 256))
+        if not path.is_relative_to(root):
+            message = f"the workspace {shown} is outside the workspace root"
             raise RefusedError(Refusal.PERMISSION_DENIED, message)
         if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
             raise invalid(f"the workspace {shown} is not a directory")
         return str(path)
 
-    def _tool_for(self, name: str, context: ExecutionContext) -> Tool | ToolResult:
-        tool, allowed = self._catalog.find(name), context.allowed_tools
+    async def _permit(self, tool: Tool, record: CallRecord) -> Permit | ToolResult:
+        decision = await self.guard.before(record) if self.guard.checks_calls else ALLOW
+        return denial(decision) if decision.effect == "deny" else Permit(tool, decision)
+
+    def _bar(self, tool: Tool | None, record: CallRecord) -> ToolResult | None:
         if tool is None:
-            nearest = ", ".join(self._catalog.nearest(name, allowed))
-            hint = f" The nearest names are: {nearest}." if nearest else ""
-            if self._catalog.may_be_unlisted(name):
-                message = f"The server that may have the tool {name!r} is down.{hint}"
-                return ToolResult.failure(message, kind=ErrorKind.UNAVAILABLE)
-            message = f"There is no tool named {name!r}.{hint}"
-            return ToolResult.failure(message, kind=ErrorKind.UNKNOWN_TOOL)
-        if allowed and tool.spec.name not in allowed and tool.spec.alias not in allowed:
+            return None
+        if not _is_allowed(tool, record):
             message = f"The tool {tool.spec.name!r} is not among the allowed tools."
-            return ToolResult.failure(message, kind=ErrorKind.DENIED)
-        return tool
+        elif missing := [c for c in tool.settings.requires if c not in record.context.capabilities]:
+            message = f"The tool {tool.spec.name!r} requires the capability {missing[0]!r}."
+        else:
+            return None
+        return ToolResult.failure(message, kind=ErrorKind.DENIED)
+
+    def _unknown(self, record: CallRecord) -> ToolResult:
+        name = record.call.tool_name
+        nearest = ", ".join(self._catalog.nearest(name, lambda tool: _is_allowed(tool, record)))
+        hint = f" The nearest names are: {nearest}." if nearest else ""
+        if self._catalog.may_be_unlisted(name):
+            message = f"The server that may have the tool {name!r} is down.{hint}"
+            return ToolResult.failure(message, kind=ErrorKind.UNAVAILABLE)
+        message = f"There is no tool named {name!r}.{hint}"
+        return ToolResult.failure(message, kind=ErrorKind.UNKNOWN_TOOL)
+
+
+def _is_allowed(tool: Tool, record: CallRecord) -> bool:
+    spec, asked = tool.spec, record.context.allowed_tools
+    by_request = not asked or spec.name in asked or spec.alias in asked
+    return by_request and record.terms.grant.allows(spec.name)

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
 from msgspec.structs import replace
 
 from toolkernel import Artifacts, Canceller, ErrorKind, ToolResult
-from toolkernel_server.kernel.catalog import Tool
+from toolkernel._tracing import trace_headers
+from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.invocation import STOPPED, Invocation
+from toolkernel_server.kernel.observer import CallInHand, call_in_hand
 from toolkernel_server.kernel.progress import ProgressReports, Report
 from toolkernel_server.kernel.runtime import Runtime
-from toolkernel_server.model.records import CallRecord
+from toolkernel_server.model.masking import NOTHING_TO_SCRUB, Scrubber, redacted_inputs
+from toolkernel_server.model.records import Blob, CallRecord
 from toolkernel_server.model.states import overrule
 
 _log = logging.getLogger("toolkernel")
@@ -34,32 +37,41 @@ class Attempt:
     def __init__(
         self,
         runtime: Runtime,
-        tool: Tool,
+        permit: Permit,
         record: CallRecord,
         workspace: str,
+        secrets: Mapping[str, str],
         on_change: Callable[[], None],
     ) -> None:
         self.canceller = Canceller()
         self.artifacts = Artifacts(runtime.limits.max_output_bytes)
+        self.secrets = secrets
         self.result: ToolResult | None = None
         self.stopped_by: Stop | None = None
         self.abandoned = False
         """It has a result, but the tool would not stop, and lives on until `task` is done."""
         self._runtime = runtime
-        self._key = record.key
+        self._record = record
+        self._scrubber = Scrubber(secrets.values()) if secrets else None
         self._on_change = on_change
         self._reports = ProgressReports(runtime.loop, on_change)
-        self._timeout = min(tool.spec.timeout, record.terms.timeout or tool.spec.timeout)
+        bounds = (permit.tool.spec.timeout, record.terms.timeout, permit.decision.timeout)
+        self._timeout: float = min(filter(None, bounds))
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         context = replace(record.context, workspace=workspace, _run=self)
-        invocation = Invocation(tool, runtime.hooks, record.call, context)
+        invocation = Invocation(permit.tool, runtime.hooks, record.call, context)
         self.task = runtime.loop.create_task(self._run(invocation))
 
     @property
     def idempotency_key(self) -> str:
-        return self._key.digest()
+        return self._record.key.digest()
+
+    @property
+    def trace_headers(self) -> Mapping[str, str]:
+        # With no span of our own, the caller's is still passed on.
+        return (self._runtime.observer and trace_headers()) or self._record.terms.trace
 
     @property
     def time_left(self) -> float:
@@ -68,7 +80,11 @@ class Attempt:
 
     def progress(self, message: str, fraction: float | None) -> None:
         if self.result is None:
-            self._reports.add(message, fraction)
+            self._reports.add(self._scrubber.text(message) if self._scrubber else message, fraction)
+
+    def files(self) -> tuple[Blob, ...]:
+        files = self.artifacts._files
+        return tuple(map(self._scrubber.blob, files) if self._scrubber else files)
 
     def take_reports(self) -> list[Report]:
         return self._reports.take(last=self.result is not None)
@@ -93,6 +109,10 @@ class Attempt:
             self.canceller.cancel(reason)
 
     async def _run(self, invocation: Invocation) -> None:
+        record, scrubber = self._record, NOTHING_TO_SCRUB
+        if self.secrets or record.redact:
+            scrubber = Scrubber([*self.secrets.values(), *redacted_inputs(record)])
+        call_in_hand.set(CallInHand(record.key, record.call.tool_name, scrubber))
         self.start_clock()
         self._conclude(await invocation.run())
 
@@ -104,7 +124,9 @@ class Attempt:
         self._set_timer(_ABANDON_AFTER, self._abandon)
 
     def _abandon(self) -> None:
-        _log.warning("the tool for %s ignores the request to stop, and is still running", self._key)
+        _log.warning(
+            "the tool for %s ignores the request to stop, and is still running", self._record.key
+        )
         self.abandoned = True
         self._conclude(STOPPED)
 
@@ -117,6 +139,8 @@ class Attempt:
         if self.stopped_by is Stop.TIMEOUT:
             message = f"The tool ran past its timeout of {self._timeout:g} s."
             result = overrule(result, ErrorKind.TIMEOUT, message)
+        if self._scrubber:
+            result = self._scrubber.result(result)
         self.result = replace(result, duration=round(self._spent, 6))
         self._on_change()
 

@@ -1,7 +1,7 @@
 """The tools on offer, each with its settings, compiled schema and limits."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -40,7 +40,7 @@ class Catalog:
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
         self._by_alias: dict[str, Tool] = {}
-        self._remotes: list[RemoteCatalog] = []
+        self._remotes: dict[RemoteCatalog, list[Tool]] = {}
         self._shared_gates: dict[Capacity, Gate] = {}
         # By name, so that a tool which is listed anew keeps its queue.
         self._tool_gates: dict[str, tuple[Gate, ...]] = {}
@@ -54,15 +54,14 @@ class Catalog:
         """Keep up with a server's tools. One that cannot be used is left out, with a warning."""
 
         def relist() -> None:
-            for tool in self.tools_of(remote):
-                del self._by_name[tool.spec.name], self._by_alias[tool.spec.alias]
+            self._remotes[remote] = []
             for definition in remote.tools or ():
                 try:
-                    self._insert(self._compile(remote, definition))
+                    self._remotes[remote].append(self._compile(remote, definition))
                 except ConfigError as error:
                     _log.warning("%s: a tool is left out: %s", remote.label, error)
+            self._merge_remotes()
 
-        self._remotes.append(remote)
         remote.on_change = relist
         relist()
 
@@ -84,11 +83,27 @@ class Catalog:
     def specs(self) -> list[ToolSpec]:
         return [self._by_name[name].spec for name in sorted(self._by_name)]
 
-    def nearest(self, name: str, allowed: Iterable[str]) -> list[str]:
+    def nearest(self, name: str, is_allowed: Callable[[Tool], bool]) -> list[str]:
         """Names to offer a model that asked for a tool which does not exist."""
-        names = sorted({t.spec.name for t in map(self.find, allowed or self._by_name) if t})
+        names = sorted(tool.spec.name for tool in self._by_name.values() if is_allowed(tool))
         close = get_close_matches(name[:64], names, _NAMES_TO_SUGGEST)
         return close or (names if len(names) <= 2 * _NAMES_TO_SUGGEST else [])
+
+    def redact_for_unknown(self) -> tuple[str, ...]:
+        """A misspelt name may carry what the right one would have masked."""
+        settings = [*self._overrides.values(), *(tool.settings for tool in self._by_name.values())]
+        return ("/input",) if any(each.redact for each in settings) else ()
+
+    def _merge_remotes(self) -> None:
+        """In the config's order, so that who has a name does not depend on who answered first."""
+        for tool in [tool for remote in self._remotes for tool in self.tools_of(remote)]:
+            del self._by_name[tool.spec.name], self._by_alias[tool.spec.alias]
+        for remote, tools in self._remotes.items():
+            for tool in tools:
+                try:
+                    self._insert(tool)
+                except ConfigError as error:
+                    _log.warning("%s: a tool is left out: %s", remote.label, error)
 
     def _insert(self, tool: Tool) -> None:
         if tool.spec.alias in self._by_alias:

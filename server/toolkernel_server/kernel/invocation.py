@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from traceback import format_exception
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from toolkernel._text import capped
 from toolkernel_server.executors.host import ForeignError
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.catalog import Tool
+from toolkernel_server.kernel.observer import call_in_hand
 from toolkernel_server.model.states import NEVER_RAN
 
 _log = logging.getLogger("toolkernel")
@@ -98,12 +100,12 @@ class Invocation:
         name = error.class_name if isinstance(error, ForeignError) else type(error).__name__
         if name == "CancelledError" and self._context.canceller.cancelled:
             return STOPPED
-        call = self._call
-        place = f"{call.tool_name} (call {call.id!r}, session {call.session_id!r})"
-        if isinstance(error, ForeignError):
-            _log.error("%s raised %s\n%s", place, name, error.traceback.rstrip())
-        else:
-            _log.error("%s raised %s", place, name, exc_info=error)
+        trace = (
+            error.traceback if isinstance(error, ForeignError) else "".join(format_exception(error))
+        )
+        if hand := call_in_hand.get():
+            place = f"{hand.tool_name} raised {name} in {hand.key}"
+            _log.error("%s\n%s", place, hand.scrubber.text(trace).rstrip())
         detail = f": {error}" if self._tool.settings.expose_errors else "."
         return ToolResult.failure(f"{who} raised {name}{detail}", kind=ErrorKind.UNHANDLED_ERROR)
 

@@ -7,9 +7,8 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 
-from toolkernel import Event, Refusal, RefusedError, UnavailableError
+from toolkernel import Decision, Event, Refusal, RefusedError
 from toolkernel._text import capped
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.admission import Admission
@@ -18,9 +17,14 @@ from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.feed import Feed, Stretch
 from toolkernel_server.kernel.journal import Journal, now
 from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.reservation import Receipt, Reservation
 from toolkernel_server.kernel.roster import Roster
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.views import Views
+from toolkernel_server.kernel.waiting import Waiting
+from toolkernel_server.model import states
+from toolkernel_server.model.callers import Caller
 from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord
 from toolkernel_server.model.settings import KIB, Limits
 from toolkernel_server.model.submissions import Submission, check_id, check_turn, draft_records
@@ -42,7 +46,8 @@ class Kernel:
         *,
         hooks: Sequence[Hook],
         limits: Limits,
-        workspace_root: Path,
+        admission: Admission,
+        observer: Observer | None,
         kill_grace: float,
     ) -> None:
         self.catalog = catalog
@@ -50,15 +55,20 @@ class Kernel:
         self.on_health_change: Callable[[], None] = lambda: None
         self._store = store
         self._feed = Feed(store)
-        self._roster = Roster()
+        self._roster = Roster(observer)
         self._runtime = Runtime(
             loop=asyncio.get_running_loop(),
             journal=Journal(store, lambda: self.on_health_change()),
-            admission=Admission(catalog, workspace_root, limits),
+            admission=admission,
+            observer=observer,
             hooks=hooks,
             limits=limits,
             kill_grace=kill_grace,
         )
+        self.waiting = Waiting(self._roster, self.get)
+        self.views = Views(store, self._runtime.journal, catalog, limits)
+        if observer:
+            observer.measure_queue(self._roster.depths)
         self._pruning: asyncio.Task[None] | None = None
         store.listen(self)
 
@@ -76,8 +86,7 @@ class Kernel:
         for record in await self._store.orphans():
             terms = record.terms.batch
             batch = batches.setdefault(terms, Batch(terms)) if terms else None
-            tool = self._runtime.admission.judge_again(record)
-            self._roster.launch(LiveCall(self._runtime, record, tool, batch), inherited=True)
+            self._roster.launch(LiveCall(self._runtime, record, batch))
         self._pruning = asyncio.create_task(self._prune(retention))
 
     async def drain(self) -> None:
@@ -102,9 +111,9 @@ class Kernel:
         if self._pruning:
             self._pruning.cancel()
 
-    async def submit(self, scope: str, submission: Submission) -> list[Receipt]:
+    async def submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
         """Record the calls, or attach to them. They run whether or not the caller stays."""
-        records = draft_records(scope, submission, now(), self.limits)
+        records = draft_records(caller, submission, now(), self.limits)
         if not records:
             return []
         verdicts, rested_at = [], time.monotonic()
@@ -112,8 +121,10 @@ class Kernel:
             if time.monotonic() - rested_at > _LONGEST_TURN:  # Large inputs hold up nobody else.
                 await asyncio.sleep(0.001)
                 rested_at = time.monotonic()
-            verdicts.append(self._runtime.admission.judge(record))
-        reservation = Reservation(self._runtime, self._roster, self._store, verdicts)
+            verdicts.append(await self._runtime.admission.judge(record))
+        reservation = Reservation(
+            self._runtime, self._roster, self._store, verdicts, submission.secrets
+        )
         return await asyncio.shield(self._roster.spawn(reservation.make()))
 
     async def current(self, receipt: Receipt) -> CallRecord:
@@ -121,43 +132,8 @@ class Kernel:
         record = receipt.record
         return await self.get(record.key) if receipt.replayed and not record.result else record
 
-    async def ended(self, record: CallRecord) -> CallRecord:
-        """Wait for a recorded call's result."""
-        if record.result:
-            return record
-        if live := self._roster.calls.get(record.key):
-            settled: asyncio.Future[CallRecord] = self._runtime.loop.create_future()
-            live.followers.append(lambda last: None if settled.done() else settled.set_result(last))
-            return _with_result(await settled)
-        return _with_result(await self.get(record.key))
-
-    async def as_ended(
-        self, records: Sequence[CallRecord]
-    ) -> AsyncGenerator[list[tuple[int, CallRecord]], None]:
-        """The same for several calls: their positions and last records, in groups as they end."""
-        ready: list[tuple[int, CallRecord]] = []
-        stirred = asyncio.Event()
-
-        def take(index: int, record: CallRecord) -> None:
-            ready.append((index, record))
-            stirred.set()
-
-        for index, record in enumerate(records):
-            if not record.result and (live := self._roster.calls.get(record.key)):
-                live.followers.append(partial(take, index))
-            else:
-                take(index, record if record.result else await self.get(record.key))
-        remaining, left_behind = len(records), None
-        while remaining:
-            await stirred.wait()
-            stirred.clear()
-            group, ready[:] = ready[:], []
-            remaining -= len(group)
-            left_behind = next((last for _, last in group if not last.result), left_behind)
-            if finished := [entry for entry in group if entry[1].result]:
-                yield finished
-        if left_behind:
-            _with_result(left_behind)
+    async def decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
+        return await asyncio.shield(self._roster.spawn(self._decide(key, decision, by, reason)))
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
         for target in targets:
@@ -202,6 +178,15 @@ class Kernel:
             if live := self._roster.calls.get(key):
                 live.cancel(reason)
 
+    async def _decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
+        record = await self.get(key)
+        while change := states.decide(record, decision, by, capped(reason, KIB), now()):
+            lost = await self._runtime.journal.try_once(partial(self._store.write, [change]))
+            record = await self.get(key) if lost else change.record
+        if live := self._roster.calls.get(key):
+            live.refresh(record)
+        return record
+
     def _by_real_name(self, filter: Filter) -> Filter:
         tool = self.catalog.find(filter.tool_name)
         return dataclasses.replace(filter, tool_name=tool.spec.name) if tool else filter
@@ -212,9 +197,3 @@ class Kernel:
                 while await self._store.prune(now() - timedelta(seconds=retention)):
                     pass
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
-
-
-def _with_result(record: CallRecord) -> CallRecord:
-    if record.result is None:
-        raise UnavailableError(f"it is shutting down, and leaves {record.key} to the next server")
-    return record

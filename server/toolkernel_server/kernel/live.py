@@ -2,35 +2,45 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from toolkernel import CallState, ErrorKind, RefusedError, ToolResult
+from msgspec.structs import replace
+
+from toolkernel import CallState, Decision, ErrorKind, RefusedError, ToolResult
+from toolkernel._value import EMPTY_MAP
+from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempt import Attempt, Stop
 from toolkernel_server.kernel.batches import Batch
-from toolkernel_server.kernel.catalog import Tool
 from toolkernel_server.kernel.gates import Ticket
 from toolkernel_server.kernel.journal import now
 from toolkernel_server.kernel.progress import Report
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.model import states
-from toolkernel_server.model.records import CallRecord, Change
+from toolkernel_server.model.records import Blob, CallRecord, Change
 
-_Decision = Callable[[CallRecord], Change]
+_Step = Callable[[CallRecord], Change | None]
+Follower = Callable[[CallRecord, bool], None]
+"""Told of each step of an approval, and last, with True, when this server is done with the call."""
 
 
 class LiveCall:
     def __init__(
-        self, runtime: Runtime, record: CallRecord, tool: Tool | ToolResult, batch: Batch | None
+        self,
+        runtime: Runtime,
+        record: CallRecord,
+        batch: Batch | None,
+        permit: Permit | None = None,
+        secrets: Mapping[str, str] = EMPTY_MAP,
     ) -> None:
-        """`tool` is a result for a call that can no longer run. Takes the call's place in line."""
+        """Takes the call's place in its batch. A call that is inherited comes without a permit."""
         self.record = record
         """The stored version."""
-        self.followers: list[Callable[[CallRecord], None]] = []
-        """Each is told once: of the result, or of a record that this server leaves unfinished."""
+        self.followers: list[Follower] = []
         self._runtime = runtime
-        self._batches = [batch] if batch else []
-        self._tool = tool
+        self._permit = permit
+        self._secrets = secrets
         self._batch = batch
+        self._batches = [batch] if batch else []
         self._seat = Ticket(batch.seats, self.wake) if batch else None
         self._turn: Ticket | None = None
         self._attempt: Attempt | None = None
@@ -43,26 +53,33 @@ class LiveCall:
     def first_step(self, workspace: str) -> Change:
         """The change that records a new call: as running, if nothing stands in its way."""
         self._workspace = workspace
+        if question := self._question(self.record):
+            return question
         step = states.start if self._may_start() else states.queue
         return step(self.record, self.record.call.created_at or now(), self._runtime.limits)
 
     def join(self, batch: Batch) -> None:
         """A batch that attaches waits for this call and fails with it, but cannot cancel it."""
         seat = Ticket(batch.seats, lambda: None)
-        self.followers.append(lambda _: seat.release())
+        self.followers.append(lambda _, last: seat.release() if last else None)
         self._batches.append(batch)
 
-    async def run(self, *, inherited: bool = False) -> None:
+    async def run(self) -> None:
         """Return once the call has ended, or is waiting while the server drains."""
-        if inherited and self.record.call.state is CallState.RUNNING:
+        if self._permit is None and self.record.call.state is CallState.RUNNING:
             await self._commit(self._recover)
         while self.record.result is None:
-            if self.record.call.state is CallState.RUNNING:
+            state = self.record.call.state
+            if state is CallState.RUNNING:
                 await self._run_attempt()
-            elif await self._wait_for_turn():
-                await self._commit(self._dispatch)
-            else:
+            elif self.record.cancel_reason is not None or states.denial_of(self.record):
+                await self._commit(self._start)  # Which ends it instead.
+            elif self._runtime.draining:
                 return
+            elif state is CallState.AWAITING_APPROVAL:
+                await self._await_decision()
+            elif await self._is_its_turn():
+                await self._dispatch()
 
     def release(self) -> None:
         """Give up every place that the call holds or waits for, and tell its followers."""
@@ -71,13 +88,24 @@ class LiveCall:
             self._batch.unfinished.discard(self.record.key)
             self._seat.release()
         for follower in self.followers:
-            follower(self.record)
+            follower(self.record, True)
 
     def cancel(self, reason: str) -> None:
         """The store has just recorded this request."""
         self._cancel_reason = reason
         self._adopt(self.record)
         self.wake()
+
+    def refresh(self, stored: CallRecord) -> None:
+        """Somebody else has written the record: a decision, or a cancel."""
+        if stored.revision > self.record.revision:
+            self._adopt(stored)
+            self.wake()
+
+    def supply(self, secrets: Mapping[str, str]) -> None:
+        if self.record.terms.needs_secrets and not self._secrets:
+            self._secrets = secrets
+            self.wake()
 
     def interrupt(self) -> None:
         """The server can wait no longer."""
@@ -88,17 +116,21 @@ class LiveCall:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
 
-    def _sleep(self) -> asyncio.Future[None]:
+    async def _sleep(self, seconds: float | None = None) -> None:
         self._wakeup = self._runtime.loop.create_future()
-        return self._wakeup
+        timer = None if seconds is None else self._runtime.loop.call_later(seconds, self.wake)
+        await self._wakeup
+        if timer:
+            timer.cancel()
 
     def _may_start(self) -> bool:
-        if not isinstance(self._tool, Tool):
-            return True
         if self._seat and not self._seat.admitted:
             return False
+        if self.record.terms.needs_secrets and not self._secrets:
+            return False
         if self._turn is None:
-            self._turn = Ticket(self._tool.gates, self.wake)
+            tool = self._runtime.admission.tool_of(self.record)
+            self._turn = Ticket(tool.gates if tool else (), self.wake)
         return self._turn.admitted
 
     def _end_turn(self) -> None:
@@ -106,95 +138,135 @@ class LiveCall:
         if turn:
             turn.release()
 
-    async def _wait_for_turn(self) -> bool:
-        """False if the call is to be left for the next server."""
-        while self.record.cancel_reason is None:
-            if self._runtime.draining:
-                return False
-            not_before = self.record.not_before
-            if not_before and (backoff := (not_before - now()).total_seconds()) > 0:
-                timer = self._runtime.loop.call_later(backoff, self.wake)
-                await self._sleep()
-                timer.cancel()
-            elif self._may_start():
-                break
-            else:
-                await self._sleep()
-        return True
+    async def _is_its_turn(self) -> bool:
+        """If not, it returns when something has changed."""
+        not_before = self.record.not_before
+        if not_before and (backoff := (not_before - now()).total_seconds()) > 0:
+            await self._sleep(backoff)
+        elif self._may_start():
+            return True
+        else:
+            await self._sleep()
+        return False
 
-    def _dispatch(self, record: CallRecord) -> Change:
-        limits, admission = self._runtime.limits, self._runtime.admission
-        if isinstance(self._tool, Tool) and not admission.is_current(self._tool):
-            self._tool = admission.judge_again(record)
-        if not isinstance(self._tool, Tool):
-            return states.finish(record, self._tool, now(), limits)
-        try:  # A link may have been moved while the call waited.
-            self._workspace = admission.workspace(record.context)
+    async def _await_decision(self) -> None:
+        self._end_turn()
+        assert self.record.call.approval
+        if (left := (self.record.call.approval.expires_at - now()).total_seconds()) > 0:
+            await self._sleep(left)
+        else:
+            await self._commit(_expire)
+
+    async def _dispatch(self) -> None:
+        """While the call waited, its tool, the policy or a link in its path may have changed."""
+        admission, limits = self._runtime.admission, self._runtime.limits
+        outcome = await admission.judge_again(self.record)
+        try:
+            self._workspace = admission.workspace(self.record)
         except RefusedError as error:
-            failure = ToolResult.failure(f"The call cannot run: {error}.", kind=ErrorKind.DENIED)
-            return states.finish(record, failure, now(), limits)
-        return states.start(record, now(), limits)
+            outcome = ToolResult.failure(f"The call cannot run: {error}.", kind=ErrorKind.DENIED)
+        if isinstance(outcome, Permit):
+            self._permit = outcome
+            await self._commit(lambda record: self._question(record) or self._start(record))
+        else:
+            await self._commit(lambda record: states.finish(record, outcome, now(), limits))
+
+    def _question(self, record: CallRecord) -> Change | None:
+        assert self._permit
+        decision, limits = self._permit.decision, self._runtime.limits
+        if decision.effect != "approve" or record.call.approval:
+            return None
+        seconds = decision.expires_in or limits.approval_timeout
+        return states.ask(record, decision.reason, seconds, now(), limits)
+
+    def _start(self, record: CallRecord) -> Change:
+        return states.start(record, now(), self._runtime.limits)
 
     async def _run_attempt(self) -> None:
-        tool, turn = self._tool, self._turn
-        assert isinstance(tool, Tool) and turn, "only an admitted call is recorded as running"
+        permit, turn, runtime = self._permit, self._turn, self._runtime
+        assert permit and turn, "only an admitted call is recorded as running"
         turn.use()
-        attempt = Attempt(self._runtime, tool, self.record, self._workspace, self.wake)
+        attempt = Attempt(runtime, permit, self.record, self._workspace, self._secrets, self.wake)
         self._attempt = attempt
         self._adopt(self.record)
         while attempt.result is None:
             if reports := attempt.take_reports():
-                await self._commit(None, reports)
+                await self._commit(lambda _: None, reports)
             else:
                 await self._sleep()
         if attempt.abandoned:  # It keeps its places for as long as it lives.
             self._turn = None
             attempt.task.add_done_callback(lambda _: turn.release())
-        result = attempt.result
-        await self._commit(lambda r: self._settle(r, tool, attempt, result), attempt.take_reports())
+        result, files, guard = attempt.result, attempt.files(), runtime.admission.guard
+        if guard.checks_outputs and (instead := await guard.after(self.record, result)):
+            result, files = instead, ()
+        await self._commit(
+            lambda record: self._settle(record, permit, attempt, result, files),
+            attempt.take_reports(),
+        )
         self._attempt = None
         if self.record.result is None:
             self._end_turn()
 
     def _settle(
-        self, record: CallRecord, tool: Tool, attempt: Attempt, result: ToolResult
+        self,
+        record: CallRecord,
+        permit: Permit,
+        attempt: Attempt,
+        result: ToolResult,
+        files: tuple[Blob, ...],
     ) -> Change:
-        files, limits = tuple(attempt.artifacts._files), self._runtime.limits
+        idempotent, limits = permit.tool.spec.idempotent, self._runtime.limits
         if attempt.stopped_by is Stop.SHUTDOWN:
-            return states.recover(record, result, tool.spec.idempotent, now(), limits, files)
+            return states.recover(record, result, idempotent, now(), limits, files)
         if result.error and not attempt.abandoned:
-            policy, idempotent = record.terms.retry or tool.retry, tool.spec.idempotent
+            policy = record.terms.retry or permit.tool.retry
+            if most := permit.decision.max_attempts:
+                policy = replace(policy, attempts=min(policy.attempts, most))
             if again := states.retry(record, result, policy, idempotent, now(), random.random()):
                 return again
         return states.finish(record, result, now(), limits, files)
 
     def _recover(self, record: CallRecord) -> Change:
-        idempotent = isinstance(self._tool, Tool) and self._tool.spec.idempotent
+        tool = self._runtime.admission.tool_of(record)
+        idempotent = tool is not None and tool.spec.idempotent
         return states.recover(record, None, idempotent, now(), self._runtime.limits)
 
-    async def _commit(self, decide: _Decision | None, reports: Sequence[Report] = ()) -> None:
-        """Store the reports and the next step, and decide afresh if a cancel got in first."""
+    async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:
+        """Store the reports and the next step, and decide afresh if another write got in first."""
         journal = self._runtime.journal
         while self.record.result is None:
             record = self.record
             changes = [states.progress(record, *report, now()) for report in reports]
-            if decide:
-                changes.append(decide(record))
+            if change := step(record):
+                changes.append(change)
+            if not changes:
+                return
             after = changes[-1].record
             if after.result and not after.result.is_success:
                 for batch in self._batches:
                     await batch.before_failure(record.key, journal)
             conflicts = await journal.commit(changes)
-            if not conflicts:
-                return self._adopt(after)
-            stored = conflicts[record.key]
+            stored = conflicts[record.key] if conflicts else after
             assert isinstance(stored, CallRecord), "only a new call meets a remembered cancel"
             self._adopt(stored)
-        return None
+            if not conflicts:
+                return
 
     def _adopt(self, record: CallRecord) -> None:
-        if self._cancel_reason is not None:  # It may have been announced after `record` was read.
+        if record.revision < self.record.revision:
+            return  # A later version was announced while this one was on its way.
+        if self._cancel_reason is not None:
             record = states.request_cancel(record, self._cancel_reason)
-        self.record = record
+        before, self.record = self.record, record
         if self._attempt and record.cancel_reason is not None:
             self._attempt.stop(Stop.CANCEL, record.cancel_reason or "the call was cancelled")
+        if record.call.approval != before.call.approval:
+            for follower in tuple(self.followers):
+                follower(record, False)
+
+
+def _expire(record: CallRecord) -> Change | None:
+    if record.call.state is not CallState.AWAITING_APPROVAL or record.cancel_reason is not None:
+        return None
+    return states.decide(record, Decision.EXPIRED, "", "", now())

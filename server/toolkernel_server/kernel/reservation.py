@@ -1,13 +1,12 @@
 """Records a submission's new calls in one transaction, and attaches it to those already there."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from toolkernel import Refusal, RefusedError, UnavailableError
-from toolkernel_server.kernel.admission import Verdict
+from toolkernel_server.kernel.admission import Permit, Verdict
 from toolkernel_server.kernel.batches import Batch, fail_fast_reason
-from toolkernel_server.kernel.catalog import Tool
 from toolkernel_server.kernel.journal import now
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.roster import Roster
@@ -29,12 +28,18 @@ class Reservation:
     """It assumes that each call is new, and learns otherwise from the store's conflicts."""
 
     def __init__(
-        self, runtime: Runtime, roster: Roster, store: Store, verdicts: Sequence[Verdict]
+        self,
+        runtime: Runtime,
+        roster: Roster,
+        store: Store,
+        verdicts: Sequence[Verdict],
+        secrets: Mapping[str, str],
     ) -> None:
         self._runtime = runtime
         self._roster = roster
         self._store = store
         self._verdicts = {verdict.record.key: verdict for verdict in verdicts}
+        self._secrets = secrets
         self._first = verdicts[0].record
         self._existing: dict[CallKey, CallRecord] = {}
         self._cancelled: dict[CallKey, str] = {}
@@ -52,6 +57,9 @@ class Reservation:
                 continue
             if created := await self._try_to_record(workspace):
                 break
+        for key in self._existing if self._secrets else ():
+            if live := self._roster.calls.get(key):
+                live.supply(self._secrets)
         return [
             Receipt(created[key], False) if key in created else Receipt(self._existing[key], True)
             for key in self._verdicts
@@ -77,7 +85,7 @@ class Reservation:
     def _check_room(self, count: int) -> str:
         """Returns the workspace, if new calls can be taken."""
         runtime = self._runtime
-        workspace = runtime.admission.workspace(self._first.context)
+        workspace = runtime.admission.workspace(self._first)
         if runtime.draining:
             raise UnavailableError("it is shutting down")
         if runtime.journal.fault:
@@ -109,9 +117,12 @@ class Reservation:
             else:
                 self._attach(conflict)
         created = {change.record.key: change.record for change in changes} if recorded else {}
-        for key, live in starting.items() if recorded else ():
-            live.record = created[key]
-            self._roster.launch(live)
+        for key, record in created.items():
+            if key in starting:
+                starting[key].record = record
+                self._roster.launch(starting[key])
+            else:
+                self._roster.note_ended(record)
         return created
 
     def _plan(self, workspace: str) -> tuple[list[Change], dict[CallKey, LiveCall]]:
@@ -125,14 +136,14 @@ class Reservation:
                     attached.join(batch)
                 continue
             reason = self._cancelled.get(key)
-            if reason is None and failed and isinstance(outcome, Tool):
+            if reason is None and failed and isinstance(outcome, Permit):
                 reason = fail_fast_reason(failed)
-            if reason is None and isinstance(outcome, Tool):
-                starting[key] = LiveCall(self._runtime, record, outcome, batch)
+            if reason is None and isinstance(outcome, Permit):
+                starting[key] = LiveCall(self._runtime, record, batch, outcome, self._secrets)
                 changes.append(starting[key].first_step(workspace))
             else:
                 record = record if reason is None else states.request_cancel(record, reason)
-                result = states.NEVER_RAN if isinstance(outcome, Tool) else outcome
+                result = states.NEVER_RAN if isinstance(outcome, Permit) else outcome
                 changes.append(states.finish(record, result, now(), self._runtime.limits))
         return changes, starting
 
@@ -141,6 +152,6 @@ class Reservation:
             if stored := self._existing.get(key):
                 if stored.result and not stored.result.is_success:
                     return key
-            elif key in self._cancelled or not isinstance(verdict.outcome, Tool):
+            elif key in self._cancelled or not isinstance(verdict.outcome, Permit):
                 return key
         return None

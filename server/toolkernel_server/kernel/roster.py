@@ -4,17 +4,20 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Coroutine
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from toolkernel_server.kernel.live import LiveCall
-from toolkernel_server.model.records import CallKey
+from toolkernel_server.kernel.observer import Observer
+from toolkernel_server.model.records import CallKey, CallRecord
 
 _log = logging.getLogger("toolkernel")
 _T = TypeVar("_T")
 
 
 class Roster:
-    def __init__(self) -> None:
+    def __init__(self, observer: Observer | None) -> None:
+        self._observer = observer
         self.calls: dict[CallKey, LiveCall] = {}
         self.unfinished: Counter[str] = Counter()
         """By scope. It includes calls that are being recorded."""
@@ -28,11 +31,20 @@ class Roster:
         task.add_done_callback(self._forget)
         return task
 
-    def launch(self, live: LiveCall, *, inherited: bool = False) -> None:
+    def launch(self, live: LiveCall) -> None:
         key = live.record.key
         self.calls[key] = live
         self.unfinished[key.scope] += 1
-        self.spawn(self._see_through(live, inherited))
+        self.spawn(self._see_through(live))
+
+    def note_ended(self, record: CallRecord) -> None:
+        """For a call that ended as it was recorded."""
+        if self._observer:
+            with self._observer.observe(lambda: record):
+                pass
+
+    def depths(self) -> Counter[str]:
+        return Counter(str(live.record.call.state) for live in list(self.calls.values()))
 
     async def wait_until_idle(self) -> None:
         while self._tasks:
@@ -49,10 +61,11 @@ class Roster:
         if not task.cancelled():
             task.exception()  # A refusal whose caller has gone is not worth asyncio's warning.
 
-    async def _see_through(self, live: LiveCall, inherited: bool) -> None:
+    async def _see_through(self, live: LiveCall) -> None:
         key = live.record.key
         try:
-            await live.run(inherited=inherited)
+            with self._observer.observe(lambda: live.record) if self._observer else nullcontext():
+                await live.run()
         except Exception:
             _log.exception("a fault in the kernel leaves %s until the next start", key)
         finally:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.journal import Journal
+from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.settings import Limits
 
 
@@ -16,6 +17,7 @@ class Runtime:
     journal: Journal
     admission: Admission
     hooks: Sequence[Hook]
+    observer: Observer | None
     limits: Limits
     kill_grace: float
     draining: bool = False

@@ -16,7 +16,7 @@ def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
         differs = "tool"
     elif stored.context.caller_id != sent.context.caller_id:
         differs = "caller_id"
-    elif posixpath.normpath(stored.context.workspace) != posixpath.normpath(sent.context.workspace):
+    elif _workspace(stored) != _workspace(sent):
         differs = "workspace"
     elif not _same_input(stored, sent, limits):
         differs = "input"
@@ -26,6 +26,10 @@ def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
         Refusal.ALREADY_EXISTS,
         f"{sent.key} is already recorded with a different {differs}; use another id or turn",
     )
+
+
+def _workspace(record: CallRecord) -> tuple[str, str]:
+    return record.terms.grant.workspace_root, posixpath.normpath(record.context.workspace)
 
 
 def _same_input(stored: CallRecord, sent: CallRecord, limits: Limits) -> bool:

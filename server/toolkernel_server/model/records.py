@@ -1,7 +1,9 @@
 """What the store keeps of a call."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import msgspec
@@ -9,15 +11,13 @@ import msgspec
 from toolkernel import (
     Artifact,
     Effect,
-    Event,
     EventKind,
     ExecutionContext,
     RetryPolicy,
     ToolCall,
     ToolResult,
 )
-from toolkernel._events import make_event
-from toolkernel._value import Value
+from toolkernel._value import EMPTY_MAP, Value
 
 DEFAULT_SCOPE = "default"
 
@@ -47,12 +47,32 @@ class BatchTerms(Value, frozen=True):
     fail_fast: bool = False
 
 
+class Grant(Value, frozen=True):
+    """What a credential allows a call, kept with it for the checks after a restart."""
+
+    name: str = ""
+    allowed_tools: tuple[str, ...] = ()
+    """Globs. Empty means all."""
+    workspace_root: str = ""
+    """Relative to the config. Empty means the server's."""
+
+    def allows(self, tool_name: str) -> bool:
+        globs = self.allowed_tools
+        return not globs or any(fnmatchcase(tool_name, glob) for glob in globs)
+
+
+NO_GRANT = Grant()
+
+
 class Terms(Value, frozen=True):
     """How the first request for a call asked for it to be run."""
 
     timeout: float | None = None
     retry: RetryPolicy | None = None
     batch: BatchTerms | None = None
+    grant: Grant = NO_GRANT
+    needs_secrets: bool = False
+    trace: Mapping[str, str] = EMPTY_MAP
 
 
 class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,6 +82,8 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     terms: Terms
     sent_digest: str | None = None
     """Identifies the input as it was sent, where that is not what `call` holds."""
+    redact: tuple[str, ...] = ()
+    """As the tool's setting was when the call came, so that no later config unmasks it."""
     revision: int = 0
     """Rises with every write; 0 is a call that is not stored yet."""
     effect: Effect = Effect.NONE
@@ -85,16 +107,3 @@ class Change(msgspec.Struct, frozen=True):
     fraction: float | None = None
     blobs: tuple[Blob, ...] = ()
     """Artifacts that the result refers to, which are stored first."""
-
-    def event(self, sequence: int) -> Event:
-        record = self.record
-        return make_event(
-            self.kind,
-            sequence,
-            self.at,
-            record.call,
-            record.context,
-            record.result,
-            self.note,
-            self.fraction,
-        )

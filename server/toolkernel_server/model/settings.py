@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 import pydantic
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from toolkernel import Backoff, RetryPolicy
 from toolkernel._artifacts import DEFAULT_MAX_OUTPUT_BYTES
@@ -31,6 +31,7 @@ class Section(pydantic.BaseModel):
 
 class Limits(Section):
     default_timeout: PositiveSeconds = 60
+    approval_timeout: PositiveSeconds = 900
     max_input_bytes: Count = 2 * MIB
     max_input_depth: Annotated[int, Field(gt=0, le=200)] = 100
     max_request_bytes: Annotated[int, Field(gt=0, lt=2**31)] = 32 * MIB
@@ -74,6 +75,12 @@ def _retry_from_policy(value: object) -> object:
     return msgspec.structs.asdict(value) if isinstance(value, RetryPolicy) else value
 
 
+def _check_pointer(pointer: str) -> str:
+    if pointer.split("/")[:2] not in (["", "input"], ["", "output"]):
+        raise ValueError("must be a JSON pointer that starts with /input or /output")
+    return pointer
+
+
 class ToolSettings(Section):
     timeout: PositiveSeconds | None = None
     idempotent: bool = False
@@ -82,6 +89,8 @@ class ToolSettings(Section):
     max_concurrency: Count | None = None
     rate_limit: Annotated[RateLimit | None, BeforeValidator(_rate_from_number)] = None
     retry: Annotated[Retry | None, BeforeValidator(_retry_from_policy)] = None
+    requires: tuple[str, ...] = ()
+    redact: tuple[Annotated[str, AfterValidator(_check_pointer)], ...] = ()
     isolation: Literal["process", "thread", "inline"] | None = None
 
 
@@ -94,6 +103,8 @@ def resolve_settings(
     for pattern in [*patterns, name] if name in overrides else patterns:
         override = overrides[pattern]
         update = {key: getattr(override, key) for key in override.model_fields_set}
+        for key in ("requires", "redact"):  # These add up, so that no glob drops a protection.
+            update[key] = tuple(dict.fromkeys(getattr(settings, key) + getattr(override, key)))
         settings = settings.model_copy(update=update)
     return settings
 

@@ -5,7 +5,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolkernel import Backoff, CallState, Effect, ErrorKind, Outcome, RetryPolicy, ToolResult
+from toolkernel import (
+    Approval,
+    Backoff,
+    CallState,
+    Decision,
+    Effect,
+    ErrorKind,
+    Outcome,
+    Refusal,
+    RefusedError,
+    RetryPolicy,
+    ToolResult,
+)
 from toolkernel import EventKind as Kind
 from toolkernel_server.model.packaging import package
 from toolkernel_server.model.records import Blob, CallRecord, Change
@@ -19,6 +31,10 @@ TRANSITIONS: dict[tuple[CallState | None, Kind], CallState] = {
     (None, Kind.TOOL_STARTED): CallState.RUNNING,
     (None, Kind.TOOL_FAILED): CallState.FAILED,
     (None, Kind.TOOL_CANCELLED): CallState.CANCELLED,
+    (None, Kind.APPROVAL_REQUESTED): CallState.AWAITING_APPROVAL,
+    (CallState.AWAITING_APPROVAL, Kind.APPROVAL_DECIDED): CallState.PENDING,
+    (CallState.AWAITING_APPROVAL, Kind.TOOL_CANCELLED): CallState.CANCELLED,
+    (CallState.PENDING, Kind.APPROVAL_REQUESTED): CallState.AWAITING_APPROVAL,
     (CallState.PENDING, Kind.TOOL_STARTED): CallState.RUNNING,
     (CallState.PENDING, Kind.TOOL_FAILED): CallState.FAILED,
     (CallState.PENDING, Kind.TOOL_CANCELLED): CallState.CANCELLED,
@@ -65,8 +81,49 @@ def queue(record: CallRecord, now: datetime, limits: Limits) -> Change:
 def start(record: CallRecord, now: datetime, limits: Limits) -> Change:
     if record.cancel_reason is not None:
         return finish(record, NEVER_RAN, now, limits)
+    if denial := denial_of(record):
+        return finish(record, denial, now, limits)
     call = {"attempt": record.call.attempt + 1, "started_at": record.call.started_at or now}
     return _step(record, Kind.TOOL_STARTED, now, call)
+
+
+def ask(record: CallRecord, reason: str, seconds: float, now: datetime, limits: Limits) -> Change:
+    if record.cancel_reason is not None:
+        return finish(record, NEVER_RAN, now, limits)
+    approval = Approval(reason=reason, expires_at=now + timedelta(seconds=seconds))
+    return _step(record, Kind.APPROVAL_REQUESTED, now, {"approval": approval})
+
+
+def decide(
+    record: CallRecord, decision: Decision, by: str, reason: str, now: datetime
+) -> Change | None:
+    """None if this decision already stands. Raises FAILED_PRECONDITION."""
+    approval = record.call.approval
+    if approval is None:
+        obstacle = "has not asked for approval"
+    elif approval.decision is decision:
+        return None
+    elif approval.decision:
+        obstacle = f"already has the decision {approval.decision.name}"
+    elif record.cancel_reason is not None:
+        obstacle = "was cancelled"
+    elif now >= approval.expires_at and decision is not Decision.EXPIRED:
+        obstacle = "has expired"
+    else:
+        approval = replace(approval, decision=decision, decided_by=by, decision_reason=reason)
+        return _step(record, Kind.APPROVAL_DECIDED, now, {"approval": approval})
+    raise RefusedError(Refusal.FAILED_PRECONDITION, f"{record.key} {obstacle}")
+
+
+def denial_of(record: CallRecord) -> ToolResult | None:
+    """How a call ends whose approval was asked for and not given."""
+    approval = record.call.approval
+    if approval is None or approval.decision in (None, Decision.APPROVE):
+        return None
+    if approval.decision is Decision.EXPIRED:
+        return ToolResult.failure("Nobody approved the call in time.", kind=ErrorKind.DENIED)
+    why = f": {approval.decision_reason}" if approval.decision_reason else "."
+    return ToolResult.failure(f"An approver denied the call{why}", kind=ErrorKind.DENIED)
 
 
 def progress(record: CallRecord, message: str, fraction: float | None, now: datetime) -> Change:

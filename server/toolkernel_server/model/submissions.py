@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from toolkernel import ExecutionContext, RetryPolicy, ToolCall
 from toolkernel._text import capped, utf8_size
+from toolkernel._value import EMPTY_MAP
+from toolkernel_server.model.callers import Caller
 from toolkernel_server.model.errors import invalid
 from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord, Terms
 from toolkernel_server.model.settings import KIB, MAX_ATTEMPTS, MAX_SECONDS, Limits
@@ -16,6 +18,7 @@ from toolkernel_server.model.settings import KIB, MAX_ATTEMPTS, MAX_SECONDS, Lim
 # Every event carries its call's context, and has to fit in one message.
 _MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
 _MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
+_MAX_SECRETS_BYTES = 64 * KIB
 _ENTRY_OVERHEAD_BYTES = 2
 
 NO_CONTEXT = ExecutionContext()
@@ -28,18 +31,23 @@ class Submission(msgspec.Struct, frozen=True):
     retry: RetryPolicy | None = None
     max_concurrency: int = 0
     fail_fast: bool = False
+    secrets: Mapping[str, str] = EMPTY_MAP
 
 
 def draft_records(
-    scope: str, submission: Submission, now: datetime, limits: Limits
+    caller: Caller, submission: Submission, now: datetime, limits: Limits
 ) -> list[CallRecord]:
     """A record for each call, with its input as it was sent. Raises RefusedError."""
     calls, context = submission.calls, submission.context
     check_batch_size(len(calls), limits)
     if context is not NO_CONTEXT:
         _check_context(context, len(calls), limits)
-    terms = _terms(submission)
-    records = [_draft(scope, call, context, terms, now, limits) for call in calls]
+    if (held := caller.capabilities) is not None:
+        narrowed = [name for name in held if name in context.capabilities]
+        context = replace(context, capabilities=narrowed if context.capabilities else held)
+    _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
+    terms = _terms(submission, caller)
+    records = [_draft(caller.scope, call, context, terms, now, limits) for call in calls]
     if len(records) > 1:
         seen = set()
         for record in records:
@@ -100,7 +108,7 @@ def _draft(
     )
 
 
-def _terms(submission: Submission) -> Terms:
+def _terms(submission: Submission, caller: Caller) -> Terms:
     timeout, retry = submission.timeout, submission.retry
     if timeout is not None and timeout <= 0:
         raise invalid("timeout must be positive")
@@ -113,7 +121,7 @@ def _terms(submission: Submission) -> Terms:
     batch = None
     if submission.max_concurrency or submission.fail_fast:
         batch = BatchTerms(os.urandom(12).hex(), submission.max_concurrency, submission.fail_fast)
-    return Terms(timeout, retry, batch)
+    return Terms(timeout, retry, batch, caller.grant, bool(submission.secrets), caller.trace)
 
 
 def _check_context(context: ExecutionContext, copies: int, limits: Limits) -> None:

@@ -1,9 +1,10 @@
 """Serves a service over gRPC: one handler for each method of its descriptor, all treated alike."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
-from typing import Any, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
@@ -14,8 +15,9 @@ from google.rpc import error_details_pb2, status_pb2
 from toolkernel import RefusedError, UnavailableError
 from toolkernel._text import capped
 from toolkernel._wire import write_seconds
+from toolkernel_server.model.callers import Caller, Role
 from toolkernel_server.model.errors import invalid
-from toolkernel_server.model.records import DEFAULT_SCOPE
+from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.store.protocol import StoreError
 
 _log = logging.getLogger("toolkernel")
@@ -27,14 +29,18 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Service(Protocol):
-    """It has a method `(scope, request)` for each in its descriptor."""
+    """It has a method `(caller, request)` for each in its descriptor."""
 
-    descriptor: ServiceDescriptor
+    descriptor: ClassVar[ServiceDescriptor]
+    roles: ClassVar[Mapping[str, frozenset[Role]]]
+    """A method that is not here cannot be served."""
 
 
-def add_service(server: grpc.aio.Server, service: Service) -> None:
+def add_service(server: grpc.aio.Server, service: Service, doorman: Doorman) -> None:
     handlers = {
-        method.name: _handler(method, getattr(service, method.name))
+        method.name: _handler(
+            method, getattr(service, method.name), service.roles[method.name], doorman
+        )
         for method in service.descriptor.methods
     }
     server.add_generic_rpc_handlers(
@@ -43,7 +49,10 @@ def add_service(server: grpc.aio.Server, service: Service) -> None:
 
 
 def _handler(
-    method: MethodDescriptor, implementation: Callable[[str, Any], Any]
+    method: MethodDescriptor,
+    implementation: Callable[[Caller, Any], Any],
+    roles: frozenset[Role],
+    doorman: Doorman,
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = GetMessageClass(method.input_type)
 
@@ -59,28 +68,32 @@ def _handler(
 
     async def unary(data: bytes, context: _Context) -> bytes:
         try:
-            response: Message = await implementation(DEFAULT_SCOPE, parse(data))
+            caller = await doorman.admit(context, roles)
+            response: Message = await implementation(caller, parse(data))
         except Exception as error:
-            await _abort(context, error)
+            await abort(context, error)
         return response.SerializeToString()
 
     async def stream(data: bytes, context: _Context) -> None:
         try:
-            async with aclosing(implementation(DEFAULT_SCOPE, parse(data))) as responses:
+            caller = await doorman.admit(context, roles)
+            async with aclosing(implementation(caller, parse(data))) as responses:
                 async for response in responses:
+                    if caller.expires_at and time.time() > caller.expires_at:
+                        raise UnavailableError("the token has expired; resume with a new one")
                     try:
                         await context.write(response.SerializeToString())
                     except grpc.aio.BaseError:  # The caller has gone.
                         return
         except Exception as error:
-            await _abort(context, error)
+            await abort(context, error)
 
     if method.server_streaming:
         return grpc.unary_stream_rpc_method_handler(stream)
     return grpc.unary_unary_rpc_method_handler(unary)
 
 
-async def _abort(context: _Context, error: Exception) -> NoReturn:
+async def abort(context: _Context, error: Exception) -> NoReturn:
     message, delay = capped(str(error), _MAX_STATUS_BYTES), None
     if isinstance(error, RefusedError):
         code, delay = grpc.StatusCode[error.code], error.retry_delay

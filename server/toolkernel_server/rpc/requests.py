@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from google.protobuf.struct_pb2 import Struct, Value
 
 from toolkernel import ToolCall, _wire
-from toolkernel._value import EMPTY_MAP
+from toolkernel._value import EMPTY_MAP, frozen_copy
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.model.errors import invalid
@@ -45,6 +45,7 @@ def _submission(
         _wire.read_retry(request.retry) if has("retry") else None,
         max_concurrency,
         fail_fast,
+        frozen_copy(request.secrets),
     )
 
 

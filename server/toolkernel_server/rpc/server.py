@@ -1,17 +1,22 @@
 """The gRPC server, with health and reflection."""
 
 import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 from urllib.parse import quote
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
+from toolkernel import KernelError
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.model.callers import READING
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import Limits
 from toolkernel_server.rpc.addresses import Address, TcpAddress
-from toolkernel_server.rpc.handlers import add_service
+from toolkernel_server.rpc.auth import Doorman
+from toolkernel_server.rpc.handlers import abort, add_service
 from toolkernel_server.rpc.service import KernelService
 
 # For last responses to leave. Health watches never end by themselves.
@@ -19,8 +24,24 @@ _STOP_GRACE = 1.0
 _MAX_QUEUED_REQUESTS = 100_000
 
 
+class _Reflection:
+    """The stock service, behind the doorman."""
+
+    def __init__(self, names: Sequence[str], doorman: Doorman) -> None:
+        self._stock: Any = reflection.aio.ReflectionServicer(names)
+        self._doorman = doorman
+
+    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
+        try:
+            await self._doorman.admit(context, READING)
+        except KernelError as error:
+            await abort(context, error)
+        async for response in self._stock.ServerReflectionInfo(requests, context):
+            yield response
+
+
 class RpcServer:
-    def __init__(self, address: Address, limits: Limits) -> None:
+    def __init__(self, address: Address, limits: Limits, doorman: Doorman) -> None:
         """Takes the address at once, so that a clash is found before any call is recovered."""
         self._server = grpc.aio.server(
             options=[
@@ -37,23 +58,27 @@ class RpcServer:
         try:
             address.check_free()
             is_tcp = isinstance(address, TcpAddress)
-            port = self._server.add_insecure_port(
-                str(address) if is_tcp else quote(str(address), safe=":/")
-            )
+            uri = str(address) if is_tcp else quote(str(address), safe=":/")
+            if doorman.tls:
+                port = self._server.add_secure_port(uri, doorman.tls)
+            else:
+                port = self._server.add_insecure_port(uri)
         except (OSError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ConfigError(f"cannot listen on {address}: {cause}") from None
         self.address = address._replace(port=port) if isinstance(address, TcpAddress) else address
+        self._doorman = doorman
         self._health = health.aio.HealthServicer()
         self._reporting: set[asyncio.Task[None]] = set()
 
     async def start(self, kernel: Kernel) -> None:
         service = KernelService(kernel)
-        add_service(self._server, service)
+        add_service(self._server, service, self._doorman)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         name = service.descriptor.full_name
         names = [name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, self._server)
+        guarded = _Reflection(names, self._doorman)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(guarded, self._server)
 
         async def report_health() -> None:
             statuses = health_pb2.HealthCheckResponse

@@ -1,89 +1,103 @@
 """KernelService, from messages to messages. It needs no gRPC server, so embedding uses it too."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+import re
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
-from google.protobuf.message import Message
+from google.protobuf.descriptor import ServiceDescriptor
+from msgspec.structs import replace
 
-from toolkernel import Event, ToolSpec, _wire
-from toolkernel.v1 import call_pb2, event_pb2
+from toolkernel import Decision, Event, ModelView, ToolSpec, _wire
+from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import Receipt
+from toolkernel_server.model.callers import READING, RUNNING, Caller, Role
 from toolkernel_server.model.errors import invalid
+from toolkernel_server.model.masking import masked
 from toolkernel_server.model.records import CallRecord
-from toolkernel_server.model.settings import MIB
 from toolkernel_server.model.submissions import check_id
 from toolkernel_server.rpc import requests
+from toolkernel_server.rpc.packing import packed
 
-_M = TypeVar("_M", bound=Message)
-
-# One item can be larger, and then travels alone. The limits keep that under gRPC's 4 MiB.
-_MESSAGE_BYTES = MIB
 _MAX_PAGE = 1000
 
 
 class KernelService:
-    descriptor = pb.DESCRIPTOR.services_by_name["KernelService"]
+    descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["KernelService"]
+    roles: ClassVar[Mapping[str, frozenset[Role]]] = {
+        **dict.fromkeys(["Execute", "ExecuteBatch", "Cancel", "RecordModelView"], RUNNING),
+        **dict.fromkeys(["GetCall", "ListCalls", "ListTools"], READING),
+        **dict.fromkeys(["ReadArtifact", "ListModelViews"], READING),
+        "WatchEvents": frozenset(["watch"]),
+        "Decide": frozenset(["approve"]),
+    }
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._limits = kernel.limits
 
-    async def Execute(self, scope: str, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
-        [receipt] = await self._kernel.submit(scope, requests.single(request))
+    async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
+        [receipt] = await self._kernel.submit(caller, requests.single(request))
         if request.wait == pb.WAIT_NONE:
             record = await self._kernel.current(receipt)
         else:
-            record = await self._kernel.ended(receipt.record)
+            record = await self._kernel.waiting.for_one(
+                receipt.record, request.wait == pb.WAIT_RESULT
+            )
         return _with_call(pb.ExecuteResponse(replayed=receipt.replayed), record)
 
     async def ExecuteBatch(
-        self, scope: str, request: pb.ExecuteBatchRequest
+        self, caller: Caller, request: pb.ExecuteBatchRequest
     ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
-        receipts = await self._kernel.submit(scope, requests.batch(request, self._limits))
+        receipts = await self._kernel.submit(caller, requests.batch(request, self._limits))
         if request.wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
             for response in _batch_responses(enumerate(records), receipts):
                 yield response
             return
-        async with aclosing(self._kernel.as_ended([each.record for each in receipts])) as groups:
+        records = [receipt.record for receipt in receipts]
+        waiting = self._kernel.waiting.for_many(records, request.wait == pb.WAIT_RESULT)
+        async with aclosing(waiting) as groups:
             async for group in groups:
                 for response in _batch_responses(group, receipts):
                     yield response
 
     async def WatchEvents(
-        self, scope: str, request: pb.WatchEventsRequest
+        self, caller: Caller, request: pb.WatchEventsRequest
     ) -> AsyncGenerator[pb.WatchEventsResponse, None]:
         filter = requests.event_filter(request, self._limits)
         after = request.after_sequence if request.HasField("after_sequence") else None
-        async with aclosing(self._kernel.watch(scope, filter, after, request.stop_at_end)) as feed:
+        async with aclosing(
+            self._kernel.watch(caller.scope, filter, after, request.stop_at_end)
+        ) as feed:
             async for events, cursor in feed:
                 if not events:
                     yield pb.WatchEventsResponse(sequence=cursor)
-                for part in _packed(map(_event_message, events)):
+                for part in packed(map(_event_message, events)):
                     last = part[-1].sequence
                     sequence = cursor if last == events[-1].sequence else last
                     yield pb.WatchEventsResponse(events=part, sequence=sequence)
 
-    async def Cancel(self, scope: str, request: pb.CancelRequest) -> pb.CancelResponse:
+    async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
         targets = requests.cancel_targets(request, self._limits)
-        count = await self._kernel.cancel(scope, targets, request.reason)
+        count = await self._kernel.cancel(caller.scope, targets, request.reason)
         return pb.CancelResponse(cancelled_count=count)
 
-    async def GetCall(self, scope: str, request: pb.GetCallRequest) -> pb.GetCallResponse:
-        record = await self._kernel.get(requests.key(scope, request.call, self._limits))
+    async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
+        record = await self._kernel.get(requests.key(caller.scope, request.call, self._limits))
+        record = _as_shown_to(caller, record)
         response = _with_call(pb.GetCallResponse(), record)
         _wire.write_context(response.context, record.context)
         return response
 
-    async def ListCalls(self, scope: str, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
+    async def ListCalls(self, caller: Caller, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
         token = request.page_token
         if token and not (token.isascii() and token.isdigit() and len(token) < 19):
             raise invalid("page_token is not one that ListCalls gave")
         calls, resume_before, head = await self._kernel.list_calls(
-            scope,
+            caller.scope,
             requests.call_filter(request, self._limits),
             int(token) if token else None,
             requests.page_size(request.page_size, 100, _MAX_PAGE),
@@ -93,21 +107,69 @@ class KernelService:
             _wire.write_call(response.calls.add(), call)
         return response
 
-    async def ListTools(self, scope: str, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
+    async def ListTools(self, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
         size = requests.page_size(request.page_size, _MAX_PAGE, _MAX_PAGE)
-        specs = [spec for spec in self._kernel.catalog.specs() if spec.name > request.page_token]
-        page = next(_packed(map(_spec_message, specs[:size])), [])
+        specs = [
+            spec
+            for spec in self._kernel.catalog.specs()
+            if spec.name > request.page_token and caller.grant.allows(spec.name)
+        ]
+        page = next(packed(map(_spec_message, specs[:size])), [])
         token = page[-1].name if len(page) < len(specs) else ""
         return pb.ListToolsResponse(tools=page, next_page_token=token)
 
     async def ReadArtifact(
-        self, scope: str, request: pb.ReadArtifactRequest
+        self, caller: Caller, request: pb.ReadArtifactRequest
     ) -> AsyncGenerator[pb.ReadArtifactResponse, None]:
         check_id("id", request.id, self._limits)
         if not request.id or request.offset < 0:
             raise invalid("id is required, and offset cannot be negative")
-        async for data in self._kernel.read_artifact(scope, request.id, request.offset):
+        async for data in self._kernel.read_artifact(caller.scope, request.id, request.offset):
             yield pb.ReadArtifactResponse(data=data)
+
+    async def Decide(self, caller: Caller, request: pb.DecideRequest) -> pb.DecideResponse:
+        decision = _wire.DECISIONS.member.get(request.decision)
+        if decision is None or decision is Decision.EXPIRED:
+            raise invalid("decision must be APPROVE or DENY")
+        check_id("actor", request.actor, self._limits)
+        by = " via ".join(filter(None, [request.actor, caller.grant.name])) or "anonymous"
+        key = requests.key(caller.scope, request.call, self._limits)
+        record = await self._kernel.decide(key, decision, by, request.reason)
+        response = pb.DecideResponse()
+        _wire.write_call(response.call, record.call)
+        return response
+
+    async def RecordModelView(
+        self, caller: Caller, request: pb.RecordModelViewRequest
+    ) -> pb.RecordModelViewResponse:
+        key = (request.session_id, request.turn, request.part)
+        view = _view_message(await self._kernel.views.record(caller.scope, *key, request.payload))
+        return pb.RecordModelViewResponse(artifact=view.artifact, findings=view.findings)
+
+    async def ListModelViews(
+        self, caller: Caller, request: pb.ListModelViewsRequest
+    ) -> pb.ListModelViewsResponse:
+        token = re.fullmatch(r"(-?[0-9]{1,10}):([^\0]*)", request.page_token or "-1:")
+        if not token:
+            raise invalid("page_token is not one that ListModelViews gave")
+        size, after = (
+            requests.page_size(request.page_size, 100, _MAX_PAGE),
+            (int(token[1]), token[2]),
+        )
+        views = await self._kernel.views.page(
+            caller.scope, request.session_id, request.part, after, size + 1
+        )
+        page = next(packed(map(_view_message, views[:size])), [])
+        next_token = f"{page[-1].turn}:{page[-1].part}" if len(page) < len(views) else ""
+        return pb.ListModelViewsResponse(views=page, next_page_token=next_token)
+
+
+def _as_shown_to(caller: Caller, record: CallRecord) -> CallRecord:
+    if "execute" in caller.roles and caller.grant.name == record.terms.grant.name:
+        return record
+    shown, _ = masked(record)
+    is_approver = "approve" in caller.roles and record.call.approval
+    return replace(shown, call=record.call) if is_approver else shown
 
 
 _Reply = TypeVar("_Reply", pb.ExecuteResponse, pb.BatchItem, pb.GetCallResponse)
@@ -127,7 +189,7 @@ def _batch_responses(
         _with_call(pb.BatchItem(index=index, replayed=receipts[index].replayed), record)
         for index, record in ready
     )
-    return (pb.ExecuteBatchResponse(items=part) for part in _packed(items))
+    return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
 
 
 def _event_message(event: Event) -> event_pb2.Event:
@@ -140,16 +202,6 @@ def _spec_message(spec: ToolSpec) -> call_pb2.ToolSpec:
     return message
 
 
-def _packed(items: Iterable[_M]) -> Iterator[list[_M]]:
-    """The items in groups that each fit in a message."""
-    group: list[_M] = []
-    size = 0
-    for item in items:
-        item_size = item.ByteSize()
-        if group and size + item_size > _MESSAGE_BYTES:
-            yield group
-            group, size = [], 0
-        group.append(item)
-        size += item_size
-    if group:
-        yield group
+def _view_message(view: ModelView) -> view_pb2.ModelView:
+    _wire.write_view(message := view_pb2.ModelView(), view)
+    return message

@@ -44,11 +44,14 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         except (SystemExit, KeyboardInterrupt) as error:  # asyncio lets these out of any task.
             if not task.done():
                 _log.error("a tool's task raised %r; the server goes on", error)
-    # Python joins threads as it exits, and a tool may have left one that never ends.
-    last_resort = threading.Timer(_EXIT_PATIENCE, os._exit, [2 if task.exception() else 0])
+    task.result()
+
+
+def exit_soon() -> None:
+    """Python joins threads as it exits, and a tool may have left one that never ends."""
+    last_resort = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
     last_resort.daemon = True
     last_resort.start()
-    task.result()
 
 
 def _tie_forks_to_this_process() -> None:

@@ -9,10 +9,15 @@ from typing import TextIO
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config import Config
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.kernel.observer import Observer
+from toolkernel_server.model.credentials import Credentials
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.rpc.addresses import Address, parse_address
+from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.rpc.server import RpcServer
 from toolkernel_server.serving import process
+from toolkernel_server.telemetry import logs
+from toolkernel_server.telemetry.exporting import exporting
 
 _log = logging.getLogger("toolkernel")
 
@@ -20,28 +25,34 @@ _log = logging.getLogger("toolkernel")
 def serve(config: Config, *, allow_anonymous: bool) -> None:
     """Run until SIGTERM or SIGINT. Raises ConfigError."""
     address = parse_address(config.settings.server.listen, config.base_dir)
-    _check_exposure(address, allow_anonymous)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _log.setLevel(logging.INFO)
+    logs.configure(config.settings.server.log_format)
+    _check_exposure(address, config.settings, allow_anonymous)
     stdout = process.prepare()
-    process.run(_serve(config, address, stdout))
+    with exporting() as observer:
+        process.run(_serve(config, address, observer, stdout))
+    process.exit_soon()
 
 
-def _check_exposure(address: Address, allow_anonymous: bool) -> None:
+def _check_exposure(address: Address, credentials: Credentials, allow_anonymous: bool) -> None:
     try:
-        exposed = not allow_anonymous and not address.is_local()
+        if address.is_local():
+            return
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"cannot listen on {address}: {error}") from None
-    if exposed:
+    if not credentials.are_required and not allow_anonymous:
         raise ConfigError(
-            f"anyone who can reach {address} could run these tools; "
+            f"anyone who can reach {address} could run these tools; configure credentials, "
             "listen on loopback or a Unix socket, or pass --allow-anonymous"
         )
+    if credentials.are_required and not credentials.tls:
+        _log.warning("without [tls], tokens reach %s in the clear", address)
 
 
-async def _serve(config: Config, address: Address, stdout: TextIO) -> None:
-    server = RpcServer(address, config.settings.limits)
-    async with open_kernel(config) as kernel:
+async def _serve(
+    config: Config, address: Address, observer: Observer | None, stdout: TextIO
+) -> None:
+    server = RpcServer(address, config.settings.limits, Doorman(config.settings, config.base_dir))
+    async with open_kernel(config, observer=observer) as kernel:
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)

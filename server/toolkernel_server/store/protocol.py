@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from toolkernel import CallState, Event, EventKind, ToolCall
+from toolkernel import CallState, Event, EventKind, ModelView, ToolCall
 from toolkernel_server.model.records import Blob, CallKey, CallRecord, Change
 
 
@@ -106,6 +106,21 @@ class Store(Protocol):
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         """Keep the bytes for as long as the call. Putting the same artifact again does nothing."""
+
+    async def put_view(
+        self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
+    ) -> ModelView:
+        """Keep the view and its bytes, unless its key has one. Returns the one that stands."""
+
+    async def list_views(
+        self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
+    ) -> list[ModelView]:
+        """In order of turn and part, after the given ones."""
+
+    async def ended_calls(
+        self, scope: str, session_id: str, ids: Sequence[str]
+    ) -> list[CallRecord]:
+        """Those with these ids, in any turn."""
 
     async def probe(self) -> None:
         """Commit something harmless, to learn whether commits work."""

@@ -7,8 +7,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import CallState, Effect, Event, EventKind, ExecutionContext, ToolCall, ToolResult
-from toolkernel._events import TERMINAL_KINDS, make_event
+from toolkernel import (
+    Approval,
+    CallState,
+    Effect,
+    Event,
+    EventKind,
+    ExecutionContext,
+    ToolCall,
+    ToolResult,
+)
+from toolkernel._events import TERMINAL_KINDS
+from toolkernel_server.model.masking import event_of
 from toolkernel_server.model.records import CallKey, CallRecord, Terms
 
 # What `read_record` takes.
@@ -18,8 +28,8 @@ RECORD_COLUMNS = (
 )
 # What `read_event` takes.
 EVENT_COLUMNS = (
-    "events.sequence, events.kind, events.at, events.state, events.attempt, events.note, "
-    f"events.fraction, {RECORD_COLUMNS}"
+    "events.sequence, events.kind, events.at, events.state, events.attempt, "
+    f"events.approval, events.note, events.fraction, {RECORD_COLUMNS}"
 )
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -38,6 +48,7 @@ class _Request(msgspec.Struct, omit_defaults=True):
     context: ExecutionContext
     terms: Terms
     sent_digest: str | None = None
+    redact: tuple[str, ...] = ()
 
 
 _encode = msgspec.json.Encoder().encode
@@ -56,7 +67,9 @@ def status_of(record: CallRecord) -> bytes:
 
 
 def request_of(record: CallRecord) -> bytes:
-    request = _Request(record.call.input_json, record.context, record.terms, record.sent_digest)
+    request = _Request(
+        record.call.input_json, record.context, record.terms, record.sent_digest, record.redact
+    )
     return _encode(request)
 
 
@@ -77,6 +90,7 @@ def read_record(row: Sequence[Any]) -> CallRecord:
         context=request.context,
         terms=request.terms,
         sent_digest=request.sent_digest,
+        redact=request.redact,
         revision=revision,
         effect=status.effect,
         recoveries=status.recoveries,
@@ -88,16 +102,19 @@ def read_record(row: Sequence[Any]) -> CallRecord:
 
 def read_event(row: Sequence[Any]) -> Event:
     """Rebuild an event exactly as live watchers saw it, by winding its call back."""
-    sequence, kind, at, state, attempt, note, fraction, *rest = row
+    sequence, kind, at, state, attempt, had_approval, note, fraction, *rest = row
     kind, record = EventKind(kind), read_record(rest)
+    approval = record.call.approval if had_approval else None
+    if approval and kind is EventKind.APPROVAL_REQUESTED:
+        approval = Approval(reason=approval.reason, expires_at=approval.expires_at)
+    ended = kind in TERMINAL_KINDS
     call = replace(
         record.call,
         state=CallState(state),
         attempt=attempt,
+        approval=approval,
         started_at=record.call.started_at if attempt else None,
-        finished_at=record.call.finished_at if kind in TERMINAL_KINDS else None,
+        finished_at=record.call.finished_at if ended else None,
     )
-    timestamp = _EPOCH + at * _MICROSECOND
-    return make_event(
-        kind, sequence, timestamp, call, record.context, record.result, note, fraction
-    )
+    record = replace(record, call=call, result=record.result if ended else None)
+    return event_of(record, kind, sequence, _EPOCH + at * _MICROSECOND, note, fraction)

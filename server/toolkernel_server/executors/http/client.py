@@ -2,17 +2,20 @@
 
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import anyio
 import httpx2
 
 from toolkernel_server.model.errors import ConfigError
+
+_T = TypeVar("_T")
 
 _CONNECT_TIMEOUT = 10.0
 # A server that closes an idle connection just as we use it leaves a call unknown, and many close
@@ -26,6 +29,24 @@ class Delivery:
 
     may_have_arrived: bool = False
     status: int = 0
+    _abandoned: bool = False
+    _waits: set[anyio.CancelScope] = field(default_factory=set)
+
+    def abandon(self) -> None:
+        """Hang up on them, in whichever task they wait."""
+        self._abandoned = True
+        for wait in self._waits:
+            wait.cancel()
+
+    async def unless_abandoned(self, wait_for: Callable[[], Awaitable[_T]]) -> _T:
+        if not self._abandoned:
+            with anyio.CancelScope() as scope:
+                self._waits.add(scope)
+                try:
+                    return await wait_for()
+                finally:
+                    self._waits.remove(scope)
+        raise httpx2.ReadError("the call was abandoned")
 
 
 delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
@@ -42,14 +63,20 @@ class _BoundedBody(httpx2.AsyncByteStream):
         self._max_bytes = max_bytes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._body:
+        size, chunks, noted = 0, aiter(self._body), delivery.get() or Delivery()
+        while (chunk := await noted.unless_abandoned(lambda: anext(chunks, None))) is not None:
             if (size := size + len(chunk)) > self._max_bytes:
                 raise TooLargeError(f"the response is over {self._max_bytes:,} bytes")
             yield chunk
 
     async def aclose(self) -> None:
         await self._body.aclose()
+
+
+class _Client(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        send = partial(super().send, request, **options)
+        return await (delivery.get() or Delivery()).unless_abandoned(send)
 
 
 def make_client(
@@ -63,16 +90,12 @@ def make_client(
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _BoundedBody(response.stream, max_bytes)
 
-    try:
-        trust = _trust(ca_file)
-    except OSError as error:
-        raise ConfigError(f"cannot use {ca_file} as ca_file: {error.strerror}") from None
-    return httpx2.AsyncClient(
+    return _Client(
         # Uncompressed, so that the bound on what is read is a bound on memory too.
         headers={**headers, "accept-encoding": "identity"},
         # One caller's cookies must never travel with another's call.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        verify=trust,
+        verify=trust(ca_file),
         trust_env=not re.fullmatch(r"localhost|127[.\d]+|::1", url.host),  # No proxy for loopback.
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
         limits=httpx2.Limits(max_keepalive_connections=64, keepalive_expiry=_KEEP_IDLE),
@@ -81,8 +104,13 @@ def make_client(
 
 
 @cache
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx2.create_ssl_context()
+def trust(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return (
+            ssl.create_default_context(cafile=ca_file) if ca_file else httpx2.create_ssl_context()
+        )
+    except OSError as error:
+        raise ConfigError(f"cannot use {ca_file} as ca_file: {error.strerror}") from None
 
 
 async def _trace(request: httpx2.Request) -> None:

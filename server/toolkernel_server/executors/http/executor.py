@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import httpx2
@@ -17,8 +19,9 @@ from toolkernel_server.executors.http.client import (
     TooLargeError,
     delivery,
     make_client,
+    trust,
 )
-from toolkernel_server.executors.http.responses import result_of
+from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, result_of
 from toolkernel_server.executors.http.urls import UrlTemplate
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.templates import Headers, Schema, schema_for
@@ -27,6 +30,7 @@ from toolkernel_server.model.settings import Count, Section, parse, resolve_sett
 
 _log = logging.getLogger("toolkernel")
 
+_SECRET = re.compile(r"\{secrets\.([^}]+)\}")
 _WITH_BODY = ("POST", "PUT", "PATCH")
 _MAX_REDIRECTS = 5
 _REACH_TIMEOUT = 10.0
@@ -60,9 +64,9 @@ class HttpExecutor:
             input_schema=schema_for(self._url.templates, settings.input_schema),
             capacity=Capacity(settings.max_connections),
         )
-        ca_file = host.base_dir / settings.ca_file if settings.ca_file else None
+        self._ca_file = host.base_dir / settings.ca_file if settings.ca_file else None
         self._client = make_client(
-            self._url.origin, settings.headers, ca_file, host.limits.max_output_bytes
+            self._url.origin, settings.headers, self._ca_file, host.limits.max_output_bytes
         )
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
@@ -84,14 +88,17 @@ class HttpExecutor:
             if noted.may_have_arrived or not context.canceller.cancelled:
                 raise
             return _UNREACHED
-        return result_of(response, context, self._idempotent)
+        # After a redirect the tool may have acted, whatever the next page says of trying again.
+        may_repeat = self._idempotent or response.request is request
+        return result_of(response, context, idempotent=self._idempotent, may_repeat=may_repeat)
 
     async def reach(self) -> str | None:
         origin = self._url.origin
         port = origin.port or (443 if origin.scheme == "https" else 80)
         try:
             async with asyncio.timeout(_REACH_TIMEOUT):
-                _, connection = await asyncio.open_connection(origin.host, port)
+                tls = trust(self._ca_file) if origin.scheme == "https" else None
+                _, connection = await asyncio.open_connection(origin.host, port, ssl=tls)
         except OSError as error:
             return f"cannot connect to {origin.host}:{port}: {error.strerror or 'no answer'}"
         connection.close()
@@ -102,7 +109,10 @@ class HttpExecutor:
 
     def _request(self, arguments: Mapping[str, Any], context: ExecutionContext) -> httpx2.Request:
         rest = {name: value for name, value in arguments.items() if name not in self._in_url}
-        method, headers = self._options.method, {"Idempotency-Key": context.idempotency_key}
+        method = self._options.method
+        headers = {"Idempotency-Key": context.idempotency_key, **context.trace_headers}
+        for name, value in self._options.headers.items():
+            headers[name] = _SECRET.sub(partial(_secret_for_header, context.secrets), value)
         if method not in _WITH_BODY:
             return self._client.build_request(
                 method, self._url.fill(arguments, rest), headers=headers
@@ -125,6 +135,13 @@ class HttpExecutor:
 _UNREACHED = ToolResult.failure("The tool's server cannot be reached.", kind=ErrorKind.UNAVAILABLE)
 
 
+def _secret_for_header(secrets: Mapping[str, str], placeholder: re.Match[str]) -> str:
+    value = secrets.get(placeholder[1], "").strip()
+    if not (value and value.isascii() and value.isprintable()):
+        raise InputError(f"The call needs the secret {placeholder[1]!r}, as one line of ASCII.")
+    return value
+
+
 def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
@@ -132,7 +149,8 @@ def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
 def _failure(error: httpx2.RequestError, noted: Delivery) -> ToolResult:
     if not noted.may_have_arrived:
         return _UNREACHED
-    if isinstance(error, TooLargeError | httpx2.DecodingError):
+    unreadable = isinstance(error, TooLargeError | httpx2.DecodingError)
+    if unreadable and noted.status not in GATEWAY_FAILURES:
         failure = ToolResult.failure(
             f"The output cannot be used: {error}.", kind=ErrorKind.OUTPUT_ERROR
         )

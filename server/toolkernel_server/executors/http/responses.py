@@ -15,7 +15,9 @@ from toolkernel_server.executors.content import Parts
 GATEWAY_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
 
 
-def result_of(response: httpx2.Response, context: ExecutionContext, idempotent: bool) -> ToolResult:
+def result_of(
+    response: httpx2.Response, context: ExecutionContext, *, idempotent: bool, may_repeat: bool
+) -> ToolResult:
     parts = Parts(context)
     output, status = _body(response, parts), response.status_code
     if response.is_success:
@@ -26,7 +28,7 @@ def result_of(response: httpx2.Response, context: ExecutionContext, idempotent: 
     failure = ToolResult.failure(
         f"The server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip() + ".",
         kind=ErrorKind.WORKER_LOST if status in GATEWAY_FAILURES else ErrorKind.EXECUTION_ERROR,
-        retryable=busy or status == HTTPStatus.TOO_MANY_REQUESTS,
+        retryable=may_repeat and (busy or status == HTTPStatus.TOO_MANY_REQUESTS),
         retry_after=_seconds(retry_after or ""),
         output=output or None,
     )
@@ -35,13 +37,16 @@ def result_of(response: httpx2.Response, context: ExecutionContext, idempotent: 
 
 def _body(response: httpx2.Response, parts: Parts) -> object:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type.endswith("json"):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(response.text)
-    if media_type.startswith(("image/", "audio/")) or b"\0" in response.content[:1024]:
-        parts.add_bytes(response.content, media_type or "application/octet-stream")
-        return parts.text
-    return response.text
+    is_json = media_type.endswith("json")
+    errors = "replace" if is_json or media_type.startswith("text/") else "strict"
+    if not media_type.startswith(("image/", "audio/", "application/pdf")):
+        with suppress(UnicodeError, LookupError):
+            text = response.content.decode(response.charset_encoding or "utf-8", errors)
+            with suppress(msgspec.DecodeError, RecursionError):
+                return msgspec.json.decode(text) if is_json else text
+            return text
+    parts.add_bytes(response.content, media_type or "application/octet-stream")
+    return parts.text
 
 
 def _seconds(retry_after: str) -> float:

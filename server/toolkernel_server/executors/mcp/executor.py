@@ -11,26 +11,28 @@ import pydantic
 from mcp.client import Client, IncomingMessage, MCPMessage, SendNext
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from msgspec.structs import replace
 
-from toolkernel import Effect, ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.executors.discovery import Discovery, RemoteCatalog
 from toolkernel_server.executors.host import interruptible, off_the_clock
-from toolkernel_server.executors.http.client import Delivery, TooLargeError, delivery
-from toolkernel_server.executors.http.responses import GATEWAY_FAILURES
+from toolkernel_server.executors.http.client import Delivery, delivery
 from toolkernel_server.executors.mcp import mapping
 from toolkernel_server.executors.mcp.transports import Connect
 
 _log = logging.getLogger("toolkernel")
 
 _RELIST_AT_MOST_EVERY = 0.5
+_LISTEN_AGAIN_AFTER = 5.0
+# Time for the notice of a cancel to leave. A 2025 server then never ends the request by itself.
+_HANG_UP_AFTER = 1.0
 
 
 class _Connection:
     def __init__(self, connect: Connect) -> None:
         self.lost: str | None = None
         self.stirred = asyncio.Event()
-        """The tools have changed, or the connection is lost."""
+        """The tools may have changed, or the connection is in doubt or lost."""
+        self.calls: set[object] = set()
         self._listed: dict[str, dict[str, Any]] = {}
         self.client = Client(
             connect(self.lose),
@@ -50,10 +52,14 @@ class _Connection:
 
     async def listen_for_changes(self) -> None:
         """Servers from before 2026-07-28 send theirs unasked. The timed refresh backs up both."""
-        with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
-            async with self.client.listen(tools_list_changed=True) as changes:
-                async for _ in changes:
-                    self.stirred.set()
+        with suppress(ListenNotSupportedError, MCPError):
+            while True:
+                with suppress(SubscriptionLost):
+                    async with self.client.listen(tools_list_changed=True) as changes:
+                        async for _ in changes:
+                            self.stirred.set()
+                self.stirred.set()  # It may have restarted.
+                await asyncio.sleep(_LISTEN_AGAIN_AFTER)
 
     async def _on_message(self, message: IncomingMessage) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -113,36 +119,37 @@ class McpExecutor(RemoteCatalog):
         async def report(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or "", progress / total if total else None)
 
-        meta: Any = {"toolkernel/idempotencyKey": context.idempotency_key}
+        meta: Any = {"toolkernel/idempotencyKey": context.idempotency_key, **context.trace_headers}
         delivery.set(noted := Delivery())
+        connection.calls.add(report)
         try:
             answer = await connection.client.call_tool(
                 self._own_name(call), call.input, progress_callback=report, meta=meta
             )
         except SessionNotFoundError:
             raise
-        except ConnectionClosedError as error:
+        except asyncio.CancelledError:
+            asyncio.get_running_loop().call_later(_HANG_UP_AFTER, noted.abandon)
+            connection.stirred.set()  # It may be stuck.
+            raise
+        except MCPError as error:
+            if noted.status >= HTTPStatus.BAD_REQUEST or isinstance(error, ConnectionClosedError):
+                connection.stirred.set()  # Some servers answer a forgotten session with 400.
             if error.__cause__ is not None and not noted.may_have_arrived:
                 _log.warning("%s cannot be reached: %s", self.label, error.__cause__)
                 return self._unavailable()
-            if isinstance(error.__cause__, TooLargeError):
-                return _unreadable("it is past the limit")
-            return _LOST
-        except MCPError as error:
-            if noted.status in (*GATEWAY_FAILURES, HTTPStatus.SERVICE_UNAVAILABLE):
-                return _LOST
-            status = (
-                f" (HTTP {noted.status})" if noted.status >= HTTPStatus.MULTIPLE_CHOICES else ""
-            )
-            return ToolResult.failure(f"The tool's server says: {error.message}{status}")
+            return mapping.failure_of(error, noted.status)
         except pydantic.ValidationError:
-            return _unreadable("it is not an MCP result")
+            return mapping.unreadable("it is not an MCP result")
+        finally:
+            connection.calls.remove(report)
         self._failures = 0
         return mapping.result_of(answer, context)
 
     async def _stay_connected(self) -> None:
         connection = _Connection(self._connect)
         counted = False
+        delivery.set(noted := Delivery())
         try:
             async with asyncio.timeout(self._discovery.connect_timeout) as limit, connection.client:
                 await self._relist(connection)
@@ -151,6 +158,8 @@ class McpExecutor(RemoteCatalog):
                 await self._count_try()
                 await self._follow_changes(connection)
         except Exception:
+            if noted.status >= HTTPStatus.MULTIPLE_CHOICES and not counted:
+                connection.lose(f"it answers HTTP {noted.status}")
             if not connection.lost:
                 raise
         finally:
@@ -174,28 +183,26 @@ class McpExecutor(RemoteCatalog):
                 if connection.lost:
                     return
                 connection.stirred.clear()
-                try:
-                    await asyncio.wait_for(
-                        self._relist(connection), self._discovery.connect_timeout
-                    )
-                except SessionNotFoundError:
-                    return
-                except (MCPError, TimeoutError, pydantic.ValidationError) as error:
-                    # It may only be busy, and hanging up would lose the calls that are under way.
-                    _log.warning("%s did not list its tools again: %r", self.label, error)
+                await self._probe(connection)
                 await asyncio.sleep(_RELIST_AT_MOST_EVERY)
         finally:
             listening.cancel()
+
+    async def _probe(self, connection: _Connection) -> None:
+        """List again, and give up on a server that cannot, once no earlier call depends on it."""
+        earlier = set(connection.calls)
+        listing = asyncio.ensure_future(self._relist(connection))
+        try:
+            await asyncio.wait([listing], timeout=self._discovery.connect_timeout)
+            while not listing.done() or listing.exception():
+                if connection.lost or earlier.isdisjoint(connection.calls):
+                    return connection.lose("it no longer lists its tools")
+                await asyncio.sleep(_RELIST_AT_MOST_EVERY)
+        finally:
+            listing.cancel()
+        return None
 
     async def _relist(self, connection: _Connection) -> None:
         listed = await self._every_page(connection.page_of_tools)
         by_name = {tool["name"]: tool for tool in listed}
         self._publish([mapping.definition_of(tool, self._trust_hints) for tool in by_name.values()])
-
-
-_LOST = ToolResult.failure("The tool's server went away in mid-call.", kind=ErrorKind.WORKER_LOST)
-
-
-def _unreadable(why: str) -> ToolResult:
-    failure = ToolResult.failure(f"The output cannot be used: {why}.", kind=ErrorKind.OUTPUT_ERROR)
-    return replace(failure, effect=Effect.POSSIBLE)

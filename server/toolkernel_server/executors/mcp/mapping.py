@@ -3,15 +3,19 @@
 import base64
 import binascii
 import json
+from http import HTTPStatus
 from typing import Any
 
 import mcp_types as types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from msgspec.structs import replace
 
-from toolkernel import ErrorKind, ExecutionContext, ToolResult
+from toolkernel import Effect, ErrorKind, ExecutionContext, ToolResult
 from toolkernel._results import MAX_ERROR_BYTES
 from toolkernel._text import utf8_size
 from toolkernel_server.executors.content import Parts
+from toolkernel_server.executors.http.client import TooLargeError
+from toolkernel_server.executors.http.responses import GATEWAY_FAILURES
 from toolkernel_server.executors.protocol import ToolDefinition
 
 
@@ -48,7 +52,7 @@ def result_of(answer: types.CallToolResult, context: ExecutionContext) -> ToolRe
         for block in answer.content:
             _add(block, parts)
     except (binascii.Error, ValueError):
-        return ToolResult.failure("The tool's output has bad base64.", kind=ErrorKind.OUTPUT_ERROR)
+        return unreadable("it has bad base64")
     text, structured = parts.text, answer.structured_content
     if answer.is_error:
         whole = text if structured is None and utf8_size(text) > MAX_ERROR_BYTES else structured
@@ -58,6 +62,31 @@ def result_of(answer: types.CallToolResult, context: ExecutionContext) -> ToolRe
     else:  # The structure is for programs, and the text is what the server wrote for the model.
         result = replace(ToolResult.success(structured), content=text)
     return parts.attach_to(result)
+
+
+def failure_of(error: MCPError, http_status: int) -> ToolResult:
+    """For a request that may have arrived."""
+    if isinstance(error.__cause__, TooLargeError):
+        return unreadable("it is past the limit")
+    gone = http_status in (*GATEWAY_FAILURES, HTTPStatus.SERVICE_UNAVAILABLE)
+    if gone or isinstance(error, ConnectionClosedError):
+        message = "The tool's server went away in mid-call."
+        return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
+    if http_status >= HTTPStatus.MULTIPLE_CHOICES:
+        # The SDK's words for a redirect name the place, which is not for the model.
+        words = f": {error.message}" if http_status >= HTTPStatus.BAD_REQUEST else "."
+        busy = http_status == HTTPStatus.TOO_MANY_REQUESTS
+        return ToolResult.failure(
+            f"The tool's server answered {http_status}{words}", retryable=busy
+        )
+    if error.code == types.PARSE_ERROR:
+        return unreadable("it is not an MCP message")
+    return ToolResult.failure(f"The tool's server says: {error.message}")
+
+
+def unreadable(why: str) -> ToolResult:
+    failure = ToolResult.failure(f"The output cannot be used: {why}.", kind=ErrorKind.OUTPUT_ERROR)
+    return replace(failure, effect=Effect.POSSIBLE)
 
 
 def _add(block: types.ContentBlock, parts: Parts) -> None:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from toolkernel_server.executors.discovery import Discovery
 from toolkernel_server.executors.host import Host
-from toolkernel_server.executors.http.client import check_url
+from toolkernel_server.executors.http.client import check_url, trust
 from toolkernel_server.executors.mcp import transports
 from toolkernel_server.executors.mcp.executor import McpExecutor
 from toolkernel_server.executors.templates import Headers
@@ -38,17 +38,21 @@ def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
     options = parse(_Options, table)
     if sum(each is not None for each in (options.command, options.url, options.servers_file)) != 1:
         raise ConfigError("it needs one of command (a list), url and servers_file")
+    own_keys = {"command": ("env", "cwd"), "url": ("headers", "ca_file")}
+    for kind, keys in own_keys.items():
+        if kind not in table and (misplaced := [key for key in keys if key in table]):
+            raise ConfigError(f"{misplaced[0]} goes with {kind}")
     if options.servers_file is None:
         return [_executor(options, host)]
     path = host.base_dir / Path(options.servers_file).expanduser()
     executors = []
     for name, entry in _read_servers(path).items():
         try:
-            if own := _translate(entry, path.parent, options):
+            if own := _translate(entry, path.parent):
                 merged = {**table, **own, "prefix": f"{options.prefix}{name}."}
                 executors.append(_executor(parse(_Options, merged), host))
         except ConfigError as error:
-            _log.warning("%s: the server %r is left out: %s", path, name, error)
+            _log.error("%s: the server %r is left out: %s", path, name, error)
     return executors
 
 
@@ -58,6 +62,8 @@ def _executor(options: _Options, host: Host) -> McpExecutor:
     connect: transports.Connect
     if options.command:
         cwd = host.base_dir / options.cwd
+        if not cwd.is_dir():
+            raise ConfigError(f"cwd: {cwd} is not a directory")
         place = Path(options.command[0]).name
         connect = partial(
             transports.stdio, host.spawner, options.command, options.env, cwd, max_bytes
@@ -65,6 +71,7 @@ def _executor(options: _Options, host: Host) -> McpExecutor:
     else:
         url = check_url(options.url or "")
         ca_file = host.base_dir / options.ca_file if options.ca_file else None
+        trust(ca_file)
         place = url.netloc.decode()
         connect = partial(transports.http, str(url), options.headers, ca_file, max_bytes)
     label = f"the MCP server {options.prefix.rstrip('._-') or place!r}"
@@ -84,7 +91,7 @@ def _read_servers(path: Path) -> dict[str, Any]:
     return servers
 
 
-def _translate(entry: Any, directory: Path, shared: _Options) -> dict[str, Any] | None:
+def _translate(entry: Any, directory: Path) -> dict[str, Any] | None:
     """A desktop client's entry as our keys, or None if it is switched off. Its own are ignored."""
     if not isinstance(entry, dict):
         raise ConfigError("it must be an object")
@@ -95,7 +102,7 @@ def _translate(entry: Any, directory: Path, shared: _Options) -> dict[str, Any] 
         raise ConfigError("the HTTP+SSE transport is not supported; use streamable HTTP")
     try:
         if url := entry.get("url") or entry.get("serverUrl"):
-            return {"url": url, "headers": shared.headers | (entry.get("headers") or {})}
+            return {"url": url, "headers": entry.get("headers") or {}}
         env = {name: str(value) for name, value in (entry.get("env") or {}).items()}
         if not isinstance(arguments := entry.get("args") or [], list):
             raise TypeError
@@ -103,4 +110,4 @@ def _translate(entry: Any, directory: Path, shared: _Options) -> dict[str, Any] 
         cwd = str(directory / entry.get("cwd", "."))
     except (KeyError, TypeError, AttributeError):
         raise ConfigError('it needs a "url", or a "command" with a list of "args"') from None
-    return {"command": command, "env": shared.env | env, "cwd": cwd}
+    return {"command": command, "env": env, "cwd": cwd}

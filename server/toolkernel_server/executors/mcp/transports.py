@@ -6,6 +6,7 @@ import logging
 import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import httpx2
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from toolkernel._text import well_formed
 from toolkernel_server.executors.http.client import make_client
@@ -120,14 +121,17 @@ class _Outgoing(ObjectSendStream[SessionMessage]):
 
 
 def _parse(line: bytes) -> SessionMessage | None:
+    validate = partial(jsonrpc_message_adapter.validate_json, by_name=False)
     with suppress(ValueError):
-        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
-    try:  # A string that JavaScript cut within a character must not cost the call its answer.
-        text = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
-        return SessionMessage(
-            jsonrpc_message_adapter.validate_json(well_formed(text), by_name=False)
-        )
-    except (ValueError, RecursionError):
-        if line.strip():
-            _log.warning("an MCP server wrote a line that is no message: %r", line[:200])
-        return None
+        return SessionMessage(validate(line))
+    # A stray print, or a string that JavaScript cut within a character, must not cost the answer.
+    with suppress(ValueError, RecursionError):
+        message = json.loads(line[line.index(b"{") :].decode(errors="replace"))
+        with suppress(ValueError):
+            return SessionMessage(validate(well_formed(json.dumps(message, ensure_ascii=False))))
+        if "jsonrpc" in message and "method" not in message:
+            error = ErrorData(code=PARSE_ERROR, message="unreadable")
+            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=message.get("id"), error=error))
+    if line.strip():
+        _log.warning("an MCP server wrote a line that is no message: %r", line[:200])
+    return None

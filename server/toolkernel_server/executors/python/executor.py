@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -121,7 +122,8 @@ async def _run_on_thread(
             outcome.set_result(error)
 
     # A daemon, so that a tool which never stops cannot keep the server from exiting.
-    threading.Thread(target=run, name=f"tool-{call.tool_name}", daemon=True).start()
+    name = f"tool-{call.tool_name}"
+    threading.Thread(target=copy_context().run, args=[run], name=name, daemon=True).start()
     ended = asyncio.wrap_future(outcome)
     try:
         result = await asyncio.shield(ended)

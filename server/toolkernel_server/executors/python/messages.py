@@ -1,6 +1,7 @@
 """What a server and a worker say to each other: MessagePack, each message after its length."""
 
 import struct
+from collections.abc import Mapping
 
 import msgspec
 
@@ -25,6 +26,8 @@ class Run(_Message):
     input_json: str
     context: ExecutionContext
     idempotency_key: str
+    secrets: Mapping[str, str]
+    trace_headers: Mapping[str, str]
 
 
 class Ready(_Message):

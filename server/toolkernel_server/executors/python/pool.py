@@ -53,7 +53,12 @@ class WorkerPool:
             return ToolResult.failure(worker, kind=ErrorKind.UNAVAILABLE)
         plain_context = replace(context, _run=None)
         request = messages.Run(
-            call.tool_name, call.input_json, plain_context, context.idempotency_key
+            call.tool_name,
+            call.input_json,
+            plain_context,
+            context.idempotency_key,
+            context.secrets,
+            context.trace_headers,
         )
         canceller = context.canceller
         answered = worker.ask(request, context.progress)

@@ -10,6 +10,7 @@ import socket
 import threading
 import traceback
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from msgspec.structs import replace
 
 from toolkernel import Artifacts, Canceller
 from toolkernel._text import capped
+from toolkernel._tracing import continuing
 from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.functions import ToolFunction, find_functions
@@ -36,12 +38,14 @@ class _Run:
         self,
         canceller: Canceller,
         artifacts: Artifacts,
-        idempotency_key: str,
+        request: messages.Run,
         send: Callable[[messages.FromWorker], None],
     ) -> None:
         self.canceller = canceller
         self.artifacts = artifacts
-        self.idempotency_key = idempotency_key
+        self.idempotency_key = request.idempotency_key
+        self.secrets = request.secrets
+        self.trace_headers = request.trace_headers
         self.ended = False
         self._send = send
 
@@ -92,14 +96,16 @@ class _Worker:
     def _run(
         self, function: ToolFunction, request: messages.Run, max_bytes: int
     ) -> messages.FromWorker:
-        run = _Run(self._canceller, Artifacts(max_bytes), request.idempotency_key, self._send)
+        run = _Run(self._canceller, Artifacts(max_bytes), request, self._send)
         context = replace(request.context, _run=run)
         input = msgspec.json.decode(request.input_json)
         try:
-            if function.is_async:
-                result = self._runner.run(function.call_async(input, context))
-            else:
-                result = function.call(input, context)
+            with continuing(request.trace_headers):
+                if function.is_async:
+                    running = function.call_async(input, context)
+                    result = self._runner.run(running, context=copy_context())
+                else:
+                    result = function.call(input, context)
             return messages.Returned(within_limit(result, max_bytes), run.artifacts._files)
         except BaseException as error:
             message, trace = (

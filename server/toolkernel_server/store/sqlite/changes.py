@@ -44,8 +44,8 @@ _UPDATE_CALLS = """
         AND calls.turn = new.turn AND calls.id = new.id
 """
 _INSERT_EVENTS = """
-    INSERT INTO events (scope, session_id, turn, id, sequence, kind, at, state, attempt, note,
-        fraction)
+    INSERT INTO events (scope, session_id, turn, id, sequence, kind, at, state, attempt, approval,
+        note, fraction)
     VALUES {}
 """
 
@@ -83,7 +83,17 @@ def write_group(
             log.setdefault(key.scope, []).append((sequence, change))
             state, kind = str(call.state), str(change.kind)
             events.append(
-                (*key, sequence, kind, at, state, call.attempt, change.note, change.fraction)
+                (
+                    *key,
+                    sequence,
+                    kind,
+                    at,
+                    state,
+                    call.attempt,
+                    int(call.approval is not None),
+                    change.note,
+                    change.fraction,
+                )
             )
             if record.revision == change.replaces:  # Progress changes nothing in the call's row.
                 continue

@@ -1,6 +1,7 @@
 """The store's reads. Each runs in one transaction, so it sees one moment."""
 
 import sqlite3
+from collections.abc import Sequence
 from typing import Any
 
 from toolkernel import Event, ToolCall
@@ -21,6 +22,16 @@ def get(connection: sqlite3.Connection, key: CallKey) -> CallRecord | None:
     """
     row = connection.execute(query, key).fetchone()
     return rows.read_record(row) if row else None
+
+
+def ended_calls(
+    connection: sqlite3.Connection, scope: str, session_id: str, ids: Sequence[str]
+) -> list[CallRecord]:
+    query = f"""
+        SELECT {rows.RECORD_COLUMNS} FROM calls
+        WHERE scope = ? AND session_id = ? AND id IN ({",".join("?" * len(ids))}) AND finished = 1
+    """
+    return [rows.read_record(row) for row in connection.execute(query, (scope, session_id, *ids))]
 
 
 def unfinished(connection: sqlite3.Connection) -> list[CallRecord]:

@@ -11,8 +11,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from toolkernel import ModelView
+from toolkernel_server.model.masking import event_of
 from toolkernel_server.model.records import Blob, CallKey, CallRecord, Change
-from toolkernel_server.model.settings import MIB
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
     CallListing,
@@ -23,14 +24,13 @@ from toolkernel_server.store.protocol import (
     StoreError,
     StoreListener,
 )
-from toolkernel_server.store.sqlite import database, queries, upkeep
+from toolkernel_server.store.sqlite import database, queries, upkeep, views
 from toolkernel_server.store.sqlite.changes import Written, write_group
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 _READERS = 3
-_CHUNK_BYTES = MIB
 
 
 class _Write(NamedTuple):
@@ -91,17 +91,35 @@ class SqliteStore:
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         # A commit for each chunk, so that a large output holds no other call up for long.
         artifact, data = blob
-        for start in range(0, len(data) or 1, _CHUNK_BYTES):
-            chunk = data[start : start + _CHUNK_BYTES]
+        for start, chunk in upkeep.chunks(data):
             await self._in_next_commit(
                 partial(upkeep.put_chunk, owner=owner, artifact=artifact, start=start, data=chunk)
             )
+
+    async def put_view(
+        self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
+    ) -> ModelView:
+        return await self._in_next_commit(
+            lambda db: views.put(db, scope, session_id, view, data, now)
+        )
+
+    async def list_views(
+        self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
+    ) -> list[ModelView]:
+        return await self._read(views.page, scope, session_id, part, after, limit)
+
+    async def ended_calls(
+        self, scope: str, session_id: str, ids: Sequence[str]
+    ) -> list[CallRecord]:
+        return await self._read(queries.ended_calls, scope, session_id, ids)
 
     async def probe(self) -> None:
         await self._in_next_commit(upkeep.touch)
 
     async def prune(self, ended_before: datetime) -> bool:
-        return await self._in_next_commit(partial(upkeep.prune, ended_before=ended_before))
+        return await self._in_next_commit(
+            lambda db: upkeep.prune(db, ended_before) or views.prune(db, ended_before)
+        )
 
     async def get(self, key: CallKey) -> CallRecord | None:
         return await self._read(queries.get, key)
@@ -207,5 +225,7 @@ class SqliteStore:
                 write.done.set_result(conflicts)
         for scope, entries in written.log.items():
             for listener in self._listeners:
-                events = (change.event(sequence) for sequence, change in entries)
+                events = (
+                    event_of(c.record, c.kind, n, c.at, c.note, c.fraction) for n, c in entries
+                )
                 listener.logged(scope, entries[-1][0], events)

@@ -1,13 +1,14 @@
 """The store's occasional writes: cancels, artifacts and pruning. Each runs inside a transaction."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import takewhile
 
 from toolkernel import Artifact
 from toolkernel._events import TERMINAL_KINDS
 from toolkernel_server.model.records import CallKey
+from toolkernel_server.model.settings import MIB
 from toolkernel_server.store.protocol import CancelTarget
 from toolkernel_server.store.rows import microseconds
 from toolkernel_server.store.sqlite.queries import log_bounds
@@ -45,6 +46,10 @@ def cancel(
                 (scope, session_id, turn, id or "", reason, microseconds(now)),
             )
     return reached
+
+
+def chunks(data: bytes) -> Iterator[tuple[int, bytes]]:
+    return ((start, data[start : start + MIB]) for start in range(0, len(data) or 1, MIB))
 
 
 def put_chunk(

@@ -32,6 +32,7 @@ CREATE TABLE events (
     at         INTEGER NOT NULL,
     state      TEXT NOT NULL,
     attempt    INTEGER NOT NULL,
+    approval   INTEGER NOT NULL,  -- whether one had been asked for by then
     note       TEXT NOT NULL,  -- a progress message, or a retry's reason
     fraction   REAL,
     PRIMARY KEY (scope, sequence)
@@ -63,8 +64,20 @@ CREATE TABLE artifact_chunks (
     artifact_size INTEGER NOT NULL,
     session_id    TEXT NOT NULL,
     turn          INTEGER NOT NULL,
-    id            TEXT NOT NULL,  -- with the two above, the call that owns it
+    id            TEXT NOT NULL,  -- with the two above, the call that owns it; empty for a model view
     data          BLOB NOT NULL   -- raw bytes
 );
 CREATE UNIQUE INDEX artifact_chunks_by_place ON artifact_chunks (scope, artifact_id, start);
 CREATE INDEX artifact_chunks_by_call ON artifact_chunks (scope, session_id, turn, id);
+
+CREATE TABLE model_views (
+    scope       TEXT NOT NULL,
+    session_id  TEXT NOT NULL,
+    turn        INTEGER NOT NULL,
+    part        TEXT NOT NULL,
+    at          INTEGER NOT NULL,
+    artifact_id TEXT NOT NULL,
+    view        BLOB NOT NULL
+);
+CREATE UNIQUE INDEX model_views_by_key ON model_views (scope, session_id, turn, part);
+CREATE INDEX model_views_by_time ON model_views (at);

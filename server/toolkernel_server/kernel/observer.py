@@ -1,0 +1,27 @@
+"""How traces, metrics and logs learn about calls."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol
+
+from toolkernel_server.model.masking import Scrubber
+from toolkernel_server.model.records import CallKey, CallRecord
+
+
+class Observer(Protocol):
+    def observe(self, latest: Callable[[], CallRecord]) -> AbstractContextManager[object]:
+        """Entered for as long as this server works on a call."""
+
+    def measure_queue(self, depths: Callable[[], Mapping[str, int]]) -> None:
+        """`depths` counts unfinished calls by state, and is safe on any thread."""
+
+
+class CallInHand(NamedTuple):
+    key: CallKey
+    tool_name: str
+    scrubber: Scrubber
+
+
+call_in_hand: ContextVar[CallInHand | None] = ContextVar("call_in_hand", default=None)
+"""For log records that are made on a call's behalf, also by hooks and inline tools."""

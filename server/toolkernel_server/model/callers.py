@@ -1,0 +1,28 @@
+"""Who a request comes from."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, get_args
+
+from toolkernel._value import EMPTY_MAP
+from toolkernel_server.model.records import DEFAULT_SCOPE, NO_GRANT, Grant
+
+Role = Literal["execute", "watch", "approve"]
+
+# Who may use an RPC: anyone with one of these roles.
+READING: frozenset[Role] = frozenset(get_args(Role))
+RUNNING: frozenset[Role] = frozenset(["execute"])
+
+
+class Caller(NamedTuple):
+    """All but `trace` comes from the credential, never from the request."""
+
+    scope: str
+    roles: frozenset[Role]
+    grant: Grant = NO_GRANT
+    capabilities: tuple[str, ...] | None = None
+    """None where there are no credentials, and the request's own are believed."""
+    expires_at: float | None = None
+    trace: Mapping[str, str] = EMPTY_MAP
+
+
+ANONYMOUS = Caller(DEFAULT_SCOPE, READING)

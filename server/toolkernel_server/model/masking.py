@@ -1,0 +1,151 @@
+"""Keeps secrets out of all that is stored, and redacted values out of what others are shown."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from toolkernel import ErrorKind, Event, EventKind, ToolResult
+from toolkernel._artifacts import describe
+from toolkernel._events import make_event
+from toolkernel._text import pointer_steps
+from toolkernel_server.model.records import Blob, CallRecord
+
+MASK = "[redacted]"
+
+# A shorter value would be found everywhere by chance.
+_SHORTEST_SOUGHT = 4
+_MOST_SOUGHT = 1000
+_UNCHECKED_INPUT = (ErrorKind.VALIDATION_ERROR, ErrorKind.UNKNOWN_TOOL, ErrorKind.UNAVAILABLE)
+
+
+class Scrubber:
+    """Masks some values wherever they turn up, as they are or escaped for JSON."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        sought = [value for value in values if len(value) >= _SHORTEST_SOUGHT][:_MOST_SOUGHT]
+        forms = {
+            form
+            for value in sought
+            for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], _json(value)[1:-1])
+        }
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def text(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+    def json(self, text: str) -> str:
+        """Value by value, so that it stays JSON."""
+        if not any(form in text or _json(form)[1:-1] in text for form in self._forms):
+            return text
+        return _JSON_SCALAR.sub(self._scalar, text)
+
+    def result(self, result: ToolResult) -> ToolResult:
+        error = result.error and replace(result.error, message=self.text(result.error.message))
+        output_json, content = self.json(result.output_json), self.text(result.content)
+        return replace(result, output_json=output_json, content=content, error=error)
+
+    def blob(self, blob: Blob) -> Blob:
+        artifact, data = blob
+        for form in self._forms:
+            data = data.replace(form.encode(), MASK.encode())
+        return describe(data, self.text(artifact.name), artifact.media_type, id=artifact.id), data
+
+    def _scalar(self, match: re.Match[str]) -> str:
+        value = msgspec.json.decode(match[0]) if match[0][0] == '"' else match[0]
+        return match[0] if (scrubbed := self.text(value)) == value else _json(scrubbed)
+
+
+_JSON_SCALAR = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
+NOTHING_TO_SCRUB = Scrubber(())
+
+
+def redacted_inputs(record: CallRecord) -> list[str]:
+    return _mask(record.call.input_json, "input", record.redact)[1] if record.redact else []
+
+
+def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
+    """The record as others may see it, and a scrubber for any other text about it."""
+    if not record.redact:
+        return record, NOTHING_TO_SCRUB
+    call, result = record.call, record.result
+    input_json, values = _mask(call.input_json, "input", record.redact)
+    if result and result.error and result.error.kind in _UNCHECKED_INPUT and not call.attempt:
+        input_json = _json(MASK)  # It did not fit a schema, so the pointers may miss their values.
+    if result and any(pointer.startswith("/output") for pointer in record.redact):
+        output_json, found = _mask(result.output_json, "output", record.redact)
+        values += found
+        if found or result.output_artifact:
+            text = "\n".join(
+                filter(None, [result.error.message if result.error else "", output_json])
+            )
+            result = replace(result, output_json=output_json, content=text or MASK, media=())
+    scrubber = Scrubber(values)
+    if result:  # The artifact holds the whole output, unmasked.
+        hidden = Scrubber([result.output_artifact.id] if result.output_artifact else ())
+        result = replace(hidden.result(scrubber.result(result)), output_artifact=None)
+    call = replace(call, input_json=scrubber.json(input_json))
+    context = replace(
+        record.context, assistant_message=scrubber.text(record.context.assistant_message)
+    )
+    return replace(record, call=call, context=context, result=result), scrubber
+
+
+def event_of(
+    record: CallRecord,
+    kind: EventKind,
+    sequence: int,
+    at: datetime,
+    note: str,
+    fraction: float | None,
+) -> Event:
+    """Every event is made here, whether it is live or read back."""
+    shown, scrubber = masked(record)
+    note = scrubber.text(note)
+    return make_event(kind, sequence, at, shown.call, shown.context, shown.result, note, fraction)
+
+
+def _mask(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[str]]:
+    """The JSON with the pointers' places masked, and the scalars that were there."""
+    paths = [steps for steps in map(pointer_steps, pointers) if steps[0] == root]
+    if not paths or not text:
+        return text, []
+    try:
+        document = {root: msgspec.json.decode(text)}
+        found: list[str] = []
+        for path in paths:
+            for parent, key in list(_places(document, path)):
+                found += _scalars(parent[key]) if parent[key] != MASK else ()
+                parent[key] = MASK
+        return _json(document[root]), found
+    except (msgspec.DecodeError, RecursionError):
+        return _json(MASK), []
+
+
+def _places(value: Any, path: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+    """A step of * stands for every key or index."""
+    keys = value if type(value) is dict else range(len(value)) if type(value) is list else ()
+    for key in keys:
+        if path[0] in ("*", str(key)):
+            yield from _places(value[key], path[1:]) if path[1:] else [(value, key)]
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    if type(value) in (dict, list):
+        for child in value.values() if type(value) is dict else value:
+            yield from _scalars(child)
+    else:  # True, false and null are masked in place, and are not sought elsewhere.
+        yield str(value) if type(value) in (str, int, float) else ""
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,1 @@
+"""Decides whether a call may run, and whether its output may be seen."""

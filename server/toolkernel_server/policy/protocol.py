@@ -1,0 +1,36 @@
+"""The public extension point for policy."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolkernel import ExecutionContext
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PolicyQuery:
+    phase: Literal["pre", "post"]
+    scope: str
+    tool: str
+    """The real name, never an alias."""
+    input: dict[str, Any]
+    """As the tool gets it, after any repairs."""
+    context: ExecutionContext
+    output: Any = None
+    """In the phase "post"."""
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyDecision:
+    effect: Literal["allow", "approve", "deny"] = "allow"
+    """After a call, anything but "allow" withholds the output."""
+    reason: str = ""
+    """The model reads it after a denial, and the approver beforehand."""
+    expires_in: float | None = None
+    timeout: float | None = None
+    """Like `max_attempts`, it can only tighten what the tool and the request say."""
+    max_attempts: int | None = None
+
+
+PolicyEngine = Callable[[PolicyQuery], Awaitable[PolicyDecision]]
+"""`async def engine(query) -> PolicyDecision`. It may be asked about one call more than once."""

@@ -1,0 +1,90 @@
+"""The config's rules, of which the first that matches decides."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.model.records import CallRecord
+from toolkernel_server.model.settings import Count, PositiveSeconds, Section
+from toolkernel_server.policy.expressions import Expression, ExpressionError, bounded, usable
+from toolkernel_server.policy.protocol import PolicyDecision
+
+_log = logging.getLogger("toolkernel")
+
+ALLOW = PolicyDecision()
+
+
+class Rule(Section):
+    when: str
+    effect: Literal["allow", "approve", "deny"]
+    phase: Literal["pre", "post"] = "pre"
+    reason: str = ""
+    expires_in: PositiveSeconds | None = None
+    timeout: PositiveSeconds | None = None
+    max_attempts: Count | None = None
+
+
+class Rules:
+    """Those of one phase."""
+
+    def __init__(self, rules: Sequence[Rule], phase: Literal["pre", "post"]) -> None:
+        """Raises ConfigError."""
+        variables = ["tool", "input", "context", "scope", *(["output"] if phase == "post" else [])]
+        self._rules: list[tuple[int, Expression, PolicyDecision]] = []
+        for number, rule in enumerate(rules, start=1):
+            if rule.phase != phase:
+                continue
+            if phase == "post" and rule.effect == "approve":
+                raise ConfigError(f"rule {number}: after a call, a rule can only allow or deny")
+            try:
+                test = Expression(rule.when, variables, is_test=True)
+            except ExpressionError as error:
+                raise ConfigError(f"rule {number}: {error}") from None
+            decision = PolicyDecision(**rule.model_dump(exclude={"when", "phase"}))
+            self._rules.append((number, test, decision))
+        # Most calls match no rule, and one evaluation of them all is several times as fast.
+        together = " || ".join(f"({test.text}\n)" for _, test, _ in self._rules)
+        self._any: Expression | None = None
+        with suppress(ExpressionError):
+            self._any = Expression(together, variables) if together else None
+        self._loops = any(test.loops for _, test, _ in self._rules)
+        self._reads_context = bool(re.search(r"\bcontext\b", together))
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    async def decide(self, record: CallRecord, output_json: str = "") -> PolicyDecision:
+        call = record.call
+        values = {"tool": call.tool_name, "scope": record.key.scope}
+        texts = {"input": call.input_json, "output": output_json or "null"}
+        if self._reads_context:
+            fields = msgspec.structs.asdict(record.context) | {"_run": None}
+            texts["context"] = msgspec.json.encode(fields).decode()
+        values |= {name: usable(msgspec.json.decode(text), text) for name, text in texts.items()}
+        try:
+            size = sum(map(len, texts.values()))
+            return await bounded(lambda: self._first_match(values), size, self._loops)
+        except ExpressionError as error:
+            _log.warning("the rules cannot be evaluated for %s: %s", record.key, error)
+            return PolicyDecision("deny", "the rules could not be evaluated")
+
+    def _first_match(self, values: Mapping[str, Any]) -> PolicyDecision:
+        with suppress(ExpressionError):
+            if self._any and not self._any.holds(values):
+                return ALLOW
+        for number, test, decision in self._rules:
+            try:
+                if test.holds(values):
+                    return decision
+            except ExpressionError:
+                _log.debug("rule %d cannot be evaluated, so its stricter reading holds", number)
+                if decision.effect != "allow":
+                    reason = f"{decision.reason} (rule {number} could not be evaluated)".strip()
+                    return dataclasses.replace(decision, reason=reason)
+        return ALLOW
