@@ -13,6 +13,7 @@ from toolkernel.v1.call_pb2 import ToolCall
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
 
 IN_FLIGHT = 32
+TOKEN = "a-token-for-the-benchmark"  # Always sent, so that every server gets the same bytes.
 
 
 def add_request(tool_name: str) -> bytes:
@@ -30,7 +31,7 @@ def echo_rate(server: Server, count: int) -> float:
 
 def execute_rate(server: Server, tool_name: str, count: int) -> float:
     """h2load cannot read a reply, so every result is read back from the log."""
-    with Client(server.address) as client:
+    with Client(server.address, token=TOKEN) as client:
         start = client.list_calls(page_size=1).sequence
         method = "toolkernel.v1.KernelService/Execute"
         rate, received = _h2load(server, method, add_request(tool_name), count)
@@ -48,7 +49,11 @@ def _h2load(server: Server, method: str, request: bytes, count: int) -> tuple[fl
         body.write(_framed(request))
         body.flush()
         command = ["h2load", f"-n{count}", "-c1", f"-m{IN_FLIGHT}", f"-d{body.name}"]
-        command += ["-Hcontent-type: application/grpc", "-Hte: trailers"]
+        command += [
+            "-Hcontent-type: application/grpc",
+            "-Hte: trailers",
+            f"-Hauthorization: Bearer {TOKEN}",
+        ]
         report = subprocess.check_output(
             [*command, f"http://{server.address}/{method}"], text=True, timeout=600
         )

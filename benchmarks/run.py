@@ -7,7 +7,9 @@ import sys
 from benchmarks import throughput
 from benchmarks.measure import Scale
 
-BENCHMARKS = {each.__name__: each for each in (throughput.execute, throughput.mcp_tool)}
+BENCHMARKS = {
+    each.__name__: each for each in (throughput.execute, throughput.policy, throughput.mcp_tool)
+}
 
 
 def main() -> None:

@@ -29,6 +29,22 @@ def execute(scale: Scale) -> Iterator[Row]:
         )
 
 
+def policy(scale: Scale) -> Iterator[Row]:
+    count, config = scale.of(10_000), f'[[tokens]]\nname = "bench"\ntoken = "{load.TOKEN}"\n'
+    for number in range(10):  # None matches, and each has to read the input to know.
+        when = f'tool == "add" && input.a > {100 + number} && context.caller_id != "admin"'
+        config += f"[[rules]]\nwhen = '{when}'\neffect = \"deny\"\n"
+    with servers.kernel() as plain, servers.kernel(config) as guarded:
+        yield from compare(
+            scale,
+            "calls/s",
+            {
+                "no credentials or rules": lambda: load.execute_rate(plain, "add", count),
+                "a token and ten rules": lambda: load.execute_rate(guarded, "add", count),
+            },
+        )
+
+
 def mcp_tool(scale: Scale) -> Iterator[Row]:
     count, command = scale.of(3000), [sys.executable, str(servers.HERE / "mcp_peer.py")]
     config = f'[[executors]]\nkind = "mcp"\nprefix = "mcp."\ncommand = {json.dumps(command)}'

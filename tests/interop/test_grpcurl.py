@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support.certificates import Certificates
 from tests.support.servers import ROOT
 
 
@@ -38,3 +39,18 @@ def test_the_api_page(run_lines):
     signs += ["OUTCOME_CANCELLED", "CALL_STATE_COMPLETED", "call_0", "EVENT_KIND_TOOL_CANCELLED"]
     for output, sign in zip(run_lines("docs/api.md"), signs, strict=True):
         assert sign in output
+
+
+def test_tls_and_a_client_certificate(start_server, tmp_path):
+    certificates = Certificates(tmp_path)
+    server, files = start_server(certificates.mutual_config()), certificates.issue("agent.test")
+    trusting = ["grpcurl", "-cacert", certificates.ca_file, "-connect-timeout", "2"]
+    mine = ["-cert", files["cert_file"], "-key", files["key_file"]]
+    request = [
+        "-d",
+        '{"call": {"tool_name": "echo"}}',
+        server.address,
+        "toolkernel.v1.KernelService/Execute",
+    ]
+    assert "OUTCOME_SUCCESS" in subprocess.check_output([*trusting, *mine, *request], text=True)
+    assert subprocess.run([*trusting, *request], capture_output=True).returncode != 0

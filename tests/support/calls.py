@@ -45,6 +45,9 @@ class Session:
     def cancel(self, id=None, **options):
         return self.client.cancel(id, session_id=self.id, **options)
 
+    def decide(self, id, decision, **options):
+        return self.client.decide(id, decision, session_id=self.id, **options)
+
     def get(self, id="c", **options):
         return self.client.get_call(id, session_id=self.id, **options)
 

@@ -6,13 +6,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Recorder(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def handle_any(self):
         self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append((self.command, self.path, self.headers, self.body))
         self.server.peers.add(self.client_address)
+        self.respond()
+
+    def respond(self):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))
         if url.path in ("/block", "/drop"):
@@ -26,8 +29,11 @@ class _Handler(BaseHTTPRequestHandler):
                 b"%d" % (2 * json.loads(self.body)["n"]),
                 {"content-type": "application/json"},
             )
-        self.send_response(int(query.pop("status", 200)))
-        for name, value in {**query, "content-length": len(body)}.items():
+        self.send(int(query.pop("status", 200)), query, body)
+
+    def send(self, status, headers, body):
+        self.send_response(status)
+        for name, value in {**headers, "content-length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
@@ -41,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
 class Endpoint(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, handler=_Handler):
+    def __init__(self, handler=Recorder):
         super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.peers = [], set()

@@ -49,6 +49,11 @@ async def about(ctx: Context) -> dict[str, object]:
 
 
 @server.tool()
+async def trace(ctx: Context) -> str:
+    return ctx.request_context.meta["traceparent"]
+
+
+@server.tool()
 async def grow(ctx: Context) -> None:
     server.add_tool(lambda: "new", name="grown")
     await ctx.notify_tools_changed()

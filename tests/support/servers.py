@@ -88,6 +88,9 @@ class Server:
     def log(self):
         return (self.directory / "server.log").read_text(errors="replace")
 
+    def stored_bytes(self):
+        return b"".join(file.read_bytes() for file in self.directory.glob("toolkernel.db*"))
+
     def client(self, **options):
         self._closing.append(client := Client(self.address, **options))
         return client
@@ -137,15 +140,26 @@ class Program:
 
 
 def executor(kind, **options):
-    """An [[executors]] table."""
+    return table("[[executors]]", kind=kind, **options)
+
+
+def token(name, scope="acme", **rights):
+    return table("[[tokens]]", token=name, name=name, scope=scope, **rights)
+
+
+def rule(when, effect, **more):
+    return table("[[rules]]", when=when, effect=effect, **more)
+
+
+def table(heading, **options):
 
     def toml(value):
         if isinstance(value, dict):
             return "{" + ", ".join(f'"{key}" = {toml(each)}' for key, each in value.items()) + "}"
         return json.dumps(value, default=str)
 
-    lines = [f"{key} = {toml(value)}" for key, value in {"kind": kind, **options}.items()]
-    return "\n".join(["[[executors]]", *lines, ""])
+    lines = [f"{key} = {toml(value)}" for key, value in options.items()]
+    return "\n".join([heading, *lines, ""])
 
 
 @contextmanager

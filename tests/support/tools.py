@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pydantic
+from opentelemetry import trace
 
 from toolkernel import ExecutionContext, Image, ToolError, tool
 
@@ -257,3 +258,38 @@ def _logged(function):
 @_logged
 async def decorated(n: int) -> int:
     return n
+
+
+@tool(requires=["pay"])
+async def pay() -> str:
+    return "paid"
+
+
+@tool(redact=["/input/password", "/input/cards/*/number", "/output/token"], expose_errors=True)
+def log_in(
+    context: ExecutionContext, password: str, cards: list[dict] | None = None, how: str = "well"
+) -> dict[str, str]:
+    context.progress(f"trying {password}")
+    if how == "crash":
+        raise ValueError(f"{password!r} is wrong")
+    return {
+        "token": password[::-1],
+        "said": f"hello {password}",
+        "pad": "x" * (how == "large") * 300_000,
+    }
+
+
+@tool(expose_errors=True)
+def leak(context: ExecutionContext, how: str = "return") -> dict[str, Any]:
+    key = context.secrets["key"]
+    context.progress(f"using {key}")
+    context.artifacts.add(key, f"key = {key}")
+    if how == "crash":
+        raise ValueError(key)
+    return {"length": len(key), key: [f"Bearer {key}"]}
+
+
+@tool
+def traced(context: ExecutionContext) -> list[str]:
+    current = trace.get_current_span().get_span_context().span_id
+    return [context.trace_headers.get("traceparent", ""), f"{current:016x}"]

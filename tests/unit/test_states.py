@@ -1,5 +1,6 @@
 """The state table, under any order of starts, results, cancels, crashes and shutdowns."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -10,9 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from toolkernel import (
     Backoff,
     CallState,
+    Decision,
     Effect,
     ErrorKind,
     EventKind,
+    RefusedError,
     RetryPolicy,
     ToolCall,
     ToolResult,
@@ -62,7 +65,22 @@ class Life(RuleBasedStateMachine):
         self.apply(states.start(self.record, NOW, LIMITS))
         if self.record.call.state is CallState.RUNNING:
             assert not self.cancelled
+            assert not (asked := self.record.call.approval) or asked.decision is Decision.APPROVE
             self.attempts.append(None)
+
+    @precondition(lambda life: not life.record.call.approval)
+    @in_state(None, CallState.PENDING)
+    @rule()
+    def ask(self):
+        self.apply(states.ask(self.record, "why", 60, NOW, LIMITS))
+
+    @rule(decision=st.sampled_from(Decision))
+    def decide(self, decision):
+        before = self.record.call.approval
+        with suppress(RefusedError):
+            if change := states.decide(self.record, decision, "someone", "", NOW):
+                assert before.decision is None
+                self.apply(change)
 
     @in_state(CallState.RUNNING)
     @rule()

@@ -36,7 +36,7 @@ class Identity(Rights):
 
 
 class Token(Identity):
-    token: Annotated[str, AfterValidator(_check_token), Field(repr=False)]
+    token: Annotated[str, AfterValidator(_check_token)]
 
 
 class Jwt(Rights):
@@ -44,7 +44,7 @@ class Jwt(Rights):
     audience: str
     scope_claim: str
     key_file: str | None = None
-    secret: Annotated[str, Field(min_length=32, repr=False)] | None = None
+    secret: Annotated[str, Field(min_length=32)] | None = None
     jwks_url: str | None = None
     roles_claim: str | None = None
     capabilities_claim: str | None = None

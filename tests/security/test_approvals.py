@@ -1,0 +1,130 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.calls import Session, refusal
+from tests.support.servers import Server, rule, token
+from toolkernel import CallState, Decision, Effect, ErrorKind
+
+CONFIG = token("boss", roles=["execute", "watch", "approve"]) + "".join(
+    [
+        rule('tool == "one_by_one" && has(input.name)', "approve", reason="Risky"),
+        rule('tool == "fetch"', "approve", expires_in=0.3),
+    ]
+)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("approvals"), CONFIG)
+    yield server.start()
+    server.close()
+
+
+@pytest.fixture(autouse=True)
+def signed_in(monkeypatch):
+    monkeypatch.setenv("TOOLKERNEL_TOKEN", "boss")
+
+
+def risky(session, ledger, id):
+    return session.call("one_by_one", {**ledger.noted, "name": id}, id=id)
+
+
+def test_a_paused_call_holds_no_slot_and_runs_once_approved(session, ledger):
+    live = session.client.watch(session_id=session.id, call_id="c")
+    paused = session.client.submit(risky(session, ledger, "c"), through_approvals=False)
+    assert (paused.call.state, paused.result) == (CallState.AWAITING_APPROVAL, None)
+    assert paused.call.approval.reason == "Risky"
+    assert session.execute("one_by_one").is_success
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(session.client.submit, risky(session, ledger, "c"))
+        assert (
+            session.decide("c", Decision.APPROVE, actor="ops").approval.decided_by == "ops via boss"
+        )
+        assert waiting.result().result.output == "c"
+    assert session.steps() == ["approval_requested", "approval_decided", "started", "completed"]
+    assert [next(live) for _ in range(5)] == session.events("c")
+
+
+def test_the_first_decision_wins_across_a_restart(start_server, ledger):
+    server = start_server(CONFIG)
+    session = Session(server.client(), "s")
+    session.client.submit_batch([risky(session, ledger, id) for id in "abc"], wait=False)
+    server.crash_and_restart()
+    assert session.decide("b", "approve").approval == session.decide("b", "approve").approval
+    session.decide("a", "deny", reason="Too much")
+    with refusal("FAILED_PRECONDITION", "DENY"):
+        session.decide("a", "approve")
+    denied = session.result("a")
+    assert (denied.error.kind, denied.effect, "Too much" in denied.content) == (
+        ErrorKind.DENIED,
+        Effect.NONE,
+        True,
+    )
+    assert session.result("b").is_success
+    assert session.get("c").call.state is CallState.AWAITING_APPROVAL
+    assert ledger.lines == ["b"]
+
+
+def test_an_approval_expires_and_a_cancel_ends_one(session, ledger):
+    reply = session.submit("fetch", ledger.noted, id="late")
+    assert (reply.call.approval.decision, reply.result.error.kind) == (
+        Decision.EXPIRED,
+        ErrorKind.DENIED,
+    )
+    session.client.submit(risky(session, ledger, "gone"), wait=False)
+    assert session.cancel("gone") == 1
+    assert session.result("gone").is_cancelled
+    session.execute("echo", id="plain")
+    for id in ("late", "gone", "plain"):
+        with refusal("FAILED_PRECONDITION"):
+            session.decide(id, "approve")
+    assert not ledger.lines
+
+
+def test_a_siblings_failure_leaves_an_approval_standing(session, ledger):
+    calls = [risky(session, ledger, "c"), session.call("fail")]
+    paused, failed = session.client.submit_batch(calls, through_approvals=False)
+    assert (paused.result, failed.result.is_failure) == (None, True)
+    assert session.get().call.state is CallState.AWAITING_APPROVAL
+
+
+def test_an_ordered_batch_pauses_at_an_approval_and_is_picked_up_again(session, ledger):
+    before, after = (session.call("charge", {**ledger.noted, "name": id}, id=id) for id in "az")
+    calls = [before, risky(session, ledger, "m"), after]
+
+    def states():
+        replies = session.client.submit_batch(calls, max_concurrency=1, through_approvals=False)
+        return [reply.call.state for reply in replies]
+
+    assert states() == states() == ["completed", "awaiting_approval", "pending"]
+    session.decide("m", "approve")
+    assert states() == ["completed"] * 3
+    assert ledger.lines == ["a", "m", "z"]
+
+
+def test_a_waiting_call_meets_the_rules_of_the_next_server(start_server, ledger):
+    server = start_server(token("boss"))
+    session = Session(server.client(), "s")
+    session.start("one_by_one", ledger.held, id="first")
+    session.client.submit(risky(session, ledger, "c"), wait=False)
+    server.configure(CONFIG)
+    server.crash_and_restart()
+    session.next("approval_requested", "c")
+    assert session.steps() == ["queued", "approval_requested"]
+    assert session.events("c")[0].call.approval is None
+
+
+def test_the_commands_show_the_exact_input(server, session):
+    for id in "ab":
+        session.submit("one_by_one", {"name": f"{id}\u202e\u200b"}, id=id, turn=3, wait=False)
+    shown = server.cli("approve", "--session", session.id).stdout
+    assert r'{"name":"a\u202e\u200b"}' in shown
+    assert r'{"name":"b\u202e\u200b"}' in shown
+    assert server.cli("approve", "a", "--session", session.id, input="").stdout.endswith(
+        "approved\n"
+    )
+    denied = server.cli("deny", "b", "--session", session.id, "--actor", "ops", "--json")
+    assert json.loads(denied.stdout)["approval"]["decided_by"] == "ops via boss"
+    assert [session.result(id).is_success for id in "ab"] == [True, False]

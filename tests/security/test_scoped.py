@@ -1,0 +1,116 @@
+"""Scoped. The RPCs come from the server's own reflection, so that a new one cannot escape."""
+
+import grpc
+import pytest
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from tests.support.calls import Session
+from tests.support.servers import Server, rule, token
+
+ROLES = ["execute", "watch", "approve"]
+MARK = b"only-for-acme"
+# Any other RPC is taken to need `execute`.
+READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ListModelViews"}
+READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint"}
+ALLOWED = {**dict.fromkeys(READS, ROLES), "WatchEvents": ["watch"], "Decide": ["approve"]}
+Code = grpc.StatusCode
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    config = token("acme", roles=ROLES) + token("rival", "rival", roles=ROLES)
+    config += "".join(token(role, "spare", roles=[role]) for role in ROLES)
+    server = Server(tmp_path_factory.mktemp("scoped"), config + rule('tool == "charge"', "approve"))
+    yield server.start()
+    server.close()
+
+
+@pytest.fixture(scope="module")
+def ids(server):
+    """Of acme's things, by the name of the field that takes each."""
+    acme, mark = Session(server.client(token="acme"), "s"), MARK.decode()
+    artifact = acme.execute("save", {"data": mark}).artifacts[0]
+    acme.client.submit(
+        acme.call("charge", {"name": mark}, id="c", metadata={"k": mark}), wait=False
+    )
+    acme.client.record_model_view(MARK, session_id="s", turn=0, part=mark)
+    return {"ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
+
+
+def methods(server):
+    class Signing(grpc.StreamStreamClientInterceptor):
+        def intercept_stream_stream(self, proceed, details, requests):
+            return proceed(details._replace(metadata=[("authorization", "Bearer acme")]), requests)
+
+    database = ProtoReflectionDescriptorDatabase(
+        grpc.intercept_channel(server.channel(), Signing())
+    )
+    pool, ours = DescriptorPool(database), [s for s in database.get_services() if s[:5] != "grpc."]
+    return [method for name in ours for method in pool.FindServiceByName(name).methods]
+
+
+def aimed_at(ids, message):
+    """Fill in every field that can name one of acme's things."""
+    values = {"tool_name": "", "stop_at_end": True, "after_sequence": 0, "decision": 1, **ids}
+    for field in message.DESCRIPTOR.fields:
+        value = values.get(f"{message.DESCRIPTOR.name}.{field.name}", values.get(field.name))
+        if field.name == "call":
+            aimed_at(ids, message.call)
+        elif value is not None:
+            setattr(message, field.name, value)
+    if message.DESCRIPTOR.name == "ToolCall":
+        message.tool_name = "echo"
+    if message.DESCRIPTOR.name == "CancelRequest":
+        message.ClearField("call")
+    return message
+
+
+def attempt(server, method, ids, who):
+    """The status, and all the bytes that came back."""
+    rpc = server.channel().unary_stream(f"/{method.containing_service.full_name}/{method.name}")
+    request = aimed_at(ids, GetMessageClass(method.input_type)()).SerializeToString()
+    metadata = [("authorization", f"Bearer {who}")] if who else []
+    try:
+        return Code.OK, b"".join(rpc(request, metadata=metadata, timeout=20))
+    except grpc.RpcError as error:
+        return error.code(), error.details().encode()
+
+
+def test_every_rpc_needs_a_credential_and_the_right_role(server, ids):
+    found = methods(server)
+    assert len(found) >= 11
+    for method in found:
+        for who in (None, "unknown"):
+            assert attempt(server, method, ids, who)[0] is Code.UNAUTHENTICATED, method.name
+        let_in = [
+            r for r in ROLES if attempt(server, method, ids, r)[0] is not Code.PERMISSION_DENIED
+        ]
+        assert let_in == ALLOWED.get(method.name, ["execute"]), method.name
+
+
+def test_no_rpc_shows_or_touches_another_tenants_data(server, ids):
+    def acmes_view():
+        reads = [m for m in methods(server) if m.name in {*READS, "WatchEvents"} - {"ListTools"}]
+        return {method.name: attempt(server, method, ids, "acme")[1] for method in reads}
+
+    before = acmes_view()
+    assert [name for name, seen in before.items() if MARK not in seen] == []  # The ids do aim true.
+    for method in methods(server):
+        code, seen = attempt(server, method, ids, "rival")
+        assert MARK not in seen, method.name
+        assert code is not Code.ALREADY_EXISTS, method.name
+    after = acmes_view()
+    assert {name: len(seen) for name, seen in after.items()} == {
+        n: len(s) for n, s in before.items()
+    }
+    assert Session(server.client(token="acme"), "s").get().call.state == "awaiting_approval"
+
+
+def test_health_needs_no_credential_and_reflection_does(server):
+    assert next(server.health()) == "SERVING"
+    with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+        ProtoReflectionDescriptorDatabase(server.channel()).get_services()
