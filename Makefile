@@ -6,6 +6,8 @@ INSTALLED := $(VENV)/.installed
 GENERATOR := grpcio-tools==1.71.0
 PROTOC := .tools/protoc/bin/python
 PROTO_OUT ?= client
+ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/plans/test_runs.py \
+	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 
@@ -22,12 +24,13 @@ test: $(INSTALLED) ## The tests that need only Python
 
 test-all: test callers tests/interop/node_modules ## Every test; docs/development.md lists what they need
 	$(BIN)/pytest -n 2 -m interop
+	$(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
 
 callers: ## Generate the stubs of the Go, TypeScript and Java examples, and build them
 	$(MAKE) -C examples go typescript java
 
 programs: ## Install the programs that test-all and check-proto run; needs micromamba
-	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf grpcurl
+	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf grpcurl temporalio-cli
 
 lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -7,11 +7,28 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from benchmarks.postgres import Cluster
 from tests.support.calls import Ledger, Session
 from tests.support.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="give every server PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kind_of_store(request):
+    if request.config.getoption("--postgres"):
+        Server.cluster = request.getfixturevalue("cluster")
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from toolkernel_server.config import Config
@@ -18,9 +19,12 @@ from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.plans.planner import Planner
 from toolkernel_server.policy.guard import Guard
 from toolkernel_server.policy.protocol import PolicyEngine
-from toolkernel_server.store.sqlite import SqliteStore
+from toolkernel_server.store.protocol import ReplicaListener
+from toolkernel_server.store.sql.store import SqlStore
+from toolkernel_server.store.sqlite.database import SqliteDatabase
 
 _log = logging.getLogger("toolkernel")
 
@@ -36,6 +40,15 @@ class Toolset(NamedTuple):
     guard: Guard
 
 
+class Running(NamedTuple):
+    kernel: Kernel
+    planner: Planner
+
+    async def drain(self) -> None:
+        await self.planner.stop()
+        await self.kernel.drain()
+
+
 @asynccontextmanager
 async def open_kernel(
     config: Config,
@@ -43,15 +56,13 @@ async def open_kernel(
     hooks: Sequence[Hook] = (),
     policy: PolicyEngine | None = None,
     observer: Observer | None = None,
-) -> AsyncIterator[Kernel]:
+) -> AsyncIterator[Running]:
     """A running kernel, with these executors and hooks after the config's. Raises ConfigError."""
     server = config.settings.server
     async with AsyncExitStack() as stack:
         stack.push_async_callback(_close_all, list(executors))
-        if "://" in server.store:
-            raise ConfigError("the store must be the path of a file")
-        store = SqliteStore(config.base_dir / server.store)
-        stack.push_async_callback(store.close)
+        replica_listeners: list[ReplicaListener] = []
+        store = await stack.enter_async_context(_open_store(config, replica_listeners))
         toolset = await stack.enter_async_context(open_toolset(config, policy))
         for executor in executors:
             toolset.catalog.add(executor, await executor.list_tools())
@@ -72,8 +83,39 @@ async def open_kernel(
             kill_grace=server.kill_grace,
         )
         stack.push_async_callback(kernel.close)
+        planner = Planner(kernel, store.runs)
+        stack.push_async_callback(planner.stop)
         await kernel.start(server.retention)
-        yield kernel
+        await planner.start()
+        replica_listeners += [planner, kernel.replica]
+        yield Running(kernel, planner)
+
+
+@asynccontextmanager
+async def _open_store(config: Config, listeners: list[ReplicaListener]) -> AsyncIterator[SqlStore]:
+    server = config.settings.server
+    if "://" not in server.store:
+        async with aclosing(SqlStore(SqliteDatabase(config.base_dir / server.store))) as store:
+            yield store
+        return
+    check_postgres(server.store)
+    from toolkernel_server.store.postgres.database import PostgresDatabase
+    from toolkernel_server.store.postgres.membership import Membership
+
+    database = await asyncio.to_thread(PostgresDatabase, server.store, server.lease)
+    async with aclosing(SqlStore(database)) as store:
+        membership = Membership(database, listeners)
+        try:
+            yield store
+        finally:
+            membership.leave()
+
+
+def check_postgres(url: str) -> None:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ConfigError("the store must be the path of a file, or a postgresql:// URL")
+    if not find_spec("psycopg"):
+        raise ConfigError("for PostgreSQL, install toolkernel with its `postgres` extra")
 
 
 @asynccontextmanager

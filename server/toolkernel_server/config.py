@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -30,6 +30,7 @@ class ServerSettings(Section):
     retention: PositiveSeconds = 604800
     kill_grace: Seconds = 1
     drain_timeout: Seconds = 25
+    lease: Annotated[float, Field(ge=1, le=3600)] = 10
     hooks: list[str] = Field(default_factory=list)
     policy: str | None = None
     log_format: Literal["text", "json"] = "text"

@@ -15,6 +15,8 @@ from toolkernel_server.config import default_config, read_config
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
 from toolkernel_server.model.callers import ANONYMOUS, Caller
 from toolkernel_server.policy.protocol import PolicyEngine
+from toolkernel_server.rpc.handlers import Service
+from toolkernel_server.rpc.plan_service import PlanService
 from toolkernel_server.rpc.service import KernelService
 from toolkernel_server.store.protocol import StoreError
 
@@ -45,15 +47,17 @@ async def embed(
         from toolkernel_server.telemetry.spans import OpenTelemetry
 
         observer = OpenTelemetry()
-    async with open_kernel(config, executors, hooks, policy, observer) as kernel:
+    async with open_kernel(config, executors, hooks, policy, observer) as running:
         client = AsyncClient()
-        client._transport = _InProcess(KernelService(kernel), client)
+        client._transport = _InProcess(
+            [KernelService(running.kernel), PlanService(running.planner)], client
+        )
         try:
             yield client
         finally:
             await client.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(kernel.drain(), config.settings.server.drain_timeout)
+            await asyncio.wait_for(running.drain(), config.settings.server.drain_timeout)
 
 
 def _caller() -> Caller:
@@ -61,19 +65,19 @@ def _caller() -> Caller:
 
 
 class _InProcess:
-    def __init__(self, service: KernelService, client: AsyncClient) -> None:
-        self._service = service
+    def __init__(self, services: Sequence[Service], client: AsyncClient) -> None:
+        self._methods = {name: getattr(each, name) for each in services for name in each.roles}
         self._client = client
 
     async def unary(self, method: str, request: Any) -> Any:
         try:
-            return await getattr(self._service, method)(_caller(), request)
+            return await self._methods[method](_caller(), request)
         except StoreError as error:
             raise UnavailableError(str(error)) from None
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
         try:
-            async with aclosing(getattr(self._service, method)(_caller(), request)) as stream:
+            async with aclosing(self._methods[method](_caller(), request)) as stream:
                 async for response in stream:
                     yield response
         except StoreError as error:

@@ -41,6 +41,8 @@ const denying = agent("t3", refund("large", 999));
 await run(denying, "r1");
 seen.denial = await run(denying, "r2", answer(false));
 
+seen.unasked = await run(agent("t8", refund("large", 999)), "r1", answer(true));
+
 seen.failure = await run(agent("t4", refund("closed-card", 50)), "r1");
 
 const leaving = agent("t5", ["sh", { script: "echo once >> shop.log; sleep 1" }]);

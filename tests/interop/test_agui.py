@@ -29,6 +29,7 @@ def test_each_way_that_a_run_ends(start_server):
         "resume": "success",
         "interruptAgain": "interrupt",
         "denial": "success",
+        "unasked": "BAD_RESUME",
         "failure": "EXECUTION_ERROR",
         "reconnect": "success",
         "cancel": "cancelled",

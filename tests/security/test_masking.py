@@ -35,11 +35,14 @@ def test_a_secret_is_nowhere_even_if_the_tool_repeats_it(traced, collector):
     assert session.client.read_artifact(result.artifacts[0]) == b"key = [redacted]"
     assert session.submit("leak", id="c", secrets={"key": "another"}).replayed
     session.execute("leak", {"how": "crash"}, secrets=SECRETS)
+    assert session.execute("leak", {"how": "at length"}, secrets=SECRETS).error.message.endswith(
+        "]…"
+    )
     assert "=[redacted]" in session.execute("sh", {"script": "env"}, secrets=SECRETS).content
     done = server.cli("call", "leak", "--secret", "key", env=os.environ | SECRETS)
     assert f'"length":{len(PLANTED)}' in done.stdout
 
-    assert "8c1f" not in repr(session.events()) + repr(collector.spans(4)) + server.log
+    assert "8c1f" not in repr(session.events()) + repr(collector.spans(5)) + server.log
     assert "ValueError: [redacted]" in server.log
     assert b"Bearer [redacted]" in server.stored_bytes()
     assert b"8c1f" not in server.stored_bytes()
@@ -78,11 +81,11 @@ def test_a_redacted_value_is_in_no_event_list_span_or_log(traced, collector):
     )
     live = session.client.watch()
     input = {"password": PLANTED, "cards": [{"number": 81234567}]}
-    context = ExecutionContext(assistant_message=f"I will use {PLANTED}.")
+    context = ExecutionContext(assistant_message=f"I will use {PLANTED}.", tags={"t": PLANTED})
     assert (
         session.execute("log_in", input, id="c", context=context).output["token"] == PLANTED[::-1]
     )
-    session.execute("log_in", {**input, "how": "crash"})
+    session.execute("log_in", {**input, "how": "crash"}, metadata={"m": PLANTED})
     large = session.execute("log_in", {**input, "how": "large"})
     session.execute("log_in", {"passwort": PLANTED})
     session.execute("log_in", f'{{"password": "{PLANTED}')
@@ -93,6 +96,7 @@ def test_a_redacted_value_is_in_no_event_list_span_or_log(traced, collector):
     assert [next(live) for _ in events] == events
     assert events[0].call.input == {"password": "[redacted]", "cards": [{"number": "[redacted]"}]}
     shown = [events, session.client.list_calls(), collector.spans(6), server.log, colleague.get()]
+    shown.append(colleague.submit("log_in", input, id="c"))
     for planted in ("8c1f", "f1c8", "81234567", large.output_artifact.id):
         assert planted not in repr(shown)
     assert session.get().call.input == input

@@ -10,6 +10,7 @@ RULES = [
     rule('tool == "echo" && has(input.vip) && input.vip.level > 1', "allow"),
     rule('tool == "echo" && input.force', "deny", reason="No force"),
     rule('tool == "fs.read"', "deny"),
+    rule('tool == "order" && input.qty > 100 && input.qty < 101', "approve"),
     rule('tool == "order" && input.qty > 100', "deny"),
     rule('tool == "order" && input.note.endsWith(".key")', "deny"),
     rule('context.caller_id == "intern" && scope == "default"', "deny", reason="Ask first"),

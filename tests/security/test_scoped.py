@@ -38,7 +38,10 @@ def ids(server):
         acme.call("charge", {"name": mark}, id="c", metadata={"k": mark}), wait=False
     )
     acme.client.record_model_view(MARK, session_id="s", turn=0, part=mark)
-    return {"ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
+    tasks = [{"id": mark, "tool_name": "echo"}, {"id": "ask", "tool_name": "charge"}]
+    plan = {"tasks": tasks, "edges": [{"source": mark, "target": "ask"}]}
+    acme.client.plans.run(plan, run_id="r", checkpoint_interval=1, through_approvals=False)
+    return {"run_id": "r", "ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
 
 
 def methods(server):
@@ -64,6 +67,8 @@ def aimed_at(ids, message):
             setattr(message, field.name, value)
     if message.DESCRIPTOR.name == "ToolCall":
         message.tool_name = "echo"
+    if message.DESCRIPTOR.name == "RunPlanRequest":
+        message.plan.tasks.add(id="own", tool_name="echo")
     if message.DESCRIPTOR.name == "CancelRequest":
         message.ClearField("call")
     return message
@@ -82,7 +87,7 @@ def attempt(server, method, ids, who):
 
 def test_every_rpc_needs_a_credential_and_the_right_role(server, ids):
     found = methods(server)
-    assert len(found) >= 11
+    assert len(found) >= 19
     for method in found:
         for who in (None, "unknown"):
             assert attempt(server, method, ids, who)[0] is Code.UNAUTHENTICATED, method.name
@@ -98,8 +103,10 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids):
         return {method.name: attempt(server, method, ids, "acme")[1] for method in reads}
 
     before = acmes_view()
-    assert [name for name, seen in before.items() if MARK not in seen] == []  # The ids do aim true.
-    for method in methods(server):
+    assert [name for name, seen in before.items() if MARK not in seen] == [
+        "ListCheckpoints"
+    ]  # The ids do aim true.
+    for method in methods(server)[::-1] * 2:  # Before it has its own under those ids, and after.
         code, seen = attempt(server, method, ids, "rival")
         assert MARK not in seen, method.name
         assert code is not Code.ALREADY_EXISTS, method.name

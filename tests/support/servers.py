@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import grpc
+import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from toolkernel import Client
@@ -35,16 +37,25 @@ argv = ["sh", "-c", "{{script}}"]
 class Server:
     """Its store and its port stay the same across restarts."""
 
+    cluster = None
+    """With --postgres, where each server gets a database of its own."""
+
     def __init__(self, directory, config="", *, env=None, test_tools=True, **settings):
         self.directory = directory
         self.address = settings.pop("listen", "127.0.0.1:0")
         self.process = None
         self._env = env or {}
         self._closing = []
+        self._own_database = self.cluster and "store" not in settings
+        default = self.cluster.new_database() if self._own_database else "toolkernel.db"
+        self.store = settings.pop("store", default)
         self.configure(config, test_tools=test_tools, **settings)
 
     def configure(self, config="", *, test_tools=True, **settings):
-        lines = [f"{k} = {json.dumps(v)}" for k, v in ({"kill_grace": 0.2} | settings).items()]
+        lines = [
+            f"{k} = {json.dumps(v)}"
+            for k, v in ({"kill_grace": 0.2, "store": self.store} | settings).items()
+        ]
         text = "\n".join(["[server]", *lines, config, _EXECUTORS if test_tools else ""])
         (self.directory / "toolkernel.toml").write_text(text)
 
@@ -73,6 +84,17 @@ class Server:
     def kill(self):
         self.signal(signal.SIGKILL)
         self.wait()
+        if self._own_database:  # Rather than wait for its lease to run out.
+            self.sql("DELETE FROM owners")
+
+    def sql(self, statement):
+        if "://" in self.store:
+            connection = psycopg.connect(self.store, autocommit=True)
+        else:
+            connection = sqlite3.connect(self.directory / self.store, isolation_level=None)
+        with closing(connection):
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     def crash_and_restart(self):
         self.kill()
@@ -89,6 +111,9 @@ class Server:
         return (self.directory / "server.log").read_text(errors="replace")
 
     def stored_bytes(self):
+        if "://" in self.store:
+            tables = ("calls", "events", "artifact_chunks")
+            return repr([self.sql(f"SELECT * FROM {name}") for name in tables]).encode()
         return b"".join(file.read_bytes() for file in self.directory.glob("toolkernel.db*"))
 
     def client(self, **options):

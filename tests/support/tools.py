@@ -286,6 +286,8 @@ def leak(context: ExecutionContext, how: str = "return") -> dict[str, Any]:
     context.artifacts.add(key, f"key = {key}")
     if how == "crash":
         raise ValueError(key)
+    if how == "at length":
+        raise ToolError("x" * 4080 + key + " and more")
     return {"length": len(key), key: [f"Bearer {key}"]}
 
 

@@ -13,9 +13,10 @@ from toolkernel_server.model import states
 from toolkernel_server.model.callers import ANONYMOUS
 from toolkernel_server.model.settings import Limits
 from toolkernel_server.model.submissions import Submission, draft_records
-from toolkernel_server.store.sqlite import SqliteStore, database
+from toolkernel_server.store.sql.store import SqlStore
+from toolkernel_server.store.sqlite import database
 
-MIGRATIONS = database.bundled_migrations()
+MIGRATIONS = database.bundled_migrations(database.__package__)
 
 
 @pytest.fixture
@@ -61,12 +62,12 @@ def test_somebody_elses_file_is_left_alone(path, tmp_path):
 
 
 async def test_writes_that_arrive_together_share_a_commit(path):
-    now, store, statements = datetime.now(UTC), SqliteStore(path), []
-    store._connection.set_trace_callback(statements.append)
+    now, store, statements = datetime.now(UTC), SqlStore(database.SqliteDatabase(path)), []
+    store._database._writer.set_trace_callback(statements.append)
     records = draft_records(ANONYMOUS, Submission([ToolCall.of("t")] * 100), now, Limits())
     changes = [states.start(record, now, Limits()) for record in records]
     conflicts = await asyncio.gather(*(store.write([change]) for change in changes))
     assert statements.count("COMMIT") == 1
     assert not any(conflicts)
-    assert await store.orphans() == [change.record for change in changes]
-    await store.close()
+    assert (await store.get(records[-1].key)).call == changes[-1].record.call
+    await store.aclose()

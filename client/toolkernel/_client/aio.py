@@ -17,6 +17,7 @@ from toolkernel._client.requests import Exchange
 from toolkernel._context import ExecutionContext
 from toolkernel._errors import KernelError, UnavailableError
 from toolkernel._events import Event, EventKind
+from toolkernel._plans.clients import AsyncPlans
 from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import ToolResult
 from toolkernel._sink import EventSink
@@ -24,7 +25,6 @@ from toolkernel._tls import Tls
 from toolkernel._views import ModelView
 from toolkernel._wire import read_call, read_spec, read_view
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
 
 class Transport(Protocol):
@@ -47,7 +47,7 @@ class _GrpcTransport:
         # A channel belongs to the loop that it is made on, and __init__ may run before any.
         if self._channel is None:
             self._channel = self._endpoint.open(grpc.aio)
-            self._stub = KernelServiceStub(self._channel)
+            self._stub = connection.Stub(self._channel)
         return getattr(self._stub, method)
 
     async def unary(self, method: str, request: Any) -> Any:
@@ -95,6 +95,7 @@ class AsyncClient:
     ) -> None:
         self._transport: Transport = _GrpcTransport(Endpoint(target, token, tls))
         self._patience = reconnect_timeout
+        self.plans = AsyncPlans(self)
 
     async def __aenter__(self) -> Self:
         return self

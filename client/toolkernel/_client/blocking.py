@@ -17,6 +17,7 @@ from toolkernel._client.requests import Exchange
 from toolkernel._context import ExecutionContext
 from toolkernel._errors import KernelError, UnavailableError
 from toolkernel._events import Event, EventKind
+from toolkernel._plans.clients import Plans
 from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import ToolResult
 from toolkernel._sink import EventSink
@@ -24,7 +25,6 @@ from toolkernel._tls import Tls
 from toolkernel._views import ModelView
 from toolkernel._wire import read_call, read_spec, read_view
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
 
 class Client:
@@ -46,8 +46,9 @@ class Client:
     ) -> None:
         self._endpoint = Endpoint(target, token, tls)
         self._patience = reconnect_timeout
+        self.plans = Plans(self)
         self._channel: grpc.Channel = self._endpoint.open(grpc)
-        self._stub = KernelServiceStub(self._channel)
+        self._stub = connection.Stub(self._channel)
         self._closed = False
 
     def __enter__(self) -> Self:

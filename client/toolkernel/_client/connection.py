@@ -15,6 +15,8 @@ from toolkernel._errors import KernelError, Refusal, RefusedError, UnavailableEr
 from toolkernel._tls import Tls
 from toolkernel._tracing import trace_headers
 from toolkernel._wire import read_seconds
+from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+from toolkernel.v1.plan_pb2_grpc import PlanServiceStub
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 # How long an interrupted caller spends on cancelling before it gives up and leaves.
@@ -28,6 +30,7 @@ CHANNEL_OPTIONS = (
     # Calls have no deadline, so pings are what notices a server that vanished.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_metadata_size", 64 * 1024),
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),  # Or $http_proxy would get even what is sent to loopback.
     ("grpc.use_local_subchannel_pool", 1),
@@ -71,6 +74,14 @@ class Endpoint:
         return tuple((own | trace_headers()).items())
 
 
+class Stub(KernelServiceStub, PlanServiceStub):
+    """Both services, whose methods have different names."""
+
+    def __init__(self, channel: Any) -> None:
+        KernelServiceStub.__init__(self, channel)
+        PlanServiceStub.__init__(self, channel)
+
+
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:
     if (tls.cert_file is None) != (tls.key_file is None):
         raise ValueError("a certificate and its key go together")
@@ -86,6 +97,9 @@ def translate(error: grpc.RpcError, target: str) -> KernelError:
     if code.name not in Refusal.__members__:
         return KernelError(f"the server at {target} answered {code.name}: {details}")
     status, retry = rpc_status.from_call(call), error_details_pb2.RetryInfo()
+    faults = error_details_pb2.BadRequest()
+    if status is not None and any(detail.Unpack(faults) for detail in status.details):
+        details = "; ".join(fault.description for fault in faults.field_violations)
     has_delay = status is not None and any(detail.Unpack(retry) for detail in status.details)
     delay = read_seconds(retry.retry_delay) if has_delay else None
     return RefusedError(Refusal[code.name], details, delay)

@@ -15,7 +15,7 @@ from toolkernel._replies import CallPage, CallReply, StoredCall
 from toolkernel._results import ToolResult
 from toolkernel._sink import EventSink
 from toolkernel._text import well_formed
-from toolkernel.v1 import call_pb2
+from toolkernel.v1 import call_pb2, plan_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 
 _Key = tuple[str, int, str]
@@ -221,3 +221,5 @@ def move_past(request: object, response: object) -> None:
             watch.after_sequence = sequence
         case pb.ReadArtifactRequest() as read, pb.ReadArtifactResponse(data=data):
             read.offset += len(data)
+        case plan_pb2.ReadLedgerRequest() as ledger, plan_pb2.ReadLedgerResponse() as page:
+            ledger.after_index = page.entries[-1].index if page.entries else ledger.after_index

@@ -22,6 +22,8 @@ from toolkernel import (
 )
 from toolkernel._client import views
 from toolkernel.agui import _events
+from toolkernel.v1.call_pb2 import CallRef
+from toolkernel.v1.kernel_pb2 import CancelRequest
 
 _log = logging.getLogger("toolkernel")
 
@@ -64,23 +66,31 @@ class Adapter:
     async def cancel(self, thread_id: str, run_id: str) -> None:
         """Cancel a run's calls. A run that has yet to arrive ends as cancelled when it does."""
         reserved = await self._settle(thread_id, run_id, "input", _CANCELLED_EARLY)
-        if "turn" in reserved:
-            reason = "the run was cancelled"
-            await self._kernel.cancel(session_id=thread_id, turn=reserved["turn"], reason=reason)
+        await self._cancel(thread_id, reserved.get("turn", 0), reserved.get("ids", ()))
+
+    async def _cancel(self, thread_id: str, turn: int, ids: Sequence[str]) -> None:
+        refs = [CallRef(id=id, session_id=thread_id, turn=turn) for id in ids]
+        if refs:
+            await self._kernel._unary(
+                "Cancel", CancelRequest(calls=refs, reason="the run was cancelled")
+            )
 
     async def _carry_out(
         self, run: core.RunAgentInput, actor: str, options: dict[str, Any]
     ) -> list[core.BaseEvent]:
         try:
             turn, calls = _open_calls(run)
-            own = {"turn": turn, "digest": _digest(run)}
+            ids = [call.id for call in calls]
+            own = {"turn": turn, "ids": ids, "digest": _digest(run)}
             reserved = await self._settle(run.thread_id, run.run_id, "input", own)
             if reserved == _CANCELLED_EARLY:
+                await self._cancel(run.thread_id, turn, ids)
                 return [_events.finished(run, core.RunFinishedCancelledOutcome())]
             if reserved != own:
                 raise _BadRunError("RUN_CONFLICT", "This run id was used with another input.")
             if run.resume:
-                # Attaching first proves that each decision is for the input that the person saw.
+                await self._check_asked(run.resume, calls)
+                # Attaching proves that each decision is for the input that the person saw.
                 await self._kernel.submit_batch(calls, wait=False, **options)
                 await self._resume(run.resume, calls, actor)
             replies = await self._kernel.submit_batch(calls, through_approvals=False, **options)
@@ -95,12 +105,25 @@ class Adapter:
             message = "The run could not be carried out."
         return [core.RunErrorEvent(message=message, code=code)]
 
+    async def _check_asked(
+        self, entries: Sequence[core.ResumeEntry], calls: Sequence[ToolCall]
+    ) -> None:
+        """A resume must not make the call that it approves."""
+        by_id = {call.id: call for call in calls}
+        for entry in entries:
+            if self._approver and (call := by_id.get(entry.interrupt_id)):
+                found = await self._kernel.list_calls(
+                    session_id=call.session_id, call_id=call.id, page_size=1000
+                )
+                if any(each.turn == call.turn and each.approval for each in found.calls):
+                    continue
+            raise _BadRunError("BAD_RESUME", "There is no such interrupt to answer here.")
+
     async def _resume(
         self, entries: Sequence[core.ResumeEntry], calls: Sequence[ToolCall], actor: str
     ) -> None:
         by_id = {call.id: call for call in calls}
-        if self._approver is None or any(entry.interrupt_id not in by_id for entry in entries):
-            raise _BadRunError("BAD_RESUME", "There is no such interrupt to answer here.")
+        assert self._approver
         for entry in entries:
             call = by_id[entry.interrupt_id]
             key: dict[str, Any] = {"session_id": call.session_id, "turn": call.turn}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from toolkernel_server.cli import calling, deciding, inspecting, operating
+from toolkernel_server.cli import calling, deciding, inspecting, operating, planning
 
 app = typer.Typer(
     help="Runs AI agents' tool calls: once, durably, and with an honest answer.",
@@ -45,3 +45,4 @@ for command in (
     inspecting.artifact,
 ):
     app.command()(command)
+app.add_typer(planning.app, name="plan")

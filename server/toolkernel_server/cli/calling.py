@@ -43,7 +43,7 @@ def call(
     id: options.CallId = "",
     session: options.Session = "",
     turn: Annotated[int, typer.Option(min=0, max=MAX_INT32, help="The call's turn.")] = 0,
-    workspace: Annotated[str, text_option(help="A directory within the server's root.")] = "",
+    workspace: options.Workspace = "",
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Shorten the tool's own timeout.")
     ] = None,

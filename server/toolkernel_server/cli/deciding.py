@@ -24,7 +24,7 @@ def _command(decision: Decision) -> Callable[..., None]:
         id: Annotated[
             str | None, typer.Argument(help="Without it, show what is pending.", callback=utf8)
         ] = None,
-        session: options.Session = "",
+        session: Annotated[str | None, text_option(help="The session's id.")] = None,
         turn: Annotated[int | None, typer.Option(min=-MAX_INT32, max=MAX_INT32)] = None,
         reason: Annotated[
             str, text_option(help="Recorded. After a denial, the model reads it.")
@@ -33,7 +33,11 @@ def _command(decision: Decision) -> Callable[..., None]:
         yes: Annotated[bool, typer.Option("--yes", help="On a terminal, do not ask.")] = False,
         as_json: options.Json = False,
     ) -> None:
-        pending = [c for c in _pending(client, session, id or "") if turn in (None, c.turn)]
+        pending = [
+            c
+            for c in _pending(client, session or "", id or "")
+            if turn in (None, c.turn) and session in (None, c.session_id)
+        ]
         if id is None or len(pending) > 1:
             _show(pending, as_json)
             if id is not None:
@@ -49,7 +53,7 @@ def _command(decision: Decision) -> Callable[..., None]:
         call = client.decide(
             id,
             decision,
-            session_id=session,
+            session_id=session or "",
             turn=turn or 0,
             reason=reason,
             actor=actor or getpass.getuser(),

@@ -40,7 +40,7 @@ def tools(client: "Client", as_json: options.Json = False) -> None:
     if as_json:
         return terminal.print_json(specs)
     rows = [(spec.name, _arguments(spec), spec.description.partition("\n\n")[0]) for spec in specs]
-    return terminal.print_table(["TOOL", "ARGUMENTS", "DESCRIPTION"], rows)
+    return terminal.console().print(terminal.table(["TOOL", "ARGUMENTS", "DESCRIPTION"], rows))
 
 
 @connected
@@ -85,7 +85,7 @@ def calls(
         for call in found
     ]
     headers = ["CREATED", "SESSION", "TURN", "ID", "TOOL", "STATE", "ATTEMPTS"]
-    return terminal.print_table(headers, rows)
+    return terminal.console().print(terminal.table(headers, rows))
 
 
 @connected

@@ -14,10 +14,15 @@ from toolkernel._text import inert
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
     from rich.text import Text
 
 _COLOURS = {
     "completed": "green",
+    "succeeded": "green",
+    "compensated": "yellow",
+    "compensation_failed": "red",
+    "skipped": "dim",
     "failed": "red",
     "lost": "red",
     "timed_out": "red",
@@ -63,13 +68,13 @@ def clock(time: datetime | None) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else ""
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence["str | Text"]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence["str | Text"]]) -> "Table":
     from rich.table import Column, Table
 
     table = Table(*(Column(name, overflow="fold") for name in headers), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(cell(each) if isinstance(each, str) else each for each in row))
-    console().print(table)
+    return table
 
 
 def print_content(text: str) -> None:

@@ -46,11 +46,13 @@ class Admission:
         text, repairs = sent.input_json, sent.repairs
         tool = self._catalog.find(sent.tool_name)
         failure = self._bar(tool, record)
+        redact = tool.settings.redact if tool else self._catalog.redact_for_unknown()
         if tool:  # Also for a barred call, so that `redact` finds the places that it names.
             try:
                 text, repairs = tool.schema.accept(text, tool.settings.strict, self._limits)
             except InputError as error:
                 failure = failure or ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
+                redact = redact and ("/input",)  # The pointers may miss their values.
         oversized = utf8_size(text) > self._limits.max_input_bytes
         call = replace(
             sent,
@@ -62,7 +64,7 @@ class Admission:
             record,
             call=call,
             sent_digest=digest(sent.input_json, self._limits) if oversized or repairs else None,
-            redact=tool.settings.redact if tool else self._catalog.redact_for_unknown(),
+            redact=redact,
         )
         if failure or not tool:
             return Verdict(record, failure or self._unknown(record))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
@@ -101,12 +102,14 @@ class Attempt:
         if self._timer and self.stopped_by is None:
             self._timer.cancel()
 
-    def stop(self, cause: Stop, reason: str) -> None:
+    def stop(self, cause: Stop, reason: str, grace: float = math.inf) -> None:
         """Ask; after `kill_grace`, force; and if that fails too, answer without the tool."""
         if self.stopped_by is None and self.result is None:
             self.stopped_by = cause
-            self._set_timer(self._runtime.kill_grace, self._force)
+            self._set_timer(min(grace, self._runtime.kill_grace), self._force)
             self.canceller.cancel(reason)
+        elif self.result is None and grace < self._runtime.kill_grace:
+            self._runtime.loop.call_later(grace, self.task.cancel)
 
     async def _run(self, invocation: Invocation) -> None:
         record, scrubber = self._record, NOTHING_TO_SCRUB

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from toolkernel import Event, Refusal, RefusedError, ToolFinished, UnavailableError
 from toolkernel_server.model.settings import KIB, MIB
-from toolkernel_server.store.protocol import EventPage, Filter, Store
+from toolkernel_server.store.protocol import EventPage, Filter, Store, StoreError
 
 _HEARTBEAT = 10.0
 _TAIL_BYTES = 2 * MIB
@@ -37,7 +37,11 @@ class _Tail:
         self.events.append(event)
         self._bytes += _weight(event)
         if self._bytes > _TAIL_BYTES:
-            self.events, self.overflowed = [], True
+            self.overflow()
+        self.stirred.set()
+
+    def overflow(self) -> None:
+        self.events, self.overflowed = [], True
         self.stirred.set()
 
     def take(self, after: int) -> list[Event]:
@@ -55,28 +59,50 @@ def _weight(event: Event) -> int:
     return size
 
 
+class _Audience:
+    """A scope's watchers. One read of what other servers wrote serves them all."""
+
+    def __init__(self, head: int) -> None:
+        self.head = head
+        """They have been offered every event up to here."""
+        # By session, so that an event costs nothing for the watchers of others.
+        self.tails: dict[str, set[_Tail]] = {}
+        self.catching_up: asyncio.Task[None] | None = None
+        self.behind = False
+
+    def offer(self, events: Iterable[Event], head: int) -> None:
+        for event in events:
+            for session in {"", event.call.session_id} if event.sequence > self.head else ():
+                for tail in self.tails.get(session, ()):
+                    tail.offer(event)
+        self.head = max(self.head, head)
+
+    def everyone(self) -> list[_Tail]:
+        return [tail for tails in self.tails.values() for tail in tails]
+
+
 class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._heads: dict[str, int] = {}
-        # By scope, then by session, so that an event costs nothing for others' sessions.
-        self._tails: dict[str, dict[str, set[_Tail]]] = {}
+        self._audiences: dict[str, _Audience] = {}
         self._closed = False
 
-    def logged(self, scope: str, head: int, events: Iterable[Event]) -> None:
-        self._heads[scope] = head
-        if by_session := self._tails.get(scope):
-            for event in events:
-                for session in {"", event.call.session_id}:
-                    for tail in by_session.get(session, ()):
-                        tail.offer(event)
+    def logged(self, scope: str, after: int, head: int, events: Iterable[Event]) -> None:
+        if audience := self._audiences.get(scope):
+            if after <= audience.head:
+                audience.offer(events, head)
+            else:
+                self._catch_up(scope, audience)
+
+    def others_wrote(self) -> None:
+        for scope, audience in self._audiences.items():
+            self._catch_up(scope, audience)
 
     def close(self) -> None:
         self._closed = True
-        for by_session in self._tails.values():
-            for tails in by_session.values():
-                for tail in tails:
-                    tail.stirred.set()
+        for audience in self._audiences.values():
+            for tail in audience.everyone():
+                tail.stirred.set()
 
     async def watch(
         self, scope: str, filter: Filter, after: int | None, stop_at_end: bool
@@ -93,9 +119,10 @@ class Feed:
 
         while not stop_at_end or cursor < start.head:
             # Subscribed before the read, so that nothing falls between the two.
-            with self._subscribe(scope, filter) as tail:
+            with self._subscribe(scope, filter, start.head) as tail:
                 page = await self._store.read_events(scope, filter, cursor)
                 _check_kept(page, max(cursor, forgiven))
+                start = start if stop_at_end else page
                 end = min(page.cursor, start.head) if stop_at_end else page.cursor
                 if end > cursor:
                     yield Stretch([event for event in page.events if event.sequence <= end], end)
@@ -111,7 +138,7 @@ class Feed:
         while not tail.overflowed:
             events = tail.take(cursor)
             if events or time.monotonic() >= due:
-                return Stretch(events, max(cursor, self._heads.get(scope, 0)))
+                return Stretch(events, max(cursor, self._audiences[scope].head))
             if self._closed:
                 raise UnavailableError("it is shutting down")
             with suppress(TimeoutError):
@@ -119,17 +146,33 @@ class Feed:
                     await tail.stirred.wait()
         return None
 
+    def _catch_up(self, scope: str, audience: _Audience) -> None:
+        async def read() -> None:
+            with suppress(StoreError):  # The next poll tries again.
+                while audience.behind:
+                    audience.behind = False
+                    page = await self._store.read_events(scope, Filter(), audience.head)
+                    for tail in audience.everyone() if audience.head < page.pruned_through else ():
+                        tail.overflow()
+                    audience.offer(page.events, page.cursor)
+                    audience.behind |= page.cursor < page.head
+
+        audience.behind = True
+        if audience.catching_up is None or audience.catching_up.done():
+            audience.catching_up = asyncio.create_task(read())
+
     @contextmanager
-    def _subscribe(self, scope: str, filter: Filter) -> Iterator[_Tail]:
-        tail = _Tail(filter)
-        by_session = self._tails.setdefault(scope, {})
-        by_session.setdefault(filter.session_id, set()).add(tail)
+    def _subscribe(self, scope: str, filter: Filter, head: int) -> Iterator[_Tail]:
+        tail, audience = _Tail(filter), self._audiences.setdefault(scope, _Audience(head))
+        audience.tails.setdefault(filter.session_id, set()).add(tail)
         try:
             yield tail
         finally:
-            by_session[filter.session_id].discard(tail)
-            if not by_session[filter.session_id]:
-                del by_session[filter.session_id]
+            audience.tails[filter.session_id].discard(tail)
+            if not audience.tails[filter.session_id]:
+                del audience.tails[filter.session_id]
+            if not audience.tails:
+                del self._audiences[scope]
 
 
 def _check_kept(page: EventPage, cursor: int) -> None:

@@ -21,12 +21,22 @@ now = partial(datetime.now, UTC)
 
 class Journal:
     def __init__(self, store: Store, on_health_change: Callable[[], None]) -> None:
-        self.fault: str | None = None
-        """Why commits fail, while they do."""
+        self.lease_in_doubt = False
+        self._fault: str | None = None
         self._store = store
         self._on_health_change = on_health_change
         self._held = 0
         self._probing: asyncio.Task[None] | None = None
+
+    @property
+    def fault(self) -> str | None:
+        """Why commits fail, while they do."""
+        return self._fault or ("the lease cannot be renewed" if self.lease_in_doubt else None)
+
+    def doubt_the_lease(self, in_doubt: bool) -> None:
+        if in_doubt != self.lease_in_doubt:
+            self.lease_in_doubt = in_doubt
+            self._on_health_change()
 
     async def try_once(self, write: Callable[[], Awaitable[_T]]) -> _T:
         """For a write that its caller can send again. Raises UnavailableError."""
@@ -40,17 +50,17 @@ class Journal:
         """Write a step of a recorded call, however long that takes."""
         last = changes[-1]
         for blob in last.blobs:
-            await self._insist(partial(self._store.put_artifact, last.record.key, blob))
-        return await self._insist(partial(self._store.write, changes))
+            await self.insist(partial(self._store.put_artifact, last.record.key, blob))
+        return await self.insist(partial(self._store.write, changes))
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> None:
-        await self._insist(partial(self._store.cancel, scope, targets, reason, now()))
+        await self.insist(partial(self._store.cancel, scope, targets, reason, now()))
 
     def close(self) -> None:
         if self._probing:
             self._probing.cancel()
 
-    async def _insist(self, write: Callable[[], Awaitable[_T]]) -> _T:
+    async def insist(self, write: Callable[[], Awaitable[_T]]) -> _T:
         try:
             return await write()
         except StoreError as error:
@@ -67,8 +77,8 @@ class Journal:
             self._held -= 1
 
     def _note_failure(self, error: StoreError) -> None:
-        if self.fault is None:
-            self.fault = str(error)
+        if self._fault is None:
+            self._fault = str(error)
             _log.error("the store cannot commit, so new calls are refused: %s", error)
             self._probing = asyncio.create_task(self._await_recovery())
             self._on_health_change()
@@ -82,6 +92,6 @@ class Journal:
                 continue
             if not self._held:  # A small commit may fit where a held result still does not.
                 break
-        self.fault = None
+        self._fault = None
         _log.warning("the store commits again")
         self._on_health_change()

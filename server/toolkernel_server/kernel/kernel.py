@@ -8,16 +8,15 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from toolkernel import Decision, Event, Refusal, RefusedError
+from toolkernel import Decision, Event, ExecutionContext, Refusal, RefusedError, ToolCall
 from toolkernel._text import capped
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.admission import Admission
-from toolkernel_server.kernel.batches import Batch
 from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.feed import Feed, Stretch
 from toolkernel_server.kernel.journal import Journal, now
-from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
+from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
 from toolkernel_server.kernel.roster import Roster
 from toolkernel_server.kernel.runtime import Runtime
@@ -25,7 +24,7 @@ from toolkernel_server.kernel.views import Views
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.model import states
 from toolkernel_server.model.callers import Caller
-from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord
+from toolkernel_server.model.records import CallKey, CallRecord
 from toolkernel_server.model.settings import KIB, Limits
 from toolkernel_server.model.submissions import Submission, check_id, check_turn, draft_records
 from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store, StoreError
@@ -58,6 +57,7 @@ class Kernel:
         self._roster = Roster(observer)
         self._runtime = Runtime(
             loop=asyncio.get_running_loop(),
+            store=store,
             journal=Journal(store, lambda: self.on_health_change()),
             admission=admission,
             observer=observer,
@@ -65,7 +65,9 @@ class Kernel:
             limits=limits,
             kill_grace=kill_grace,
         )
-        self.waiting = Waiting(self._roster, self.get)
+        self.waiting = Waiting(self._runtime, self._roster, self._feed, store)
+        self.replica = Replica(self._runtime, self._roster, self._feed)
+        self.journal = self._runtime.journal
         self.views = Views(store, self._runtime.journal, catalog, limits)
         if observer:
             observer.measure_queue(self._roster.depths)
@@ -82,11 +84,7 @@ class Kernel:
 
     async def start(self, retention: float) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
-        batches: dict[BatchTerms, Batch] = {}
-        for record in await self._store.orphans():
-            terms = record.terms.batch
-            batch = batches.setdefault(terms, Batch(terms)) if terms else None
-            self._roster.launch(LiveCall(self._runtime, record, batch))
+        await self.replica.take_over()
         self._pruning = asyncio.create_task(self._prune(retention))
 
     async def drain(self) -> None:
@@ -103,7 +101,7 @@ class Kernel:
         deadline = self._runtime.loop.time() + self._runtime.kill_grace + _WIND_UP
         while not draining.done() and self._runtime.loop.time() < deadline:
             for live in self._roster.calls.values():  # Again, for starts that were being stored.
-                live.interrupt()
+                live.interrupt(self._runtime.kill_grace)
             await asyncio.wait([draining], timeout=0.1)
         await self._roster.abort()
         self._runtime.journal.close()
@@ -122,10 +120,13 @@ class Kernel:
                 await asyncio.sleep(0.001)
                 rested_at = time.monotonic()
             verdicts.append(await self._runtime.admission.judge(record))
-        reservation = Reservation(
-            self._runtime, self._roster, self._store, verdicts, submission.secrets
-        )
-        return await asyncio.shield(self._roster.spawn(reservation.make()))
+        reservation = Reservation(self._runtime, self._roster, verdicts, submission.secrets)
+        return await self._roster.outlasting(reservation.make())
+
+    def vet(self, caller: Caller, context: ExecutionContext) -> None:
+        """Raise what `submit` would for this context, without a call."""
+        [draft] = draft_records(caller, Submission([ToolCall.of("-")], context), now(), self.limits)
+        self._runtime.admission.workspace(draft)
 
     async def current(self, receipt: Receipt) -> CallRecord:
         """Never older than what a read has shown. Readers can see a commit before we hear of it."""
@@ -133,13 +134,13 @@ class Kernel:
         return await self.get(record.key) if receipt.replayed and not record.result else record
 
     async def decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
-        return await asyncio.shield(self._roster.spawn(self._decide(key, decision, by, reason)))
+        return await self._roster.outlasting(self._decide(key, decision, by, reason))
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
         for target in targets:
             check_id("session_id", target.session_id, self.limits)
             check_id("call.id", target.id or "", self.limits)
-            check_turn(target.turn or 0)
+            check_turn(0 if target.id else target.turn or 0)
         reason = capped(reason.replace("\0", "\ufffd"), KIB)
         write = partial(self._store.cancel, scope, targets, reason, now())
         return await self._runtime.journal.try_once(write)
@@ -170,8 +171,8 @@ class Kernel:
             offset += len(chunk.data)
         raise RefusedError(Refusal.NOT_FOUND, f"there is no artifact {id!r}")
 
-    def logged(self, scope: str, head: int, events: Iterable[Event]) -> None:
-        self._feed.logged(scope, head, events)
+    def logged(self, scope: str, after: int, head: int, events: Iterable[Event]) -> None:
+        self._feed.logged(scope, after, head, events)
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
         for key in keys:
@@ -181,7 +182,9 @@ class Kernel:
     async def _decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
         record = await self.get(key)
         while change := states.decide(record, decision, by, capped(reason, KIB), now()):
-            lost = await self._runtime.journal.try_once(partial(self._store.write, [change]))
+            lost = await self._runtime.journal.try_once(
+                partial(self._store.write, [change], poke=True)
+            )
             record = await self.get(key) if lost else change.record
         if live := self._roster.calls.get(key):
             live.refresh(record)

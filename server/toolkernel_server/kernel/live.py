@@ -18,6 +18,8 @@ from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.model import states
 from toolkernel_server.model.records import Blob, CallRecord, Change
 
+_NARRATIVE_LENGTH = 20
+
 _Step = Callable[[CallRecord], Change | None]
 Follower = Callable[[CallRecord, bool], None]
 """Told of each step of an approval, and last, with True, when this server is done with the call."""
@@ -45,6 +47,7 @@ class LiveCall:
         self._turn: Ticket | None = None
         self._attempt: Attempt | None = None
         self._workspace = ""
+        self._narrative = record.narrative
         self._cancel_reason: str | None = None
         self._wakeup: asyncio.Future[None] | None = None
         if batch:
@@ -70,6 +73,8 @@ class LiveCall:
             await self._commit(self._recover)
         while self.record.result is None:
             state = self.record.call.state
+            if self._is_anothers():
+                return
             if state is CallState.RUNNING:
                 await self._run_attempt()
             elif self.record.cancel_reason is not None or states.denial_of(self.record):
@@ -107,10 +112,11 @@ class LiveCall:
             self._secrets = secrets
             self.wake()
 
-    def interrupt(self) -> None:
-        """The server can wait no longer."""
+    def interrupt(self, grace: float) -> asyncio.Task[None] | None:
+        """The server can wait no longer. Gives the attempt that is being stopped."""
         if self._attempt:
-            self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down")
+            self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
+        return self._attempt.task if self._attempt else None
 
     def wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
@@ -122,6 +128,9 @@ class LiveCall:
         await self._wakeup
         if timer:
             timer.cancel()
+
+    def _is_anothers(self) -> bool:
+        return self.record.owner != 0 and self.record.owner != self._runtime.store.epoch
 
     def _may_start(self) -> bool:
         if self._seat and not self._seat.admitted:
@@ -189,6 +198,8 @@ class LiveCall:
         attempt = Attempt(runtime, permit, self.record, self._workspace, self._secrets, self.wake)
         self._attempt = attempt
         self._adopt(self.record)
+        if runtime.journal.lease_in_doubt:
+            self.interrupt(0)
         while attempt.result is None:
             if reports := attempt.take_reports():
                 await self._commit(lambda _: None, reports)
@@ -198,7 +209,9 @@ class LiveCall:
             self._turn = None
             attempt.task.add_done_callback(lambda _: turn.release())
         result, files, guard = attempt.result, attempt.files(), runtime.admission.guard
-        if guard.checks_outputs and (instead := await guard.after(self.record, result)):
+        if guard.checks_outputs and (
+            instead := await guard.after(self.record, result, bool(files))
+        ):
             result, files = instead, ()
         await self._commit(
             lambda record: self._settle(record, permit, attempt, result, files),
@@ -235,10 +248,15 @@ class LiveCall:
     async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:
         """Store the reports and the next step, and decide afresh if another write got in first."""
         journal = self._runtime.journal
-        while self.record.result is None:
+        if reports and self.record.key.is_for_a_plan:
+            told = (*self._narrative, *(message for message, _ in reports if message))
+            self._narrative = told[-_NARRATIVE_LENGTH:]
+        while self.record.result is None and not self._is_anothers():
             record = self.record
             changes = [states.progress(record, *report, now()) for report in reports]
-            if change := step(record):
+            if change := step(
+                replace(record, narrative=self._narrative) if self._narrative else record
+            ):
                 changes.append(change)
             if not changes:
                 return

@@ -14,7 +14,7 @@ from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.model import states
 from toolkernel_server.model.identity import check_same
 from toolkernel_server.model.records import CallKey, CallRecord, Change
-from toolkernel_server.store.protocol import RememberedCancel, Store
+from toolkernel_server.store.protocol import RememberedCancel
 
 _OVERLOAD_DELAY = 1.0
 
@@ -31,13 +31,12 @@ class Reservation:
         self,
         runtime: Runtime,
         roster: Roster,
-        store: Store,
         verdicts: Sequence[Verdict],
         secrets: Mapping[str, str],
     ) -> None:
         self._runtime = runtime
         self._roster = roster
-        self._store = store
+        self._store = runtime.store
         self._verdicts = {verdict.record.key: verdict for verdict in verdicts}
         self._secrets = secrets
         self._first = verdicts[0].record
@@ -57,13 +56,30 @@ class Reservation:
                 continue
             if created := await self._try_to_record(workspace):
                 break
-        for key in self._existing if self._secrets else ():
-            if live := self._roster.calls.get(key):
-                live.supply(self._secrets)
+        if self._secrets:
+            await self._hand_over_secrets()
         return [
             Receipt(created[key], False) if key in created else Receipt(self._existing[key], True)
             for key in self._verdicts
         ]
+
+    async def _hand_over_secrets(self) -> None:
+        """They are never stored, so a call that another replica has without them moves here."""
+        needy = [
+            key
+            for key in self._verdicts
+            if (record := self._existing.get(key))
+            and record.terms.needs_secrets
+            and not record.result
+            and record.terms.grant.is_same(self._first.terms.grant)
+        ]
+        elsewhere = [key for key in needy if key not in self._roster.calls]
+        if elsewhere and not self._runtime.draining:
+            take = partial(self._store.take_waiting, elsewhere)
+            self._roster.inherit(self._runtime, await self._runtime.journal.try_once(take))
+        for key in needy:
+            if live := self._roster.calls.get(key):
+                live.supply(self._secrets)
 
     def _not_yet_recorded(self) -> list[CallKey]:
         for key in self._verdicts:

@@ -3,13 +3,16 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from toolkernel import UnavailableError
+from toolkernel_server.kernel.batches import Batch
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.model.records import CallKey, CallRecord
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord
 
 _log = logging.getLogger("toolkernel")
 _T = TypeVar("_T")
@@ -31,11 +34,31 @@ class Roster:
         task.add_done_callback(self._forget)
         return task
 
+    async def outlasting(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Spawn it, and wait for it."""
+        task = self.spawn(work)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if task.cancelled():  # Not the caller's doing.
+                raise UnavailableError("it has dropped its work; send the request again") from None
+            raise
+
     def launch(self, live: LiveCall) -> None:
         key = live.record.key
         self.calls[key] = live
         self.unfinished[key.scope] += 1
         self.spawn(self._see_through(live))
+
+    def inherit(self, runtime: Runtime, records: Iterable[CallRecord]) -> None:
+        batches: dict[BatchTerms, Batch] = {}
+        for record in records:
+            terms = record.terms.batch
+            batch = batches.setdefault(terms, Batch(terms)) if terms else None
+            if earlier := self.calls.get(record.key):  # It went away and came back unnoticed.
+                earlier.refresh(record)
+            else:
+                self.launch(LiveCall(runtime, record, batch))
 
     def note_ended(self, record: CallRecord) -> None:
         """For a call that ended as it was recorded."""
@@ -52,6 +75,7 @@ class Roster:
 
     async def abort(self) -> None:
         """Leave every call as the store has it, for the next owner."""
+        await asyncio.sleep(0)  # A task that is cancelled before it starts would not clean up.
         for task in self._tasks:
             task.cancel()
         await self.wait_until_idle()

@@ -9,11 +9,13 @@ from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.journal import Journal
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.settings import Limits
+from toolkernel_server.store.protocol import Store
 
 
 @dataclass(slots=True, kw_only=True)
 class Runtime:
     loop: asyncio.AbstractEventLoop
+    store: Store
     journal: Journal
     admission: Admission
     hooks: Sequence[Hook]

@@ -1,24 +1,38 @@
 """Waits for recorded calls to end, or to pause for approval."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from itertools import islice
 
-from toolkernel import CallState, UnavailableError
+from toolkernel import CallState, EventKind, KernelError, UnavailableError
+from toolkernel._events import TERMINAL_KINDS
+from toolkernel_server.kernel.feed import Feed
 from toolkernel_server.kernel.live import Follower
 from toolkernel_server.kernel.roster import Roster
-from toolkernel_server.model.records import CallKey, CallRecord
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.model.records import CallRecord
+from toolkernel_server.store.protocol import Filter, Store, StoreError
+
+_STEPS = TERMINAL_KINDS | {EventKind.APPROVAL_REQUESTED, EventKind.APPROVAL_DECIDED}
 
 _Ready = list[tuple[int, CallRecord]]
 
 
 class Waiting:
-    def __init__(self, roster: Roster, read: Callable[[CallKey], Awaitable[CallRecord]]) -> None:
+    def __init__(self, runtime: Runtime, roster: Roster, feed: Feed, store: Store) -> None:
+        self._runtime = runtime
         self._roster = roster
-        self._read = read
+        self._feed = feed
+        self._store = store
 
-    async def for_one(self, record: CallRecord, through_approvals: bool) -> CallRecord:
+    async def for_one(
+        self,
+        record: CallRecord,
+        through_approvals: bool,
+        on_approval: Callable[[CallRecord], None] | None = None,
+    ) -> CallRecord:
         if record.result:
             return record
         answer: asyncio.Future[CallRecord] = asyncio.get_running_loop().create_future()
@@ -26,9 +40,15 @@ class Waiting:
         def take(latest: CallRecord, last: bool) -> None:
             if (last or (not through_approvals and _is_paused(latest))) and not answer.done():
                 answer.set_result(latest)
+            elif on_approval and latest.call.approval and not latest.result and not answer.done():
+                on_approval(latest)
 
-        await self._follow(record, take)
-        record = await answer
+        afar = self.follow(record, take)
+        try:
+            record = await answer
+        finally:
+            if afar:
+                afar.cancel()
         if record.result is None and (through_approvals or not _is_paused(record)):
             raise _left_behind(record)
         return record
@@ -56,31 +76,48 @@ class Waiting:
                 paused.discard(index)
             stirred.set()
 
-        for index, record in enumerate(records):
-            await self._follow(record, partial(take, index))
+        afar = [self.follow(record, partial(take, index)) for index, record in enumerate(records)]
         unsent = set(range(len(records)))
-        while unsent:
-            await stirred.wait()
-            stirred.clear()
-            if paused and not through_approvals:
-                ready += [(index, unfinished[index]) for index in _held_up(unfinished, paused)]
-            group = {index: record for index, record in ready if index in unsent}
-            ready.clear()
-            unsent -= group.keys()
-            if group:
-                yield list(group.items())
-            if left and unsent and unsent.isdisjoint(unfinished) and not ready:
-                raise _left_behind(left[0])
+        try:
+            while unsent:
+                await stirred.wait()
+                stirred.clear()
+                if paused and not through_approvals:
+                    ready += [(index, unfinished[index]) for index in _held_up(unfinished, paused)]
+                group = {index: record for index, record in ready if index in unsent}
+                ready.clear()
+                unsent -= group.keys()
+                if group:
+                    yield list(group.items())
+                if left and unsent and unsent.isdisjoint(unfinished) and not ready:
+                    raise _left_behind(left[0])
+        finally:
+            for task in filter(None, afar):
+                task.cancel()
 
-    async def _follow(self, record: CallRecord, follower: Follower) -> None:
-        """Tell the follower how the call stands now, and then of its steps."""
+    def follow(self, record: CallRecord, follower: Follower) -> asyncio.Task[None] | None:
+        """Tell the follower how the call stands, and then of its steps. Cancel the task to stop."""
         if record.result:
             follower(record, True)
         elif live := self._roster.calls.get(record.key):
             live.followers.append(follower)
             follower(live.record, False)
         else:
-            follower(await self._read(record.key), True)
+            return asyncio.create_task(self._follow_from_afar(record, follower))
+        return None
+
+    async def _follow_from_afar(self, record: CallRecord, follower: Follower) -> None:
+        """It has just ended, or another server has it."""
+        key = record.key
+        steps = Filter(session_id=key.session_id, call_id=key.id, kinds=_STEPS)
+        with suppress(StoreError, KernelError):
+            async with aclosing(self._feed.watch(key.scope, steps, None, False)) as stretches:
+                async for _ in stretches:  # Events may be masked, so each is only a cue to read.
+                    record = await self._store.get(key) or record
+                    if record.result or self._runtime.draining:
+                        break
+                    follower(record, False)
+        follower(record, True)
 
 
 def _is_paused(record: CallRecord) -> bool:
@@ -96,4 +133,4 @@ def _held_up(unfinished: dict[int, CallRecord], paused: set[int]) -> set[int]:
 
 
 def _left_behind(record: CallRecord) -> UnavailableError:
-    return UnavailableError(f"it is shutting down, and leaves {record.key} to the next server")
+    return UnavailableError(f"it cannot see {record.key} through; send it again")

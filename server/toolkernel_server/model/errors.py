@@ -1,6 +1,6 @@
 """The server's own errors. Those that reach callers are in `toolkernel`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from toolkernel import Refusal, RefusedError
@@ -12,6 +12,12 @@ class ConfigError(Exception):
 
 def invalid(message: str) -> RefusedError:
     return RefusedError(Refusal.INVALID_ARGUMENT, message)
+
+
+class InvalidPlanError(RefusedError):
+    def __init__(self, faults: Sequence[str]) -> None:
+        super().__init__(Refusal.INVALID_ARGUMENT, "; ".join(faults))
+        self.faults = faults
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

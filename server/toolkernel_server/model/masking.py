@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import ErrorKind, Event, EventKind, ToolResult
+from toolkernel import Event, EventKind, ToolResult
 from toolkernel._artifacts import describe
 from toolkernel._events import make_event
 from toolkernel._text import pointer_steps
@@ -20,7 +20,6 @@ MASK = "[redacted]"
 # A shorter value would be found everywhere by chance.
 _SHORTEST_SOUGHT = 4
 _MOST_SOUGHT = 1000
-_UNCHECKED_INPUT = (ErrorKind.VALIDATION_ERROR, ErrorKind.UNKNOWN_TOOL, ErrorKind.UNAVAILABLE)
 
 
 class Scrubber:
@@ -34,20 +33,28 @@ class Scrubber:
             for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], _json(value)[1:-1])
         }
         self._forms = sorted(forms, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, self._forms))) if forms else None
 
     def __bool__(self) -> bool:
         return bool(self._forms)
 
     def text(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, MASK)
+        if self._pattern is None:
+            return text
+        text = self._pattern.sub(MASK, text)
+        for form in self._forms if text.endswith("…") else ():  # We may have cut it within one.
+            for length in range(min(len(form), len(text)), _SHORTEST_SOUGHT - 1, -1):
+                if text.endswith(f"{form[:length]}…"):
+                    return f"{text[: -length - 1]}{MASK}…"
         return text
+
+    def map(self, texts: Mapping[str, str]) -> Mapping[str, str]:
+        return {key: self.text(value) for key, value in texts.items()}
 
     def json(self, text: str) -> str:
         """Value by value, so that it stays JSON."""
-        if not any(form in text or _json(form)[1:-1] in text for form in self._forms):
-            return text
-        return _JSON_SCALAR.sub(self._scalar, text)
+        may_hold_one = self._pattern and ("\\" in text or self._pattern.search(text))
+        return _JSON_SCALAR.sub(self._scalar, text) if may_hold_one else text
 
     def result(self, result: ToolResult) -> ToolResult:
         error = result.error and replace(result.error, message=self.text(result.error.message))
@@ -70,7 +77,7 @@ NOTHING_TO_SCRUB = Scrubber(())
 
 
 def redacted_inputs(record: CallRecord) -> list[str]:
-    return _mask(record.call.input_json, "input", record.redact)[1] if record.redact else []
+    return mask_json(record.call.input_json, "input", record.redact)[1] if record.redact else []
 
 
 def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
@@ -78,11 +85,11 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
     if not record.redact:
         return record, NOTHING_TO_SCRUB
     call, result = record.call, record.result
-    input_json, values = _mask(call.input_json, "input", record.redact)
-    if result and result.error and result.error.kind in _UNCHECKED_INPUT and not call.attempt:
-        input_json = _json(MASK)  # It did not fit a schema, so the pointers may miss their values.
+    input_json, values = mask_json(call.input_json, "input", record.redact)
     if result and any(pointer.startswith("/output") for pointer in record.redact):
-        output_json, found = _mask(result.output_json, "output", record.redact)
+        output_json, found = mask_json(result.output_json, "output", record.redact)
+        if result.error and output_json:  # A failure's output has a shape of its own.
+            output_json, found = _json(MASK), [*found, ""]
         values += found
         if found or result.output_artifact:
             text = "\n".join(
@@ -93,9 +100,22 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
     if result:  # The artifact holds the whole output, unmasked.
         hidden = Scrubber([result.output_artifact.id] if result.output_artifact else ())
         result = replace(hidden.result(scrubber.result(result)), output_artifact=None)
-    call = replace(call, input_json=scrubber.json(input_json))
+    if approval := call.approval:
+        reasons = scrubber.map(
+            {"reason": approval.reason, "decision_reason": approval.decision_reason}
+        )
+        approval = replace(approval, **reasons)
+    call = replace(
+        call,
+        input_json=scrubber.json(input_json),
+        metadata=scrubber.map(call.metadata),
+        approval=approval,
+    )
     context = replace(
-        record.context, assistant_message=scrubber.text(record.context.assistant_message)
+        record.context,
+        assistant_message=scrubber.text(record.context.assistant_message),
+        metadata=scrubber.map(record.context.metadata),
+        tags=scrubber.map(record.context.tags),
     )
     return replace(record, call=call, context=context, result=result), scrubber
 
@@ -114,7 +134,7 @@ def event_of(
     return make_event(kind, sequence, at, shown.call, shown.context, shown.result, note, fraction)
 
 
-def _mask(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[str]]:
+def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[str]]:
     """The JSON with the pointers' places masked, and the scalars that were there."""
     paths = [steps for steps in map(pointer_steps, pointers) if steps[0] == root]
     if not paths or not text:

@@ -34,6 +34,11 @@ class CallKey(NamedTuple):
         session = f" of session {self.session_id!r}" if self.session_id else ""
         return f"the call {self.id!r}{session}" + (f" in turn {self.turn}" if self.turn else "")
 
+    @property
+    def is_for_a_plan(self) -> bool:
+        """Callers cannot send a negative turn, so a plan's calls have those to themselves."""
+        return self.turn < 0
+
     def digest(self) -> str:
         """Tools pass this on as their idempotency key, so it must never change."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:32]
@@ -55,6 +60,11 @@ class Grant(Value, frozen=True):
     """Globs. Empty means all."""
     workspace_root: str = ""
     """Relative to the config. Empty means the server's."""
+    issuer: str = ""
+    """Of a JWT, whose subject must not pass for a token of that name."""
+
+    def is_same(self, other: "Grant") -> bool:
+        return (self.name, self.issuer) == (other.name, other.issuer)
 
     def allows(self, tool_name: str) -> bool:
         globs = self.allowed_tools
@@ -84,6 +94,10 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Identifies the input as it was sent, where that is not what `call` holds."""
     redact: tuple[str, ...] = ()
     """As the tool's setting was when the call came, so that no later config unmasks it."""
+    owner: int = 0
+    """The epoch of the server that works on it, as it was read. 0 is one that we recorded."""
+    narrative: tuple[str, ...] = ()
+    """For a plan's call, its last progress messages."""
     revision: int = 0
     """Rises with every write; 0 is a call that is not stored yet."""
     effect: Effect = Effect.NONE

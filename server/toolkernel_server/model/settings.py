@@ -39,8 +39,9 @@ class Limits(Section):
     max_inline_output_bytes: Count = 256 * KIB
     max_output_bytes: Annotated[int, Field(gt=0, le=1024 * MIB)] = DEFAULT_MAX_OUTPUT_BYTES
     max_batch_calls: Count = 1000
+    max_plan_tasks: Count = 10_000
     max_unfinished_calls: Count = 20_000
-    max_id_bytes: Annotated[int, Field(ge=32)] = 256
+    max_id_bytes: Annotated[int, Field(ge=256, le=1000)] = 256
     max_metadata_bytes: Count = 16 * KIB
 
 

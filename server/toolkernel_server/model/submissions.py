@@ -32,6 +32,7 @@ class Submission(msgspec.Struct, frozen=True):
     max_concurrency: int = 0
     fail_fast: bool = False
     secrets: Mapping[str, str] = EMPTY_MAP
+    is_for_a_plan: bool = False
 
 
 def draft_records(
@@ -46,8 +47,10 @@ def draft_records(
         narrowed = [name for name in held if name in context.capabilities]
         context = replace(context, capabilities=narrowed if context.capabilities else held)
     _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
-    terms = _terms(submission, caller)
+    terms = _terms(submission, caller, limits)
     records = [_draft(caller.scope, call, context, terms, now, limits) for call in calls]
+    for record in () if submission.is_for_a_plan else records:
+        check_turn(record.key.turn)
     if len(records) > 1:
         seen = set()
         for record in records:
@@ -73,6 +76,18 @@ def check_turn(turn: int) -> None:
         raise invalid("turn cannot be negative")
 
 
+def check_terms(
+    timeout: float | None, retry: RetryPolicy | None, metadata: Mapping[str, str], limits: Limits
+) -> None:
+    if timeout is not None and timeout <= 0:
+        raise invalid("timeout must be positive")
+    if retry and not 1 <= retry.attempts <= MAX_ATTEMPTS:
+        raise invalid(f"retry.attempts must be from 1 to {MAX_ATTEMPTS}")
+    if retry and not (0 <= retry.base <= MAX_SECONDS and 0 <= retry.max <= MAX_SECONDS):
+        raise invalid("retry.base and retry.max must be from 0 seconds to 100 years")
+    _check_size("metadata", _size_of_map(metadata), limits.max_metadata_bytes)
+
+
 def _draft(
     scope: str,
     call: ToolCall,
@@ -91,7 +106,6 @@ def _draft(
     id = call.id or f"tc_{os.urandom(8).hex()}"
     check_id("call.id", id, limits)
     check_id("session_id", session_id, limits)
-    check_turn(turn)
     if call.metadata:
         _check_size("call.metadata", _size_of_map(call.metadata), limits.max_metadata_bytes)
     name = call.tool_name
@@ -108,14 +122,9 @@ def _draft(
     )
 
 
-def _terms(submission: Submission, caller: Caller) -> Terms:
+def _terms(submission: Submission, caller: Caller, limits: Limits) -> Terms:
     timeout, retry = submission.timeout, submission.retry
-    if timeout is not None and timeout <= 0:
-        raise invalid("timeout must be positive")
-    if retry and not 1 <= retry.attempts <= MAX_ATTEMPTS:
-        raise invalid(f"retry.attempts must be from 1 to {MAX_ATTEMPTS}")
-    if retry and not (0 <= retry.base <= MAX_SECONDS and 0 <= retry.max <= MAX_SECONDS):
-        raise invalid("retry.base and retry.max must be from 0 seconds to 100 years")
+    check_terms(timeout, retry, EMPTY_MAP, limits)
     if submission.max_concurrency < 0:
         raise invalid("max_concurrency cannot be negative")
     batch = None

@@ -1,10 +1,11 @@
 """Finds the tools, calls and results in an OpenAI or Anthropic request body."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
+from toolkernel._text import well_formed
 
 
 @dataclass
@@ -24,13 +25,15 @@ class Transcript:
     _unanswered: dict[str, Exchange] = field(default_factory=dict)
 
     def add_call(self, id: object, name: object, input: object) -> None:
-        text = input if isinstance(input, str) else msgspec.json.encode(input).decode()
-        self.exchanges.append(exchange := Exchange(str(id), str(name), text))
-        self._unanswered[str(id)] = exchange
+        text = well_formed(input) if isinstance(input, str) else json.dumps(input)
+        self.exchanges.append(
+            exchange := Exchange(well_formed(str(id)), well_formed(str(name)), text)
+        )
+        self._unanswered[well_formed(str(id))] = exchange
 
     def add_result(self, id: object, content: object) -> None:
-        if (exchange := self._unanswered.pop(str(id), None)) is None:
-            self.exchanges.append(exchange := Exchange(str(id)))
+        if (exchange := self._unanswered.pop(well_formed(str(id)), None)) is None:
+            self.exchanges.append(exchange := Exchange(well_formed(str(id))))
         texts = [block["text"] for block in _objects(content) if type(block.get("text")) is str]
         exchange.result = content if isinstance(content, str) else "".join(texts)
 
@@ -39,7 +42,7 @@ def read_transcript(payload: bytes) -> Transcript:
     """A whole body, or just its list of tools or of messages. Other bytes give an empty one."""
     transcript = Transcript()
     try:
-        body = msgspec.json.decode(payload)
+        body = json.loads(payload)  # Unlike msgspec, it takes an emoji that was cut in half.
     except (ValueError, RecursionError):
         return transcript
     lists = (

@@ -84,7 +84,9 @@ def _explain(error: str) -> str:
         return "a string in it holds a NUL, which CEL cannot read"
     if "Non-CEL value" in error or "out of range" in error.lower():
         return "a number in it is past 64 bits, or out of range"
-    return error.partition(": ")[2][:200]
+    if re.search("Key not found|No matching overloads|Iteration budget|by zero", error):
+        return error.partition(": ")[2][:200]
+    return "a value is not one that it can use"
 
 
 @cache

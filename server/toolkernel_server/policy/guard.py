@@ -34,9 +34,11 @@ class Guard:
     async def before(self, record: CallRecord) -> PolicyDecision:
         return await self._decide("pre", record, "")
 
-    async def after(self, record: CallRecord, result: ToolResult) -> ToolResult | None:
+    async def after(
+        self, record: CallRecord, result: ToolResult, has_files: bool
+    ) -> ToolResult | None:
         """What the caller gets instead, if the output is withheld."""
-        if not (result.output_json or result.content or result.media):
+        if not (result.output_json or result.content or result.media or has_files):
             return None
         decision = await self._decide("post", record, result.output_json)
         if decision.effect == "allow":

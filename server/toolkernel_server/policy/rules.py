@@ -36,7 +36,7 @@ class Rules:
     def __init__(self, rules: Sequence[Rule], phase: Literal["pre", "post"]) -> None:
         """Raises ConfigError."""
         variables = ["tool", "input", "context", "scope", *(["output"] if phase == "post" else [])]
-        self._rules: list[tuple[int, Expression, PolicyDecision]] = []
+        self._rules: list[tuple[Expression, PolicyDecision]] = []
         for number, rule in enumerate(rules, start=1):
             if rule.phase != phase:
                 continue
@@ -46,14 +46,16 @@ class Rules:
                 test = Expression(rule.when, variables, is_test=True)
             except ExpressionError as error:
                 raise ConfigError(f"rule {number}: {error}") from None
-            decision = PolicyDecision(**rule.model_dump(exclude={"when", "phase"}))
-            self._rules.append((number, test, decision))
+            fields = rule.model_dump(exclude={"when", "phase"})
+            fields["reason"] = rule.reason or f"rule {number}"
+            decision = PolicyDecision(**fields)
+            self._rules.append((test, decision))
         # Most calls match no rule, and one evaluation of them all is several times as fast.
-        together = " || ".join(f"({test.text}\n)" for _, test, _ in self._rules)
+        together = " || ".join(f"({test.text}\n)" for test, _ in self._rules)
         self._any: Expression | None = None
         with suppress(ExpressionError):
             self._any = Expression(together, variables) if together else None
-        self._loops = any(test.loops for _, test, _ in self._rules)
+        self._loops = any(test.loops for test, _ in self._rules)
         self._reads_context = bool(re.search(r"\bcontext\b", together))
 
     def __bool__(self) -> bool:
@@ -78,13 +80,16 @@ class Rules:
         with suppress(ExpressionError):
             if self._any and not self._any.holds(values):
                 return ALLOW
-        for number, test, decision in self._rules:
+        doubt: PolicyDecision | None = None
+        for test, decision in self._rules:
             try:
                 if test.holds(values):
-                    return decision
-            except ExpressionError:
-                _log.debug("rule %d cannot be evaluated, so its stricter reading holds", number)
-                if decision.effect != "allow":
-                    reason = f"{decision.reason} (rule {number} could not be evaluated)".strip()
-                    return dataclasses.replace(decision, reason=reason)
-        return ALLOW
+                    return doubt if doubt and decision.effect == "allow" else decision
+            except ExpressionError as error:
+                if decision.effect == "allow":
+                    continue
+                reason = f"{decision.reason} (it could not be evaluated: {error})"
+                doubt = dataclasses.replace(decision, reason=reason)
+                if decision.effect == "deny":  # After an approval in doubt, a later rule may deny.
+                    break
+        return doubt or ALLOW

@@ -16,14 +16,15 @@ from toolkernel import RefusedError, UnavailableError
 from toolkernel._text import capped
 from toolkernel._wire import write_seconds
 from toolkernel_server.model.callers import Caller, Role
-from toolkernel_server.model.errors import invalid
+from toolkernel_server.model.errors import InvalidPlanError, invalid
 from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.store.protocol import StoreError
 
 _log = logging.getLogger("toolkernel")
 
 # The message travels twice in the trailers, once percent-encoded, and clients allow them 8 KiB.
-_MAX_STATUS_BYTES = 1024
+_MAX_STATUS_BYTES = 768
+_MAX_FAULTS_BYTES = 3000
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -104,6 +105,12 @@ async def abort(context: _Context, error: Exception) -> NoReturn:
         code, message = grpc.StatusCode.INTERNAL, "the server's log has the cause"
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=code.name, domain="toolkernel"))
+    if isinstance(error, InvalidPlanError):
+        listed = error_details_pb2.BadRequest()
+        for fault in error.faults:
+            if listed.ByteSize() < _MAX_FAULTS_BYTES:
+                listed.field_violations.add(field="plan", description=capped(fault, 600))
+        status.details.add().Pack(listed)
     if delay is not None:
         retry = error_details_pb2.RetryInfo()
         write_seconds(retry.retry_delay, delay)

@@ -77,7 +77,12 @@ class Jwts:
         return Caller(
             str(scope),
             frozenset(role for role in READING if role in roles),
-            Grant(capped(claims["sub"], 256), tuple(settings.allowed_tools or ()), root),
+            Grant(
+                capped(claims["sub"], 256),
+                tuple(settings.allowed_tools or ()),
+                root,
+                settings.issuer,
+            ),
             (*settings.capabilities, *_names(claims, settings.capabilities_claim)),
             float(claims["exp"]),
         )

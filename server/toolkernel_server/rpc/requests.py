@@ -1,6 +1,7 @@
 """Reads request messages into the kernel's own terms."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -125,6 +126,12 @@ def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
         states=_members("states", request.states, _wire.STATES.member),
         created_after=since if request.HasField("created_after") else None,
     )
+
+
+def number_in(page_token: str) -> int:
+    if not re.fullmatch("[0-9]{0,18}", page_token):
+        raise invalid("page_token is not one that this RPC gave")
+    return int(page_token or 0)
 
 
 def page_size(asked: int, default: int, most: int) -> int:

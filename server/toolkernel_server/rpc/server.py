@@ -14,9 +14,11 @@ from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model.callers import READING
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import Limits
+from toolkernel_server.plans.planner import Planner
 from toolkernel_server.rpc.addresses import Address, TcpAddress
 from toolkernel_server.rpc.auth import Doorman
-from toolkernel_server.rpc.handlers import abort, add_service
+from toolkernel_server.rpc.handlers import Service, abort, add_service
+from toolkernel_server.rpc.plan_service import PlanService
 from toolkernel_server.rpc.service import KernelService
 
 # For last responses to leave. Health watches never end by themselves.
@@ -71,18 +73,19 @@ class RpcServer:
         self._health = health.aio.HealthServicer()
         self._reporting: set[asyncio.Task[None]] = set()
 
-    async def start(self, kernel: Kernel) -> None:
-        service = KernelService(kernel)
-        add_service(self._server, service, self._doorman)
+    async def start(self, kernel: Kernel, planner: Planner) -> None:
+        services: list[Service] = [KernelService(kernel), PlanService(planner)]
+        for service in services:
+            add_service(self._server, service, self._doorman)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        name = service.descriptor.full_name
-        names = [name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        ours = [service.descriptor.full_name for service in services]
+        names = [*ours, health.SERVICE_NAME, reflection.SERVICE_NAME]
         guarded = _Reflection(names, self._doorman)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(guarded, self._server)
 
         async def report_health() -> None:
             statuses = health_pb2.HealthCheckResponse
-            for each in ("", name):
+            for each in ("", *ours):
                 status = statuses.SERVING if kernel.serving else statuses.NOT_SERVING
                 await self._health.set(each, status)
 

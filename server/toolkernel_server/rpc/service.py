@@ -46,7 +46,9 @@ class KernelService:
             record = await self._kernel.waiting.for_one(
                 receipt.record, request.wait == pb.WAIT_RESULT
             )
-        return _with_call(pb.ExecuteResponse(replayed=receipt.replayed), record)
+        return _with_call(
+            pb.ExecuteResponse(replayed=receipt.replayed), _as_shown_to(caller, record)
+        )
 
     async def ExecuteBatch(
         self, caller: Caller, request: pb.ExecuteBatchRequest
@@ -54,14 +56,14 @@ class KernelService:
         receipts = await self._kernel.submit(caller, requests.batch(request, self._limits))
         if request.wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
-            for response in _batch_responses(enumerate(records), receipts):
+            for response in _batch_responses(caller, enumerate(records), receipts):
                 yield response
             return
         records = [receipt.record for receipt in receipts]
         waiting = self._kernel.waiting.for_many(records, request.wait == pb.WAIT_RESULT)
         async with aclosing(waiting) as groups:
             async for group in groups:
-                for response in _batch_responses(group, receipts):
+                for response in _batch_responses(caller, group, receipts):
                     yield response
 
     async def WatchEvents(
@@ -93,13 +95,10 @@ class KernelService:
         return response
 
     async def ListCalls(self, caller: Caller, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
-        token = request.page_token
-        if token and not (token.isascii() and token.isdigit() and len(token) < 19):
-            raise invalid("page_token is not one that ListCalls gave")
         calls, resume_before, head = await self._kernel.list_calls(
             caller.scope,
             requests.call_filter(request, self._limits),
-            int(token) if token else None,
+            requests.number_in(request.page_token) or None,
             requests.page_size(request.page_size, 100, _MAX_PAGE),
         )
         response = pb.ListCallsResponse(next_page_token=str(resume_before or ""), sequence=head)
@@ -165,7 +164,9 @@ class KernelService:
 
 
 def _as_shown_to(caller: Caller, record: CallRecord) -> CallRecord:
-    if "execute" in caller.roles and caller.grant.name == record.terms.grant.name:
+    if not record.redact or (
+        "execute" in caller.roles and caller.grant.is_same(record.terms.grant)
+    ):
         return record
     shown, _ = masked(record)
     is_approver = "approve" in caller.roles and record.call.approval
@@ -183,10 +184,13 @@ def _with_call(reply: _Reply, record: CallRecord) -> _Reply:
 
 
 def _batch_responses(
-    ready: Iterable[tuple[int, CallRecord]], receipts: Sequence[Receipt]
+    caller: Caller, ready: Iterable[tuple[int, CallRecord]], receipts: Sequence[Receipt]
 ) -> Iterator[pb.ExecuteBatchResponse]:
     items = (
-        _with_call(pb.BatchItem(index=index, replayed=receipts[index].replayed), record)
+        _with_call(
+            pb.BatchItem(index=index, replayed=receipts[index].replayed),
+            _as_shown_to(caller, record),
+        )
         for index, record in ready
     )
     return (pb.ExecuteBatchResponse(items=part) for part in packed(items))

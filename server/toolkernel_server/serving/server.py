@@ -6,9 +6,8 @@ import logging
 import signal
 from typing import TextIO
 
-from toolkernel_server.assembly import open_kernel
+from toolkernel_server.assembly import Running, open_kernel
 from toolkernel_server.config import Config
-from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.credentials import Credentials
 from toolkernel_server.model.errors import ConfigError
@@ -52,27 +51,28 @@ async def _serve(
     config: Config, address: Address, observer: Observer | None, stdout: TextIO
 ) -> None:
     server = RpcServer(address, config.settings.limits, Doorman(config.settings, config.base_dir))
-    async with open_kernel(config, observer=observer) as kernel:
+    async with open_kernel(config, observer=observer) as running:
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-        await server.start(kernel)
+        await server.start(*running)
         try:
             # What was imported stays for good, and calls make many objects but hardly any cycles.
             gc.freeze()
             gc.set_threshold(10_000)
             print(f"listening on {server.address}", file=stdout, flush=True)
             await signals.get()
-            await _drain(kernel, config.settings.server.drain_timeout, signals)
-            await kernel.close()
+            await _drain(running, config.settings.server.drain_timeout, signals)
+            await running.planner.stop()
+            await running.kernel.close()
         finally:
             await server.stop()
 
 
-async def _drain(kernel: Kernel, timeout: float, signals: asyncio.Queue[None]) -> None:
-    if kernel.busy:
+async def _drain(running: Running, timeout: float, signals: asyncio.Queue[None]) -> None:
+    if running.kernel.busy:
         _log.info("shutting down: running calls have %g s, or until the next signal", timeout)
-    waits = [asyncio.ensure_future(kernel.drain()), asyncio.ensure_future(signals.get())]
+    waits = [asyncio.ensure_future(running.drain()), asyncio.ensure_future(signals.get())]
     await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:
         wait.cancel()

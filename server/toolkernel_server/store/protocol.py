@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from toolkernel import CallState, Event, EventKind, ModelView, ToolCall
+from toolkernel import CallState, Checkpoint, Event, EventKind, ModelView, ToolCall
 from toolkernel_server.model.records import Blob, CallKey, CallRecord, Change
+from toolkernel_server.model.runs import Entry, Note, RunKey, RunRequest, Tip
 
 
 class StoreError(Exception):
@@ -76,24 +77,83 @@ class ArtifactChunk(NamedTuple):
 
 
 class StoreListener(Protocol):
-    """Told of commits, on the event loop and in commit order."""
+    """Told of this server's commits, on the event loop and in commit order."""
 
-    def logged(self, scope: str, head: int, events: Iterable[Event]) -> None:
-        """`events` is lazy, and costs nothing if it is not read."""
+    def logged(self, scope: str, after: int, head: int, events: Iterable[Event]) -> None:
+        """The log grew from `after` to `head`. `events` is lazy, and costs nothing unread."""
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None: ...
+
+
+class ReplicaListener(Protocol):
+    """Told, on the event loop, of what only happens where servers share a store."""
+
+    def others_wrote(self, *, poked: bool) -> None:
+        """Or may have. If `poked`, to work that we own, or they have left work without an owner."""
+
+    def lease_renewed(self) -> None: ...
+
+    def lease_in_doubt(self, grace: float) -> None:
+        """Stop every tool, forcing after `grace`: soon, another server may start it again."""
+
+    async def lease_lost(self) -> None:
+        """Drop all work. No write succeeds until this returns, and then under a new epoch."""
+
+
+class LedgerPage(NamedTuple):
+    entries: list[Entry]
+    tip: Tip
+
+
+class RunStore(Protocol):
+    async def create(self, key: RunKey, request: RunRequest, first: Note, now: datetime) -> bool:
+        """False if the key is taken."""
+
+    async def append(
+        self,
+        key: RunKey,
+        entries: Sequence[Entry],
+        checkpoints: Sequence[Checkpoint],
+        ended_at: datetime | None,
+    ) -> bool:
+        """False if the ledger does not end where these begin. A run that had ended becomes ours."""
+
+    async def interject(self, key: RunKey, note: Note, now: datetime) -> None:
+        """Add to an unfinished run's ledger, wherever it ends and whoever owns it."""
+
+    async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None: ...
+
+    async def orphans(self) -> list[RunKey]: ...
+
+    async def request(self, key: RunKey) -> RunRequest | None: ...
+
+    async def read_ledger(self, key: RunKey, after: int) -> LedgerPage | None:
+        """A bounded stretch, or None if there is no such run."""
+
+    async def checkpoints(self, key: RunKey) -> list[Checkpoint]:
+        """Oldest first."""
+
+    async def delete_checkpoints(self, key: RunKey, through: int) -> None: ...
 
 
 class Store(Protocol):
     """A write that has returned survives a power loss. Any method may raise StoreError."""
 
+    @property
+    def epoch(self) -> int:
+        """This server, as a record's `owner`."""
+
+    @property
+    def runs(self) -> RunStore: ...
+
     def listen(self, listener: StoreListener) -> None: ...
 
-    def write(self, changes: Sequence[Change]) -> Awaitable[Conflicts]:
+    def write(self, changes: Sequence[Change], *, poke: bool = False) -> Awaitable[Conflicts]:
         """Make all of these changes to one scope and log their events, or if any conflicts, none.
 
         A change conflicts when the stored revision is not the one that it replaces, or when it
-        records a new call, without a cancel reason, for which a cancel is remembered.
+        records a new call, without a cancel reason, for which a cancel is remembered. `poke` is for
+        a call that another server may own.
         """
 
     async def cancel(
@@ -133,6 +193,12 @@ class Store(Protocol):
     async def orphans(self) -> list[CallRecord]:
         """Take over the unfinished calls whose owner is gone, oldest first."""
 
+    async def take_waiting(self, keys: Sequence[CallKey]) -> list[CallRecord]:
+        """Take over those that another server has inherited, unless one of them is running."""
+
+    async def revisions(self) -> dict[CallKey, int]:
+        """Of the unfinished calls that this server owns."""
+
     async def list_calls(
         self, scope: str, filter: Filter, before: int | None, limit: int
     ) -> CallListing:
@@ -143,5 +209,3 @@ class Store(Protocol):
 
     async def read_artifact(self, scope: str, id: str, offset: int) -> ArtifactChunk | None:
         """Up to 1 MiB from `offset`, or None if there is no such artifact."""
-
-    async def close(self) -> None: ...

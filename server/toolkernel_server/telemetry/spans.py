@@ -54,7 +54,7 @@ class OpenTelemetry:
             TraceContextTextMapPropagator().extract(record.terms.trace),
             start_time=int(call.created_at.timestamp() * 1e9) if call.created_at else None,
             attributes={
-                **record.context.tags,  # First, so that none can pass for one of ours.
+                **masked(record)[0].context.tags,  # First, so that none can pass for one of ours.
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": call.tool_name,
                 "gen_ai.tool.type": "function",

@@ -1,5 +1,1 @@
-"""The embedded store."""
-
-from toolkernel_server.store.sqlite.store import SqliteStore
-
-__all__ = ["SqliteStore"]
+"""The embedded store's database."""

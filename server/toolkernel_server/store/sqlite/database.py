@@ -3,20 +3,70 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Sequence
-from importlib.resources import files
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.store.protocol import StoreError
+from toolkernel_server.store.sql.database import Sql, bundled_migrations, check_format
+
+_T = TypeVar("_T")
 
 _APPLICATION_ID = int.from_bytes(b"TKRN")
-_OLDEST_SQLITE = (3, 33)  # For UPDATE ... FROM.
+_OLDEST_SQLITE = (3, 35)  # For RETURNING.
 
 
-def bundled_migrations() -> list[str]:
-    """The format version is the number of these scripts that a store has been through."""
-    scripts = (files(__package__) / "migrations").iterdir()
-    return [script.read_text("utf-8") for script in sorted(scripts, key=lambda file: file.name)]
+class SqliteDatabase:
+    is_shared = False
+
+    def __init__(self, path: Path) -> None:
+        """Raises ConfigError if the file cannot be this server's store."""
+        self._path = path = path.resolve()
+        self._lock = claim(path)
+        try:
+            self._writer = open_for_writing(path, bundled_migrations(__package__))
+            # The file has one owner at a time, so all that an earlier one left unfinished is ours.
+            self.epoch = self.write((), _replace_owners, poke=False)
+        except BaseException as error:
+            os.close(self._lock)
+            if isinstance(error, StoreError):
+                raise ConfigError(f"cannot write to the store {path}: {error}") from None
+            raise
+        self._idle_readers: list[sqlite3.Connection] = []
+
+    def write(self, scopes: Collection[str], work: Callable[[Sql], _T], *, poke: bool) -> _T:
+        return _in_transaction(self._writer, "BEGIN IMMEDIATE", work)
+
+    def read(self, work: Callable[[Sql], _T]) -> _T:
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = connect(self._path)
+        try:
+            return _in_transaction(reader, "BEGIN", work)
+        finally:
+            self._idle_readers.append(reader)
+
+    def close(self) -> None:
+        for connection in (*self._idle_readers, self._writer):
+            connection.close()
+        os.close(self._lock)
+
+
+def _in_transaction(connection: sqlite3.Connection, begin: str, work: Callable[[Sql], _T]) -> _T:
+    try:
+        with connection:  # Commits, or rolls back if that fails.
+            connection.execute(begin)
+            return work(connection)
+    except sqlite3.Error as error:
+        raise StoreError(str(error)) from error
+
+
+def _replace_owners(sql: Sql) -> int:
+    sql.execute("DELETE FROM owners")
+    [[epoch]] = sql.execute("INSERT INTO owners (expires_at) VALUES (0) RETURNING epoch")
+    return int(epoch)
 
 
 def claim(path: Path) -> int:
@@ -37,7 +87,7 @@ def claim(path: Path) -> int:
 
 def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-        raise ConfigError(f"this Python has SQLite {sqlite3.sqlite_version}; 3.33 is the oldest")
+        raise ConfigError(f"this Python has SQLite {sqlite3.sqlite_version}; 3.35 is the oldest")
     connection = None
     try:
         if not path.exists():
@@ -76,9 +126,5 @@ def _format_version(connection: sqlite3.Connection, path: Path, newest: int) -> 
     ours = connection.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
     if not ours and (version or connection.execute("SELECT 1 FROM sqlite_master").fetchone()):
         raise ConfigError(f"{path} is a SQLite database, but not a toolkernel store")
-    if version > newest:
-        raise ConfigError(
-            f"the store {path} has format {version}, and this release reads up to format "
-            f"{newest}; upgrade toolkernel"
-        )
+    check_format(path, version, newest)
     return version

@@ -1,5 +1,11 @@
 -- Times are microseconds since 1970, UTC. Columns of type BLOB hold JSON, unless they say otherwise.
 
+-- The servers that are alive. What is unfinished and has no owner here is there to be taken over.
+CREATE TABLE owners (
+    epoch      INTEGER PRIMARY KEY AUTOINCREMENT,
+    expires_at INTEGER NOT NULL
+);
+
 CREATE TABLE calls (
     scope         TEXT NOT NULL,
     session_id    TEXT NOT NULL,
@@ -10,6 +16,8 @@ CREATE TABLE calls (
     created_at    INTEGER NOT NULL,
     state         TEXT NOT NULL,
     finished      INTEGER NOT NULL,
+    owner         INTEGER NOT NULL,  -- the epoch of the server that works on it
+    inherited     INTEGER NOT NULL,  -- whether that is not the one that it was sent to
     revision      INTEGER NOT NULL,  -- every write names the one that it replaces
     cancel_reason TEXT,
     -- The large columns come last, where a query that does not want them never reads them.
@@ -19,7 +27,7 @@ CREATE TABLE calls (
 );
 CREATE UNIQUE INDEX calls_by_key ON calls (scope, session_id, turn, id);
 CREATE INDEX calls_by_position ON calls (scope, position);
-CREATE INDEX calls_unfinished ON calls (scope, session_id, position) WHERE NOT finished;
+CREATE INDEX calls_unfinished ON calls (scope, session_id, position) WHERE finished = 0;
 
 -- An event holds only what its call's row cannot tell later.
 CREATE TABLE events (
@@ -33,7 +41,7 @@ CREATE TABLE events (
     state      TEXT NOT NULL,
     attempt    INTEGER NOT NULL,
     approval   INTEGER NOT NULL,  -- whether one had been asked for by then
-    note       TEXT NOT NULL,  -- a progress message, or a retry's reason
+    note       BLOB NOT NULL,  -- in UTF-8, a progress message or a retry's reason
     fraction   REAL,
     PRIMARY KEY (scope, sequence)
 ) WITHOUT ROWID;
@@ -81,3 +89,45 @@ CREATE TABLE model_views (
 );
 CREATE UNIQUE INDEX model_views_by_key ON model_views (scope, session_id, turn, part);
 CREATE INDEX model_views_by_time ON model_views (at);
+
+CREATE TABLE runs (
+    scope      TEXT NOT NULL,
+    run_id     TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    owner      INTEGER NOT NULL,
+    finished   INTEGER NOT NULL,
+    ended_at   INTEGER,
+    size       INTEGER NOT NULL,  -- with the digest, the end of its ledger
+    digest     TEXT NOT NULL
+);
+CREATE UNIQUE INDEX runs_by_key ON runs (scope, run_id);
+CREATE INDEX runs_unfinished ON runs (scope) WHERE finished = 0;
+CREATE INDEX runs_by_end ON runs (scope, ended_at) WHERE ended_at IS NOT NULL;
+
+-- Apart from `runs`, because a plan can be large and that row is rewritten at every step.
+CREATE TABLE run_requests (
+    scope   TEXT NOT NULL,
+    run_id  TEXT NOT NULL,
+    request BLOB NOT NULL
+);
+CREATE UNIQUE INDEX run_requests_by_key ON run_requests (scope, run_id);
+
+CREATE TABLE ledger (
+    scope    TEXT NOT NULL,
+    run_id   TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    type     TEXT NOT NULL,
+    at       INTEGER NOT NULL,
+    digest   TEXT NOT NULL,
+    details  BLOB NOT NULL,
+    hidden   BLOB NOT NULL  -- a call's input, if `details` has it masked or leaves it out
+);
+CREATE UNIQUE INDEX ledger_by_position ON ledger (scope, run_id, position);
+
+CREATE TABLE checkpoints (
+    scope      TEXT NOT NULL,
+    run_id     TEXT NOT NULL,
+    position   INTEGER NOT NULL,
+    checkpoint BLOB NOT NULL,
+    PRIMARY KEY (scope, run_id, position)
+) WITHOUT ROWID;

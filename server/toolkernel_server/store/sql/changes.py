@@ -1,21 +1,13 @@
-"""Writes a group of changes with a fixed number of statements.
+"""Writes a group of changes with a fixed number of statements."""
 
-The writer thread gives up the GIL at every SQLite step, and has to win it back from a busy event
-loop. So a group is written with multi-row statements, never with one statement for each call.
-"""
-
-import sqlite3
-from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from toolkernel_server.model.records import CallKey, Change
-from toolkernel_server.store import rows
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
-from toolkernel_server.store.sqlite.queries import log_bounds
-
-_MAX_ROWS_PER_STATEMENT = 64
+from toolkernel_server.store.sql import rows
+from toolkernel_server.store.sql.database import Sql, for_rows
+from toolkernel_server.store.sql.queries import log_bounds
 
 # Returns nothing in the usual case, where every change finds what it expects.
 _FIND_CONFLICTS = f"""
@@ -23,14 +15,14 @@ _FIND_CONFLICTS = f"""
     SELECT number, cancels.reason, {rows.RECORD_COLUMNS}
     FROM expected
     LEFT JOIN calls USING (scope, session_id, turn, id)
-    LEFT JOIN cancels ON heeds_cancels AND cancels.scope = expected.scope
+    LEFT JOIN cancels ON heeds_cancels = 1 AND cancels.scope = expected.scope
         AND cancels.session_id = expected.session_id AND cancels.turn = expected.turn
         AND cancels.id IN ('', expected.id)
     WHERE calls.revision != expected.revision OR cancels.reason IS NOT NULL
 """
 _INSERT_CALLS = """
     INSERT INTO calls (scope, session_id, turn, id, state, finished, revision, cancel_reason,
-        status, result, position, tool_name, created_at, request)
+        status, result, position, tool_name, created_at, request, owner, inherited)
     VALUES {}
 """
 _UPDATE_CALLS = """
@@ -38,7 +30,7 @@ _UPDATE_CALLS = """
         AS (VALUES {})
     UPDATE calls
     SET state = new.state, finished = new.finished, revision = new.revision,
-        cancel_reason = new.cancel_reason, status = new.status, result = new.result
+        cancel_reason = new.cancel_reason, status = new.status, result = CAST(new.result AS BLOB)
     FROM new
     WHERE calls.scope = new.scope AND calls.session_id = new.session_id
         AND calls.turn = new.turn AND calls.id = new.id
@@ -60,10 +52,10 @@ class Written(NamedTuple):
 
 
 def write_group(
-    connection: sqlite3.Connection, writes: Sequence[Sequence[Change]], heads: dict[str, int]
+    sql: Sql, writes: Sequence[Sequence[Change]], heads: dict[str, int], epoch: int
 ) -> Written:
-    """`heads` caches each scope's last sequence. A rollback just leaves a gap in it."""
-    conflicts = _find_conflicts(connection, writes)
+    """`heads` caches each scope's last sequence."""
+    conflicts = _find_conflicts(sql, writes)
     log: Log = {}
     taken: set[CallKey] = set()
     inserts, updates, events = [], [], []
@@ -78,7 +70,7 @@ def write_group(
         for change in changes:
             record = change.record
             key, call, at = record.key, record.call, rows.microseconds(change.at)
-            head = heads.get(key.scope) or log_bounds(connection, key.scope)[0]
+            head = heads.get(key.scope) or log_bounds(sql, key.scope)[0]
             sequence = heads[key.scope] = head + 1
             log.setdefault(key.scope, []).append((sequence, change))
             state, kind = str(call.state), str(change.kind)
@@ -91,7 +83,7 @@ def write_group(
                     state,
                     call.attempt,
                     int(call.approval is not None),
-                    change.note,
+                    change.note.encode(),
                     change.fraction,
                 )
             )
@@ -111,42 +103,27 @@ def write_group(
             else:
                 created_at = rows.microseconds(call.created_at or change.at)
                 inserts.append(
-                    (*row, sequence, call.tool_name, created_at, rows.request_of(record))
+                    (*row, sequence, call.tool_name, created_at, rows.request_of(record), epoch, 0)
                 )
     for template, table in (
         (_INSERT_CALLS, inserts),
         (_UPDATE_CALLS, updates),
         (_INSERT_EVENTS, events),
     ):
-        for statement in _statements(template, table):
-            connection.execute(*statement)
+        for_rows(sql, template, table)
     return Written(conflicts, log)
 
 
-def _find_conflicts(
-    connection: sqlite3.Connection, writes: Sequence[Sequence[Change]]
-) -> list[Conflicts | None]:
+def _find_conflicts(sql: Sql, writes: Sequence[Sequence[Change]]) -> list[Conflicts | None]:
     placed = [(place, change) for place, changes in enumerate(writes) for change in changes]
     expected = [
         (number, *c.record.key, c.replaces, int(not c.replaces and c.record.cancel_reason is None))
         for number, (_, c) in enumerate(placed)
     ]
     found: list[Conflicts] = [{} for _ in writes]
-    for statement in _statements(_FIND_CONFLICTS, expected):
-        for number, reason, *stored in connection.execute(*statement):
+    for answer in for_rows(sql, _FIND_CONFLICTS, expected):
+        for number, reason, *stored in answer:
             place, change = placed[number]
             conflict = RememberedCancel(reason) if stored[0] is None else rows.read_record(stored)
             found[place][change.record.key] = conflict
     return list(found)
-
-
-def _statements(template: str, table: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
-    for start in range(0, len(table), _MAX_ROWS_PER_STATEMENT):
-        part = table[start : start + _MAX_ROWS_PER_STATEMENT]
-        yield _with_values(template, len(part), len(part[0])), list(chain.from_iterable(part))
-
-
-@cache
-def _with_values(template: str, height: int, width: int) -> str:
-    row = f"({','.join('?' * width)})"
-    return template.format(",".join([row] * height))

@@ -24,7 +24,7 @@ from toolkernel_server.model.records import CallKey, CallRecord, Terms
 # What `read_record` takes.
 RECORD_COLUMNS = (
     "calls.scope, calls.session_id, calls.turn, calls.id, "
-    "calls.revision, calls.cancel_reason, calls.status, calls.result, calls.request"
+    "calls.owner, calls.revision, calls.cancel_reason, calls.status, calls.result, calls.request"
 )
 # What `read_event` takes.
 EVENT_COLUMNS = (
@@ -41,6 +41,8 @@ class _Status(msgspec.Struct, omit_defaults=True):
     effect: Effect = Effect.NONE
     recoveries: int = 0
     not_before: datetime | None = None
+    narrative: tuple[str, ...] = ()
+    redacts: bool = False
 
 
 class _Request(msgspec.Struct, omit_defaults=True):
@@ -61,9 +63,22 @@ def microseconds(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 
 
+def from_microseconds(count: int) -> datetime:
+    return _EPOCH + count * _MICROSECOND
+
+
 def status_of(record: CallRecord) -> bytes:
     call = replace(record.call, input_json="")
-    return _encode(_Status(call, record.effect, record.recoveries, record.not_before))
+    return _encode(
+        _Status(
+            call,
+            record.effect,
+            record.recoveries,
+            record.not_before,
+            record.narrative,
+            bool(record.redact),
+        )
+    )
 
 
 def request_of(record: CallRecord) -> bytes:
@@ -77,12 +92,14 @@ def result_of(record: CallRecord) -> bytes | None:
     return _encode(record.result) if record.result else None
 
 
-def read_call(status: bytes) -> ToolCall:
-    return _decode_status(status).call
+def read_call(status_json: bytes) -> tuple[ToolCall, bool]:
+    """Without its input; and whether it has text in which a redacted value could stand."""
+    status = _decode_status(status_json)
+    return status.call, status.redacts and bool(status.call.metadata or status.call.approval)
 
 
 def read_record(row: Sequence[Any]) -> CallRecord:
-    *key, revision, cancel_reason, status_json, result_json, request_json = row
+    *key, owner, revision, cancel_reason, status_json, result_json, request_json = row
     status, request = _decode_status(status_json), _decode_request(request_json)
     return CallRecord(
         key=CallKey(*key),
@@ -91,6 +108,8 @@ def read_record(row: Sequence[Any]) -> CallRecord:
         terms=request.terms,
         sent_digest=request.sent_digest,
         redact=request.redact,
+        owner=owner,
+        narrative=status.narrative,
         revision=revision,
         effect=status.effect,
         recoveries=status.recoveries,
@@ -117,4 +136,4 @@ def read_event(row: Sequence[Any]) -> Event:
         finished_at=record.call.finished_at if ended else None,
     )
     record = replace(record, call=call, result=record.result if ended else None)
-    return event_of(record, kind, sequence, _EPOCH + at * _MICROSECOND, note, fraction)
+    return event_of(record, kind, sequence, from_microseconds(at), note.decode(), fraction)

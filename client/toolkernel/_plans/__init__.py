@@ -1,0 +1,1 @@
+"""Plans: their values, their files and their messages."""

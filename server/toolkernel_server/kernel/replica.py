@@ -1,0 +1,84 @@
+"""What a kernel does because other servers share its store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from toolkernel_server.kernel.feed import Feed
+from toolkernel_server.kernel.roster import Roster
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.store.protocol import StoreError
+
+_STOP_PATIENCE = 3.0
+
+
+class Chore:
+    """Work that is done once more if it is asked for while it is being done."""
+
+    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._work = work
+        self._wanted = False
+        self._task: asyncio.Task[None] | None = None
+
+    def ask(self) -> None:
+        self._wanted = True
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._do())
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _do(self) -> None:
+        while self._wanted:
+            self._wanted = False
+            with suppress(StoreError):  # The next poll asks again.
+                await self._work()
+
+
+class Replica:
+    def __init__(self, runtime: Runtime, roster: Roster, feed: Feed) -> None:
+        self._runtime = runtime
+        self._roster = roster
+        self._feed = feed
+        self._checking = Chore(self._check_own_calls)
+        self._taking_over = Chore(self.take_over)
+
+    async def take_over(self) -> None:
+        if not self._runtime.draining and not self._runtime.journal.lease_in_doubt:
+            self._roster.inherit(self._runtime, await self._runtime.store.orphans())
+
+    def others_wrote(self, *, poked: bool) -> None:
+        self._feed.others_wrote()
+        if poked:
+            self._checking.ask()
+            self._taking_over.ask()
+
+    def lease_renewed(self) -> None:
+        self._runtime.journal.doubt_the_lease(False)
+
+    def lease_in_doubt(self, grace: float) -> None:
+        # What they give is still recorded, if the store comes back before another has taken over.
+        self._runtime.journal.doubt_the_lease(True)
+        for live in self._roster.calls.values():
+            live.interrupt(grace)
+
+    async def lease_lost(self) -> None:
+        self._runtime.journal.doubt_the_lease(True)
+        self._taking_over.cancel()
+        stopping = [task for live in self._roster.calls.values() if (task := live.interrupt(0))]
+        await self._roster.abort()
+        if stopping:
+            await asyncio.wait(stopping, timeout=_STOP_PATIENCE)
+        with suppress(StoreError):  # Writes that were queued fail now, under the old epoch.
+            await self._runtime.store.probe()
+
+    async def _check_own_calls(self) -> None:
+        """For the cancels and decisions that came in through other servers."""
+        store, lives = self._runtime.store, list(self._roster.calls.values())
+        revisions = await store.revisions() if lives else {}
+        for live in lives:
+            key, known = live.record.key, live.record.revision
+            is_stale = not live.record.result and revisions.get(key, known + 1) > known
+            if is_stale and (stored := await store.get(key)):
+                live.refresh(stored)

@@ -1,0 +1,67 @@
+"""What the store keeps of a plan's run."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from toolkernel import ExecutionContext, Goal, LedgerEntry, LedgerEntryType, Plan
+from toolkernel._plans.values import digest_of
+from toolkernel._value import Value
+from toolkernel_server.model.records import Grant
+
+
+class RunKey(NamedTuple):
+    scope: str
+    run_id: str
+
+
+class RunRequest(Value, frozen=True, kw_only=True):
+    plan: Plan
+    goal: Goal
+    facts_json: str
+    context: ExecutionContext
+    max_concurrency: int
+    checkpoint_interval: int
+    # What its calls need of the caller, long after the request.
+    grant: Grant
+    capabilities: tuple[str, ...] | None
+    trace: Mapping[str, str]
+
+
+class Note(NamedTuple):
+    """An entry that has no place in the ledger yet."""
+
+    type: LedgerEntryType
+    details: dict[str, Any]
+    hidden: str = ""
+    """A call's input, if `details` has it masked or leaves it out. No RPC shows it."""
+
+
+class Entry(NamedTuple):
+    public: LedgerEntry
+    hidden: str
+
+    def as_note(self) -> Note:
+        return Note(self.public.type, self.public.details, self.hidden)
+
+
+class Tip(NamedTuple):
+    """The end of a ledger."""
+
+    size: int
+    digest: str
+    finished: bool
+
+
+def chain(key: RunKey, tip: Tip, notes: Iterable[Note], now: datetime) -> list[Entry]:
+    entries, digest = [], tip.digest or key.run_id
+    for index, (type, details, hidden) in enumerate(notes, start=tip.size + 1):
+        text = msgspec.json.encode(details).decode()
+        digest = digest_of(digest, index, type, now, text)
+        public = LedgerEntry(
+            index=index, type=type, timestamp=now, details_json=text, digest=digest
+        )
+        entries.append(Entry(public, hidden))
+    return entries

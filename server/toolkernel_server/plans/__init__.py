@@ -1,0 +1,1 @@
+"""Graphs of calls, carried out through the kernel's own API."""

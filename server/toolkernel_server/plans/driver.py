@@ -1,0 +1,221 @@
+"""Carries out what a run's schedule decides. Each step is in the ledger before it has an effect."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from toolkernel import CallState, Checkpoint, RefusedError, TaskState, ToolCall, UnavailableError
+from toolkernel import LedgerEntryType as Type
+from toolkernel_server.kernel.journal import now
+from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.model.callers import RUNNING, Caller
+from toolkernel_server.model.records import CallRecord
+from toolkernel_server.model.runs import Note, Tip, chain
+from toolkernel_server.model.submissions import Submission
+from toolkernel_server.plans import notes
+from toolkernel_server.plans.evaluation import Evaluator
+from toolkernel_server.plans.schedule import Evaluate, Start
+from toolkernel_server.plans.standing import Standing
+from toolkernel_server.policy.expressions import ExpressionError
+from toolkernel_server.store.protocol import CancelTarget, RunStore, StoreError
+
+_TRY_AGAIN_AFTER = 0.25
+_MOST_STEPS_PER_COMMIT = 200  # Between commits, other work gets the event loop.
+
+
+class Driver:
+    def __init__(
+        self, kernel: Kernel, store: RunStore, run: Standing, on_append: Callable[[], None]
+    ) -> None:
+        self.run = run
+        self._kernel = kernel
+        self._store = store
+        self._on_append = on_append
+        self._schedule = run.schedule
+        self._evaluator = Evaluator(kernel, run)
+        request = run.request
+        self._caller = Caller(
+            run.key.scope, RUNNING, request.grant, request.capabilities, trace=request.trace
+        )
+        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._to_call = list(self._schedule.under_way)
+        self._cancelled: set[int] = set()
+        self._news: list[tuple[int, CallRecord | RefusedError]] = []
+        self._stirred = asyncio.Event()
+        self._outdated = False
+        self._notes: list[Note] = []
+        self._checkpoints: list[int] = []
+        self._endings = sum(bool(progress.ending) for progress in self._schedule.tasks)
+
+    def outdate(self) -> None:
+        """Somebody else has added to the ledger."""
+        self._outdated = True
+        self._stirred.set()
+
+    async def drive(self) -> bool:
+        """True when the run has ended. False if it has to be read afresh."""
+        try:
+            while not self._outdated:
+                self._stirred.clear()
+                news, self._news = self._news, []
+                for task, latest in news:
+                    await self._take_in(task, latest)
+                more = await self._take_steps()
+                if not await self._commit():
+                    break
+                if self._schedule.has_ended:
+                    return True
+                await self._cancel_what_must_stop()
+                while self._to_call:
+                    task = self._to_call.pop(0)
+                    self._calls[task] = asyncio.create_task(self._call(task))
+                if not more:
+                    await self._stirred.wait()
+            return False
+        finally:
+            for call in self._calls.values():
+                call.cancel()
+
+    def _note(self, note: Note) -> None:
+        self._notes.append(note)
+        self._schedule.apply(note)
+        if note.type is Type.TASK_END:
+            self._endings += 1
+            if self._endings % self.run.request.checkpoint_interval == 0:
+                self._checkpoints.append(self.run.tip.size + len(self._notes))
+
+    async def _commit(self) -> bool:
+        run, at, ended = self.run, now(), self._schedule.has_ended
+        if not self._notes:
+            if ended:  # By a cancel, say, which is not ours.
+                await self._kernel.journal.insist(
+                    partial(self._store.mark_ended, run.key, run.tip.size, at)
+                )
+                self._on_append()
+            return True
+        entries = chain(run.key, run.tip, self._notes, at)
+        last = entries[-1].public
+        places = sorted({*self._checkpoints, *([last.index] if ended else [])})
+        checkpoints = [Checkpoint(id=f"cp_{n}", ledger_index=n, created_at=at) for n in places]
+        self._notes, self._checkpoints = [], []
+        append = partial(self._store.append, run.key, entries, checkpoints, at if ended else None)
+        if appended := await self._kernel.journal.insist(append):
+            run.tip = Tip(last.index, last.digest, ended)
+            self._on_append()
+        return appended
+
+    async def _take_steps(self) -> bool:
+        """True if there may be more."""
+        for _ in range(_MOST_STEPS_PER_COMMIT):
+            match self._schedule.next_step():
+                case Evaluate(edge):
+                    await self._evaluate(edge)
+                case Start(task, undo):
+                    await self._start(task, undo)
+                case None:
+                    return False
+        return True
+
+    async def _evaluate(self, number: int) -> None:
+        edge = self.run.request.plan.edges[number]
+        try:
+            holds = await self._evaluator.holds(edge.guard)
+        except ExpressionError as error:
+            self._note(notes.error(f"The guard from {edge.source!r} to {edge.target!r}: {error}"))
+        else:
+            ends = {"source": edge.source, "target": edge.target}
+            self._note(
+                Note(Type.GUARD_EVAL, {"edge": number, **ends, "guard": edge.guard, "holds": holds})
+            )
+
+    async def _start(self, task: int, undo: bool) -> None:
+        planned, progress = self.run.request.plan.tasks[task], self._schedule.tasks[task]
+        call = planned.compensation if undo and planned.compensation else planned
+        try:
+            input_json, shown_json = await self._evaluator.input_of(call)
+        except ExpressionError as error:
+            why = f"The input of {planned.id!r}: {error}"
+            return self._note(notes.never_made(planned.id, why, undo) if undo else notes.error(why))
+        generation = (progress.undo_generation if undo else progress.generation) + 1
+        details = {"task_id": planned.id, "generation": generation, "tool_name": call.tool_name}
+        self._to_call.append(task)
+        return self._note(notes.starting(details, undo, input_json, shown_json))
+
+    async def _take_in(self, task: int, latest: CallRecord | RefusedError) -> None:
+        id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
+        if isinstance(latest, RefusedError):
+            self._note(notes.never_made(id, f"The call was refused: {latest}.", undo))
+        elif latest.call.approval:
+            is_awaiting = latest.call.state is CallState.AWAITING_APPROVAL
+            if is_awaiting != (task in self._schedule.awaiting):
+                self._note(notes.approval(id, latest))
+        if isinstance(latest, CallRecord) and latest.result:
+            for verdict in notes.verdicts(id, latest):
+                self._note(verdict)
+            ending = notes.ending(id, latest, undo)
+            if latest.result.is_success and not undo:
+                self._evaluator.remember(task, latest)
+                if why := await self._verify(task, latest):
+                    ending.details.update(state=TaskState.FAILED, error=why)
+            self._note(ending)
+        if task not in self._schedule.under_way:
+            del self._calls[task]
+
+    async def _verify(self, task: int, record: CallRecord) -> str | None:
+        planned = self.run.request.plan.tasks[task]
+        for text in planned.verify:
+            try:
+                holds = await self._evaluator.holds(text, record)
+            except ExpressionError as error:
+                self._note(notes.error(f"The verification of {planned.id!r}: {error}"))
+                return str(error)
+            self._note(
+                Note(Type.VERIFICATION, {"task_id": planned.id, "expression": text, "holds": holds})
+            )
+            if not holds:
+                return f"`{text}` does not hold."
+        return None
+
+    async def _cancel_what_must_stop(self) -> None:
+        """After a failure, running tools may finish, but nobody should be asked to approve more."""
+        schedule = self._schedule
+        if schedule.error is None:
+            return
+        doomed = schedule.under_way.keys() if schedule.cancelled else schedule.awaiting
+        tasks = [task for task in doomed - self._cancelled if not schedule.tasks[task].undoing]
+        self._cancelled.update(tasks)
+        if targets := [CancelTarget(*self.run.latest_call(task)[1:]) for task in tasks]:
+            await self._kernel.journal.cancel(self.run.key.scope, targets, "its run has stopped")
+
+    async def _call(self, task: int) -> None:
+        submission, ended = self._submission(task), False
+
+        def tell(latest: CallRecord | RefusedError) -> None:
+            self._news.append((task, latest))
+            self._stirred.set()
+
+        while not ended:  # Sending it again attaches, so this is also how a run recovers.
+            try:
+                [receipt] = await self._kernel.submit(self._caller, submission)
+                tell(await self._kernel.waiting.for_one(receipt.record, True, on_approval=tell))
+                ended = True
+            except RefusedError as error:
+                if ended := error.retry_delay is None:
+                    tell(error)
+                await asyncio.sleep(error.retry_delay or 0)
+            except (UnavailableError, StoreError):
+                await asyncio.sleep(_TRY_AGAIN_AFTER)
+
+    def _submission(self, task: int) -> Submission:
+        planned, key = self.run.request.plan.tasks[task], self.run.latest_call(task)
+        undo = planned.compensation if self._schedule.tasks[task].undoing else None
+        call = ToolCall(
+            tool_name=(undo or planned).tool_name,
+            input_json=self._schedule.under_way[task],
+            id=key.id,
+            session_id=key.session_id,
+            turn=key.turn,
+            metadata=planned.metadata,
+        )
+        timeout, retry = (None, None) if undo else (planned.timeout, planned.retry)
+        return Submission([call], self.run.request.context, timeout, retry, is_for_a_plan=True)

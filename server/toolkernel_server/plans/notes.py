@@ -1,0 +1,80 @@
+"""What the ledger says about a task's call."""
+
+from typing import Any
+
+import msgspec
+
+from toolkernel import CallState, Effect, ErrorKind, Outcome, TaskState
+from toolkernel import LedgerEntryType as Type
+from toolkernel._text import capped
+from toolkernel_server.model.masking import masked
+from toolkernel_server.model.records import CallRecord
+from toolkernel_server.model.runs import Note
+from toolkernel_server.model.settings import KIB
+
+SMALL = 4 * KIB
+
+_TASK_STATES = {
+    Outcome.SUCCESS: TaskState.SUCCEEDED,
+    Outcome.CANCELLED: TaskState.CANCELLED,
+    Outcome.UNKNOWN: TaskState.LOST,
+}
+_UNDO_STATES = {Outcome.SUCCESS: TaskState.COMPENSATED, Outcome.UNKNOWN: TaskState.LOST}
+
+
+def starting(details: dict[str, Any], undo: bool, input_json: str, shown_json: str) -> Note:
+    if is_small := len(shown_json) <= SMALL:
+        details["input"] = msgspec.json.decode(shown_json)
+    hidden = "" if is_small and shown_json == input_json else input_json
+    return Note(Type.COMPENSATION if undo else Type.TASK_START, details, hidden)
+
+
+def approval(task_id: str, record: CallRecord) -> Note:
+    asked = record.call.approval
+    assert asked
+    details = {"task_id": task_id, "allow": asked.decision == "approve", "reason": asked.reason}
+    if record.call.state is CallState.AWAITING_APPROVAL:
+        return Note(Type.POLICY_PRE, details | {"awaiting": True})
+    return Note(Type.POLICY_PRE, details | {"decided_by": asked.decided_by})
+
+
+def verdicts(task_id: str, record: CallRecord) -> list[Note]:
+    """What the policy made of a call that has ended."""
+    result = record.result
+    assert result
+    denial = result.error.message if result.error and result.error.kind is ErrorKind.DENIED else ""
+    allowed, denied = {"task_id": task_id, "allow": True}, {"task_id": task_id, "allow": False}
+    if result.effect is not Effect.APPLIED:
+        if denial:
+            return [Note(Type.POLICY_PRE, denied | {"reason": denial})]
+        return [Note(Type.POLICY_PRE, allowed)] if record.call.attempt else []
+    after = denied | {"reason": denial} if denial else allowed
+    return [Note(Type.POLICY_PRE, allowed), Note(Type.POLICY_POST, after)]
+
+
+def ending(task_id: str, record: CallRecord, undo: bool) -> Note:
+    shown, scrubber = masked(record)
+    result = shown.result
+    assert result
+    if undo:
+        state = _UNDO_STATES.get(result.outcome, TaskState.COMPENSATION_FAILED)
+    else:
+        state = _TASK_STATES.get(result.outcome, TaskState.FAILED)
+    details: dict[str, Any] = {"task_id": task_id, "state": state, "effect": result.effect}
+    if result.error:
+        details["error"] = capped(result.error.message, KIB)
+    if 0 < len(result.output_json) <= SMALL:
+        details["output_json"] = result.output_json
+    if record.narrative:
+        details["narrative"] = [scrubber.text(line) for line in record.narrative]
+    return Note(Type.COMPENSATION if undo else Type.TASK_END, details)
+
+
+def never_made(task_id: str, why: str, undo: bool) -> Note:
+    state = TaskState.COMPENSATION_FAILED if undo else TaskState.FAILED
+    details = {"task_id": task_id, "state": state, "effect": Effect.NONE, "error": why}
+    return Note(Type.COMPENSATION if undo else Type.TASK_END, details)
+
+
+def error(message: str, *, cancelled: bool = False) -> Note:
+    return Note(Type.ERROR, {"message": capped(message, SMALL), "cancelled": cancelled})

@@ -1,0 +1,245 @@
+"""Where a run stands and what it does next: a pure function of its plan and its ledger.
+
+`apply` folds one entry in, at a cost that does not grow with the plan.
+"""
+
+import heapq
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from toolkernel import Join, RunState, TaskState
+from toolkernel import LedgerEntryType as Type
+from toolkernel_server.model.runs import Note
+from toolkernel_server.plans.graph import Graph
+
+_RUN_AGAIN = (TaskState.FAILED, TaskState.CANCELLED, TaskState.COMPENSATED, TaskState.LOST)
+_STANDING = (TaskState.SUCCEEDED, TaskState.FAILED, TaskState.COMPENSATION_FAILED)
+
+
+class Evaluate(NamedTuple):
+    edge: int
+
+
+class Start(NamedTuple):
+    task: int
+    undo: bool = False
+
+
+@dataclass(slots=True)
+class Progress:
+    """Of one task."""
+
+    state: TaskState = TaskState.PENDING
+    generation: int = 0
+    undo_generation: int = 0
+    undoing: bool = False
+    """Its latest call is its compensation's."""
+    has_output: bool = False
+    handled: bool = False
+    policy: dict[str, Any] | None = None
+    ending: dict[str, Any] = field(default_factory=dict)
+    error: str = ""
+
+
+class Schedule:
+    def __init__(self, graph: Graph, max_concurrency: int) -> None:
+        self.graph = graph
+        self.tasks = [Progress() for _ in graph.plan.tasks]
+        self.under_way: dict[int, str] = {}
+        """The tasks that have a call out, with its input."""
+        self.awaiting: set[int] = set()
+        self.error: str | None = None
+        """Once it is set, no more tasks start."""
+        self.cancelled = False
+        self.lost: set[int] = set()
+        self.resumes = 0
+        self._max_concurrency = max_concurrency
+        self._guards: dict[int, bool] = {}
+        self._to_undo: list[int] = []
+        self._begin()
+
+    def next_step(self) -> Evaluate | Start | None:
+        """None means that nothing is to be done until a call ends, if any is under way."""
+        if self.error is None:
+            if self._to_evaluate:  # First, because one may show that a failure is not handled.
+                return Evaluate(self._to_evaluate[0])
+            has_room = len(self.under_way) < self._max_concurrency
+            return Start(self._ready[0]) if self._ready and has_room else None
+        if self._to_undo and not self.under_way and not self.lost:
+            return Start(self._to_undo[-1], undo=True)
+        return None
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.under_way and self.next_step() is None
+
+    @property
+    def state(self) -> RunState:
+        if self.has_ended:
+            if self.error is None:
+                return RunState.SUCCEEDED
+            return RunState.CANCELLED if self.cancelled and not self.lost else RunState.FAILED
+        if self.under_way and len(self.awaiting) == len(self.under_way) and not self.next_step():
+            return RunState.AWAITING_APPROVAL
+        only_undoing = all(self.tasks[task].undoing for task in self.under_way)
+        return (
+            RunState.COMPENSATING if self.error is not None and only_undoing else RunState.RUNNING
+        )
+
+    def apply(self, note: Note) -> None:
+        details = note.details
+        task = self.graph.position.get(details.get("task_id", ""), -1)
+        match note.type:
+            case Type.TASK_START:
+                heapq.heappop(self._ready)
+                earlier = self.tasks[task]
+                self.tasks[task] = Progress(
+                    TaskState.RUNNING, details["generation"], earlier.undo_generation
+                )
+                self.under_way[task] = _input(note)
+            case Type.POLICY_PRE | Type.POLICY_POST:
+                self._note_policy(task, details)
+            case Type.TASK_END:
+                self._end(task, details)
+            case Type.GUARD_EVAL:
+                edge = self._to_evaluate.popleft()
+                self._guards[edge] = details["holds"]
+                self._leave(self.graph.position[self.graph.plan.edges[edge].source])
+                self._spread()
+            case Type.COMPENSATION:
+                self._undo(task, note)
+            case Type.ERROR if self.error is None:
+                self.error, self.cancelled = details["message"], details.get("cancelled", False)
+            case Type.PLAN_SELECTED if details.get("resumed"):
+                self._resume()
+
+    def _begin(self) -> None:
+        """Walk the graph from its roots. A result that stands is passed through when reached."""
+        self._unsettled = [len(edges) for edges in self.graph.entering]
+        self._has_way_in = [False] * len(self.tasks)
+        self._unknown_guards: dict[int, int] = {}
+        self._to_evaluate: deque[int] = deque()
+        self._settled: deque[tuple[int, bool]] = deque()
+        self._ready: list[int] = []
+        for task, edges in enumerate(self.graph.entering):
+            if not edges:
+                self._reach(task)
+        self._spread()
+
+    def _reach(self, task: int) -> None:
+        if self.tasks[task].state in _STANDING:
+            self._leave(task)
+        else:
+            heapq.heappush(self._ready, task)
+
+    def _leave(self, task: int) -> None:
+        """Settle an ended task's edges, once all the guards that matter are known."""
+        progress, edges = self.tasks[task], self.graph.plan.edges
+        failed = progress.state is TaskState.FAILED
+        if task in self._unknown_guards:
+            self._unknown_guards[task] -= 1
+        else:
+            open_edges = (n for n in self.graph.leaving[task] if edges[n].on_error == failed)
+            unknown = [n for n in open_edges if edges[n].guard and n not in self._guards]
+            self._unknown_guards[task] = len(unknown)
+            self._to_evaluate += unknown
+        if self._unknown_guards[task]:
+            return
+        outcomes = [
+            (number, edges[number].on_error == failed and self._guards.get(number, True))
+            for number in self.graph.leaving[task]
+        ]
+        progress.handled = failed and any(taken for _, taken in outcomes)
+        if failed and not progress.handled:
+            self._halt(task, "failed")
+        else:
+            self._settled += outcomes
+
+    def _spread(self) -> None:
+        while self._settled:
+            number, taken = self._settled.popleft()
+            task = self.graph.position[self.graph.plan.edges[number].target]
+            first_way_in = taken and not self._has_way_in[task]
+            self._has_way_in[task] |= taken
+            self._unsettled[task] -= 1
+            all_in = not self._unsettled[task]
+            if all_in and not self._has_way_in[task]:
+                if self.tasks[task].state is TaskState.PENDING:
+                    self.tasks[task].state = TaskState.SKIPPED
+                self._settled += [(edge, False) for edge in self.graph.leaving[task]]
+            elif first_way_in if self.graph.plan.tasks[task].join is Join.ANY else all_in:
+                self._reach(task)
+
+    def _note_policy(self, task: int, details: dict[str, Any]) -> None:
+        (self.awaiting.add if details.get("awaiting") else self.awaiting.discard)(task)
+        if not self.tasks[task].undoing:
+            self.tasks[task].policy = {
+                "allow": details["allow"],
+                "reason": details.get("reason", ""),
+            }
+
+    def _end(self, task: int, details: dict[str, Any]) -> None:
+        progress = self.tasks[task]
+        del self.under_way[task]
+        self.awaiting.discard(task)
+        progress.state, progress.ending = TaskState(details["state"]), details
+        progress.error = details.get("error", "")
+        # A cancel that came too late to stop the tool leaves as much to undo as a success.
+        too_late = progress.state is TaskState.CANCELLED and details.get("effect") == "applied"
+        progress.has_output = too_late or progress.state is TaskState.SUCCEEDED
+        if progress.has_output and self.graph.plan.tasks[task].compensation:
+            self._to_undo.append(task)
+        if progress.state is TaskState.LOST:
+            self.lost.add(task)
+            self._halt(task, "is lost")
+        elif progress.state is TaskState.CANCELLED:
+            self.cancelled |= self.error is None
+            self._halt(task, "was cancelled")
+        elif self.error is None:
+            self._leave(task)
+            self._spread()
+
+    def _undo(self, task: int, note: Note) -> None:
+        progress, details = self.tasks[task], note.details
+        if self._to_undo[-1:] == [task]:
+            self._to_undo.pop()
+        if "state" not in details:
+            progress.undoing, progress.undo_generation = True, details["generation"]
+            self.under_way[task] = _input(note)
+            return
+        self.under_way.pop(task, None)  # It has no call if its input could not be worked out.
+        self.awaiting.discard(task)
+        progress.state, progress.error = TaskState(details["state"]), details.get("error", "")
+        if progress.state is TaskState.LOST:
+            self.lost.add(task)
+
+    def _halt(self, task: int, how: str) -> None:
+        if self.error is None:
+            self.error = (
+                f"The task {self.graph.plan.tasks[task].id!r} {how}: {self.tasks[task].error}"
+            )
+
+    def _resume(self) -> None:
+        self.resumes += 1
+        half_undone = [task for task in self.lost if self.tasks[task].undoing]
+        self.lost.clear()
+        for task in half_undone:  # Its success may still stand, so it cannot simply run again.
+            self.tasks[task].state = TaskState.SUCCEEDED
+            self._to_undo.append(task)
+        if half_undone:
+            return
+        self.error, self.cancelled = None, False
+        for task, was in enumerate(self.tasks):
+            if was.state is TaskState.SKIPPED or (was.state in _RUN_AGAIN and not was.handled):
+                self.tasks[task] = Progress(TaskState.PENDING, was.generation, was.undo_generation)
+                for edge in self.graph.leaving[task]:
+                    self._guards.pop(edge, None)
+        self._to_undo = [task for task in self._to_undo if self.tasks[task].has_output]
+        self._begin()
+
+
+def _input(note: Note) -> str:
+    return note.hidden or msgspec.json.encode(note.details["input"]).decode()

@@ -1,0 +1,77 @@
+"""What the SQL store needs of a database. Every method blocks, and runs on one of its threads."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+from itertools import chain
+from typing import Any, Protocol, TypeVar
+
+from toolkernel_server.model.errors import ConfigError
+
+_T = TypeVar("_T")
+
+_MAX_ROWS_PER_STATEMENT = 64
+
+
+class Rows(Protocol):
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+
+class Sql(Protocol):
+    """A transaction. Statements are written for SQLite, with ? for each parameter."""
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+
+class Database(Protocol):
+    """Its methods raise StoreError, and a write that does so has changed nothing."""
+
+    epoch: int
+    """This server, as the owner of calls and runs. No two ever have the same."""
+    is_shared: bool
+
+    def write(self, scopes: Collection[str], work: Callable[[Sql], _T], *, poke: bool) -> _T:
+        """Nobody else writes to these scopes meanwhile. `poke` tells others to check their work."""
+
+    def read(self, work: Callable[[Sql], _T]) -> _T:
+        """It sees one moment."""
+
+    def close(self) -> None: ...
+
+
+def bundled_migrations(package: str) -> list[str]:
+    """A store's format version is the number of these scripts that it has been through."""
+    scripts = (files(package) / "migrations").iterdir()
+    return [script.read_text("utf-8") for script in sorted(scripts, key=lambda file: file.name)]
+
+
+def check_format(name: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise ConfigError(
+            f"the store {name} has format {version}, and this release reads up to format "
+            f"{newest}; upgrade toolkernel"
+        )
+
+
+def for_rows(sql: Sql, template: str, table: Sequence[Sequence[Any]]) -> list[Rows]:
+    """Run a statement whose {} stands for many rows of values.
+
+    The writer gives up the GIL at every statement, and has to win it back from a busy event loop.
+    So rows are written many at a time, never with one statement for each.
+    """
+    answers = []
+    for start in range(0, len(table), _MAX_ROWS_PER_STATEMENT):
+        part = table[start : start + _MAX_ROWS_PER_STATEMENT]
+        statement = _with_values(template, len(part), len(part[0]))
+        answers.append(sql.execute(statement, list(chain.from_iterable(part))))
+    return answers
+
+
+@cache
+def _with_values(template: str, height: int, width: int) -> str:
+    row = f"({','.join('?' * width)})"
+    return template.format(",".join([row] * height))

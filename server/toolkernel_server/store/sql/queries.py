@@ -1,0 +1,121 @@
+"""The store's reads. Each runs in one transaction, so it sees one moment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolkernel import ToolCall
+from toolkernel_server.model.masking import masked
+from toolkernel_server.model.records import CallKey, CallRecord
+from toolkernel_server.model.settings import MIB
+from toolkernel_server.store.protocol import ArtifactChunk, CallListing, EventPage, Filter
+from toolkernel_server.store.sql import rows
+from toolkernel_server.store.sql.database import Sql
+
+BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
+
+_PAGE_BYTES = MIB
+_PAGE_EVENTS = 500
+_PAGE_SPAN = 20_000  # A watch with a narrow filter must not hold a reader for a whole long log.
+
+
+def get(sql: Sql, key: CallKey) -> CallRecord | None:
+    row = sql.execute(f"SELECT {rows.RECORD_COLUMNS} FROM calls WHERE {BY_KEY}", key).fetchone()
+    return rows.read_record(row) if row else None
+
+
+def ended_calls(sql: Sql, scope: str, session_id: str, ids: Sequence[str]) -> list[CallRecord]:
+    query = f"""
+        SELECT {rows.RECORD_COLUMNS} FROM calls
+        WHERE scope = ? AND session_id = ? AND id IN ({",".join("?" * len(ids))}) AND finished = 1
+    """
+    return [rows.read_record(row) for row in sql.execute(query, (scope, session_id, *ids))]
+
+
+def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
+    """The sequences of a scope's last event and of its last pruned one."""
+    query = """
+        SELECT coalesce((SELECT max(sequence) FROM events WHERE scope = ?), 0),
+               coalesce((SELECT pruned_through FROM watermarks WHERE scope = ?), 0)
+    """
+    last_kept, pruned_through = sql.execute(query, (scope, scope)).fetchone()
+    return max(last_kept, pruned_through), pruned_through
+
+
+def list_calls(sql: Sql, scope: str, filter: Filter, before: int | None, limit: int) -> CallListing:
+    head, _ = log_bounds(sql, scope)
+    conditions, values = _conditions(filter, "calls")
+    # Left alone, SQLite would walk the whole scope in order to save sorting one session.
+    index = "calls_by_key" if filter.session_id else "calls_by_position"
+    query = f"""
+        SELECT position, status, session_id, turn, id FROM calls INDEXED BY {index}
+        WHERE scope = ? AND position < ? {conditions} ORDER BY position DESC LIMIT ?
+    """
+    calls: list[ToolCall] = []
+    size = last = 0
+    parameters = (scope, before or head + 1, *values, limit + 1)
+    for position, status, *key in sql.execute(query, parameters).fetchall():
+        if len(calls) == limit or size > _PAGE_BYTES:
+            return CallListing(calls, last, head)
+        call, may_repeat_a_value = rows.read_call(status)
+        if may_repeat_a_value and (record := get(sql, CallKey(scope, *key))):
+            call = replace(masked(record)[0].call, input_json="")
+        calls.append(call)
+        size, last = size + len(status), position
+    return CallListing(calls, None, head)
+
+
+def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> EventPage:
+    head, pruned_through = log_bounds(sql, scope)
+    if after is None or after >= head:
+        return EventPage([], head, head, pruned_through)
+    end = min(head, max(after, pruned_through) + _PAGE_SPAN)
+    conditions, values = _conditions(filter, "events")
+    matching = f"""
+        FROM events CROSS JOIN calls USING (scope, session_id, turn, id)
+        WHERE events.scope = ? AND sequence > ? AND sequence <= ? {conditions}
+        ORDER BY sequence LIMIT {_PAGE_EVENTS}
+    """
+    # Sizes first, because PostgreSQL sends a query's rows whether or not they are read.
+    measure = f"SELECT sequence, length(request) + coalesce(length(result), 0) {matching}"
+    sizes, total = sql.execute(measure, (scope, after, end, *values)).fetchall(), 0
+    for count, (sequence, size) in enumerate(sizes, start=1):
+        if (total := total + size) > _PAGE_BYTES or count == _PAGE_EVENTS:
+            end = sequence
+            break
+    found = (
+        sql.execute(f"SELECT {rows.EVENT_COLUMNS} {matching}", (scope, after, end, *values))
+        if sizes
+        else ()
+    )
+    events = [rows.read_event(row) for row in found]
+    return EventPage(events, end, head, pruned_through)
+
+
+def read_artifact(sql: Sql, scope: str, id: str, offset: int) -> ArtifactChunk | None:
+    query = """
+        SELECT start, data, artifact_size FROM artifact_chunks
+        WHERE scope = ? AND artifact_id = ? AND start <= ? ORDER BY start DESC LIMIT 1
+    """
+    row = sql.execute(query, (scope, id, offset)).fetchone()
+    return ArtifactChunk(row[1][offset - row[0] :], row[2]) if row else None
+
+
+def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
+    text = ""
+    values: list[Any] = []
+    for column, allowed in (
+        (f"{table}.session_id", [filter.session_id]),
+        (f"{table}.id", [filter.call_id]),
+        ("calls.tool_name", [filter.tool_name]),
+        ("calls.state", sorted(filter.states)),
+        ("events.kind", sorted(filter.kinds)),
+    ):
+        if any(allowed):
+            text += f" AND {column} IN ({','.join('?' * len(allowed))})"
+            values += map(str, allowed)
+    if filter.created_after:
+        text += " AND calls.created_at > ?"
+        values.append(rows.microseconds(filter.created_after))
+    return text, values

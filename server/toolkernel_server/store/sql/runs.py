@@ -1,0 +1,171 @@
+"""Plans' runs, ledgers and checkpoints."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from toolkernel import Checkpoint, LedgerEntry, LedgerEntryType
+from toolkernel_server.model.runs import Entry, Note, RunKey, RunRequest, Tip, chain
+from toolkernel_server.model.settings import MIB
+from toolkernel_server.store.protocol import LedgerPage
+from toolkernel_server.store.sql.committer import Committer
+from toolkernel_server.store.sql.database import Database, Sql, for_rows
+from toolkernel_server.store.sql.ownership import ORPHANED, scopes_with_orphans
+from toolkernel_server.store.sql.rows import from_microseconds, microseconds
+
+_BY_KEY = "scope = ? AND run_id = ?"
+_PAGE_ENTRIES = 2000
+
+_decode_request = msgspec.json.Decoder(RunRequest).decode
+_decode_checkpoint = msgspec.json.Decoder(Checkpoint).decode
+
+
+class SqlRunStore:
+    def __init__(
+        self, database: Database, committer: Committer, read: Callable[..., Awaitable[Any]]
+    ) -> None:
+        self._database = database
+        self._committer = committer
+        self._read = read
+
+    async def create(self, key: RunKey, request: RunRequest, first: Note, now: datetime) -> bool:
+        encoded = msgspec.json.encode(request)
+
+        def job(sql: Sql) -> bool:
+            if _tip(sql, key):
+                return False
+            row = (*key, request.context.session_id, self._database.epoch)
+            sql.execute("INSERT INTO runs VALUES (?, ?, ?, ?, 0, NULL, 0, '')", row)
+            sql.execute("INSERT INTO run_requests VALUES (?, ?, ?)", (*key, encoded))
+            _append(sql, key, chain(key, Tip(0, "", False), [first], now), None)
+            return True
+
+        return await self._committer.run(key.scope, job)
+
+    async def append(
+        self,
+        key: RunKey,
+        entries: Sequence[Entry],
+        checkpoints: Sequence[Checkpoint],
+        ended_at: datetime | None,
+    ) -> bool:
+        def job(sql: Sql) -> bool:
+            tip = _tip(sql, key)
+            if tip is None or tip.size != entries[0].public.index - 1:
+                return False
+            _append(sql, key, entries, ended_at)
+            if tip.finished:
+                sql.execute(
+                    f"UPDATE runs SET owner = ? WHERE {_BY_KEY}", (self._database.epoch, *key)
+                )
+            table = [(*key, each.ledger_index, msgspec.json.encode(each)) for each in checkpoints]
+            for_rows(sql, "INSERT INTO checkpoints VALUES {}", table)
+            return True
+
+        return await self._committer.run(key.scope, job)
+
+    async def interject(self, key: RunKey, note: Note, now: datetime) -> None:
+        def job(sql: Sql) -> None:
+            if (tip := _tip(sql, key)) and not tip.finished:
+                _append(sql, key, chain(key, tip, [note], now), None)
+
+        self._committer.poke()
+        await self._committer.run(key.scope, job)
+
+    async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None:
+        statement = f"UPDATE runs SET finished = 1, ended_at = ? WHERE {_BY_KEY} AND size = ?"
+        values = (microseconds(now), *key, size)
+        await self._committer.run(key.scope, lambda sql: bool(sql.execute(statement, values)))
+
+    async def orphans(self) -> list[RunKey]:
+        def claim(sql: Sql, scope: str) -> list[RunKey]:
+            statement = f"UPDATE runs SET owner = ? WHERE scope = ? AND {ORPHANED} RETURNING run_id"
+            return [
+                RunKey(scope, id) for (id,) in sql.execute(statement, (self._database.epoch, scope))
+            ]
+
+        scopes = await self._read(scopes_with_orphans, "runs")
+        return [
+            key for s in scopes for key in await self._committer.run(s, partial(claim, scope=s))
+        ]
+
+    async def request(self, key: RunKey) -> RunRequest | None:
+        def query(sql: Sql) -> RunRequest | None:
+            row = sql.execute(f"SELECT request FROM run_requests WHERE {_BY_KEY}", key).fetchone()
+            return _decode_request(row[0]) if row else None
+
+        found: RunRequest | None = await self._read(query)
+        return found
+
+    async def read_ledger(self, key: RunKey, after: int) -> LedgerPage | None:
+        page: LedgerPage | None = await self._read(_read_ledger, key, after)
+        return page
+
+    async def checkpoints(self, key: RunKey) -> list[Checkpoint]:
+        query = f"SELECT checkpoint FROM checkpoints WHERE {_BY_KEY} ORDER BY position"
+        found = await self._read(lambda sql: sql.execute(query, key).fetchall())
+        return [_decode_checkpoint(encoded) for (encoded,) in found]
+
+    async def delete_checkpoints(self, key: RunKey, through: int) -> None:
+        statement = f"DELETE FROM checkpoints WHERE {_BY_KEY} AND position <= ?"
+        await self._committer.run(
+            key.scope, lambda sql: bool(sql.execute(statement, (*key, through)))
+        )
+
+
+def _tip(sql: Sql, key: RunKey) -> Tip | None:
+    row = sql.execute(f"SELECT size, digest, finished FROM runs WHERE {_BY_KEY}", key).fetchone()
+    return Tip(row[0], row[1], bool(row[2])) if row else None
+
+
+def _append(sql: Sql, key: RunKey, entries: Sequence[Entry], ended_at: datetime | None) -> None:
+    table = [
+        (
+            *key,
+            e.index,
+            str(e.type),
+            microseconds(e.timestamp),
+            e.digest,
+            e.details_json.encode(),
+            hidden.encode(),
+        )
+        for e, hidden in entries
+    ]
+    for_rows(sql, "INSERT INTO ledger VALUES {}", table)
+    last, ended = entries[-1].public, microseconds(ended_at) if ended_at else None
+    sql.execute(
+        f"UPDATE runs SET size = ?, digest = ?, finished = ?, ended_at = ? WHERE {_BY_KEY}",
+        (last.index, last.digest, int(ended is not None), ended, *key),
+    )
+
+
+def _read_ledger(sql: Sql, key: RunKey, after: int) -> LedgerPage | None:
+    if (tip := _tip(sql, key)) is None:
+        return None
+    rest = f"FROM ledger WHERE {_BY_KEY} AND position > ? ORDER BY position LIMIT ?"
+    sizes = sql.execute(
+        f"SELECT length(details) + length(hidden) {rest}", (*key, after, _PAGE_ENTRIES)
+    )
+    count = total = 0
+    for (size,) in sizes.fetchall():
+        count, total = count + (total < MIB), total + size
+    found = sql.execute(
+        f"SELECT position, type, at, digest, details, hidden {rest}", (*key, after, count)
+    )
+    entries = [
+        Entry(
+            LedgerEntry(
+                index=index,
+                type=LedgerEntryType(type),
+                timestamp=from_microseconds(at),
+                details_json=details.decode(),
+                digest=digest,
+            ),
+            hidden.decode(),
+        )
+        for index, type, at, digest, details, hidden in found
+    ]
+    return LedgerPage(entries, tip)

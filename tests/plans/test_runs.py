@@ -1,0 +1,303 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.calls import Session, eventually, refusal
+from tests.support.servers import rule
+from toolkernel import Effect, ExecutionContext, KernelError, LedgerEntryType, RunState
+from toolkernel.v1.plan_pb2 import GetRunRequest
+from toolkernel.v1.plan_pb2_grpc import PlanServiceStub
+
+
+def task(id, tool_name="echo", input=None, **more):
+    return {"id": id, "tool_name": tool_name, "input": input or {}, **more}
+
+
+def chain(*tasks):
+    edges = [{"from": a["id"], "to": b["id"]} for a, b in zip(tasks, tasks[1:], strict=False)]
+    return {"tasks": list(tasks), "edges": edges}
+
+
+def states(run):
+    return {status.task_id: status.state for status in run.tasks}
+
+
+def run_in(session, plan, **options):
+    context = ExecutionContext(session_id=session.id)
+    return session.client.plans.run(plan, run_id=session.id, context=context, **options)
+
+
+def undo(ledger, name):
+    return {"tool_name": "charge", "input": {**ledger.noted, "name": name}}
+
+
+def test_every_fault_is_reported_before_anything_runs(session, ledger):
+    tasks = [
+        task("a", "charge", ledger.noted),
+        task("b", "nope"),
+        task("b"),
+        task("c", verify="1 +"),
+    ]
+    edges = [
+        {"from": "b", "to": "c"},
+        {"from": "c", "to": "b", "guard": "oops"},
+        {"from": "a", "to": "z"},
+    ]
+    with refusal("INVALID_ARGUMENT") as caught:
+        run_in(session, {"tasks": tasks, "edges": edges})
+    for named in (
+        "no tool 'nope'",
+        "'b' is used 2 times",
+        "'1 +'",
+        "'oops'",
+        "no task 'z'",
+        "b -> c -> b",
+    ):
+        assert named in str(caught.value)
+    assert session.events() == []
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        'context.region === "EU"',
+        'outputs.t1.riskTier !== "HIGH"',
+        "policy.t1.allow === true",
+        "context.amount > 100 && outputs.t2.approved === true",
+        '"a===b".size() === 5 && outputs.all(id, id.startsWith("t"))',
+        'outputs["t3"].size() == 300000',
+    ],
+)
+def test_branches_part_and_meet(session, guard):
+    plan = chain(
+        task("t1", input={"riskTier": "LOW"}),
+        task("t2", input={"approved": True}),
+        task("t3", "text", {"size": 300_000}),
+    )
+    plan["tasks"] += [
+        task("yes"),
+        task("no"),
+        task("meet", input_from={"tier": "outputs.t1.riskTier"}),
+    ]
+    plan["edges"] += [
+        {"from": "t3", "to": "yes", "guard": guard},
+        {"from": "t3", "to": "no", "guard": f"!({guard})"},
+    ]
+    plan["edges"] += [{"from": side, "to": "meet"} for side in ("yes", "no")]
+    run = run_in(session, plan, facts={"region": "EU", "amount": 100.5})
+    assert [states(run)[id] for id in ("yes", "no", "meet")] == [
+        "succeeded",
+        "skipped",
+        "succeeded",
+    ]
+    assert run.tasks[-1].output_json == '{"tier":"LOW"}'
+
+
+def test_an_expression_that_cannot_be_evaluated_fails_the_run(session):
+    plan = chain(task("a"), task("b"))
+    plan["edges"][0]["guard"] = "outputs.a.missing"
+    run = run_in(session, plan)
+    assert (run.state, states(run)["b"]) == (RunState.FAILED, "pending")
+    assert "`outputs.a.missing`" in run.error
+
+
+def test_ready_tasks_run_side_by_side_up_to_the_limit(session, ledger):
+    plan = {"tasks": [task(id, "charge", ledger.held) for id in "abc"]}
+    run_in(session, plan, max_concurrency=2, wait=False)
+    eventually(lambda: len(ledger.lines) == 2)
+    assert list(states(session.client.plans.get(session.id)).values()) == [
+        "running",
+        "running",
+        "pending",
+    ]
+    ledger.release()
+    assert run_in(session, plan).state is RunState.SUCCEEDED
+    assert len(ledger.lines) == 3
+    with refusal("ALREADY_EXISTS"):
+        run_in(session, plan, facts={"other": 1})
+    with refusal("INVALID_ARGUMENT", "negative"):
+        session.execute("echo", id=f"{session.id}/a", turn=-1)
+
+
+def test_a_ledger_has_all_nine_types_and_is_followed_live(session, ledger):
+    flaky = {"retryable": True, "times": 1, **ledger.noted}
+    plan = chain(
+        task("a", "chatter", {"count": 2}, compensation={"tool_name": "echo"}),
+        task(
+            "b",
+            "fail",
+            flaky,
+            retry={"attempts": 2, "backoff": "exp", "baseMs": 1},
+            verification='output == "worked"',
+        ),
+        task("c", "hang"),
+    )
+    plan["edges"][0]["guard"] = "true"
+    run_in(session, plan, wait=False)
+    seen = []
+    for entry in session.client.plans.ledger(session.id, follow=True):
+        seen.append(entry)
+        if entry.type is LedgerEntryType.TASK_START and entry.details["task_id"] == "c":
+            session.client.plans.cancel(session.id, reason="enough")
+    assert {entry.type for entry in seen} == set(LedgerEntryType)
+    assert seen[-1].digest == session.client.plans.verify_ledger(session.id)
+    run = session.client.plans.get(session.id)
+    assert (run.state, "enough" in run.error) == (RunState.CANCELLED, True)
+    assert states(run) == {"a": "compensated", "b": "succeeded", "c": "cancelled"}
+    assert run.tasks[0].narrative == ("1", "2")
+
+
+def test_a_failed_verification_and_a_timeout_take_the_error_edge(session):
+    tasks = [
+        task("a", verify=["has(output.x)"]),
+        task("b", "hang", timeout=0.05),
+        task("fix", join="any"),
+    ]
+    edges = [{"from": id, "to": "fix", "on_error": True} for id in "ab"]
+    run = run_in(session, {"tasks": tasks, "edges": edges})
+    assert (run.state, states(run)) == (
+        "succeeded",
+        {"a": "failed", "b": "failed", "fix": "succeeded"},
+    )
+
+
+def test_a_tool_that_finishes_despite_a_cancel_is_undone(session, ledger):
+    run_in(
+        session,
+        chain(task("a", "succeed_when_stopped", compensation=undo(ledger, "undone"))),
+        wait=False,
+    )
+    session.next("tool_progress")
+    session.client.plans.cancel(session.id)
+    assert (
+        list(session.client.plans.ledger(session.id, follow=True))[-1].details["effect"]
+        == Effect.APPLIED
+    )
+    assert ledger.lines == ["undone"]
+
+
+def test_a_lost_task_stops_the_run_for_a_person(session, ledger):
+    plan = chain(task("a", compensation=undo(ledger, "undone")), task("b", "die", ledger.noted))
+    assert states(run_in(session, plan)) == {"a": "succeeded", "b": "lost"}
+    with refusal("FAILED_PRECONDITION", "retry_lost"):
+        session.client.plans.resume(session.id)
+    assert session.client.plans.resume(session.id, retry_lost=True).tasks[1].call.turn == -2
+    assert len(ledger.lines) == 2
+    assert "undone" not in ledger.lines
+
+
+def test_a_resume_repeats_no_success_and_policy_reads_the_same(start_server, ledger, tmp_path):
+    server = start_server(rule('tool == "crash"', "deny"))
+    session, once = (
+        Session(server.client(), "s"),
+        {"times": 1, "ledger": str(tmp_path / "notified")},
+    )
+    plan = chain(
+        task("t1", "charge", ledger.noted),
+        task("notify", "fail", once),
+        task("t2", "crash"),
+        task("z"),
+    )
+    plan["edges"][1]["guard"] = "policy.t1.allow === true"
+    plan["edges"][2] |= {"on_error": True, "guard": "!policy.t2.allow"}
+    assert run_in(session, plan, checkpoint_interval=1).state is RunState.FAILED
+    server.crash_and_restart()
+    first = session.client.plans.checkpoints("s")[0]
+    run = session.client.plans.resume("s", checkpoint_id=first.id)
+    assert (run.state, states(run)["z"], len(ledger.lines)) == ("succeeded", "succeeded", 1)
+
+    plans = session.client.plans
+    assert states(plans.checkpoint("s", first.id)[1])["notify"] == "pending"
+    assert plans.checkpoint("s") == (plans.checkpoints("s")[-1], run)
+    assert plans.prune_checkpoints("s", 1) == 4
+    with refusal("NOT_FOUND"):
+        plans.resume("s", checkpoint_id=first.id)
+
+
+def test_an_approval_in_mid_plan(start_server, ledger):
+    server = start_server(rule('tool == "charge"', "approve"))
+    session, plan = (
+        Session(server.client(), "s"),
+        chain(task("a"), task("b", "charge", ledger.noted)),
+    )
+    paused = run_in(session, plan, through_approvals=False)
+    assert paused.state is RunState.AWAITING_APPROVAL
+    server.crash_and_restart()
+    session.decide(paused.tasks[1].call.id, "approve", turn=paused.tasks[1].call.turn)
+    assert run_in(session, plan, through_approvals=False).state is RunState.SUCCEEDED
+    beside = {"tasks": [task("ask", "charge"), task("bad", "fail")]}
+    assert states(session.client.plans.run(beside)) == {"ask": "cancelled", "bad": "failed"}
+
+
+def test_a_waiting_caller_rides_out_a_shutdown(start_server, ledger):
+    server = start_server()
+    session = Session(server.client(), "s")
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(
+            run_in, session, chain(task("a", "charge", ledger.held), task("b"))
+        )
+        session.next("tool_progress")
+        server.process.terminate()
+        ledger.release()
+        server.wait()
+        server.start()
+        assert waiting.result().state is RunState.SUCCEEDED
+    assert len(ledger.lines) == 1
+
+
+def test_redacted_values_reach_the_tool_and_not_the_ledger(session):
+    plan = chain(
+        task("a", "log_in", {"password": "planted-8c1f"}),
+        task("b", "add", input_from={"a": "outputs.a.token.size()", "b": "0"}),
+        task("c", "strict_order", input_from={"qty": "outputs.a.token"}),
+    )
+    run = run_in(session, plan)
+    assert run.tasks[1].output_json == "12"
+    shown = repr([run, *session.client.plans.ledger(session.id)])
+    assert ("8c1f" in shown, "f1c8" in shown) == (False, False)
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "UPDATE ledger SET details = hidden WHERE {run} AND position = 3",
+        "DELETE FROM ledger WHERE {run} AND position = 3",
+        "DELETE FROM ledger WHERE {run} AND position = 5",
+        "UPDATE ledger SET position = 6 WHERE {run} AND position = 3",
+        "UPDATE ledger SET at = at + 1 WHERE {run} AND position = 1",
+    ],
+)
+def test_tampering_is_detected(server, session, tampering):
+    run_in(session, chain(task("a")))
+    assert "intact" in server.cli("plan", "ledger", session.id, "--verify").stdout
+    server.sql(tampering.format(run=f"run_id = '{session.id}'"))
+    with pytest.raises(KernelError, match="was changed"):
+        session.client.plans.verify_ledger(session.id)
+    assert server.cli("plan", "ledger", session.id, "--verify").returncode == 1
+    with refusal("FAILED_PRECONDITION", "was changed"):
+        session.client.plans.checkpoint(session.id)
+
+
+def test_a_large_run_is_paged(server, session):
+    tasks = [task(f"t{n}", "echo", {"pad": "x" * 4000}) for n in range(1100)]
+    assert len(run_in(session, {"tasks": tasks}).tasks) == 1100
+    page = PlanServiceStub(server.channel()).GetRun(GetRunRequest(run_id=session.id)).run
+    assert (json.loads(page.tasks[0].output_json)["pad"], page.next_page_token != "") == (
+        "x" * 4000,
+        True,
+    )
+
+
+def test_calls_are_kept_as_long_as_their_run(start_server, ledger):
+    session = Session(start_server(retention=0.3).client(), "s")
+    plan = chain(task("a", input={"n": 1}), task("b", "charge", ledger.held))
+    run_in(session, plan, wait=False)
+    session.next("tool_progress")
+    session.execute("echo", id="plain")
+    eventually(lambda: not session.client.list_calls(call_id="plain").calls)
+    assert session.get("s/a", turn=-1).result.output == {"n": 1}
+    ledger.release()
+    eventually(lambda: not session.client.list_calls().calls)
+    with refusal("NOT_FOUND"):
+        session.client.plans.get("s")
