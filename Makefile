@@ -11,7 +11,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/plans/test_r
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 
-.PHONY: demo serve test test-all callers programs lint proto check-proto bench clean
+.PHONY: demo serve test test-all callers programs lint proto check-proto bench soak clean
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
@@ -30,7 +30,7 @@ callers: ## Generate the stubs of the Go, TypeScript and Java examples, and buil
 	$(MAKE) -C examples go typescript java
 
 programs: ## Install the programs that test-all and check-proto run; needs micromamba
-	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf grpcurl temporalio-cli
+	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf docker-compose grpcurl temporalio-cli
 
 lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
@@ -53,6 +53,9 @@ check-proto: ## buf lint, and that the committed stubs match proto/
 
 bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo; needs h2load
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)
+
+soak: $(INSTALLED) ## Load and faults on both stores, then a checker for each promise
+	$(BIN)/python -m soak.run $(SOAK_ARGS)
 
 clean:
 	rm -rf $(VENV) .tools dist

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -15,7 +16,7 @@ def task(id, tool_name="echo", input=None, **more):
 
 
 def chain(*tasks):
-    edges = [{"from": a["id"], "to": b["id"]} for a, b in zip(tasks, tasks[1:], strict=False)]
+    edges = [{"from": a["id"], "to": b["id"]} for a, b in pairwise(tasks)]
     return {"tasks": list(tasks), "edges": edges}
 
 
@@ -52,7 +53,7 @@ def test_every_fault_is_reported_before_anything_runs(session, ledger):
         "'1 +'",
         "'oops'",
         "no task 'z'",
-        "b -> c -> b",
+        "cycle: c -> b -> c",
     ):
         assert named in str(caught.value)
     assert session.events() == []

@@ -1,4 +1,4 @@
-"""Random graphs, guards and failures through a real kernel, against a plain reading of the rules."""
+"""Random graphs, guards and failures in a real kernel, against a plain reading of the rules."""
 
 import asyncio
 import itertools

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from toolkernel_server.cli import calling, deciding, inspecting, operating, planning
+from toolkernel_server.cli import calling, deciding, inspecting, operating, planning, storing
 
 app = typer.Typer(
     help="Runs AI agents' tool calls: once, durably, and with an honest answer.",
@@ -46,3 +46,4 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(planning.app, name="plan")
+app.add_typer(storing.app, name="store")

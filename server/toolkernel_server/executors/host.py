@@ -31,6 +31,8 @@ class Capacity:
 @dataclass(frozen=True, kw_only=True)
 class BuiltinTool(ToolDefinition):
     capacity: Capacity | None = None
+    reattaches: bool = False
+    """An attempt lives on without its server, and `execute` can find it again."""
 
 
 class ForeignError(Exception):
@@ -42,7 +44,9 @@ class ForeignError(Exception):
         self.traceback = traceback
 
 
-class _Timed(Protocol):
+class _Attempt(Protocol):
+    is_reattaching: bool
+
     @property
     def time_left(self) -> float: ...
 
@@ -57,9 +61,14 @@ class Reachable(Protocol):
         """For `toolkernel check`: why a call could not get through, found without making one."""
 
 
+def is_reattaching(context: ExecutionContext) -> bool:
+    """Whether an earlier server began this attempt."""
+    return cast(_Attempt, context._run).is_reattaching
+
+
 def time_left(context: ExecutionContext) -> float:
     """Seconds until the attempt times out."""
-    return cast(_Timed, context._run).time_left
+    return cast(_Attempt, context._run).time_left
 
 
 @contextmanager
@@ -77,7 +86,7 @@ def interruptible(context: ExecutionContext) -> Iterator[None]:
 @contextmanager
 def off_the_clock(context: ExecutionContext) -> Iterator[None]:
     """Keep a wait, such as for a worker to start, out of the attempt's timeout and duration."""
-    attempt = cast(_Timed, context._run)
+    attempt = cast(_Attempt, context._run)
     attempt.pause_clock()
     try:
         yield

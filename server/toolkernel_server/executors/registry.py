@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
 from toolkernel_server.executors.host import Host
@@ -17,6 +18,7 @@ _BUILT_IN = {
     "command": "toolkernel_server.executors.command:CommandExecutor",
     "mcp": "toolkernel_server.executors.mcp.servers:create",
     "http": "toolkernel_server.executors.http.executor:HttpExecutor",
+    "temporal": "toolkernel_server.executors.temporal:TemporalExecutor",
     "grpc": "toolkernel_server.executors.provider:ProviderExecutor",
 }
 
@@ -26,6 +28,8 @@ def create_executors(table: Mapping[str, Any], host: Host) -> list[ToolExecutor]
     options = dict(table)
     if not isinstance(kind := options.pop("kind", None), str):
         raise ConfigError('it needs a kind, such as kind = "python"')
+    if kind == "temporal" and not find_spec("temporalio"):
+        raise ConfigError("install toolkernel with its `temporal` extra")
     reference = kind if ":" in kind else _BUILT_IN.get(kind) or _plug_in(kind)
     made = load_object(reference, host.base_dir)(options, host)
     return made if isinstance(made, list) else [made]

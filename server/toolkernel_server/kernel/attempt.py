@@ -43,10 +43,12 @@ class Attempt:
         workspace: str,
         secrets: Mapping[str, str],
         on_change: Callable[[], None],
+        is_reattaching: bool,
     ) -> None:
         self.canceller = Canceller()
         self.artifacts = Artifacts(runtime.limits.max_output_bytes)
         self.secrets = secrets
+        self.is_reattaching = is_reattaching
         self.result: ToolResult | None = None
         self.stopped_by: Stop | None = None
         self.abandoned = False
@@ -62,7 +64,7 @@ class Attempt:
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         context = replace(record.context, workspace=workspace, _run=self)
-        invocation = Invocation(permit.tool, runtime.hooks, record.call, context)
+        invocation = Invocation(permit.tool, runtime.hooks, record.call, context, is_reattaching)
         self.task = runtime.loop.create_task(self._run(invocation))
 
     @property

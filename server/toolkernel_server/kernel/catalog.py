@@ -32,6 +32,7 @@ class Tool:
     retry: RetryPolicy
     executor: ToolExecutor
     gates: tuple[Gate, ...]
+    reattaches: bool
 
 
 class Catalog:
@@ -123,7 +124,8 @@ class Catalog:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
         retry = RetryPolicy(**dict(settings.retry or ()))
         gates = self._tool_gates.setdefault(name, self._gates(definition, settings))
-        return Tool(spec, schema, settings, retry, executor, gates)
+        reattaches = isinstance(definition, BuiltinTool) and definition.reattaches
+        return Tool(spec, schema, settings, retry, executor, gates, reattaches)
 
     def _gates(self, definition: ToolDefinition, settings: ToolSettings) -> tuple[Gate, ...]:
         # The shared gate is last, so that a call which waits for its own tool blocks no other.

@@ -30,13 +30,19 @@ class Invocation:
     __slots__ = ("_call", "_context", "_executing", "_hooks", "_own_result", "_tool")
 
     def __init__(
-        self, tool: Tool, hooks: Sequence[Hook], call: ToolCall, context: ExecutionContext
+        self,
+        tool: Tool,
+        hooks: Sequence[Hook],
+        call: ToolCall,
+        context: ExecutionContext,
+        is_reattaching: bool,
     ) -> None:
         self._tool = tool
         self._hooks = hooks
         self._call = call
         self._context = context
-        self._own_result = NEVER_RAN  # What the tool did, whatever a hook makes of it.
+        # What the tool did, whatever a hook makes of it.
+        self._own_result = STOPPED if is_reattaching else NEVER_RAN
         self._executing: asyncio.Task[object] | None = None
 
     async def run(self) -> ToolResult:
@@ -74,7 +80,7 @@ class Invocation:
             used = True
 
     async def _execute(self) -> ToolResult:
-        if self._context.canceller.cancelled:
+        if self._context.canceller.cancelled and self._own_result is NEVER_RAN:
             return NEVER_RAN
         self._own_result = STOPPED
         self._executing = asyncio.current_task()

@@ -70,7 +70,7 @@ class LiveCall:
     async def run(self) -> None:
         """Return once the call has ended, or is waiting while the server drains."""
         if self._permit is None and self.record.call.state is CallState.RUNNING:
-            await self._commit(self._recover)
+            await self._recover()
         while self.record.result is None:
             state = self.record.call.state
             if self._is_anothers():
@@ -114,9 +114,10 @@ class LiveCall:
 
     def interrupt(self, grace: float) -> asyncio.Task[None] | None:
         """The server can wait no longer. Gives the attempt that is being stopped."""
-        if self._attempt:
-            self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
-        return self._attempt.task if self._attempt else None
+        if not self._attempt or (self._permit and self._permit.tool.reattaches):
+            return None
+        self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
+        return self._attempt.task
 
     def wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
@@ -191,11 +192,13 @@ class LiveCall:
     def _start(self, record: CallRecord) -> Change:
         return states.start(record, now(), self._runtime.limits)
 
-    async def _run_attempt(self) -> None:
+    async def _run_attempt(self, *, is_reattaching: bool = False) -> None:
         permit, turn, runtime = self._permit, self._turn, self._runtime
         assert permit and turn, "only an admitted call is recorded as running"
         turn.use()
-        attempt = Attempt(runtime, permit, self.record, self._workspace, self._secrets, self.wake)
+        attempt = Attempt(
+            runtime, permit, self.record, self._workspace, self._secrets, self.wake, is_reattaching
+        )
         self._attempt = attempt
         self._adopt(self.record)
         if runtime.journal.lease_in_doubt:
@@ -240,10 +243,17 @@ class LiveCall:
                 return again
         return states.finish(record, result, now(), limits, files)
 
-    def _recover(self, record: CallRecord) -> Change:
-        tool = self._runtime.admission.tool_of(record)
-        idempotent = tool is not None and tool.spec.idempotent
-        return states.recover(record, None, idempotent, now(), self._runtime.limits)
+    async def _recover(self) -> None:
+        """Its last server went away in mid-attempt."""
+        tool, limits = self._runtime.admission.tool_of(self.record), self._runtime.limits
+        if tool and tool.reattaches:
+            self._permit, self._turn = Permit(tool), Ticket((), self.wake)
+            await self._run_attempt(is_reattaching=True)
+        else:
+            idempotent = tool is not None and tool.spec.idempotent
+            await self._commit(
+                lambda record: states.recover(record, None, idempotent, now(), limits)
+            )
 
     async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:
         """Store the reports and the next step, and decide afresh if another write got in first."""

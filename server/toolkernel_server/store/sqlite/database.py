@@ -121,6 +121,11 @@ def connect(path: Path) -> sqlite3.Connection:
     )
 
 
+def check_is_store(connection: sqlite3.Connection, path: Path) -> None:
+    if not _format_version(connection, path, len(bundled_migrations(__package__))):
+        raise ConfigError(f"{path} is empty")
+
+
 def _format_version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     ours = connection.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID

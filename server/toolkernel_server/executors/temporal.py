@@ -1,0 +1,169 @@
+"""The `temporal` executor: a tool is a standalone activity on a task queue."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio import common, exceptions
+from temporalio.client import ActivityFailureError, ActivityHandle, Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel_server.executors.host import (
+    BuiltinTool,
+    Host,
+    is_reattaching,
+    off_the_clock,
+    time_left,
+)
+from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.templates import Schema
+from toolkernel_server.model.settings import PositiveSeconds, Section, parse, resolve_settings
+
+_log = logging.getLogger("toolkernel")
+
+_PATIENCE = timedelta(seconds=5)
+_TRY_AGAIN_AFTER = 0.5
+_DEADLINE_SLACK = 0.1  # So that it is the kernel's own timer that ends an attempt.
+# A namespace remembers an id for at least this long. After that, "not found" proves nothing.
+_SHORTEST_RETENTION = timedelta(hours=1)
+_REFUSALS = (
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.NOT_FOUND,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+    RPCStatusCode.UNIMPLEMENTED,
+)
+_UNAVAILABLE = ToolResult.failure("The tool's fleet cannot be reached.", kind=ErrorKind.UNAVAILABLE)
+_LOST = ToolResult.failure("The tool's worker gave no result.", kind=ErrorKind.WORKER_LOST)
+
+
+class _Options(Section):
+    name: str
+    task_queue: str
+    activity: str | None = None
+    description: str = ""
+    input_schema: Schema = None
+    target: str = "127.0.0.1:7233"
+    namespace: str = "default"
+    api_key: str | None = None
+    tls: bool | None = None
+    heartbeat_timeout: PositiveSeconds | None = None
+
+
+class TemporalExecutor:
+    def __init__(self, table: Mapping[str, Any], host: Host) -> None:
+        self._options = options = parse(_Options, table)
+        self._idempotent = resolve_settings(options.name, {}, host.overrides).idempotent
+        self._client: Client | None = None
+
+    async def list_tools(self) -> Sequence[ToolDefinition]:
+        options = self._options
+        schema = options.input_schema or {"type": "object"}
+        return [
+            BuiltinTool(
+                name=options.name,
+                description=options.description,
+                input_schema=schema,
+                reattaches=True,
+            )
+        ]
+
+    async def reach(self) -> str | None:
+        try:
+            async with asyncio.timeout(_PATIENCE.seconds):
+                await (await self._connected()).service_client.check_health()
+        except (RuntimeError, RPCError, TimeoutError) as error:
+            return f"Temporal at {self._options.target}: {str(error)[:300] or 'no answer'}"
+        return None
+
+    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        may_exist = is_reattaching(context)
+        if not may_exist:  # Once a start has been sent, a failure no longer means "never received".
+            with off_the_clock(context):
+                if fault := await self.reach():
+                    _log.warning("%s", fault)
+            if fault or context.canceller.cancelled:
+                return _UNAVAILABLE
+        while True:  # The id makes it safe to ask again.
+            try:
+                return await self._see_through(call, context, may_exist)
+            except (RPCError, RuntimeError) as error:
+                _log.warning("%s: Temporal says: %s", call.tool_name, error)
+                if isinstance(error, RPCError) and error.status in _REFUSALS:
+                    return _LOST if may_exist else _UNAVAILABLE
+            may_exist = True
+            await asyncio.sleep(_TRY_AGAIN_AFTER)
+
+    async def close(self) -> None:
+        """The SDK's client has nothing to close."""
+
+    async def _connected(self) -> Client:
+        options = self._options
+        self._client = self._client or await Client.connect(
+            options.target, namespace=options.namespace, api_key=options.api_key, tls=options.tls
+        )
+        return self._client
+
+    async def _see_through(
+        self, call: ToolCall, context: ExecutionContext, may_exist: bool
+    ) -> ToolResult:
+        client, id = await self._connected(), f"toolkernel-{context.idempotency_key}-{call.attempt}"
+        age = datetime.now(UTC) - (call.started_at or datetime.now(UTC))
+        if not (may_exist and (context.canceller.cancelled or age > _SHORTEST_RETENTION)):
+            with suppress(exceptions.ActivityAlreadyStartedError):
+                await self._start(client, id, call, context)
+        activity = client.get_activity_handle(id)
+        # Only the canceller cancels it. If this server just goes away, the next one attaches.
+        cancelling = asyncio.create_task(_cancel_when_asked(activity, context))
+        try:
+            return ToolResult.success(await activity.result())
+        except ActivityFailureError as error:
+            return self._failure(error.cause)
+        except RPCError as error:
+            if error.status in _REFUSALS:
+                return _LOST
+            raise
+        finally:
+            cancelling.cancel()
+
+    async def _start(
+        self, client: Client, id: str, call: ToolCall, context: ExecutionContext
+    ) -> None:
+        options, seconds = self._options, max(time_left(context), 0) + _DEADLINE_SLACK
+        heartbeat = options.heartbeat_timeout
+        await client.start_activity(
+            options.activity or options.name,
+            call.input,
+            id=id,
+            task_queue=options.task_queue,
+            schedule_to_close_timeout=timedelta(seconds=seconds),
+            heartbeat_timeout=timedelta(seconds=heartbeat) if heartbeat else None,
+            id_reuse_policy=common.ActivityIDReusePolicy.REJECT_DUPLICATE,
+            retry_policy=common.RetryPolicy(maximum_attempts=1),  # Retries are the kernel's.
+        )
+
+    def _failure(self, cause: BaseException | None) -> ToolResult:
+        if isinstance(cause, exceptions.ApplicationError):
+            # Temporal calls any error retryable, which is no word that repeating it is harmless.
+            delay = cause.next_retry_delay
+            retryable = not cause.non_retryable and (self._idempotent or delay is not None)
+            seconds = delay.total_seconds() if delay else 0
+            return ToolResult.failure(cause.message, retryable=retryable, retry_after=seconds)
+        if (
+            isinstance(cause, exceptions.TimeoutError)
+            and cause.type is not exceptions.TimeoutType.HEARTBEAT
+        ):
+            return ToolResult.failure("The tool ran past its timeout.", kind=ErrorKind.TIMEOUT)
+        return _LOST
+
+
+async def _cancel_when_asked(activity: ActivityHandle[Any], context: ExecutionContext) -> None:
+    await context.canceller.wait_async()
+    with suppress(RPCError):  # Its own timeout ends it anyway.
+        await asyncio.shield(
+            activity.cancel(reason=context.canceller.reason, rpc_timeout=_PATIENCE)
+        )

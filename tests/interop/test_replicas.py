@@ -1,0 +1,170 @@
+"""Two servers on one PostgreSQL store."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
+
+import pytest
+
+from tests.support.calls import Session, eventually, is_running, refusal
+from tests.support.servers import rule, run_cli
+from toolkernel import Client, RunState
+
+RULES = rule('tool == "leak" || tool == "order"', "approve")
+
+
+@pytest.fixture
+def pair(start_server, cluster):
+    def start(**settings):
+        store = cluster.new_database()
+        with ThreadPoolExecutor() as threads:  # Together, so that their migrations race.
+            servers = list(
+                threads.map(lambda _: start_server(RULES, store=store, **settings), "ab")
+            )
+        return *servers, *(Session(server.client(), "s") for server in servers)
+
+    return start
+
+
+def test_any_replica_serves_any_rpc(pair, ledger):
+    _, _, here, there = pair()
+    watch = there.client.watch()
+    here.start("charge", ledger.held)
+    with ThreadPoolExecutor() as threads:
+        attached = threads.submit(there.submit, "charge", ledger.held, id="c")
+        assert there.cancel("c") == 1
+        assert attached.result().result.is_cancelled
+    here.submit("order", {"qty": 1}, id="ask", wait=False)
+    assert there.submit("order", {"qty": 1}, id="ask", through_approvals=False).result is None
+    there.decide("ask", "approve")
+    assert there.execute("order", {"qty": 1}, id="ask").is_success
+    assert there.client.read_artifact(here.execute("save", {"data": "x"}).output) == b"x"
+    assert [s.execute("produce", {"what": "nul"}, id="nul").content for s in (here, there)] == [
+        "a\0b"
+    ] * 2
+    plan = {"tasks": [{"id": "a", "tool_name": "hang"}]}
+    here.client.plans.run(plan, run_id="r", wait=False)
+    there.client.plans.cancel("r")
+    assert there.client.plans.run(plan, run_id="r").state is RunState.CANCELLED
+    events = list(here.client.watch(after_sequence=0, stop_at_end=True))
+    assert list(islice(watch, len(events))) == events
+
+
+def test_a_dead_replicas_calls_and_runs_are_taken_over(pair, ledger):
+    first, _, here, there = pair()
+    here.start("one_by_one", ledger.held)
+    here.submit("one_by_one", id="queued", wait=False)
+    here.submit("leak", id="secret", secrets={"key": "hush"}, wait=False)
+    plan = {"tasks": [{"id": "a", "tool_name": "fetch", "input": ledger.held}]}
+    here.client.plans.run(plan, run_id="r", wait=False)
+    first.kill()
+    ledger.release()
+    assert there.result().is_unknown
+    assert there.result("queued").is_success
+    assert there.client.plans.run(plan, run_id="r").state is RunState.SUCCEEDED
+    there.decide("secret", "approve")
+    first.start()  # It is sent again to the replica that did not inherit it.
+    assert here.execute("leak", id="secret", secrets={"key": "hush"}).output["length"] == 4
+
+
+def test_a_replica_that_was_frozen_past_its_lease_cannot_report(pair, ledger):
+    first, _, here, there = pair(lease=3)
+    here.start("charge", ledger.held)
+    first.signal(signal.SIGSTOP)
+    ledger.release()
+    lost = there.result()
+    first.signal(signal.SIGCONT)
+    assert lost.is_unknown
+    assert here.execute("charge", ledger.held, id="c") == lost
+    assert here.execute("echo").is_success
+    assert there.steps() == ["started", "lost"]
+    assert "lease has ended" in first.log
+
+
+def test_a_replica_that_cannot_renew_stops_its_tools(pair, cluster):
+    first, _, here, _ = pair(lease=3, kill_grace=600)
+    pids, health = here.start("spin", {"how": "loop"}), first.health()
+    assert next(health) == "SERVING"
+    cluster.crash()
+    try:
+        assert next(health) == "NOT_SERVING"
+        eventually(lambda: not any(map(is_running, pids)))
+    finally:
+        cluster.start()
+    assert here.result().is_unknown
+    assert here.execute("echo").is_success
+
+
+def test_a_rolling_restart_under_load_shows_no_error(pair, ledger):
+    *servers, _, _ = pair()
+    ids, results, going = count(), [], True
+
+    def call_on(client):
+        while going:
+            name = f"n{next(ids)}"
+            results.append(
+                client.execute(
+                    "sh", {"script": f"sleep 0.05; echo {name} >> {ledger.noted['ledger']}"}
+                )
+            )
+
+    target = "ipv4:" + ",".join(server.address for server in servers)
+    with Client(target) as client, ThreadPoolExecutor(8) as threads:
+        lanes = [threads.submit(call_on, client) for _ in range(8)]
+        try:
+            for server in servers * 2:
+                before = len(results)
+                eventually(lambda before=before: len(results) > before + 30)
+                server.signal(signal.SIGTERM)
+                assert server.wait() == 0
+                server.start()
+        finally:
+            going = False
+        [lane.result() for lane in lanes]
+    assert all(result.is_success for result in results)
+    assert len(set(ledger.lines)) == len(ledger.lines) == len(results)
+
+
+def test_a_backup_and_a_copy_keep_everything(start_server, cluster, tmp_path):
+    server = start_server(RULES, store="toolkernel.db")
+    old, store = Session(server.client(), "s"), server.directory / "toolkernel.db"
+    saved = old.execute("save", {"data": "a\0b"}, id="c")
+    old.submit("order", {"qty": 1}, id="ask", wait=False)
+    old.client.plans.run({"tasks": [{"id": "a", "tool_name": "echo"}]}, run_id="r")
+    old.cancel("early")
+    events, digest = old.events(), old.client.plans.verify_ledger("r")
+
+    url, backup = cluster.new_database(), tmp_path / "backup.db"
+    assert "in use" in run_cli("store", "copy", store, url).stderr
+    assert [run_cli("store", "backup", store, backup).returncode for _ in range(2)] == [0, 2]
+    assert "copied 3 calls" in run_cli("store", "copy", backup, url).stdout
+    assert "not empty" in run_cli("store", "copy", backup, url).stderr
+    new = Session(start_server(RULES, store=url).client(), "s")
+    assert (new.events(), new.client.plans.verify_ledger("r")) == (events, digest)
+    assert new.client.read_artifact(saved.output) == b"a\0b"
+    new.decide("ask", "approve")
+    assert new.result("ask").is_success
+    assert new.execute("echo", id="early").is_cancelled
+    with refusal("ALREADY_EXISTS"):
+        new.execute("echo", id="c")
+
+
+def test_both_stores_have_one_schema_and_refuse_a_newer(start_server, cluster):
+    embedded, shared = (
+        start_server(store="toolkernel.db"),
+        start_server(store=cluster.new_database()),
+    )
+    ours = embedded.sql(
+        "SELECT t.name, c.name, c.cid + 1 FROM sqlite_master t, pragma_table_info(t.name) c "
+        "WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%'"
+    )
+    theirs = shared.sql(
+        "SELECT table_name, column_name, ordinal_position FROM information_schema.columns "
+        "WHERE table_schema = 'public' AND column_name NOT IN ('last_commit', 'version')"
+    )
+    assert sorted(ours) == sorted(theirs)
+    shared.sql("INSERT INTO toolkernel_format VALUES (99)")
+    assert (
+        "upgrade toolkernel"
+        in run_cli("serve", "--listen", "127.0.0.1:0", cwd=shared.directory).stderr
+    )
