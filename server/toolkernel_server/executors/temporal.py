@@ -111,7 +111,9 @@ class TemporalExecutor:
     async def _see_through(
         self, call: ToolCall, context: ExecutionContext, may_exist: bool
     ) -> ToolResult:
-        client, id = await self._connected(), f"toolkernel-{context.idempotency_key}-{call.attempt}"
+        # With its time, because a key can be used again once it is pruned, or in another store.
+        id = f"toolkernel-{context.idempotency_key}-{call.created_at:%Y%m%dT%H%M%S%f}-{call.attempt}"
+        client = await self._connected()
         age = datetime.now(UTC) - (call.started_at or datetime.now(UTC))
         if not (may_exist and (context.canceller.cancelled or age > _SHORTEST_RETENTION)):
             with suppress(exceptions.ActivityAlreadyStartedError):
@@ -158,6 +160,7 @@ class TemporalExecutor:
             and cause.type is not exceptions.TimeoutType.HEARTBEAT
         ):
             return ToolResult.failure("The tool ran past its timeout.", kind=ErrorKind.TIMEOUT)
+        _log.warning("%s: the activity ended with %r", self._options.name, cause)
         return _LOST
 
 
