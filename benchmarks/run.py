@@ -4,12 +4,15 @@ import argparse
 import shutil
 import sys
 
-from benchmarks import throughput
+from benchmarks import planning, stores, strain, throughput
 from benchmarks.measure import Scale
 
-BENCHMARKS = {
-    each.__name__: each for each in (throughput.execute, throughput.policy, throughput.mcp_tool)
-}
+_ALL = (
+    *(throughput.execute, throughput.latency, throughput.dbos, throughput.policy),
+    *(throughput.mcp_tool, planning.plans, stores.postgres, stores.large_store, stores.pruning),
+    *(strain.watchers, strain.in_flight, strain.sizes, strain.launch),
+)
+BENCHMARKS = {each.__name__: each for each in _ALL}
 
 
 def main() -> None:

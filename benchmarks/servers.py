@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +11,16 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.measure import require
+from toolkernel import Client
+
 HERE = Path(__file__).parent
-# Not the system's temporary directory, which may be in memory and make commits free.
-SCRATCH = HERE.parent / ".tools"
+
+
+def scratch() -> Path:
+    """Not the system's temporary directory, which may be in memory and make commits free."""
+    (directory := HERE.parent / ".tools").mkdir(exist_ok=True)
+    return directory
 
 
 class Server(NamedTuple):
@@ -21,6 +29,10 @@ class Server(NamedTuple):
 
     def mebibytes(self) -> float:
         return float(psutil.Process(self.pid).memory_info().rss / 2**20)
+
+    def peak_mebibytes(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text("ascii")
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 @contextmanager
@@ -44,10 +56,16 @@ def echo() -> Iterator[Server]:
 @contextmanager
 def kernel(config: str = "") -> Iterator[Server]:
     """A server on the benchmark's tools and a new store, with defaults but for `config`."""
-    SCRATCH.mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=SCRATCH) as directory:
+    with TemporaryDirectory(dir=scratch()) as directory:
         file = Path(directory, "toolkernel.toml")
         file.write_text(config, "utf-8")
         command = ["serve", str(HERE / "tools.py"), f"--config={file}", "--listen=127.0.0.1:0"]
         with python_server("-m", "toolkernel_server", *command) as server:
             yield server
+
+
+def seconds_to_answer(config: str = "") -> float:
+    began = time.perf_counter()
+    with kernel(config) as server, Client(server.address) as client:
+        require(client.execute("add", {"a": 2, "b": 3}).output == 5, "the kernel is wrong")
+        return time.perf_counter() - began

@@ -1,10 +1,14 @@
-"""Calls a second, with 32 in flight."""
+"""The speed of plain calls, beside the bare echo and the peers."""
 
 import asyncio
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
+from statistics import median
+from tempfile import TemporaryDirectory
 
 import uvloop
 from mcp import Client, StdioServerParameters
@@ -14,8 +18,12 @@ from benchmarks.measure import Row, Scale, compare, require
 
 
 def execute(scale: Scale) -> Iterator[Row]:
-    count = scale.of(10_000)
-    with servers.echo() as echo, servers.kernel() as kernel:
+    count = scale.of(6000)
+    with (
+        servers.echo() as echo,
+        servers.kernel() as kernel,
+        servers.python_server(servers.HERE / "mcp_peer.py", "http") as mcp,
+    ):
         yield Row("idle server", f"{kernel.mebibytes():.0f} MiB")
         load.execute_rate(kernel, "add_in_process", scale.of(2000))  # Warms up its workers.
         yield from compare(
@@ -25,12 +33,38 @@ def execute(scale: Scale) -> Iterator[Row]:
                 "bare echo": lambda: load.echo_rate(echo, count),
                 "async tool": lambda: load.execute_rate(kernel, "add", count),
                 "process tool": lambda: load.execute_rate(kernel, "add_in_process", count),
+                "batches of 32": lambda: load.batch_rate(kernel, 32, count),
+                "MCP SDK over HTTP": lambda: load.mcp_rate(mcp, count),
             },
         )
 
 
+def latency(scale: Scale) -> Iterator[Row]:
+    count = scale.of(1000)
+    with servers.echo() as echo, servers.kernel() as kernel:
+        yield from compare(
+            scale,
+            "µs",
+            {
+                "bare echo": lambda: median(load.echo_latencies(echo, count)) * 1e6,
+                "async tool": lambda: median(load.execute_latencies(kernel, count)) * 1e6,
+            },
+        )
+
+
+def dbos(scale: Scale) -> Iterator[Row]:
+    def peer() -> float:
+        arguments = [f"sqlite:///{directory}/dbos.db", str(scale.of(300)), str(load.IN_FLIGHT)]
+        command = [sys.executable, str(servers.HERE / "dbos_peer.py"), *arguments]
+        return float(subprocess.check_output(command, text=True).split()[-1])
+
+    with TemporaryDirectory(dir=servers.scratch()) as directory, servers.kernel() as kernel:
+        ours = partial(load.execute_rate, kernel, "add", scale.of(4000))
+        yield from compare(scale, "calls/s", {"DBOS on SQLite": peer, "async tool": ours})
+
+
 def policy(scale: Scale) -> Iterator[Row]:
-    count, config = scale.of(10_000), f'[[tokens]]\nname = "bench"\ntoken = "{load.TOKEN}"\n'
+    count, config = scale.of(6000), f'[[tokens]]\nname = "bench"\ntoken = "{load.TOKEN}"\n'
     for number in range(10):  # None matches, and each has to read the input to know.
         when = f'tool == "add" && input.a > {100 + number} && context.caller_id != "admin"'
         config += f"[[rules]]\nwhen = '{when}'\neffect = \"deny\"\n"
@@ -46,7 +80,7 @@ def policy(scale: Scale) -> Iterator[Row]:
 
 
 def mcp_tool(scale: Scale) -> Iterator[Row]:
-    count, command = scale.of(3000), [sys.executable, str(servers.HERE / "mcp_peer.py")]
+    count, command = scale.of(1500), [sys.executable, str(servers.HERE / "mcp_peer.py")]
     config = f'[[executors]]\nkind = "mcp"\nprefix = "mcp."\ncommand = {json.dumps(command)}'
     with servers.kernel(config) as kernel:
         yield from compare(

@@ -1,9 +1,11 @@
 """Two servers on one PostgreSQL store."""
 
 import signal
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
+import psycopg
 import pytest
 
 from tests.support.calls import Session, eventually, is_running, refusal
@@ -79,6 +81,20 @@ def test_a_replica_that_was_frozen_past_its_lease_cannot_report(pair, ledger):
     assert here.execute("echo").is_success
     assert there.steps() == ["started", "lost"]
     assert "lease has ended" in first.log
+
+
+def test_a_replica_that_freezes_within_a_write_holds_nobody_up(pair):
+    first, _, here, there = pair(lease=3)
+    with ThreadPoolExecutor() as threads:
+        with psycopg.connect(first.store) as blocker:
+            blocker.execute(f"SELECT pg_advisory_xact_lock({zlib.crc32(b'default')})")
+            frozen = threads.submit(here.execute, "echo")
+            eventually(lambda: first.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+            first.signal(signal.SIGSTOP)
+        assert there.execute("echo").is_success
+        eventually(lambda: len(first.sql("SELECT 1 FROM owners")) == 1)
+        first.signal(signal.SIGCONT)
+        assert frozen.result().is_success
 
 
 def test_a_replica_that_cannot_renew_stops_its_tools(pair, cluster):

@@ -38,7 +38,7 @@ def test_every_fault_is_reported_before_anything_runs(session, ledger):
         task("a", "charge", ledger.noted),
         task("b", "nope"),
         task("b"),
-        task("c", verify="1 +"),
+        task("c", verify=["1 +", "outputs.typo"]),
     ]
     edges = [
         {"from": "b", "to": "c"},
@@ -52,6 +52,7 @@ def test_every_fault_is_reported_before_anything_runs(session, ledger):
         "'b' is used 2 times",
         "'1 +'",
         "'oops'",
+        "the task 'typo'",
         "no task 'z'",
         "cycle: c -> b -> c",
     ):
@@ -186,6 +187,21 @@ def test_a_lost_task_stops_the_run_for_a_person(session, ledger):
     assert session.client.plans.resume(session.id, retry_lost=True).tasks[1].call.turn == -2
     assert len(ledger.lines) == 2
     assert "undone" not in ledger.lines
+
+
+def test_a_tool_that_succeeded_is_repeated_only_on_a_persons_word(session, ledger):
+    run_in(session, chain(task("a", "charge", ledger.noted, verify="false")))
+    with refusal("FAILED_PRECONDITION", "retry_lost"):
+        session.client.plans.resume(session.id)
+    assert len(ledger.lines) == 1
+
+
+def test_a_cancel_stops_what_a_failure_let_run(session):
+    plan = {"tasks": [task("a", "fail"), task("b", "hang")]}
+    run_in(session, plan, wait=False)
+    next(e for e in session.client.plans.ledger(session.id, follow=True) if e.type == "task_end")
+    session.client.plans.cancel(session.id)
+    assert states(run_in(session, plan)) == {"a": "failed", "b": "cancelled"}
 
 
 def test_a_resume_repeats_no_success_and_policy_reads_the_same(start_server, ledger, tmp_path):

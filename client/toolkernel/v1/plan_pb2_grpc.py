@@ -124,7 +124,8 @@ class PlanServiceServicer(object):
         never does. For a run that is under way or has succeeded, it only waits.
 
         Errors:
-        * FAILED_PRECONDITION: a task is LOST, and `retry_lost` is not set.
+        * FAILED_PRECONDITION: `retry_lost` is not set, and a task is LOST, or would run again though
+        its tool succeeded (it failed `verify`, say).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -32,7 +32,7 @@ def serve(
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Port 0 picks a free one."),
     ] = None,
     store: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Where calls and events are kept.")
+        str | None, typer.Option(metavar="PATH_OR_URL", help="A SQLite file, or postgresql://...")
     ] = None,
     log_format: Annotated[
         Literal["text", "json"] | None, typer.Option(help="Of the log on standard error.")

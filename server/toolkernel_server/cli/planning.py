@@ -73,7 +73,7 @@ def resume(
     client: "Client",
     run_id: RunId,
     retry_lost: Annotated[
-        bool, typer.Option("--retry-lost", help="Also run lost tasks again.")
+        bool, typer.Option("--retry-lost", help="Also repeat what may have taken effect.")
     ] = False,
     checkpoint: Annotated[str, text_option(help="Recorded in the ledger.", metavar="ID")] = "",
     as_json: options.Json = False,
@@ -177,10 +177,12 @@ def _follow(client: "Client", started: Run, as_json: bool) -> None:
             for _ in entries:
                 pass
     else:
+        resumes = 0
         for entry in entries:
             details = entry.details
+            resumes += details.get("resumed", False)
             step = "awaits approval" if details.get("awaiting") else details.get("state")
-            if step:
+            if step and resumes >= started.resumes:
                 print(terminal.one_line(f"{details['task_id']}: {step}"), file=sys.stderr)
     _print(ended := client.plans.get(run_id), as_json)
     if any(task.state is TaskState.LOST for task in ended.tasks):

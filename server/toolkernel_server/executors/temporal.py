@@ -112,7 +112,9 @@ class TemporalExecutor:
         self, call: ToolCall, context: ExecutionContext, may_exist: bool
     ) -> ToolResult:
         # With its time, because a key can be used again once it is pruned, or in another store.
-        id = f"toolkernel-{context.idempotency_key}-{call.created_at:%Y%m%dT%H%M%S%f}-{call.attempt}"
+        id = (
+            f"toolkernel-{context.idempotency_key}-{call.created_at:%Y%m%dT%H%M%S%f}-{call.attempt}"
+        )
         client = await self._connected()
         age = datetime.now(UTC) - (call.started_at or datetime.now(UTC))
         if not (may_exist and (context.canceller.cancelled or age > _SHORTEST_RETENTION)):

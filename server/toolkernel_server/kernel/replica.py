@@ -46,7 +46,8 @@ class Replica:
 
     async def take_over(self) -> None:
         if not self._runtime.draining and not self._runtime.journal.lease_in_doubt:
-            self._roster.inherit(self._runtime, await self._runtime.store.orphans())
+            async for records in self._runtime.store.orphans():
+                self._roster.inherit(self._runtime, records)
 
     def others_wrote(self, *, poked: bool) -> None:
         self._feed.others_wrote()

@@ -1,6 +1,7 @@
 """Carries out what a run's schedule decides. Each step is in the ledger before it has an effect."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -19,7 +20,10 @@ from toolkernel_server.plans.standing import Standing
 from toolkernel_server.policy.expressions import ExpressionError
 from toolkernel_server.store.protocol import CancelTarget, RunStore, StoreError
 
+_log = logging.getLogger("toolkernel")
+
 _TRY_AGAIN_AFTER = 0.25
+_REST_AFTER_A_FAULT = 10.0
 _MOST_STEPS_PER_COMMIT = 200  # Between commits, other work gets the event loop.
 
 
@@ -181,7 +185,11 @@ class Driver:
         schedule = self._schedule
         if schedule.error is None:
             return
-        doomed = schedule.under_way.keys() if schedule.cancelled else schedule.awaiting
+        doomed = (
+            schedule.under_way.keys()
+            if schedule.must_stop or schedule.cancelled
+            else schedule.awaiting
+        )
         tasks = [task for task in doomed - self._cancelled if not schedule.tasks[task].undoing]
         self._cancelled.update(tasks)
         if targets := [CancelTarget(*self.run.latest_call(task)[1:]) for task in tasks]:
@@ -205,6 +213,9 @@ class Driver:
                 await asyncio.sleep(error.retry_delay or 0)
             except (UnavailableError, StoreError):
                 await asyncio.sleep(_TRY_AGAIN_AFTER)
+            except Exception:
+                _log.exception("a fault in the kernel holds up the run %r", self.run.key.run_id)
+                await asyncio.sleep(_REST_AFTER_A_FAULT)
 
     def _submission(self, task: int) -> Submission:
         planned, key = self.run.request.plan.tasks[task], self.run.latest_call(task)

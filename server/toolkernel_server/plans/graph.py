@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -63,7 +63,7 @@ def faults_in(plan: Plan, is_tool: Callable[[str], bool], limits: Limits) -> Ite
     ids = Counter(task.id for task in plan.tasks)
     yield from (f"the task id {_shown(id)} is used {n} times" for id, n in ids.items() if n > 1)
     for task in plan.tasks:
-        for fault in _faults_in_task(task, is_tool, limits):
+        for fault in _faults_in_task(task, ids, is_tool, limits):
             yield f"the task {_shown(task.id)}: {fault}"
     order: TopologicalSorter[str] = TopologicalSorter()
     for edge in plan.edges:
@@ -71,7 +71,7 @@ def faults_in(plan: Plan, is_tool: Callable[[str], bool], limits: Limits) -> Ite
         found = [
             f"there is no task {_shown(id)}" for id in (edge.source, edge.target) if id not in ids
         ]
-        found += _faults_in_formula(edge.guard, is_test=True) if edge.guard else ()
+        found += _faults_in_formula(edge.guard, ids, is_test=True) if edge.guard else ()
         for fault in found:
             yield f"the edge {_shown(edge.source)} -> {_shown(edge.target)}: {fault}"
     try:
@@ -80,15 +80,17 @@ def faults_in(plan: Plan, is_tool: Callable[[str], bool], limits: Limits) -> Ite
         yield f"there is a cycle: {capped(' -> '.join(error.args[1]), 500)}"
 
 
-def _faults_in_task(task: Task, is_tool: Callable[[str], bool], limits: Limits) -> Iterator[str]:
+def _faults_in_task(
+    task: Task, ids: Container[str], is_tool: Callable[[str], bool], limits: Limits
+) -> Iterator[str]:
     if not re.fullmatch(r"[^/\0]+", task.id) or utf8_size(task.id) > _MAX_TASK_ID_BYTES:
         yield f"its id must be 1 to {_MAX_TASK_ID_BYTES} bytes, without a slash"
-    yield from _faults_in_call(task, is_tool, limits)
+    yield from _faults_in_call(task, ids, is_tool, limits)
     for text in task.verify:
-        yield from _faults_in_formula(text, is_test=True, sees_output=True)
+        yield from _faults_in_formula(text, ids, is_test=True, sees_output=True)
     if task.compensation:
         yield from (
-            f"compensation: {f}" for f in _faults_in_call(task.compensation, is_tool, limits)
+            f"compensation: {f}" for f in _faults_in_call(task.compensation, ids, is_tool, limits)
         )
     try:
         check_terms(task.timeout, task.retry, task.metadata, limits)
@@ -97,7 +99,7 @@ def _faults_in_task(task: Task, is_tool: Callable[[str], bool], limits: Limits) 
 
 
 def _faults_in_call(
-    call: Task | Compensation, is_tool: Callable[[str], bool], limits: Limits
+    call: Task | Compensation, ids: Container[str], is_tool: Callable[[str], bool], limits: Limits
 ) -> Iterator[str]:
     if not is_tool(call.tool_name):
         yield f"there is no tool {_shown(call.tool_name)}"
@@ -107,12 +109,14 @@ def _faults_in_call(
     except inputs.InputError as error:
         yield str(error)
     for text in call.input_from.values():
-        yield from _faults_in_formula(text, is_test=False)
+        yield from _faults_in_formula(text, ids, is_test=False)
 
 
-def _faults_in_formula(text: str, **kind: bool) -> Iterator[str]:
+def _faults_in_formula(text: str, ids: Container[str], **kind: bool) -> Iterator[str]:
     try:
-        formula(text, **kind)
+        for named in formula(text, **kind).mentions.values():
+            for id in sorted(id for id in named or () if id not in ids):
+                yield f"{_shown(text)} names the task {_shown(id)}, which there is not"
     except ExpressionError as error:
         yield f"{_shown(text)} does not compile: {error}"
 

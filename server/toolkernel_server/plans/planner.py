@@ -114,7 +114,7 @@ class Planner:
 
     async def cancel(self, key: RunKey, reason: str) -> None:
         run, _ = await self.get(key)
-        if run.schedule.error is None or not run.schedule.cancelled:
+        if not run.schedule.must_stop:
             why = (
                 f"The run was cancelled: {capped(reason, KIB)}"
                 if reason
@@ -136,7 +136,7 @@ class Planner:
         is_due = (
             tip.finished and state is not RunState.SUCCEEDED and resumes in (None, schedule.resumes)
         )
-        lost = sorted(request.plan.tasks[task].id for task in schedule.lost)
+        lost = sorted(request.plan.tasks[task].id for task in schedule.risky_to_repeat())
         if checkpoint_id:
             await self.checkpoint(key, checkpoint_id)
         if not is_due:
@@ -145,9 +145,7 @@ class Planner:
             message = "its calls would have rights that this credential lacks"
             raise RefusedError(Refusal.PERMISSION_DENIED, message)
         if lost and not retry_lost:
-            message = (
-                f"nobody knows whether {lost[0]!r} took effect; to run it again, set retry_lost"
-            )
+            message = f"{lost[0]!r} may have taken effect; to run it again, set retry_lost"
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         details = {"resumed": True, "retry_lost": retry_lost, "checkpoint_id": checkpoint_id}
         entries = chain(key, tip, [Note(Type.PLAN_SELECTED, details)], now())
@@ -268,8 +266,11 @@ class Planner:
                     return self._remember(run) if run.tip.finished else None
             except StoreError:
                 await asyncio.sleep(_TRY_AGAIN_AFTER)
+            except RefusedError as error:
+                return _log.error("the run %r cannot go on: %s", key.run_id, error)
             except Exception:
-                return _log.exception("the run %r cannot go on", key.run_id)
+                _log.exception("a fault in the kernel holds up the run %r", key.run_id)
+                await asyncio.sleep(_HEARTBEAT)
             finally:
                 self._drivers.pop(key, None)
                 self._ring(key)
@@ -277,10 +278,12 @@ class Planner:
 
     async def _take_over_and_check(self) -> None:
         if not self._stopped and self._kernel.serving:
-            for key in await self._store.orphans():
-                self._drive(key)
-        for key, driver in list(self._drivers.items()):
-            await self._check(key, driver)
+            async for keys in self._store.orphans():
+                for key in keys:
+                    self._drive(key)
+        for key, size in (await self._store.sizes() if self._drivers else {}).items():
+            if (driver := self._drivers.get(key)) and size > driver.run.tip.size:
+                await self._check(key, driver)
 
     async def _check(self, key: RunKey, driver: Driver) -> None:
         """For a cancel that came in through another server, or while the ledger was being read."""

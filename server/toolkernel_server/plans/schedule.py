@@ -15,6 +15,7 @@ from toolkernel import LedgerEntryType as Type
 from toolkernel_server.model.runs import Note
 from toolkernel_server.plans.graph import Graph
 
+_LONG_ERROR = 4096
 _RUN_AGAIN = (TaskState.FAILED, TaskState.CANCELLED, TaskState.COMPENSATED, TaskState.LOST)
 _STANDING = (TaskState.SUCCEEDED, TaskState.FAILED, TaskState.COMPENSATION_FAILED)
 
@@ -54,11 +55,14 @@ class Schedule:
         self.error: str | None = None
         """Once it is set, no more tasks start."""
         self.cancelled = False
+        self.must_stop = False
+        """Running tools are to be cancelled, not waited for."""
         self.lost: set[int] = set()
         self.resumes = 0
         self._max_concurrency = max_concurrency
         self._guards: dict[int, bool] = {}
         self._to_undo: list[int] = []
+        self._ever_undoable: list[int] = []
         self._begin()
 
     def next_step(self) -> Evaluate | Start | None:
@@ -89,6 +93,15 @@ class Schedule:
             RunState.COMPENSATING if self.error is not None and only_undoing else RunState.RUNNING
         )
 
+    def risky_to_repeat(self) -> set[int]:
+        """The lost tasks, and those that a resume would run again though their tool succeeded."""
+        return self.lost | {
+            task
+            for task, was in enumerate(self.tasks)
+            if was.state in (TaskState.FAILED, TaskState.CANCELLED) and not was.handled
+            if was.ending["effect"] == "applied"
+        }
+
     def apply(self, note: Note) -> None:
         details = note.details
         task = self.graph.position.get(details.get("task_id", ""), -1)
@@ -111,8 +124,10 @@ class Schedule:
                 self._spread()
             case Type.COMPENSATION:
                 self._undo(task, note)
-            case Type.ERROR if self.error is None:
-                self.error, self.cancelled = details["message"], details.get("cancelled", False)
+            case Type.ERROR:
+                self.must_stop |= details["cancelled"]
+                if self.error is None:
+                    self.error, self.cancelled = details["message"], details["cancelled"]
             case Type.PLAN_SELECTED if details.get("resumed"):
                 self._resume()
 
@@ -192,6 +207,7 @@ class Schedule:
         progress.has_output = too_late or progress.state is TaskState.SUCCEEDED
         if progress.has_output and self.graph.plan.tasks[task].compensation:
             self._to_undo.append(task)
+            self._ever_undoable.append(task)
         if progress.state is TaskState.LOST:
             self.lost.add(task)
             self._halt(task, "is lost")
@@ -213,8 +229,12 @@ class Schedule:
         self.under_way.pop(task, None)  # It has no call if its input could not be worked out.
         self.awaiting.discard(task)
         progress.state, progress.error = TaskState(details["state"]), details.get("error", "")
+        narrative = [*progress.ending.get("narrative", ()), *details.get("narrative", ())]
+        progress.ending = {**progress.ending, "narrative": narrative}
         if progress.state is TaskState.LOST:
             self.lost.add(task)
+        if progress.state is not TaskState.COMPENSATED and len(self.error or "") < _LONG_ERROR:
+            self.error = f"{self.error} The task {details['task_id']!r} may not have been undone."
 
     def _halt(self, task: int, how: str) -> None:
         if self.error is None:
@@ -231,13 +251,14 @@ class Schedule:
             self._to_undo.append(task)
         if half_undone:
             return
-        self.error, self.cancelled = None, False
+        self.error, self.cancelled, self.must_stop = None, False, False
         for task, was in enumerate(self.tasks):
             if was.state is TaskState.SKIPPED or (was.state in _RUN_AGAIN and not was.handled):
                 self.tasks[task] = Progress(TaskState.PENDING, was.generation, was.undo_generation)
                 for edge in self.graph.leaving[task]:
                     self._guards.pop(edge, None)
-        self._to_undo = [task for task in self._to_undo if self.tasks[task].has_output]
+        latest_first = dict.fromkeys(reversed(self._ever_undoable))
+        self._to_undo = [task for task in reversed(latest_first) if self.tasks[task].has_output]
         self._begin()
 
 

@@ -1,6 +1,6 @@
 """What the kernel needs of a store."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -123,7 +123,10 @@ class RunStore(Protocol):
 
     async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None: ...
 
-    async def orphans(self) -> list[RunKey]: ...
+    def orphans(self) -> AsyncIterator[list[RunKey]]: ...
+
+    async def sizes(self) -> dict[RunKey, int]:
+        """Of the ledgers of the unfinished runs that this server owns."""
 
     async def request(self, key: RunKey) -> RunRequest | None: ...
 
@@ -190,8 +193,8 @@ class Store(Protocol):
 
     async def get(self, key: CallKey) -> CallRecord | None: ...
 
-    async def orphans(self) -> list[CallRecord]:
-        """Take over the unfinished calls whose owner is gone, oldest first."""
+    def orphans(self) -> AsyncIterator[list[CallRecord]]:
+        """Take over the unfinished calls whose owner is gone: a scope at a time, oldest first."""
 
     async def take_waiting(self, keys: Sequence[CallKey]) -> list[CallRecord]:
         """Take over those that another server has inherited, unless one of them is running."""

@@ -53,14 +53,14 @@ class PostgresDatabase:
         epoch, finished = self.epoch, []
         try:
             connection = self._connection()
-            with connection.pipeline():
-                connection.execute("BEGIN")
-                connection.execute(
-                    "SELECT begin_write($1::bigint[], $2::bigint, $3::bigint, $4)",
-                    (locks, epoch, self._commits, f"{epoch} {POKE if poke else ''}"),
-                )
-                finished.append(work(Translating(connection)))
-                connection.execute("COMMIT")
+            # No pipeline: the database would not count its wait for a frozen replica as idle.
+            connection.execute(
+                f"BEGIN; SELECT begin_write(ARRAY{locks}::bigint[], {epoch}, {self._commits}, "
+                f"'{epoch} {POKE if poke else ''}')",
+                prepare=False,
+            )
+            finished.append(work(Translating(connection)))
+            connection.execute("COMMIT")
         except BaseException as error:
             self._disconnect()
             if not isinstance(error, psycopg.Error):

@@ -24,6 +24,15 @@ _REAP_AFTER_CONNECTED = 0.25
 
 _RECONNECT_EVERY = 0.2
 
+# A replica that froze in the middle of a write still holds its row, until its session is ended.
+_REAP = f"""
+    SELECT pg_terminate_backend(pid) FROM owners
+    JOIN pg_stat_activity ON application_name = 'toolkernel ' || epoch
+    WHERE expires_at < {NOW} AND datname = current_database() AND usename = current_user;
+    DELETE FROM owners WHERE epoch IN (
+        SELECT epoch FROM owners WHERE expires_at < {NOW} FOR UPDATE SKIP LOCKED)
+"""
+
 
 class Membership:
     """Its connection has a thread of its own, which reports to the event loop."""
@@ -58,10 +67,7 @@ class Membership:
         while not self._leaving.is_set():
             self._renew(connection)
             if time.monotonic() - connected_at > lease * _REAP_AFTER_CONNECTED:
-                connection.execute(
-                    f"""DELETE FROM owners WHERE epoch IN (
-                        SELECT epoch FROM owners WHERE expires_at < {NOW} FOR UPDATE SKIP LOCKED)"""
-                )
+                connection.execute(_REAP, prepare=False)
             self._loop.call_soon_threadsafe(self._tell, True)  # The slow poll.
             for notice in connection.notifies(timeout=lease * _RENEW_EVERY):
                 sender, _, kind = notice.payload.partition(" ")

@@ -1,6 +1,6 @@
 """Plans' runs, ledgers and checkpoints."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -80,17 +80,20 @@ class SqlRunStore:
         values = (microseconds(now), *key, size)
         await self._committer.run(key.scope, lambda sql: bool(sql.execute(statement, values)))
 
-    async def orphans(self) -> list[RunKey]:
+    async def orphans(self) -> AsyncIterator[list[RunKey]]:
         def claim(sql: Sql, scope: str) -> list[RunKey]:
             statement = f"UPDATE runs SET owner = ? WHERE scope = ? AND {ORPHANED} RETURNING run_id"
             return [
                 RunKey(scope, id) for (id,) in sql.execute(statement, (self._database.epoch, scope))
             ]
 
-        scopes = await self._read(scopes_with_orphans, "runs")
-        return [
-            key for s in scopes for key in await self._committer.run(s, partial(claim, scope=s))
-        ]
+        for scope in await self._read(scopes_with_orphans, "runs"):
+            yield await self._committer.run(scope, partial(claim, scope=scope))
+
+    async def sizes(self) -> dict[RunKey, int]:
+        query = "SELECT scope, run_id, size FROM runs WHERE finished = 0 AND owner = ?"
+        found = await self._read(lambda sql: sql.execute(query, (self._database.epoch,)).fetchall())
+        return {RunKey(scope, id): size for scope, id, size in found}
 
     async def request(self, key: RunKey) -> RunRequest | None:
         def query(sql: Sql) -> RunRequest | None:

@@ -1,7 +1,7 @@
 """Writes go through one thread, in groups, and reads through a few others."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
@@ -90,11 +90,9 @@ class SqlStore:
             more |= await self._committer.run(scope, job)
         return more
 
-    async def orphans(self) -> list[CallRecord]:
-        claimed = []
+    async def orphans(self) -> AsyncIterator[list[CallRecord]]:
         for scope in await self._read(ownership.scopes_with_orphans, "calls"):
-            claimed += await self._committer.run(scope, partial(self._claim, scope))
-        return claimed
+            yield await self._committer.run(scope, partial(self._claim, scope))
 
     async def take_waiting(self, keys: Sequence[CallKey]) -> list[CallRecord]:
         self._committer.poke()

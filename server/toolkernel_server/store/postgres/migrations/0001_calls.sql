@@ -133,6 +133,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     lock bigint;
 BEGIN
+    PERFORM set_config('application_name', 'toolkernel ' || writer, true);
     FOREACH lock IN ARRAY locks LOOP
         PERFORM pg_advisory_xact_lock(lock);
     END LOOP;

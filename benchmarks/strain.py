@@ -1,0 +1,81 @@
+"""The server with many watchers, many calls in flight and large values, and as it starts."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import grpc
+
+from benchmarks import load, servers
+from benchmarks.measure import Row, Scale, compare, require
+from toolkernel import Client, ToolCall
+from toolkernel.v1 import call_pb2
+from toolkernel.v1.kernel_pb2 import ExecuteRequest, WatchEventsRequest
+from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+
+
+def watchers(scale: Scale) -> Iterator[Row]:
+    count = scale.of(6000)
+    with (
+        servers.kernel() as plain,
+        servers.kernel() as watched,
+        grpc.insecure_channel(watched.address) as channel,
+    ):
+        # The last one has every session's events coming to it, and never reads them.
+        sessions = [*(f"s{number}" for number in range(100)), ""]
+        watches = [
+            KernelServiceStub(channel).WatchEvents(WatchEventsRequest(session_id=s))
+            for s in sessions
+        ]
+        require(not any(next(watch).events for watch in watches), "a watch did not begin")
+        kernels = {"no watchers": plain, "101 watchers": watched}
+        rates = {name: partial(load.execute_rate, k, "add", count) for name, k in kernels.items()}
+        yield from compare(scale, "calls/s", rates)
+        yield from compare(
+            scale, "MiB", {f"{name}: memory": k.mebibytes for name, k in kernels.items()}
+        )
+
+
+def in_flight(scale: Scale) -> Iterator[Row]:
+    count = scale.of(10_000)
+    with servers.kernel() as kernel, grpc.insecure_channel(kernel.address) as channel:
+        call = call_pb2.ToolCall(tool_name="meet", input_json=f'{{"count": {count}}}')
+        pending = [
+            KernelServiceStub(channel).Execute.future(ExecuteRequest(call=call))
+            for _ in range(count)
+        ]
+        require(all(each.result().result.content == "met" for each in pending), "some calls failed")
+        yield Row(f"{count:,} calls in flight: peak memory", f"{kernel.peak_mebibytes():.0f} MiB")
+
+
+def sizes(scale: Scale) -> Iterator[Row]:
+    def seconds(call: ToolCall) -> float:
+        began = time.perf_counter()
+        for _ in range(3):
+            result = client.submit(call).result
+            require(result is not None and result.is_success, "a call failed")
+        return (time.perf_counter() - began) / 3 * 1000
+
+    with servers.kernel() as kernel, Client(kernel.address) as client:
+        inputs = {
+            n: ToolCall.of("measure", {"items": ["x" * 17] * (n // 20)})
+            for n in (200_000, 2_000_000)
+        }
+        outputs = {n: ToolCall.of("repeat", {"count": n}) for n in (1_000_000, 10_000_000)}
+        for kind, calls in (("input", inputs), ("output", outputs)):
+            yield from compare(
+                scale, "ms", {f"{kind} of {n:,} B": partial(seconds, c) for n, c in calls.items()}
+            )
+
+
+def launch(scale: Scale) -> Iterator[Row]:
+    def echo() -> float:
+        began = time.perf_counter()
+        with servers.echo() as server, grpc.insecure_channel(server.address) as channel:
+            rpc: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
+                "/bench.Echo/Echo"
+            )
+            require(rpc(b"") == b"", "the echo is wrong")
+            return time.perf_counter() - began
+
+    yield from compare(scale, "s", {"bare echo": echo, "kernel": servers.seconds_to_answer})
