@@ -10,6 +10,8 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/plans/test_r
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
+# Tests start hundreds of servers, and each would compile every module afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo serve test test-all callers programs lint proto check-proto bench soak clean
 

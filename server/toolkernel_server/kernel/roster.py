@@ -27,28 +27,29 @@ class Roster:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+    def outlasting(self, work: Coroutine[Any, Any, _T]) -> asyncio.Future[_T]:
         """Work that belongs to the kernel, and goes on when the RPC that brought it has gone."""
-        task = self._loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
+        answer: asyncio.Future[_T] = self._loop.create_future()
 
-    async def outlasting(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """Spawn it, and wait for it."""
-        task = self.spawn(work)
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            if task.cancelled():  # Not the caller's doing.
-                raise UnavailableError("it has dropped its work; send the request again") from None
-            raise
+        async def deliver() -> None:
+            try:
+                value = await work
+            except BaseException as error:
+                dropped = UnavailableError("it has dropped its work; send the request again")
+                if not answer.done():
+                    answer.set_exception(error if isinstance(error, Exception) else dropped)
+            else:
+                if not answer.done():
+                    answer.set_result(value)
+
+        self._spawn(deliver())
+        return answer
 
     def launch(self, live: LiveCall) -> None:
         key = live.record.key
         self.calls[key] = live
         self.unfinished[key.scope] += 1
-        self.spawn(self._see_through(live))
+        self._spawn(self._see_through(live))
 
     def inherit(self, runtime: Runtime, records: Iterable[CallRecord]) -> None:
         batches: dict[BatchTerms, Batch] = {}
@@ -80,10 +81,9 @@ class Roster:
             task.cancel()
         await self.wait_until_idle()
 
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled():
-            task.exception()  # A refusal whose caller has gone is not worth asyncio's warning.
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def _see_through(self, live: LiveCall) -> None:
         key = live.record.key
