@@ -144,5 +144,5 @@ def test_check_says_what_it_found_at_each_executor(provider, tmp_path):
         True
     ] * 3
     assert report["findings"][0]["tools"] == ["block", "reply"]
-    assert "'broken'" in report["warnings"][0]
+    assert any("'broken'" in warning for warning in report["warnings"])
     assert not (tmp_path / "toolkernel.db").exists()

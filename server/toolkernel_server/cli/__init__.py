@@ -1,11 +1,14 @@
 """The `toolkernel` command."""
 
+import io
 import os
 import sys
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC reads this as it loads.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Some locales cannot show all that tools say.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     from toolkernel import KernelError, RefusedError
     from toolkernel_server.cli.app import app
