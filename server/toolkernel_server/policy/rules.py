@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from toolkernel import ExecutionContext
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.records import CallRecord
 from toolkernel_server.model.settings import Count, PositiveSeconds, Section
@@ -55,8 +56,12 @@ class Rules:
         self._any: Expression | None = None
         with suppress(ExpressionError):
             self._any = Expression(together, variables) if together else None
+        self._sees_output = phase == "post"
         self._loops = any(test.loops for test, _ in self._rules)
-        self._reads_context = bool(re.search(r"\bcontext\b", together))
+        # CEL converts a variable whole at each evaluation, so it gets only what the rules name.
+        named = set(re.findall(r"\bcontext\b(?:\.(\w+))?", together))
+        every = [name for name in ExecutionContext.__struct_fields__ if name != "_run"]
+        self._context_fields = [n for n in every if n in named or not named <= set(every)]
 
     def __bool__(self) -> bool:
         return bool(self._rules)
@@ -64,9 +69,11 @@ class Rules:
     async def decide(self, record: CallRecord, output_json: str = "") -> PolicyDecision:
         call = record.call
         values = {"tool": call.tool_name, "scope": record.key.scope}
-        texts = {"input": call.input_json, "output": output_json or "null"}
-        if self._reads_context:
-            fields = msgspec.structs.asdict(record.context) | {"_run": None}
+        texts = {"input": call.input_json}
+        if self._sees_output:
+            texts["output"] = output_json or "null"
+        if self._context_fields:
+            fields = {name: getattr(record.context, name) for name in self._context_fields}
             texts["context"] = msgspec.json.encode(fields).decode()
         values |= {name: usable(msgspec.json.decode(text), text) for name, text in texts.items()}
         try:
