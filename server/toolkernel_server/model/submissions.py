@@ -1,5 +1,6 @@
 """A request to run calls, and the faults for which it is refused whole."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -20,6 +21,10 @@ _MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
 _MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
 _MAX_SECRETS_BYTES = 64 * KIB
 _ENTRY_OVERHEAD_BYTES = 2
+
+# Counted from a random start. Random ids would each dirty another page of the store's index, and
+# reading the system's randomness gives up the GIL.
+_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)
 
 NO_CONTEXT = ExecutionContext()
 
@@ -103,7 +108,7 @@ def _draft(
         raise invalid("the call and the context have different turns")
     if not call.tool_name:
         raise invalid("call.tool_name is required")
-    id = call.id or f"tc_{os.urandom(8).hex()}"
+    id = call.id or f"tc_{next(_ids):016x}"
     check_id("call.id", id, limits)
     check_id("session_id", session_id, limits)
     if call.metadata:
