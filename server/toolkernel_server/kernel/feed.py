@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from toolkernel import Event, Refusal, RefusedError, ToolFinished, UnavailableError
+from toolkernel_server.kernel.chore import Chore
 from toolkernel_server.model.settings import KIB, MIB
-from toolkernel_server.store.protocol import EventPage, Filter, Store, StoreError
+from toolkernel_server.store.protocol import EventPage, Filter, Store
 
 _HEARTBEAT = 10.0
 _TAIL_BYTES = 2 * MIB
@@ -62,13 +63,14 @@ def _weight(event: Event) -> int:
 class _Audience:
     """A scope's watchers. One read of what other servers wrote serves them all."""
 
-    def __init__(self, head: int) -> None:
+    def __init__(self, store: Store, scope: str, head: int) -> None:
         self.head = head
         """They have been offered every event up to here."""
         # By session, so that an event costs nothing for the watchers of others.
         self.tails: dict[str, set[_Tail]] = {}
-        self.catching_up: asyncio.Task[None] | None = None
-        self.behind = False
+        self.catching_up = Chore(self._catch_up)
+        self._store = store
+        self._scope = scope
 
     def offer(self, events: Iterable[Event], head: int) -> None:
         for event in events:
@@ -79,6 +81,14 @@ class _Audience:
 
     def everyone(self) -> list[_Tail]:
         return [tail for tails in self.tails.values() for tail in tails]
+
+    async def _catch_up(self) -> None:
+        page = await self._store.read_events(self._scope, Filter(), self.head)
+        for tail in self.everyone() if self.head < page.pruned_through else ():
+            tail.overflow()
+        self.offer(page.events, page.cursor)
+        if page.cursor < page.head:
+            self.catching_up.ask()
 
 
 class Feed:
@@ -92,11 +102,11 @@ class Feed:
             if after <= audience.head:
                 audience.offer(events, head)
             else:
-                self._catch_up(scope, audience)
+                audience.catching_up.ask()
 
     def others_wrote(self) -> None:
-        for scope, audience in self._audiences.items():
-            self._catch_up(scope, audience)
+        for audience in self._audiences.values():
+            audience.catching_up.ask()
 
     def close(self) -> None:
         self._closed = True
@@ -146,24 +156,10 @@ class Feed:
                     await tail.stirred.wait()
         return None
 
-    def _catch_up(self, scope: str, audience: _Audience) -> None:
-        async def read() -> None:
-            with suppress(StoreError):  # The next poll tries again.
-                while audience.behind:
-                    audience.behind = False
-                    page = await self._store.read_events(scope, Filter(), audience.head)
-                    for tail in audience.everyone() if audience.head < page.pruned_through else ():
-                        tail.overflow()
-                    audience.offer(page.events, page.cursor)
-                    audience.behind |= page.cursor < page.head
-
-        audience.behind = True
-        if audience.catching_up is None or audience.catching_up.done():
-            audience.catching_up = asyncio.create_task(read())
-
     @contextmanager
     def _subscribe(self, scope: str, filter: Filter, head: int) -> Iterator[_Tail]:
-        tail, audience = _Tail(filter), self._audiences.setdefault(scope, _Audience(head))
+        tail = _Tail(filter)
+        audience = self._audiences.setdefault(scope, _Audience(self._store, scope, head))
         audience.tails.setdefault(filter.session_id, set()).add(tail)
         try:
             yield tail

@@ -1,39 +1,15 @@
 """What a kernel does because other servers share its store."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from toolkernel_server.kernel.chore import Chore
 from toolkernel_server.kernel.feed import Feed
 from toolkernel_server.kernel.roster import Roster
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.store.protocol import StoreError
 
 _STOP_PATIENCE = 3.0
-
-
-class Chore:
-    """Work that is done once more if it is asked for while it is being done."""
-
-    def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
-        self._work = work
-        self._wanted = False
-        self._task: asyncio.Task[None] | None = None
-
-    def ask(self) -> None:
-        self._wanted = True
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._do())
-
-    def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-
-    async def _do(self) -> None:
-        while self._wanted:
-            self._wanted = False
-            with suppress(StoreError):  # The next poll asks again.
-                await self._work()
 
 
 class Replica:

@@ -14,9 +14,9 @@ import msgspec
 from toolkernel import CallState, Checkpoint, Refusal, RefusedError, RunState, UnavailableError
 from toolkernel import LedgerEntryType as Type
 from toolkernel._text import capped, utf8_size
+from toolkernel_server.kernel.chore import Chore
 from toolkernel_server.kernel.journal import now
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.kernel.replica import Chore
 from toolkernel_server.model import inputs
 from toolkernel_server.model.callers import Caller
 from toolkernel_server.model.errors import InvalidPlanError, invalid
