@@ -54,6 +54,15 @@ def echo() -> Iterator[Server]:
 
 
 @contextmanager
+def syncing_echo() -> Iterator[Server]:
+    with (
+        TemporaryDirectory(dir=scratch()) as directory,
+        python_server(HERE / "echo_server.py", directory) as server,
+    ):
+        yield server
+
+
+@contextmanager
 def kernel(config: str = "") -> Iterator[Server]:
     """A server on the benchmark's tools and a new store, with defaults but for `config`."""
     with TemporaryDirectory(dir=scratch()) as directory:

@@ -41,12 +41,13 @@ def execute(scale: Scale) -> Iterator[Row]:
 
 def latency(scale: Scale) -> Iterator[Row]:
     count = scale.of(1000)
-    with servers.echo() as echo, servers.kernel() as kernel:
+    with servers.echo() as echo, servers.syncing_echo() as floor, servers.kernel() as kernel:
         yield from compare(
             scale,
             "µs",
             {
                 "bare echo": lambda: median(load.echo_latencies(echo, count)) * 1e6,
+                "echo with two syncs": lambda: median(load.echo_latencies(floor, count)) * 1e6,
                 "async tool": lambda: median(load.execute_latencies(kernel, count)) * 1e6,
             },
         )

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from toolkernel._value import EMPTY_MAP, Value, freeze_map
+from toolkernel._value import EMPTY_MAP, FrozenMap, Value, freeze_map
 
 
 class CallState(StrEnum):
@@ -58,7 +58,8 @@ class ToolCall(Value, frozen=True, kw_only=True):
     approval: Approval | None = None
 
     def __post_init__(self) -> None:
-        freeze_map(self, "metadata")
+        if type(self.metadata) is not FrozenMap:  # This runs for every copy, too.
+            freeze_map(self, "metadata")
 
     @classmethod
     def of(

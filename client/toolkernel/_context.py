@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from toolkernel._artifacts import Artifacts
 from toolkernel._canceller import Canceller
-from toolkernel._value import EMPTY_MAP, Value, freeze_map, freeze_names
+from toolkernel._value import EMPTY_MAP, FrozenMap, Value, freeze_map, freeze_names
 
 
 class Run(Protocol):
@@ -49,10 +49,12 @@ class ExecutionContext(Value, frozen=True, kw_only=True):
     _run: _RunField = None
 
     def __post_init__(self) -> None:
-        freeze_names(self, "capabilities")
-        freeze_names(self, "allowed_tools")
-        freeze_map(self, "tags")
-        freeze_map(self, "metadata")
+        if not type(self.capabilities) is type(self.allowed_tools) is tuple:
+            freeze_names(self, "capabilities")
+            freeze_names(self, "allowed_tools")
+        if not type(self.tags) is type(self.metadata) is FrozenMap:
+            freeze_map(self, "tags")
+            freeze_map(self, "metadata")
 
     @property
     def canceller(self) -> Canceller:

@@ -24,7 +24,9 @@ class OutputError(Exception):
 def encode_output(output: object) -> tuple[str, tuple[Media, ...]]:
     """The output as compact JSON, and the media that were taken out of it."""
     try:
-        return _encode(output)
+        if type(output) is str:
+            return msgspec.json.encode(well_formed(output)).decode(), ()
+        return (str(output), ()) if type(output) is int else _encode(output)
     except RecursionError:
         raise OutputError("it is nested too deeply, or contains itself") from None
     except Exception as error:

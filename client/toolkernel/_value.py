@@ -11,7 +11,7 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=
     """Stores hold these as JSON without their defaults, so a default must never change."""
 
 
-class _FrozenMap(dict[str, str]):
+class FrozenMap(dict[str, str]):
     """A dict, so that every serialiser takes it, that refuses to change."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
@@ -23,20 +23,20 @@ class _FrozenMap(dict[str, str]):
         return hash(frozenset(self.items()))
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, str]]]:
-        return _FrozenMap, (dict(self),)
+        return FrozenMap, (dict(self),)
 
 
-EMPTY_MAP: Mapping[str, str] = _FrozenMap()
+EMPTY_MAP: Mapping[str, str] = FrozenMap()
 
 
 def frozen_copy(mapping: Mapping[str, str]) -> Mapping[str, str]:
-    return _FrozenMap(mapping) if mapping else EMPTY_MAP
+    return FrozenMap(mapping) if mapping else EMPTY_MAP
 
 
 def freeze_map(value: Value, field: str) -> None:
     """Swap a mapping that the caller still holds for a read-only copy."""
     mapping = getattr(value, field)
-    if type(mapping) is not _FrozenMap:
+    if type(mapping) is not FrozenMap:
         force_setattr(value, field, frozen_copy(mapping))
 
 

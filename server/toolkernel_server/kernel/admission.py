@@ -47,13 +47,15 @@ class Admission:
         tool = self._catalog.find(sent.tool_name)
         failure = self._bar(tool, record)
         redact = tool.settings.redact if tool else self._catalog.redact_for_unknown()
+        is_accepted = False
         if tool:  # Also for a barred call, so that `redact` finds the places that it names.
             try:
                 text, repairs = tool.schema.accept(text, tool.settings.strict, self._limits)
+                is_accepted = True
             except InputError as error:
                 failure = failure or ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
                 redact = redact and ("/input",)  # The pointers may miss their values.
-        oversized = utf8_size(text) > self._limits.max_input_bytes
+        oversized = not is_accepted and utf8_size(text) > self._limits.max_input_bytes
         call = replace(
             sent,
             tool_name=tool.spec.name if tool else sent.tool_name,
@@ -110,11 +112,12 @@ class Admission:
             return None
         if not _is_allowed(tool, record):
             message = f"The tool {tool.spec.name!r} is not among the allowed tools."
-        elif missing := [c for c in tool.settings.requires if c not in record.context.capabilities]:
-            message = f"The tool {tool.spec.name!r} requires the capability {missing[0]!r}."
-        else:
-            return None
-        return ToolResult.failure(message, kind=ErrorKind.DENIED)
+            return ToolResult.failure(message, kind=ErrorKind.DENIED)
+        for capability in tool.settings.requires:
+            if capability not in record.context.capabilities:
+                message = f"The tool {tool.spec.name!r} requires the capability {capability!r}."
+                return ToolResult.failure(message, kind=ErrorKind.DENIED)
+        return None
 
     def _unknown(self, record: CallRecord) -> ToolResult:
         name = record.call.tool_name

@@ -43,8 +43,12 @@ class Journal:
         try:
             return await write()
         except StoreError as error:
-            self._note_failure(error)
-            raise UnavailableError(f"the store cannot commit: {error}") from None
+            raise self.refusal(error) from None
+
+    def refusal(self, error: StoreError) -> UnavailableError:
+        """Take note of a write that failed, and give the error for its caller."""
+        self._note_failure(error)
+        return UnavailableError(f"the store cannot commit: {error}")
 
     async def commit(self, changes: Sequence[Change]) -> Conflicts:
         """Write a step of a recorded call, however long that takes."""

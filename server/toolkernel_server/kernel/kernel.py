@@ -65,7 +65,7 @@ class Kernel:
             limits=limits,
             kill_grace=kill_grace,
         )
-        self.waiting = Waiting(self._runtime, self._roster, self._feed, store)
+        self.waiting = Waiting(self._runtime, self._roster, self._feed)
         self.replica = Replica(self._runtime, self._roster, self._feed)
         self.journal = self._runtime.journal
         self.views = Views(store, self._runtime.journal, catalog, limits)
@@ -121,7 +121,7 @@ class Kernel:
                 rested_at = time.monotonic()
             verdicts.append(await self._runtime.admission.judge(record))
         reservation = Reservation(self._runtime, self._roster, verdicts, submission.secrets)
-        return await self._roster.outlasting(reservation.make())
+        return await reservation.make()
 
     def vet(self, caller: Caller, context: ExecutionContext) -> None:
         """Raise what `submit` would for this context, without a call."""
@@ -134,7 +134,7 @@ class Kernel:
         return await self.get(record.key) if receipt.replayed and not record.result else record
 
     async def decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
-        return await self._roster.outlasting(self._decide(key, decision, by, reason))
+        return await self._roster.outlasting_task(self._decide(key, decision, by, reason))
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
         for target in targets:

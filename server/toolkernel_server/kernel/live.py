@@ -200,7 +200,7 @@ class LiveCall:
             runtime, permit, self.record, self._workspace, self._secrets, self.wake, is_reattaching
         )
         self._attempt = attempt
-        self._adopt(self.record)
+        self._adopt(self.record)  # For a cancel that came before the attempt.
         if runtime.journal.lease_in_doubt:
             self.interrupt(0)
         while attempt.result is None:
@@ -263,7 +263,7 @@ class LiveCall:
             self._narrative = told[-_NARRATIVE_LENGTH:]
         while self.record.result is None and not self._is_anothers():
             record = self.record
-            changes = [states.progress(record, *report, now()) for report in reports]
+            changes = [states.progress(record, *each, now()) for each in reports] if reports else []
             if change := step(
                 replace(record, narrative=self._narrative) if self._narrative else record
             ):

@@ -4,7 +4,6 @@ import asyncio
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 
 from toolkernel._text import capped
@@ -20,11 +19,13 @@ Report = tuple[str, float | None]
 class ProgressReports:
     """After a burst, one report gets through in each interval: the latest."""
 
+    __slots__ = ("_allowance", "_counted_at", "_held_back", "_lock", "_loop", "_on_ready", "_ready")
+
     def __init__(self, loop: asyncio.AbstractEventLoop, on_ready: Callable[[], None]) -> None:
         self._loop = loop
         self._on_ready = on_ready
         self._lock = threading.Lock()
-        self._ready: deque[Report] = deque(maxlen=_MAX_UNWRITTEN)
+        self._ready: list[Report] = []
         self._held_back: Report | None = None
         self._allowance = float(_BURST)
         self._counted_at = time.monotonic()
@@ -40,9 +41,10 @@ class ProgressReports:
                 self._release_or_wait()
 
     def take(self, *, last: bool) -> list[Report]:
+        if not (self._held_back or self._ready):  # In the order that a report moves in.
+            return []
         with self._lock:
-            reports = list(self._ready)
-            self._ready.clear()
+            reports, self._ready = self._ready, []
             if last and self._held_back:
                 reports.append(self._held_back)
                 self._held_back = None
@@ -57,6 +59,7 @@ class ProgressReports:
         if self._allowance >= 1:
             self._allowance -= 1
             self._ready.append(self._held_back)
+            del self._ready[:-_MAX_UNWRITTEN]
             self._held_back = None
             self._loop.call_soon_threadsafe(self._on_ready)
         else:

@@ -1,6 +1,6 @@
 """Records a submission's new calls in one transaction, and attaches it to those already there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.model import states
 from toolkernel_server.model.identity import check_same
 from toolkernel_server.model.records import CallKey, CallRecord, Change
-from toolkernel_server.store.protocol import RememberedCancel
+from toolkernel_server.store.protocol import Conflicts, RememberedCancel, StoreError
 
 _OVERLOAD_DELAY = 1.0
 
@@ -41,11 +41,11 @@ class Reservation:
         self._secrets = secrets
         self._first = verdicts[0].record
         self._existing: dict[CallKey, CallRecord] = {}
+        self._created: dict[CallKey, CallRecord] = {}
         self._cancelled: dict[CallKey, str] = {}
 
     async def make(self) -> list[Receipt]:
         """Raises RefusedError or UnavailableError, and has then recorded nothing."""
-        created: dict[CallKey, CallRecord] = {}
         while new := self._not_yet_recorded():
             try:
                 workspace = self._check_room(len(new))
@@ -54,12 +54,14 @@ class Reservation:
                 if not await self._look_up(new):
                     raise
                 continue
-            if created := await self._try_to_record(workspace):
+            if await self._try_to_record(workspace):
                 break
-        if self._secrets:
-            await self._hand_over_secrets()
+        if self._secrets and self._existing:
+            await self._roster.outlasting_task(self._hand_over_secrets())
         return [
-            Receipt(created[key], False) if key in created else Receipt(self._existing[key], True)
+            Receipt(self._existing[key], True)
+            if key in self._existing
+            else Receipt(self._created[key], False)
             for key in self._verdicts
         ]
 
@@ -82,10 +84,15 @@ class Reservation:
                 live.supply(self._secrets)
 
     def _not_yet_recorded(self) -> list[CallKey]:
+        new = []
         for key in self._verdicts:
-            if key not in self._existing and (live := self._roster.calls.get(key)):
+            if key in self._existing:
+                continue
+            if live := self._roster.calls.get(key):
                 self._attach(live.record)
-        return [key for key in self._verdicts if key not in self._existing]
+            else:
+                new.append(key)
+        return new
 
     def _attach(self, stored: CallRecord) -> None:
         check_same(stored, self._verdicts[stored.key].record, self._runtime.limits)
@@ -113,18 +120,28 @@ class Reservation:
             raise RefusedError(Refusal.RESOURCE_EXHAUSTED, message, delay)
         return workspace
 
-    async def _try_to_record(self, workspace: str) -> dict[CallKey, CallRecord]:
-        """The new records, or none if the store had something to tell us first."""
+    def _try_to_record(self, workspace: str) -> Awaitable[bool]:
+        """False if the store had something to tell us first."""
         changes, starting = self._plan(workspace)
-        scope, write = self._first.key.scope, partial(self._store.write, changes)
-        self._roster.unfinished[scope] += len(changes)
-        recorded = False
+        written = self._store.write(changes)
+        self._roster.unfinished[self._first.key.scope] += len(changes)
+        return self._roster.outlasting(written, partial(self._take_up, changes, starting))
+
+    def _take_up(
+        self,
+        changes: list[Change],
+        starting: dict[CallKey, LiveCall],
+        outcome: Callable[[], Conflicts],
+    ) -> bool:
+        self._roster.unfinished[self._first.key.scope] -= len(changes)
+        is_recorded = False
         try:
-            conflicts = await self._runtime.journal.try_once(write)
-            recorded = not conflicts
+            conflicts = outcome()
+            is_recorded = not conflicts
+        except StoreError as error:
+            raise self._runtime.journal.refusal(error) from None
         finally:
-            self._roster.unfinished[scope] -= len(changes)
-            if not recorded:
+            if not is_recorded:
                 for live in reversed(starting.values()):
                     live.release()
         for key, conflict in conflicts.items():
@@ -132,14 +149,14 @@ class Reservation:
                 self._cancelled[key] = conflict.reason
             else:
                 self._attach(conflict)
-        created = {change.record.key: change.record for change in changes} if recorded else {}
-        for key, record in created.items():
-            if key in starting:
-                starting[key].record = record
-                self._roster.launch(starting[key])
+        for change in changes if is_recorded else ():
+            record = self._created[change.record.key] = change.record
+            if record.key in starting:
+                starting[record.key].record = record
+                self._roster.launch(starting[record.key])
             else:
                 self._roster.note_ended(record)
-        return created
+        return is_recorded
 
     def _plan(self, workspace: str) -> tuple[list[Change], dict[CallKey, LiveCall]]:
         terms = self._first.terms.batch

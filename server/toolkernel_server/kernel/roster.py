@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Coroutine, Iterable
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, NoReturn, TypeVar
 
 from toolkernel import UnavailableError
 from toolkernel_server.kernel.batches import Batch
@@ -16,6 +15,7 @@ from toolkernel_server.model.records import BatchTerms, CallKey, CallRecord
 
 _log = logging.getLogger("toolkernel")
 _T = TypeVar("_T")
+_W = TypeVar("_W")
 
 
 class Roster:
@@ -25,31 +25,41 @@ class Roster:
         self.unfinished: Counter[str] = Counter()
         """By scope. It includes calls that are being recorded."""
         self._loop = asyncio.get_running_loop()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._work: dict[object, asyncio.Future[Any]] = {}
+        self._aborting = False
 
-    def outlasting(self, work: Coroutine[Any, Any, _T]) -> asyncio.Future[_T]:
-        """Work that belongs to the kernel, and goes on when the RPC that brought it has gone."""
+    def outlasting(
+        self, work: asyncio.Future[_W], conclude: Callable[[Callable[[], _W]], _T]
+    ) -> asyncio.Future[_T]:
+        """Work that belongs to the kernel, and is concluded even if its RPC has gone.
+
+        `conclude` is given a function that returns the work's outcome, or raises it.
+        """
         answer: asyncio.Future[_T] = self._loop.create_future()
 
-        async def deliver() -> None:
+        def deliver(_: object) -> None:
+            del self._work[answer]
             try:
-                value = await work
-            except BaseException as error:
-                dropped = UnavailableError("it has dropped its work; send the request again")
+                value = conclude(_dropped if self._aborting or work.cancelled() else work.result)
+            except Exception as error:
                 if not answer.done():
-                    answer.set_exception(error if isinstance(error, Exception) else dropped)
+                    answer.set_exception(error)
             else:
                 if not answer.done():
                     answer.set_result(value)
 
-        self._spawn(deliver())
+        self._work[answer] = work
+        work.add_done_callback(deliver)
         return answer
+
+    def outlasting_task(self, work: Coroutine[Any, Any, _T]) -> asyncio.Future[_T]:
+        return self.outlasting(self._loop.create_task(work), lambda outcome: outcome())
 
     def launch(self, live: LiveCall) -> None:
         key = live.record.key
         self.calls[key] = live
         self.unfinished[key.scope] += 1
-        self._spawn(self._see_through(live))
+        self._work[live] = self._loop.create_task(self._see_through(live))
 
     def inherit(self, runtime: Runtime, records: Iterable[CallRecord]) -> None:
         batches: dict[BatchTerms, Batch] = {}
@@ -71,28 +81,35 @@ class Roster:
         return Counter(str(live.record.call.state) for live in list(self.calls.values()))
 
     async def wait_until_idle(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        while self._work:
+            await asyncio.wait(self._work.values())
 
     async def abort(self) -> None:
         """Leave every call as the store has it, for the next owner."""
-        await asyncio.sleep(0)  # A task that is cancelled before it starts would not clean up.
-        for task in self._tasks:
-            task.cancel()
-        await self.wait_until_idle()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := self._loop.create_task(work))
-        task.add_done_callback(self._tasks.discard)
+        self._aborting = True
+        try:
+            await asyncio.sleep(0)  # A task that is cancelled before it starts would not clean up.
+            for work in self._work.values():
+                work.cancel()
+            await self.wait_until_idle()
+        finally:
+            self._aborting = False
 
     async def _see_through(self, live: LiveCall) -> None:
         key = live.record.key
         try:
-            with self._observer.observe(lambda: live.record) if self._observer else nullcontext():
+            if self._observer:
+                with self._observer.observe(lambda: live.record):
+                    await live.run()
+            else:
                 await live.run()
         except Exception:
             _log.exception("a fault in the kernel leaves %s until the next start", key)
         finally:
-            del self.calls[key]
+            del self.calls[key], self._work[live]
             self.unfinished[key.scope] -= 1
             live.release()
+
+
+def _dropped() -> NoReturn:
+    raise UnavailableError("it has dropped its work; send the request again")

@@ -13,7 +13,7 @@ from toolkernel_server.kernel.live import Follower
 from toolkernel_server.kernel.roster import Roster
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.model.records import CallRecord
-from toolkernel_server.store.protocol import Filter, Store, StoreError
+from toolkernel_server.store.protocol import Filter, StoreError
 
 _STEPS = TERMINAL_KINDS | {EventKind.APPROVAL_REQUESTED, EventKind.APPROVAL_DECIDED}
 
@@ -21,11 +21,10 @@ _Ready = list[tuple[int, CallRecord]]
 
 
 class Waiting:
-    def __init__(self, runtime: Runtime, roster: Roster, feed: Feed, store: Store) -> None:
+    def __init__(self, runtime: Runtime, roster: Roster, feed: Feed) -> None:
         self._runtime = runtime
         self._roster = roster
         self._feed = feed
-        self._store = store
 
     async def for_one(
         self,
@@ -35,7 +34,7 @@ class Waiting:
     ) -> CallRecord:
         if record.result:
             return record
-        answer: asyncio.Future[CallRecord] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[CallRecord] = self._runtime.loop.create_future()
 
         def take(latest: CallRecord, last: bool) -> None:
             if (last or (not through_approvals and _is_paused(latest))) and not answer.done():
@@ -113,7 +112,7 @@ class Waiting:
         with suppress(StoreError, KernelError):
             async with aclosing(self._feed.watch(key.scope, steps, None, False)) as stretches:
                 async for _ in stretches:  # Events may be masked, so each is only a cue to read.
-                    record = await self._store.get(key) or record
+                    record = await self._runtime.store.get(key) or record
                     if record.result or self._runtime.draining:
                         break
                     follower(record, False)

@@ -22,6 +22,13 @@ def package(
     key: CallKey, result: ToolResult, effect: Effect, files: tuple[Blob, ...], limits: Limits
 ) -> tuple[ToolResult, tuple[Blob, ...]]:
     """The result as it is stored and sent, and the bytes of each artifact that it names."""
+    is_plain = not (result.error or result.content or result.media or files)
+    if is_plain and utf8_size(result.output_json) <= min(
+        limits.max_content_bytes, limits.max_inline_output_bytes, limits.max_output_bytes
+    ):
+        text = _as_text(result.output_json)
+        return replace(result, effect=effect, content=text, output_artifact=None, artifacts=()), ()
+
     result = within_limit(result, limits.max_output_bytes)
     output_json = result.output_json
     text = well_formed(result.content) or _as_text(output_json)

@@ -21,6 +21,7 @@ _MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
 _MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
 _MAX_SECRETS_BYTES = 64 * KIB
 _ENTRY_OVERHEAD_BYTES = 2
+_SURELY_SHORT = 64  # Characters, each of at most 4 bytes, and no limit on ids is under 256.
 
 # Counted from a random start. Random ids would each dirty another page of the store's index, and
 # reading the system's randomness gives up the GIL.
@@ -51,7 +52,8 @@ def draft_records(
     if (held := caller.capabilities) is not None:
         narrowed = [name for name in held if name in context.capabilities]
         context = replace(context, capabilities=narrowed if context.capabilities else held)
-    _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
+    if submission.secrets:
+        _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
     terms = _terms(submission, caller, limits)
     records = [_draft(caller.scope, call, context, terms, now, limits) for call in calls]
     for record in () if submission.is_for_a_plan else records:
@@ -71,7 +73,8 @@ def check_batch_size(size: int, limits: Limits) -> None:
 
 
 def check_id(field: str, value: str, limits: Limits) -> None:
-    _check_size(field, utf8_size(value), limits.max_id_bytes)
+    if len(value) > _SURELY_SHORT:
+        _check_size(field, utf8_size(value), limits.max_id_bytes)
     if "\0" in value:
         raise invalid(f"{field} cannot hold a NUL character")
 
@@ -90,7 +93,8 @@ def check_terms(
         raise invalid(f"retry.attempts must be from 1 to {MAX_ATTEMPTS}")
     if retry and not (0 <= retry.base <= MAX_SECONDS and 0 <= retry.max <= MAX_SECONDS):
         raise invalid("retry.base and retry.max must be from 0 seconds to 100 years")
-    _check_size("metadata", _size_of_map(metadata), limits.max_metadata_bytes)
+    if metadata:
+        _check_size("metadata", _size_of_map(metadata), limits.max_metadata_bytes)
 
 
 def _draft(
@@ -114,7 +118,7 @@ def _draft(
     if call.metadata:
         _check_size("call.metadata", _size_of_map(call.metadata), limits.max_metadata_bytes)
     name = call.tool_name
-    if utf8_size(name) > limits.max_id_bytes or "\0" in name:
+    if len(name) > _SURELY_SHORT or "\0" in name:
         # A model wrote it, so it earns a result. No tool has this name either.
         name = capped(name.replace("\0", "\ufffd"), limits.max_id_bytes)
     if context.session_id != session_id or context.turn != turn:

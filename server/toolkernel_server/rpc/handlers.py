@@ -18,6 +18,7 @@ from toolkernel._wire import write_seconds
 from toolkernel_server.model.callers import Caller, Role
 from toolkernel_server.model.errors import InvalidPlanError, invalid
 from toolkernel_server.rpc.auth import Doorman
+from toolkernel_server.rpc.cohorts import Cohorts
 from toolkernel_server.store.protocol import StoreError
 
 _log = logging.getLogger("toolkernel")
@@ -37,10 +38,12 @@ class Service(Protocol):
     """A method that is not here cannot be served."""
 
 
-def add_service(server: grpc.aio.Server, service: Service, doorman: Doorman) -> None:
+def add_service(
+    server: grpc.aio.Server, service: Service, doorman: Doorman, cohorts: Cohorts
+) -> None:
     handlers = {
         method.name: _handler(
-            method, getattr(service, method.name), service.roles[method.name], doorman
+            method, getattr(service, method.name), service.roles[method.name], doorman, cohorts
         )
         for method in service.descriptor.methods
     }
@@ -54,6 +57,7 @@ def _handler(
     implementation: Callable[[Caller, Any], Any],
     roles: frozenset[Role],
     doorman: Doorman,
+    cohorts: Cohorts,
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = GetMessageClass(method.input_type)
 
@@ -69,10 +73,14 @@ def _handler(
 
     async def unary(data: bytes, context: _Context) -> bytes:
         try:
+            if turn := cohorts.enter():
+                await turn
             caller = await doorman.admit(context, roles)
             response: Message = await implementation(caller, parse(data))
         except Exception as error:
             await abort(context, error)
+        finally:
+            cohorts.leave()
         return response.SerializeToString()
 
     async def stream(data: bytes, context: _Context) -> None:

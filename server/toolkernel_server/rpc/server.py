@@ -17,6 +17,7 @@ from toolkernel_server.model.settings import Limits
 from toolkernel_server.plans.planner import Planner
 from toolkernel_server.rpc.addresses import Address, TcpAddress
 from toolkernel_server.rpc.auth import Doorman
+from toolkernel_server.rpc.cohorts import Cohorts
 from toolkernel_server.rpc.handlers import Service, abort, add_service
 from toolkernel_server.rpc.plan_service import PlanService
 from toolkernel_server.rpc.service import KernelService
@@ -75,8 +76,9 @@ class RpcServer:
 
     async def start(self, kernel: Kernel, planner: Planner) -> None:
         services: list[Service] = [KernelService(kernel), PlanService(planner)]
+        cohorts = Cohorts()
         for service in services:
-            add_service(self._server, service, self._doorman)
+            add_service(self._server, service, self._doorman, cohorts)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         ours = [service.descriptor.full_name for service in services]
         names = [*ours, health.SERVICE_NAME, reflection.SERVICE_NAME]

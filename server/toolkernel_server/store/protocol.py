@@ -1,6 +1,7 @@
 """What the kernel needs of a store."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -151,7 +152,7 @@ class Store(Protocol):
 
     def listen(self, listener: StoreListener) -> None: ...
 
-    def write(self, changes: Sequence[Change], *, poke: bool = False) -> Awaitable[Conflicts]:
+    def write(self, changes: Sequence[Change], *, poke: bool = False) -> asyncio.Future[Conflicts]:
         """Make all of these changes to one scope and log their events, or if any conflicts, none.
 
         A change conflicts when the stored revision is not the one that it replaces, or when it

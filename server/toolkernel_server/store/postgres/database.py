@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from toolkernel_server.store.postgres.connections import (
 )
 from toolkernel_server.store.protocol import StoreError
 from toolkernel_server.store.sql.database import Sql
+from toolkernel_server.store.sql.rows import ChangeRow
 
 _T = TypeVar("_T")
 
@@ -68,6 +69,9 @@ class PostgresDatabase:
             if not (finished and self._did_commit(epoch)):
                 raise StoreError(describe(error)) from error
         return finished[0]
+
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
+        return False  # Sequences are known only under the scopes' locks.
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         for last_try in (False, True):  # An idle connection may have broken long ago.

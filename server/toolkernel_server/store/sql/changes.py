@@ -1,13 +1,14 @@
 """Writes a group of changes with a fixed number of statements."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from toolkernel_server.model.records import CallKey, Change
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import Sql, for_rows
-from toolkernel_server.store.sql.queries import log_bounds
+from toolkernel_server.store.sql.rows import ChangeRow
 
 # Returns nothing in the usual case, where every change finds what it expects.
 _FIND_CONFLICTS = f"""
@@ -20,14 +21,14 @@ _FIND_CONFLICTS = f"""
         AND cancels.id IN ('', expected.id)
     WHERE calls.revision != expected.revision OR cancels.reason IS NOT NULL
 """
-_INSERT_CALLS = """
-    INSERT INTO calls (scope, session_id, turn, id, state, finished, revision, cancel_reason,
-        status, result, position, tool_name, created_at, request, owner, inherited)
-    VALUES {}
-"""
-_UPDATE_CALLS = """
-    WITH new (scope, session_id, turn, id, state, finished, revision, cancel_reason, status, result)
-        AS (VALUES {})
+_KEY = "scope, session_id, turn, id"
+_CHANGING = f"{_KEY}, state, finished, revision, cancel_reason, status, result"
+_FIXED = "tool_name, created_at, request, owner"
+_EVENT = f"{_KEY}, sequence, kind, at, state, attempt, approval, note, fraction"
+
+_INSERT_CALLS = f"INSERT INTO calls ({_CHANGING}, {_FIXED}, position, inherited) VALUES {{}}"
+_UPDATE_CALLS = f"""
+    WITH new ({_CHANGING}) AS (VALUES {{}})
     UPDATE calls
     SET state = new.state, finished = new.finished, revision = new.revision,
         cancel_reason = new.cancel_reason, status = new.status, result = CAST(new.result AS BLOB)
@@ -35,11 +36,11 @@ _UPDATE_CALLS = """
     WHERE calls.scope = new.scope AND calls.session_id = new.session_id
         AND calls.turn = new.turn AND calls.id = new.id
 """
-_INSERT_EVENTS = """
-    INSERT INTO events (scope, session_id, turn, id, sequence, kind, at, state, attempt, approval,
-        note, fraction)
-    VALUES {}
-"""
+_INSERT_EVENTS = f"INSERT INTO events ({_EVENT}) VALUES {{}}"
+
+_changing_columns, _fixed_columns, _event_columns = (
+    attrgetter(*names.split(", ")) for names in (_CHANGING, _FIXED, _EVENT)
+)
 
 Log = dict[str, list[tuple[int, Change]]]
 
@@ -52,66 +53,48 @@ class Written(NamedTuple):
 
 
 def write_group(
-    sql: Sql, writes: Sequence[Sequence[Change]], heads: dict[str, int], epoch: int
+    sql: Sql, writes: Sequence[Sequence[Change]], heads: Mapping[str, int], epoch: int
 ) -> Written:
-    """`heads` caches each scope's last sequence."""
+    """`heads` has each scope's last sequence."""
     conflicts = _find_conflicts(sql, writes)
-    log: Log = {}
+    accepted: list[Sequence[Change]] = []
     taken: set[CallKey] = set()
-    inserts, updates, events = [], [], []
     for place, changes in enumerate(writes):
         if conflicts[place]:
             continue
         keys = [change.record.key for change in changes]
-        if not taken.isdisjoint(keys):
+        if taken.isdisjoint(keys):
+            taken.update(keys)
+            accepted.append(changes)
+        else:
             conflicts[place] = None
-            continue
-        taken.update(keys)
-        for change in changes:
-            record = change.record
-            key, call, at = record.key, record.call, rows.microseconds(change.at)
-            head = heads.get(key.scope) or log_bounds(sql, key.scope)[0]
-            sequence = heads[key.scope] = head + 1
-            log.setdefault(key.scope, []).append((sequence, change))
-            state, kind = str(call.state), str(change.kind)
-            events.append(
-                (
-                    *key,
-                    sequence,
-                    kind,
-                    at,
-                    state,
-                    call.attempt,
-                    int(call.approval is not None),
-                    change.note.encode(),
-                    change.fraction,
-                )
-            )
-            if record.revision == change.replaces:  # Progress changes nothing in the call's row.
-                continue
-            row = (
-                *key,
-                state,
-                int(record.result is not None),
-                record.revision,
-                record.cancel_reason,
-                rows.status_of(record),
-                rows.result_of(record),
-            )
-            if change.replaces:
-                updates.append(row)
-            else:
-                created_at = rows.microseconds(call.created_at or change.at)
-                inserts.append(
-                    (*row, sequence, call.tool_name, created_at, rows.request_of(record), epoch, 0)
-                )
-    for template, table in (
-        (_INSERT_CALLS, inserts),
-        (_UPDATE_CALLS, updates),
-        (_INSERT_EVENTS, events),
-    ):
-        for_rows(sql, template, table)
+    log, table = tabulate(accepted, heads, epoch)
+    inserts, updates = [], []
+    for row in table:
+        if not row.replaces:
+            inserts.append((*_changing_columns(row), *_fixed_columns(row), row.sequence, 0))
+        elif row.revision != row.replaces:
+            updates.append(_changing_columns(row))
+    for_rows(sql, _INSERT_CALLS, inserts)
+    for_rows(sql, _UPDATE_CALLS, updates)
+    for_rows(sql, _INSERT_EVENTS, list(map(_event_columns, table)))
     return Written(conflicts, log)
+
+
+def tabulate(
+    writes: Sequence[Sequence[Change]], heads: Mapping[str, int], epoch: int
+) -> tuple[Log, list[ChangeRow]]:
+    """Number the changes from each scope's head, and give each its row."""
+    log: Log = {}
+    table = []
+    for changes in writes:
+        scope = changes[0].record.key.scope
+        entries, head = log.setdefault(scope, []), heads[scope]
+        for change in changes:
+            sequence = head + len(entries) + 1
+            entries.append((sequence, change))
+            table.append(rows.change_row(change, sequence, epoch))
+    return log, table
 
 
 def _find_conflicts(sql: Sql, writes: Sequence[Sequence[Change]]) -> list[Conflicts | None]:

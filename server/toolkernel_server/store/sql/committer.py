@@ -1,21 +1,21 @@
 """Group commit: while one commit waits for the disk, the next gathers, and shares one sync."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from toolkernel_server.model.records import Change
 from toolkernel_server.store.protocol import Conflicts, StoreError
-from toolkernel_server.store.sql.changes import Log, Written, write_group
+from toolkernel_server.store.sql.changes import Log, Written, tabulate, write_group
 from toolkernel_server.store.sql.database import Database, Sql
+from toolkernel_server.store.sql.queries import log_bounds
 
 _T = TypeVar("_T")
-
-
-class _Write(NamedTuple):
-    changes: Sequence[Change]
-    done: asyncio.Future[Conflicts]
 
 
 class _Job(NamedTuple):
@@ -25,92 +25,130 @@ class _Job(NamedTuple):
     announce: Callable[[Any], None] | None
 
 
+@dataclass(slots=True)
+class _Group:
+    """What one transaction holds."""
+
+    writes: list[Sequence[Change]] = field(default_factory=list)
+    answers: list[asyncio.Future[Conflicts]] = field(default_factory=list)
+    """One for each write."""
+    jobs: list[_Job] = field(default_factory=list)
+    poke: bool = False
+
+
 class Committer:
     def __init__(self, database: Database, on_logged: Callable[[Log], None]) -> None:
         self._database = database
         self._on_logged = on_logged
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "store-writer")
-        self._writes: list[_Write] = []
-        self._jobs: list[_Job] = []
-        self._poke = False
-        self._committing: asyncio.Task[None] | None = None
+        self._gathering = _Group()
+        self._is_busy = False
+        self._on_idle: asyncio.Future[None] | None = None
         self._heads: dict[str, int] = {}
-        self._closed = False
+        """Each scope's last sequence, where nobody else can add to the log."""
+        # Not an executor, whose futures cost as much as a small commit's own Python.
+        self._for_the_writer: SimpleQueue[_Group | None] = SimpleQueue()
+        threading.Thread(target=self._write_groups, name="store-writer", daemon=True).start()
 
     def write(self, changes: Sequence[Change]) -> asyncio.Future[Conflicts]:
-        self._commit_soon()
-        self._writes.append(write := _Write(changes, self._loop.create_future()))
-        return write.done
+        group = self._open_group()
+        group.writes.append(changes)
+        group.answers.append(answer := self._loop.create_future())
+        return answer
 
     def run(
         self, scope: str, job: Callable[[Sql], _T], announce: Callable[[_T], None] | None = None
     ) -> asyncio.Future[_T]:
         """Any other write. `announce` is called in commit order, even if nobody waits."""
-        self._commit_soon()
-        self._jobs.append(entry := _Job(scope, job, self._loop.create_future(), announce))
-        return entry.done
+        self._open_group().jobs.append(
+            _Job(scope, job, done := self._loop.create_future(), announce)
+        )
+        return done
 
     def poke(self) -> None:
         """The next commit may touch work that another server owns."""
-        self._poke = True
+        self._gathering.poke = True
 
     async def close(self, patience: float) -> None:
-        self._closed = True
-        if self._committing:
-            await asyncio.wait([self._committing], timeout=patience)
-        self._thread.shutdown(wait=False)
+        self._on_idle = self._loop.create_future()
+        if self._is_busy:
+            await asyncio.wait([self._on_idle], timeout=patience)
+        self._for_the_writer.put(None)
 
-    def _commit_soon(self) -> None:
-        if self._closed:
+    def _open_group(self) -> _Group:
+        if self._on_idle:
             raise StoreError("the store is closed")
-        if self._committing is None:
-            self._committing = self._loop.create_task(self._commit_until_idle())
+        if not self._is_busy:
+            self._is_busy = True
+            self._loop.call_soon(self._hand_over)
+        return self._gathering
 
-    async def _commit_until_idle(self) -> None:
+    def _hand_over(self) -> None:
+        if self._gathering.writes or self._gathering.jobs:
+            self._for_the_writer.put(self._gathering)
+            self._gathering = _Group()
+        else:
+            self._is_busy = False
+            if self._on_idle:
+                self._on_idle.set_result(None)
+
+    def _write_groups(self) -> None:
+        while group := self._for_the_writer.get():
+            try:
+                report = partial(self._announce, group, *self._commit(group))
+            except Exception as error:
+                self._heads.clear()
+                report = partial(self._fail, group, str(error))
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(report)
+            del group, report  # Or an idle server would hold its last inputs and outputs.
+
+    def _commit(self, group: _Group) -> tuple[Written, list[Any]]:
+        scopes = {changes[0].record.key.scope for changes in group.writes}
+        written = None
+        outcomes: list[Any] = []
+        if not group.jobs and scopes <= self._heads.keys():
+            written = self._take_the_shortcut(group)
+        if written is None:
+            locked = scopes.union(job.scope for job in group.jobs)
+            work = partial(self._transact, group, scopes)
+            written, outcomes = self._database.write(locked, work, poke=group.poke)
+        for scope, entries in () if self._database.is_shared else written.log.items():
+            self._heads[scope] = entries[-1][0]
+        return written, outcomes
+
+    def _take_the_shortcut(self, group: _Group) -> Written | None:
+        log, table = tabulate(group.writes, self._heads, self._database.epoch)
+        is_written = self._database.try_shortcut(table)
+        return Written([{} for _ in group.writes], log) if is_written else None
+
+    def _transact(self, group: _Group, scopes: set[str], sql: Sql) -> tuple[Written, list[Any]]:
+        # Cancels go first, so that one never marks a call that the kernel has yet to hear of.
+        outcomes = [job.run(sql) for job in group.jobs]
+        heads = {scope: self._heads.get(scope) or log_bounds(sql, scope)[0] for scope in scopes}
+        return write_group(sql, group.writes, heads, self._database.epoch), outcomes
+
+    def _announce(self, group: _Group, written: Written, outcomes: list[Any]) -> None:
         try:
-            while self._writes or self._jobs:
-                group = writes, jobs, _ = self._writes, self._jobs, self._poke
-                self._writes, self._jobs, self._poke = [], [], False
-                try:
-                    done = await self._loop.run_in_executor(self._thread, self._commit, *group)
-                except Exception as error:
-                    for waiting in [write.done for write in writes] + [job.done for job in jobs]:
-                        if not waiting.cancelled():
-                            waiting.set_exception(StoreError(str(error)))
-                else:
-                    self._announce(writes, jobs, *done)
+            for job, outcome in zip(group.jobs, outcomes, strict=True):
+                if not job.done.cancelled():
+                    job.done.set_result(outcome)
+                if job.announce:
+                    job.announce(outcome)
+            for changes, answer, conflicts in zip(
+                group.writes, group.answers, written.conflicts, strict=True
+            ):
+                if conflicts is None:
+                    self._gathering.writes.append(changes)
+                    self._gathering.answers.append(answer)
+                elif not answer.cancelled():
+                    answer.set_result(conflicts)
+            self._on_logged(written.log)
         finally:
-            self._committing = None
+            self._hand_over()
 
-    def _commit(
-        self, writes: list[_Write], jobs: list[_Job], poke: bool
-    ) -> tuple[Written, list[Any]]:
-        database = self._database
-        # Kept only after a commit, and only if nobody else can add to the log.
-        heads, self._heads = self._heads, {}
-
-        def work(sql: Sql) -> tuple[Written, list[Any]]:
-            # Cancels go first, so that one never marks a call that the kernel has yet to hear of.
-            outcomes = [job.run(sql) for job in jobs]
-            return write_group(sql, [w.changes for w in writes], heads, database.epoch), outcomes
-
-        scopes = {w.changes[0].record.key.scope for w in writes} | {job.scope for job in jobs}
-        done = database.write(scopes, work, poke=poke)
-        self._heads = {} if database.is_shared else heads
-        return done
-
-    def _announce(
-        self, writes: list[_Write], jobs: list[_Job], written: Written, outcomes: list[Any]
-    ) -> None:
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            if not job.done.cancelled():
-                job.done.set_result(outcome)
-            if job.announce:
-                job.announce(outcome)
-        for write, conflicts in zip(writes, written.conflicts, strict=True):
-            if conflicts is None:
-                self._writes.append(write)
-            elif not write.done.cancelled():
-                write.done.set_result(conflicts)
-        self._on_logged(written.log)
+    def _fail(self, group: _Group, cause: str) -> None:
+        for waiting in (*group.answers, *(job.done for job in group.jobs)):
+            if not waiting.cancelled():
+                waiting.set_exception(StoreError(cause))
+        self._hand_over()

@@ -7,10 +7,11 @@ from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.store.sql.rows import ChangeRow
 
 _T = TypeVar("_T")
 
-_MAX_ROWS_PER_STATEMENT = 64
+MAX_ROWS_PER_STATEMENT = 64
 
 
 class Rows(Protocol):
@@ -36,6 +37,9 @@ class Database(Protocol):
 
     def write(self, scopes: Collection[str], work: Callable[[Sql], _T], *, poke: bool) -> _T:
         """Nobody else writes to these scopes meanwhile. `poke` tells others to check their work."""
+
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
+        """Commit these without looking for conflicts first. False if it has changed nothing."""
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         """It sees one moment."""
@@ -64,8 +68,8 @@ def for_rows(sql: Sql, template: str, table: Sequence[Sequence[Any]]) -> list[Ro
     So rows are written many at a time, never with one statement for each.
     """
     answers = []
-    for start in range(0, len(table), _MAX_ROWS_PER_STATEMENT):
-        part = table[start : start + _MAX_ROWS_PER_STATEMENT]
+    for start in range(0, len(table), MAX_ROWS_PER_STATEMENT):
+        part = table[start : start + MAX_ROWS_PER_STATEMENT]
         statement = _with_values(template, len(part), len(part[0]))
         answers.append(sql.execute(statement, list(chain.from_iterable(part))))
     return answers

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from toolkernel import (
 )
 from toolkernel._events import TERMINAL_KINDS
 from toolkernel_server.model.masking import event_of
-from toolkernel_server.model.records import CallKey, CallRecord, Terms
+from toolkernel_server.model.records import CallKey, CallRecord, Change, Terms
 
 # What `read_record` takes.
 RECORD_COLUMNS = (
@@ -53,6 +53,35 @@ class _Request(msgspec.Struct, omit_defaults=True):
     redact: tuple[str, ...] = ()
 
 
+class ChangeRow(NamedTuple):
+    """What one change writes: an event, and the next version of its call's row."""
+
+    scope: str
+    session_id: str
+    turn: int
+    id: str
+    sequence: int
+    kind: str
+    at: int
+    state: str
+    attempt: int
+    approval: int
+    note: bytes
+    fraction: float | None
+    replaces: int
+    revision: int
+    """For progress it is `replaces`, and the call's row stays as it is."""
+    finished: int
+    cancel_reason: str | None
+    status: bytes
+    result: bytes | None
+    # For a new call alone.
+    tool_name: str = ""
+    created_at: int = 0
+    request: bytes = b""
+    owner: int = 0
+
+
 _encode = msgspec.json.Encoder().encode
 _decode_status = msgspec.json.Decoder(_Status).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
@@ -67,29 +96,43 @@ def from_microseconds(count: int) -> datetime:
     return _EPOCH + count * _MICROSECOND
 
 
-def status_of(record: CallRecord) -> bytes:
-    call = replace(record.call, input_json="")
-    return _encode(
-        _Status(
-            call,
-            record.effect,
-            record.recoveries,
-            record.not_before,
-            record.narrative,
-            bool(record.redact),
-        )
+def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
+    record = change.record
+    call, result = record.call, record.result
+    status = _Status(
+        replace(call, input_json=""),
+        record.effect,
+        record.recoveries,
+        record.not_before,
+        record.narrative,
+        bool(record.redact),
+    )
+    return ChangeRow(
+        *record.key,
+        sequence,
+        str(change.kind),
+        microseconds(change.at),
+        str(call.state),
+        call.attempt,
+        int(call.approval is not None),
+        change.note.encode(),
+        change.fraction,
+        change.replaces,
+        record.revision,
+        int(result is not None),
+        record.cancel_reason,
+        _encode(status),
+        _encode(result) if result else None,
+        *(() if change.replaces else _first_written(record, change.at, epoch)),
     )
 
 
-def request_of(record: CallRecord) -> bytes:
+def _first_written(record: CallRecord, at: datetime, epoch: int) -> tuple[str, int, bytes, int]:
+    call = record.call
     request = _Request(
-        record.call.input_json, record.context, record.terms, record.sent_digest, record.redact
+        call.input_json, record.context, record.terms, record.sent_digest, record.redact
     )
-    return _encode(request)
-
-
-def result_of(record: CallRecord) -> bytes | None:
-    return _encode(record.result) if record.result else None
+    return call.tool_name, microseconds(call.created_at or at), _encode(request), epoch
 
 
 def read_call(status_json: bytes) -> tuple[ToolCall, bool]:

@@ -4,12 +4,20 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
 
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.store.protocol import StoreError
-from toolkernel_server.store.sql.database import Sql, bundled_migrations, check_format
+from toolkernel_server.store.sql.database import (
+    MAX_ROWS_PER_STATEMENT,
+    Sql,
+    bundled_migrations,
+    check_format,
+    for_rows,
+)
+from toolkernel_server.store.sql.rows import ChangeRow
 
 _T = TypeVar("_T")
 
@@ -26,6 +34,7 @@ class SqliteDatabase:
         self._lock = claim(path)
         try:
             self._writer = open_for_writing(path, bundled_migrations(__package__))
+            self._writer.executescript((files(__package__) / "shortcut.sql").read_text("utf-8"))
             # The file has one owner at a time, so all that an earlier one left unfinished is ours.
             self.epoch = self.write((), _replace_owners, poke=False)
         except BaseException as error:
@@ -37,6 +46,18 @@ class SqliteDatabase:
 
     def write(self, scopes: Collection[str], work: Callable[[Sql], _T], *, poke: bool) -> _T:
         return _in_transaction(self._writer, "BEGIN IMMEDIATE", work)
+
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
+        try:
+            with self._writer as connection:
+                if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
+                    connection.execute("BEGIN IMMEDIATE")
+                for_rows(connection, "INSERT INTO changes VALUES {}", table)
+        except sqlite3.IntegrityError:
+            return False
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+        return True
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         try:

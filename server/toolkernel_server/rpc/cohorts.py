@@ -1,0 +1,44 @@
+"""Under load, lets requests into the kernel in small groups.
+
+gRPC hands them over one at a time, and its code and ours then push each other out of the
+processor's caches. A group goes through each stage together, and shares its commits.
+"""
+
+import asyncio
+
+_BUSY_FROM = 12  # Requests in progress. With fewer, none is held.
+_SIZE = 16
+_QUIET_TURNS = 8  # gRPC takes a few turns of the loop to hand over a request that it already has.
+_LONGEST_WAIT = 0.01
+
+
+class Cohorts:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._in_progress = 0
+        self._held: list[asyncio.Future[None]] = []
+
+    def enter(self) -> asyncio.Future[None] | None:
+        """What the request is to wait for, if anything. It must `leave` in the end."""
+        self._in_progress += 1
+        if self._in_progress < _BUSY_FROM and not self._held:
+            return None
+        if not self._held:
+            self._loop.call_soon(self._look, 0, 0, self._loop.time() + _LONGEST_WAIT)
+        self._held.append(turn := self._loop.create_future())
+        return turn
+
+    def leave(self) -> None:
+        self._in_progress -= 1
+
+    def _look(self, seen: int, quiet_turns: int, deadline: float) -> None:
+        """It counts turns, not time, so it waits only while more requests are coming in."""
+        count = len(self._held)
+        quiet_turns = quiet_turns + 1 if count == seen else 0
+        if count < _SIZE and quiet_turns < _QUIET_TURNS and self._loop.time() < deadline:
+            self._loop.call_soon(self._look, count, quiet_turns, deadline)
+            return
+        held, self._held = self._held, []
+        for turn in held:
+            if not turn.cancelled():
+                turn.set_result(None)
