@@ -1,7 +1,7 @@
 """The server with many watchers, many calls in flight and large values, and as it starts."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import grpc
@@ -78,4 +78,10 @@ def launch(scale: Scale) -> Iterator[Row]:
             require(rpc(b"") == b"", "the echo is wrong")
             return time.perf_counter() - began
 
-    yield from compare(scale, "s", {"bare echo": echo, "kernel": servers.seconds_to_answer})
+    no_workers = '[tools.add_in_process]\nisolation = "thread"'
+    contenders: dict[str, Callable[[], float]] = {
+        "bare echo": echo,
+        "kernel": partial(servers.seconds_to_answer, no_workers),
+        "kernel and a worker process": servers.seconds_to_answer,
+    }
+    yield from compare(scale, "s", contenders)

@@ -1,48 +1,32 @@
 """Builds a kernel from a config, and takes it apart again."""
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
 
 from toolkernel_server.config import Config
-from toolkernel_server.executors.discovery import RemoteCatalog
-from toolkernel_server.executors.host import Host
-from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
-from toolkernel_server.executors.registry import create_executors
-from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.kernel.admission import Admission
-from toolkernel_server.kernel.catalog import Catalog
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.plans.planner import Planner
-from toolkernel_server.policy.guard import Guard
 from toolkernel_server.policy.protocol import PolicyEngine
+from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import ReplicaListener
-from toolkernel_server.store.sql.store import SqlStore
-from toolkernel_server.store.sqlite.database import SqliteDatabase
-
-_log = logging.getLogger("toolkernel")
-
-# A server that takes longer holds up no other's tools. Its own are added when it answers.
-_WAIT_FOR_REMOTES = 10.0
+from toolkernel_server.toolset import close_all, open_toolset
 
 
-class Toolset(NamedTuple):
-    catalog: Catalog
-    executors: list[tuple[str, ToolExecutor]]
-    """Each with the words that place it in the config."""
-    hooks: list[Hook]
-    guard: Guard
-
-
-class Running(NamedTuple):
+class Assembled(NamedTuple):
     kernel: Kernel
     planner: Planner
+    retention: float
+    replica_listeners: list[ReplicaListener]
+
+    async def start(self) -> None:
+        """Take over the calls and runs that an earlier server left unfinished."""
+        await self.kernel.start(self.retention)
+        await self.planner.start()
+        self.replica_listeners.extend([self.planner, self.kernel.replica])
 
     async def drain(self) -> None:
         await self.planner.stop()
@@ -56,13 +40,15 @@ async def open_kernel(
     hooks: Sequence[Hook] = (),
     policy: PolicyEngine | None = None,
     observer: Observer | None = None,
-) -> AsyncIterator[Running]:
-    """A running kernel, with these executors and hooks after the config's. Raises ConfigError."""
+) -> AsyncIterator[Assembled]:
+    """A kernel to start. These executors and hooks follow the config's. Raises ConfigError."""
     server = config.settings.server
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(_close_all, list(executors))
+        stack.push_async_callback(close_all, list(executors))
         replica_listeners: list[ReplicaListener] = []
-        store = await stack.enter_async_context(_open_store(config, replica_listeners))
+        store = await stack.enter_async_context(
+            open_store(server.store, config.base_dir, server.lease, replica_listeners)
+        )
         toolset = await stack.enter_async_context(open_toolset(config, policy))
         for executor in executors:
             toolset.catalog.add(executor, await executor.list_tools())
@@ -85,106 +71,4 @@ async def open_kernel(
         stack.push_async_callback(kernel.close)
         planner = Planner(kernel, store.runs)
         stack.push_async_callback(planner.stop)
-        await kernel.start(server.retention)
-        await planner.start()
-        replica_listeners += [planner, kernel.replica]
-        yield Running(kernel, planner)
-
-
-@asynccontextmanager
-async def _open_store(config: Config, listeners: list[ReplicaListener]) -> AsyncIterator[SqlStore]:
-    server = config.settings.server
-    if "://" not in server.store:
-        async with aclosing(SqlStore(SqliteDatabase(config.base_dir / server.store))) as store:
-            yield store
-        return
-    check_postgres(server.store)
-    from toolkernel_server.store.postgres.database import PostgresDatabase
-    from toolkernel_server.store.postgres.membership import Membership
-
-    database = await asyncio.to_thread(PostgresDatabase, server.store, server.lease)
-    async with aclosing(SqlStore(database)) as store:
-        membership = Membership(database, listeners)
-        try:
-            yield store
-        finally:
-            membership.leave()
-
-
-def check_postgres(url: str) -> None:
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise ConfigError("the store must be the path of a file, or a postgresql:// URL")
-    if not find_spec("psycopg"):
-        raise ConfigError("for PostgreSQL, install toolkernel with its `postgres` extra")
-
-
-@asynccontextmanager
-async def open_toolset(
-    config: Config, policy: PolicyEngine | None = None
-) -> AsyncIterator[Toolset]:
-    """All of a config that needs no store. Raises ConfigError."""
-    settings, base_dir = config
-    if not (workspace_root := base_dir / settings.server.workspace_root).is_dir():
-        raise ConfigError(f"the workspace root {workspace_root} is not a directory")
-    host = Host(base_dir, Spawner(), settings.limits, settings.tools)
-    hooks = [_load_function("hooks", reference, config) for reference in settings.server.hooks]
-    if policy is None and settings.server.policy:
-        policy = _load_function("policy", settings.server.policy, config)
-    guard = Guard(settings.rules, policy)
-    toolset = Toolset(Catalog(settings.tools, settings.limits), [], hooks, guard)
-    try:
-        for number, table in enumerate(settings.executors, start=1):
-            place = f"executor {number} ({table.get('kind', 'no kind')})"
-            with _blame(place):
-                toolset.executors.extend((place, each) for each in create_executors(table, host))
-        await _fill_catalog(toolset)
-        yield toolset
-    finally:
-        await _close_all([executor for _, executor in toolset.executors])
-        await host.spawner.close()
-
-
-async def _fill_catalog(toolset: Toolset) -> None:
-    remotes = [each for _, each in toolset.executors if isinstance(each, RemoteCatalog)]
-    reaching = [asyncio.ensure_future(remote.reach()) for remote in remotes]
-    try:
-        # Local tools first, so that no server can take one's name.
-        for place, executor in toolset.executors:
-            if not isinstance(executor, RemoteCatalog):
-                with _blame(place):
-                    toolset.catalog.add(executor, await executor.list_tools())
-        if reaching:
-            await asyncio.wait(reaching, timeout=_WAIT_FOR_REMOTES)
-    finally:
-        for task in reaching:
-            task.cancel()
-    for remote in remotes:
-        toolset.catalog.follow(remote)
-
-
-def _load_function(key: str, reference: str, config: Config) -> Any:
-    with _blame(f"server.{key}"):
-        function = load_object(reference, config.base_dir)
-        if isinstance(function, type) or not callable(function):
-            raise ConfigError(f"{reference} is not a function")
-    return function
-
-
-@contextmanager
-def _blame(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{place}: {error}") from None
-    except Exception as error:  # A plug-in's own.
-        raise ConfigError(f"{place}: {type(error).__name__}: {error}") from error
-
-
-async def _close_all(executors: Sequence[ToolExecutor]) -> None:
-    async def close(executor: ToolExecutor) -> None:
-        try:
-            await executor.close()
-        except Exception:
-            _log.exception("%s failed to close", type(executor).__name__)
-
-    await asyncio.gather(*map(close, executors))
+        yield Assembled(kernel, planner, server.retention, replica_listeners)

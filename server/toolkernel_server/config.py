@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from toolkernel_server.files import reading
 from toolkernel_server.model.credentials import Credentials
-from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import (
     Limits,
     PositiveSeconds,
@@ -73,12 +73,6 @@ def default_config() -> Config:
 
 
 def read_config(path: Path) -> Config:
-    try:
-        document = expand(tomllib.loads(path.read_text("utf-8-sig")), os.environ)
+    with reading(path) as text:
+        document = expand(tomllib.loads(text), os.environ)
         return Config(parse(Settings, document), path.absolute().parent)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text") from None
-    except (tomllib.TOMLDecodeError, ConfigError) as error:
-        raise ConfigError(f"{path}: {error}") from None

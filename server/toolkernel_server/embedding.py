@@ -48,6 +48,7 @@ async def embed(
 
         observer = OpenTelemetry()
     async with open_kernel(config, executors, hooks, policy, observer) as running:
+        await running.start()
         client = AsyncClient()
         client._transport = _InProcess(
             [KernelService(running.kernel), PlanService(running.planner)], client

@@ -1,11 +1,13 @@
 """The `toolkernel` command."""
 
+import gc
 import io
 import os
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # Imports make many objects, and hardly any garbage.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC reads this as it loads.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Some locales cannot show all that tools say.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,14 +7,15 @@ from typing import Any
 
 import msgspec
 
-from toolkernel_server.assembly import open_toolset
 from toolkernel_server.config import Config
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Reachable
+from toolkernel_server.files import reading
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.testing import ExecutorContract, Sample
 from toolkernel_server.testing.rig import Subject
+from toolkernel_server.toolset import open_toolset
 
 
 class Finding(msgspec.Struct):
@@ -67,14 +68,10 @@ async def _reach_executors(config: Config) -> list[Finding]:
 
 
 def _read_samples(path: Path) -> _Samples:
-    try:
-        samples = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Samples)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ConfigError(f"{path}: {error}") from None
-    if len(samples.succeeds) < 2:
-        raise ConfigError(f'{path}: "succeeds" needs two or more calls')
+    with reading(path, msgspec.DecodeError) as text:
+        samples = msgspec.json.decode(text, type=_Samples)
+        if len(samples.succeeds) < 2:
+            raise ConfigError('"succeeds" needs two or more calls')
     return samples
 
 

@@ -15,7 +15,7 @@ from toolkernel_server.cli.connecting import connected
 from toolkernel_server.cli.diagrams import mermaid
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
-from toolkernel_server.model.errors import ConfigError
+from toolkernel_server.files import reading
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -132,17 +132,10 @@ def _read_plan(file: Path) -> Plan:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    try:
-        text = file.read_text("utf-8-sig")
-        # YAML 1.2, in which `no`, `on` and 12:30 stay text.
-        load = json.loads if file.suffix.lower() == ".json" else YAML(typ="safe", pure=True).load
+    # YAML 1.2, in which `no`, `on` and 12:30 stay text.
+    load = json.loads if file.suffix.lower() == ".json" else YAML(typ="safe", pure=True).load
+    with reading(file, TypeError, YAMLError) as text:
         return plan_from(load(text))
-    except OSError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{file} is not UTF-8 text") from None
-    except (ValueError, TypeError, YAMLError) as error:
-        raise ConfigError(f"{file}: {' '.join(str(error).split())}") from None
 
 
 def _verify(client: "Client", run_id: str, as_json: bool) -> None:

@@ -24,7 +24,7 @@ def backup(store: Store, destination: Annotated[Path, typer.Argument(help="A new
 @app.command()
 def copy(store: Store, url: Annotated[str, typer.Argument(help="postgresql://...")]) -> None:
     """Copy a SQLite store, whose server has stopped, into an empty PostgreSQL one."""
-    from toolkernel_server.assembly import check_postgres
+    from toolkernel_server.store.opening import check_postgres
     from toolkernel_server.store.transfer import copy_to_postgres
 
     check_postgres(url)

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -216,21 +217,19 @@ class LiveCall:
             instead := await guard.after(self.record, result, bool(files))
         ):
             result, files = instead, ()
-        await self._commit(
-            lambda record: self._settle(record, permit, attempt, result, files),
-            attempt.take_reports(),
-        )
+        settle = partial(self._settle, permit, attempt, result, files)
+        await self._commit(settle, attempt.take_reports())
         self._attempt = None
         if self.record.result is None:
             self._end_turn()
 
     def _settle(
         self,
-        record: CallRecord,
         permit: Permit,
         attempt: Attempt,
         result: ToolResult,
         files: tuple[Blob, ...],
+        record: CallRecord,
     ) -> Change:
         idempotent, limits = permit.tool.spec.idempotent, self._runtime.limits
         if attempt.stopped_by is Stop.SHUTDOWN:

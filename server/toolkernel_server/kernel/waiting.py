@@ -36,13 +36,7 @@ class Waiting:
             return record
         answer: asyncio.Future[CallRecord] = self._runtime.loop.create_future()
 
-        def take(latest: CallRecord, last: bool) -> None:
-            if (last or (not through_approvals and _is_paused(latest))) and not answer.done():
-                answer.set_result(latest)
-            elif on_approval and latest.call.approval and not latest.result and not answer.done():
-                on_approval(latest)
-
-        afar = self.follow(record, take)
+        afar = self.follow(record, partial(_answer, answer, through_approvals, on_approval))
         try:
             record = await answer
         finally:
@@ -117,6 +111,21 @@ class Waiting:
                         break
                     follower(record, False)
         follower(record, True)
+
+
+def _answer(
+    answer: asyncio.Future[CallRecord],
+    through_approvals: bool,
+    on_approval: Callable[[CallRecord], None] | None,
+    latest: CallRecord,
+    last: bool,
+) -> None:
+    if answer.done():
+        return
+    if last or (not through_approvals and _is_paused(latest)):
+        answer.set_result(latest)
+    elif on_approval and latest.call.approval and not latest.result:
+        on_approval(latest)
 
 
 def _is_paused(record: CallRecord) -> bool:

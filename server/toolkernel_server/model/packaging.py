@@ -3,9 +3,10 @@
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import Effect, ErrorKind, Media, ToolResult
-from toolkernel._artifacts import MAX_ARTIFACTS, describe
+from toolkernel import Effect, Media, ToolResult
+from toolkernel._artifacts import describe
 from toolkernel._text import capped, utf8_size, well_formed
+from toolkernel_server.model.outputs import within_limit
 from toolkernel_server.model.records import Blob, CallKey
 from toolkernel_server.model.settings import KIB, Limits
 
@@ -64,19 +65,6 @@ def package(
         artifacts=tuple([artifact for artifact, _ in files]),
     )
     return packaged, tuple(blobs)
-
-
-def within_limit(result: ToolResult, max_bytes: int) -> ToolResult:
-    """The result itself, or one without its output if that is too large to keep."""
-    size = utf8_size(result.output_json) + sum([len(media.data) for media in result.media])
-    if size > max_bytes:
-        message = f"The tool's output is {size:,} bytes, and the limit is {max_bytes:,}."
-    elif len(result.media) > MAX_ARTIFACTS:
-        message = f"The tool's output has more than {MAX_ARTIFACTS} images and sounds."
-    else:
-        return result
-    cause = result if result.error else ToolResult.failure(message, kind=ErrorKind.OUTPUT_ERROR)
-    return replace(cause, output_json="", content="", media=(), duration=result.duration)
 
 
 def _as_text(output_json: str) -> str:

@@ -18,11 +18,12 @@ class Cohorts:
         self._in_progress = 0
         self._held: list[asyncio.Future[None]] = []
 
-    def enter(self) -> asyncio.Future[None] | None:
-        """What the request is to wait for, if anything. It must `leave` in the end."""
+    def enter(self) -> bool:
+        """Whether the request is to `gather`. It must `leave` in the end."""
         self._in_progress += 1
-        if self._in_progress < _BUSY_FROM and not self._held:
-            return None
+        return self._in_progress >= _BUSY_FROM or bool(self._held)
+
+    def gather(self) -> asyncio.Future[None]:
         if not self._held:
             self._loop.call_soon(self._look, 0, 0, self._loop.time() + _LONGEST_WAIT)
         self._held.append(turn := self._loop.create_future())

@@ -73,8 +73,8 @@ def _handler(
 
     async def unary(data: bytes, context: _Context) -> bytes:
         try:
-            if turn := cohorts.enter():
-                await turn
+            if cohorts.enter():
+                await cohorts.gather()
             caller = await doorman.admit(context, roles)
             response: Message = await implementation(caller, parse(data))
         except Exception as error:

@@ -45,7 +45,7 @@ class _Reflection:
 
 class RpcServer:
     def __init__(self, address: Address, limits: Limits, doorman: Doorman) -> None:
-        """Takes the address at once, so that a clash is found before any call is recovered."""
+        """Takes the address at once. Raises ConfigError."""
         self._server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", 0),  # Or two servers would share one port, silently.

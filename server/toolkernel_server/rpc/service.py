@@ -40,12 +40,12 @@ class KernelService:
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
         [receipt] = await self._kernel.submit(caller, requests.single(request))
-        if request.wait == pb.WAIT_NONE:
+        wait = request.wait
+        del request  # It holds a second copy of the input, and the call may take long.
+        if wait == pb.WAIT_NONE:
             record = await self._kernel.current(receipt)
         else:
-            record = await self._kernel.waiting.for_one(
-                receipt.record, request.wait == pb.WAIT_RESULT
-            )
+            record = await self._kernel.waiting.for_one(receipt.record, wait == pb.WAIT_RESULT)
         return _with_call(
             pb.ExecuteResponse(replayed=receipt.replayed), _as_shown_to(caller, record)
         )

@@ -4,16 +4,15 @@ import asyncio
 import gc
 import logging
 import signal
+from importlib import import_module
 from typing import TextIO
 
-from toolkernel_server.assembly import Running, open_kernel
+from toolkernel_server.assembly import Assembled, open_kernel
 from toolkernel_server.config import Config
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.credentials import Credentials
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.rpc.addresses import Address, parse_address
-from toolkernel_server.rpc.auth import Doorman
-from toolkernel_server.rpc.server import RpcServer
 from toolkernel_server.serving import process
 from toolkernel_server.telemetry import logs
 from toolkernel_server.telemetry.exporting import exporting
@@ -50,12 +49,19 @@ def _check_exposure(address: Address, credentials: Credentials, allow_anonymous:
 async def _serve(
     config: Config, address: Address, observer: Observer | None, stdout: TextIO
 ) -> None:
-    server = RpcServer(address, config.settings.limits, Doorman(config.settings, config.base_dir))
+    # gRPC is slow to import, so that is done during the first wait, as for a worker to start.
+    asyncio.get_running_loop().call_soon(import_module, "toolkernel_server.rpc.server")
     async with open_kernel(config, observer=observer) as running:
+        from toolkernel_server.rpc.auth import Doorman
+        from toolkernel_server.rpc.server import RpcServer
+
+        doorman = Doorman(config.settings, config.base_dir)
+        server = RpcServer(address, config.settings.limits, doorman)
+        await running.start()  # Not before the address is ours.
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-        await server.start(*running)
+        await server.start(running.kernel, running.planner)
         try:
             # What was imported stays for good, and calls make many objects but hardly any cycles.
             gc.freeze()
@@ -69,7 +75,7 @@ async def _serve(
             await server.stop()
 
 
-async def _drain(running: Running, timeout: float, signals: asyncio.Queue[None]) -> None:
+async def _drain(running: Assembled, timeout: float, signals: asyncio.Queue[None]) -> None:
     if running.kernel.busy:
         _log.info("shutting down: running calls have %g s, or until the next signal", timeout)
     waits = [asyncio.ensure_future(running.drain()), asyncio.ensure_future(signals.get())]

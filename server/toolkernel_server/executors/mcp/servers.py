@@ -16,6 +16,7 @@ from toolkernel_server.executors.http.client import check_url, trust
 from toolkernel_server.executors.mcp import transports
 from toolkernel_server.executors.mcp.executor import McpExecutor
 from toolkernel_server.executors.templates import Headers
+from toolkernel_server.files import reading
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import parse
 from toolkernel_server.model.variables import expand
@@ -79,12 +80,8 @@ def _executor(options: _Options, host: Host) -> McpExecutor:
 
 
 def _read_servers(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ConfigError(f"{path} is not JSON: {error}") from None
+    with reading(path) as text:
+        document = json.loads(text)
     servers = document.get("mcpServers") if isinstance(document, dict) else None
     if not isinstance(servers, dict):
         raise ConfigError(f'{path} has no "mcpServers" object')

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
@@ -22,7 +22,8 @@ from toolkernel_server.executors.python.pool import WorkerPool
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import Count, Section, parse, resolve_settings
 
-_Runner = Callable[[ToolCall, ExecutionContext], Awaitable[ToolResult]]
+_Running = Coroutine[Any, Any, ToolResult]
+_Runner = Callable[[ToolCall, ExecutionContext], _Running]
 
 
 class _Options(Section):
@@ -76,8 +77,8 @@ class PythonExecutor:
                 ) from None
         return self._tools
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
-        return await self._runners[call.tool_name](call, context)
+    def execute(self, call: ToolCall, context: ExecutionContext) -> _Running:
+        return self._runners[call.tool_name](call, context)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -99,11 +100,15 @@ def _define(name: str, function: ToolFunction, capacity: Capacity | None) -> Too
     )
 
 
-async def _run_inline(
+def _run_inline(function: ToolFunction, call: ToolCall, context: ExecutionContext) -> _Running:
+    if function.is_async:
+        return function.call_async(call.input, context)
+    return _run_blocking_the_loop(function, call, context)
+
+
+async def _run_blocking_the_loop(
     function: ToolFunction, call: ToolCall, context: ExecutionContext
 ) -> ToolResult:
-    if function.is_async:
-        return await function.call_async(call.input, context)
     return function.call(call.input, context)
 
 

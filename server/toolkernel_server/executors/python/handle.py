@@ -16,9 +16,10 @@ from toolkernel_server.executors.spawner import Child, Spawner, describe_exit
 
 _log = logging.getLogger("toolkernel")
 
-# The worker's environment is minimal, so it is told where the server finds its modules.
+# The worker's environment is minimal, so it is told where the server finds its modules. It
+# collects no garbage until its own are imported.
 _BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; "
     "from toolkernel_server.executors.python.worker import main; "
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )

@@ -4,6 +4,7 @@ Calls come over a socket of their own, so nothing that a tool prints or reads ca
 A worker that is asked to stop a call is never given another.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -25,7 +26,7 @@ from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.functions import ToolFunction, find_functions
 from toolkernel_server.model.errors import ConfigError
-from toolkernel_server.model.packaging import within_limit
+from toolkernel_server.model.outputs import within_limit
 
 if TYPE_CHECKING:
     import asyncio
@@ -64,6 +65,8 @@ class _Worker:
         self._canceller = Canceller()
 
     def serve(self) -> None:
+        gc.freeze()
+        gc.enable()
         load = messages.decode_load(self._receive())
         try:
             functions = find_functions(load_module(load.module, Path(load.base_dir)))

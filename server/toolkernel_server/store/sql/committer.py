@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from toolkernel_server.store.sql.database import Database, Sql
 from toolkernel_server.store.sql.queries import log_bounds
 
 _T = TypeVar("_T")
+
+_MAX_WRITES = 512  # In one group. A larger one saves no more syncs worth having, and takes memory.
 
 
 class _Job(NamedTuple):
@@ -41,7 +44,7 @@ class Committer:
         self._database = database
         self._on_logged = on_logged
         self._loop = asyncio.get_running_loop()
-        self._gathering = _Group()
+        self._queued: deque[_Group] = deque()
         self._is_busy = False
         self._on_idle: asyncio.Future[None] | None = None
         self._heads: dict[str, int] = {}
@@ -50,24 +53,25 @@ class Committer:
         self._for_the_writer: SimpleQueue[_Group | None] = SimpleQueue()
         threading.Thread(target=self._write_groups, name="store-writer", daemon=True).start()
 
-    def write(self, changes: Sequence[Change]) -> asyncio.Future[Conflicts]:
-        group = self._open_group()
+    def write(self, changes: Sequence[Change], *, poke: bool) -> asyncio.Future[Conflicts]:
+        """`poke` is for a write that may touch work which another server owns."""
+        group = self._open_group(poke)
         group.writes.append(changes)
         group.answers.append(answer := self._loop.create_future())
         return answer
 
     def run(
-        self, scope: str, job: Callable[[Sql], _T], announce: Callable[[_T], None] | None = None
+        self,
+        scope: str,
+        job: Callable[[Sql], _T],
+        announce: Callable[[_T], None] | None = None,
+        *,
+        poke: bool = False,
     ) -> asyncio.Future[_T]:
         """Any other write. `announce` is called in commit order, even if nobody waits."""
-        self._open_group().jobs.append(
-            _Job(scope, job, done := self._loop.create_future(), announce)
-        )
+        group = self._open_group(poke)
+        group.jobs.append(_Job(scope, job, done := self._loop.create_future(), announce))
         return done
-
-    def poke(self) -> None:
-        """The next commit may touch work that another server owns."""
-        self._gathering.poke = True
 
     async def close(self, patience: float) -> None:
         self._on_idle = self._loop.create_future()
@@ -75,18 +79,21 @@ class Committer:
             await asyncio.wait([self._on_idle], timeout=patience)
         self._for_the_writer.put(None)
 
-    def _open_group(self) -> _Group:
+    def _open_group(self, poke: bool) -> _Group:
         if self._on_idle:
             raise StoreError("the store is closed")
         if not self._is_busy:
             self._is_busy = True
             self._loop.call_soon(self._hand_over)
-        return self._gathering
+        if not self._queued or len(self._queued[-1].writes) >= _MAX_WRITES:
+            self._queued.append(_Group())
+        group = self._queued[-1]
+        group.poke |= poke
+        return group
 
     def _hand_over(self) -> None:
-        if self._gathering.writes or self._gathering.jobs:
-            self._for_the_writer.put(self._gathering)
-            self._gathering = _Group()
+        if self._queued:
+            self._for_the_writer.put(self._queued.popleft())
         else:
             self._is_busy = False
             if self._on_idle:
@@ -129,6 +136,7 @@ class Committer:
         return write_group(sql, group.writes, heads, self._database.epoch), outcomes
 
     def _announce(self, group: _Group, written: Written, outcomes: list[Any]) -> None:
+        again = _Group(poke=group.poke)
         try:
             for job, outcome in zip(group.jobs, outcomes, strict=True):
                 if not job.done.cancelled():
@@ -139,10 +147,12 @@ class Committer:
                 group.writes, group.answers, written.conflicts, strict=True
             ):
                 if conflicts is None:
-                    self._gathering.writes.append(changes)
-                    self._gathering.answers.append(answer)
+                    again.writes.append(changes)
+                    again.answers.append(answer)
                 elif not answer.cancelled():
                     answer.set_result(conflicts)
+            if again.writes:
+                self._queued.appendleft(again)
             self._on_logged(written.log)
         finally:
             self._hand_over()

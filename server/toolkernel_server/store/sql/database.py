@@ -11,7 +11,7 @@ from toolkernel_server.store.sql.rows import ChangeRow
 
 _T = TypeVar("_T")
 
-MAX_ROWS_PER_STATEMENT = 64
+MAX_ROWS_PER_STATEMENT = 48
 
 
 class Rows(Protocol):

@@ -72,8 +72,7 @@ class SqlRunStore:
             if (tip := _tip(sql, key)) and not tip.finished:
                 _append(sql, key, chain(key, tip, [note], now), None)
 
-        self._committer.poke()
-        await self._committer.run(key.scope, job)
+        await self._committer.run(key.scope, job, poke=True)
 
     async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None:
         statement = f"UPDATE runs SET finished = 1, ended_at = ? WHERE {_BY_KEY} AND size = ?"

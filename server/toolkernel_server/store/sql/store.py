@@ -51,9 +51,7 @@ class SqlStore:
         self.listeners.append(listener)
 
     def write(self, changes: Sequence[Change], *, poke: bool = False) -> asyncio.Future[Conflicts]:
-        if poke:
-            self._committer.poke()
-        return self._committer.write(changes)
+        return self._committer.write(changes, poke=poke)
 
     async def cancel(
         self, scope: str, targets: Sequence[CancelTarget], reason: str, now: datetime
@@ -62,9 +60,8 @@ class SqlStore:
             for listener in self.listeners:
                 listener.cancel_requested(keys, reason)
 
-        self._committer.poke()
         job = partial(upkeep.cancel, scope=scope, targets=targets, reason=reason, now=now)
-        return len(await self._committer.run(scope, job, announce))
+        return len(await self._committer.run(scope, job, announce, poke=True))
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         # A commit for each chunk, so that a large output holds no other call up for long.
@@ -95,9 +92,8 @@ class SqlStore:
             yield await self._committer.run(scope, partial(self._claim, scope))
 
     async def take_waiting(self, keys: Sequence[CallKey]) -> list[CallRecord]:
-        self._committer.poke()
         return await self._committer.run(
-            keys[0].scope, lambda sql: ownership.take_waiting(sql, keys, self.epoch)
+            keys[0].scope, lambda sql: ownership.take_waiting(sql, keys, self.epoch), poke=True
         )
 
     async def revisions(self) -> dict[CallKey, int]:

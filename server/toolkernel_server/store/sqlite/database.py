@@ -119,7 +119,7 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connectio
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the drive.
         connection.execute("PRAGMA temp_store = MEMORY")  # For each statement's own journal.
-        connection.execute("PRAGMA cache_size = -16384")
+        connection.execute("PRAGMA cache_size = -4096")
         connection.execute("PRAGMA wal_autocheckpoint = 4096")
         connection.execute("PRAGMA journal_size_limit = 67108864")
         for number, script in enumerate(migrations[version:], start=version + 1):
