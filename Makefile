@@ -53,7 +53,7 @@ check-proto: ## buf lint, and that the committed stubs match proto/
 	$(MAKE) --no-print-directory proto PROTO_OUT=.tools/stubs
 	diff -r -x __init__.py -x __pycache__ .tools/stubs/toolkernel/v1 client/toolkernel/v1
 
-bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo; needs h2load
+bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)
 
 soak: $(INSTALLED) ## Load and faults on both stores, then a checker for each promise

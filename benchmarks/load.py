@@ -1,125 +1,144 @@
-"""Drives a server with h2load, and checks what it answered."""
+"""Asks a server for many different sums, and checks every answer."""
 
 import json
-import re
-import struct
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
-from urllib.request import ProxyHandler, Request, build_opener
+import os
+import time
+from collections.abc import Sequence
+from contextlib import closing
 
 from benchmarks.measure import require
 from benchmarks.servers import Server
-from toolkernel import Client, EventKind, ToolCompleted
-from toolkernel._events import TERMINAL_KINDS
-from toolkernel.v1.call_pb2 import ToolCall
-from toolkernel.v1.kernel_pb2 import ExecuteBatchRequest, ExecuteRequest
+from benchmarks.wire import GrpcConnection, Run, messages_in, post_all
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel.v1.call_pb2 import OUTCOME_SUCCESS, ToolCall
 
 IN_FLIGHT = 32
+SESSIONS = [f"session-{number}" for number in range(100)]
 TOKEN = "a-token-for-the-benchmark"  # Always sent, so that every server gets the same bytes.
 
-_GRPC = ["-Hcontent-type: application/grpc", "-Hte: trailers", f"-Hauthorization: Bearer {TOKEN}"]
 _SERVICE = "toolkernel.v1.KernelService"
 
 
-class Report(NamedTuple):
-    rate: float
-    received: int
-    """The bytes of all replies' bodies."""
-    latencies: list[float]
+def rate(run: Run) -> float:
+    return len(run.replies) / run.seconds
 
 
-def echo_rate(server: Server, count: int) -> float:
-    return _echo(server, count, IN_FLIGHT).rate
+def echo(server: Server, count: int, in_flight: int = IN_FLIGHT) -> Run:
+    requests = _singly(_calls("add", count))
+    with closing(_connect(server)) as connection:
+        run = connection.run("bench.Echo/Echo", requests, in_flight)
+    require([*messages_in(b"".join(run.replies))] == requests, "the echo is wrong")
+    return run
 
 
-def echo_latencies(server: Server, count: int) -> list[float]:
-    return _echo(server, count, 1).latencies
+def execute(server: Server, tool_name: str, count: int, in_flight: int = IN_FLIGHT) -> Run:
+    calls = _calls(tool_name, count)
+    with closing(_connect(server)) as connection:
+        run = connection.run(f"{_SERVICE}/Execute", _singly(calls), in_flight)
+    _check_singles(calls, run)
+    return run
 
 
 def execute_rate(server: Server, tool_name: str, count: int) -> float:
-    return _execute(server, tool_name, count, IN_FLIGHT).rate
-
-
-def execute_latencies(server: Server, count: int) -> list[float]:
-    return _execute(server, "add", count, 1).latencies
+    return rate(execute(server, tool_name, count))
 
 
 def batch_rate(server: Server, size: int, count: int) -> float:
-    """In calls a second."""
-    batches = max(IN_FLIGHT, count // size)
-    request = ExecuteBatchRequest(calls=[_call("add")] * size).SerializeToString()
-    with _checking(server, batches * size):
-        return size * _grpc(server, f"{_SERVICE}/ExecuteBatch", request, batches, IN_FLIGHT).rate
+    """In calls a second. A batch is one turn's calls, so they share a session."""
+    calls = _calls("add", max(1, count // size) * size, size)
+    requests = [
+        pb.ExecuteBatchRequest(calls=calls[start : start + size]).SerializeToString()
+        for start in range(0, len(calls), size)
+    ]
+    with closing(_connect(server)) as connection:
+        run = connection.run(f"{_SERVICE}/ExecuteBatch", requests, IN_FLIGHT)
+    items: list[pb.BatchItem] = []
+    for reply in run.replies:
+        parts = map(pb.ExecuteBatchResponse.FromString, messages_in(reply))
+        items += sorted((item for part in parts for item in part.items), key=lambda i: i.index)
+    _check(calls, items)
+    return len(calls) / run.seconds
+
+
+def watched_rate(server: Server, count: int) -> float:
+    """With a watcher on each session, and until each has had all of its events."""
+    calls = _calls("add", count)
+    with closing(_connect(server)) as connection:
+        watches = [
+            connection.open(
+                f"{_SERVICE}/WatchEvents", pb.WatchEventsRequest(session_id=s).SerializeToString()
+            )
+            for s in SESSIONS
+        ]
+        while not all(connection.bodies[watch] for watch in watches):
+            connection.pump()
+        run = connection.run(f"{_SERVICE}/Execute", _singly(calls), IN_FLIGHT)
+        calls_ended = time.perf_counter()
+        # Counted by their ids, two for each call, because parsing them would be on the clock.
+        for number, watch in enumerate(watches):
+            while connection.bodies[watch].count(b"call_") < 2 * len(calls[number :: len(watches)]):
+                connection.pump()
+        seconds = run.seconds + time.perf_counter() - calls_ended
+    _check_singles(calls, run)
+    for number, watch in enumerate(watches):
+        parts = map(pb.WatchEventsResponse.FromString, messages_in(connection.bodies[watch]))
+        seen = sorted(event.call.id for part in parts for event in part.events)
+        expected = sorted(2 * [call.id for call in calls[number :: len(watches)]])
+        require(seen == expected, "a watcher's events are wrong")
+    return count / seconds
 
 
 def mcp_rate(server: Server, count: int) -> float:
-    """One reply is read, and every other must be as long."""
     version = "2026-07-28"
     meta = {"protocolVersion": version, "clientCapabilities": {}}
-    params = {"name": "add", "arguments": {"a": 2, "b": 3}}
-    params["_meta"] = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
-    body = json.dumps(
-        {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-    ).encode()
+    meta = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
+    requests = []
+    for number in range(count):
+        params = {"name": "add", "arguments": _input(number), "_meta": meta}
+        request = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
+        requests.append(json.dumps(request).encode())
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
     headers |= {"mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "add"}
-    url = f"http://{server.address}/mcp"
-    reply = build_opener(ProxyHandler({})).open(Request(url, body, headers)).read()
-    require(json.loads(reply)["result"]["structuredContent"] == {"result": 5}, "MCP is wrong")
-    options = ["--h1", f"-c{IN_FLIGHT}", *(f"-H{name}: {value}" for name, value in headers.items())]
-    report = _h2load(url, body, count, options)
-    require(report.received == count * len(reply), "MCP's replies have the wrong size")
-    return report.rate
+    run = post_all(server.address, "/mcp", headers, requests, IN_FLIGHT)
+    sums = [json.loads(reply)["result"]["structuredContent"]["result"] for reply in run.replies]
+    require(sums == [_sum(number) for number in range(count)], "the MCP server is wrong")
+    return rate(run)
 
 
-def _call(tool_name: str) -> ToolCall:
-    """It has no id, so the server takes each copy as a new call."""
-    return ToolCall(tool_name=tool_name, input_json='{"a":2,"b":3}', session_id="bench")
+def _connect(server: Server) -> GrpcConnection:
+    return GrpcConnection(server.address, {"authorization": f"Bearer {TOKEN}"})
 
 
-def _echo(server: Server, count: int, in_flight: int) -> Report:
-    request = ExecuteRequest(call=_call("add")).SerializeToString()
-    report = _grpc(server, "bench.Echo/Echo", request, count, in_flight)
-    require(report.received == count * (len(request) + 5), "the echo's replies have the wrong size")
-    return report
+def _input(number: int) -> dict[str, int]:
+    return {"a": 2, "b": number}
 
 
-def _execute(server: Server, tool_name: str, count: int, in_flight: int) -> Report:
-    request = ExecuteRequest(call=_call(tool_name)).SerializeToString()
-    with _checking(server, count):
-        report = _grpc(server, f"{_SERVICE}/Execute", request, count, in_flight)
-    require(report.received > 2 * count * len(request), "some replies are empty")
-    return report
+def _sum(number: int) -> int:
+    return sum(_input(number).values())
 
 
-@contextmanager
-def _checking(server: Server, count: int) -> Iterator[None]:
-    """h2load cannot read a reply, so every result is read back from the log."""
-    with Client(server.address, token=TOKEN) as client:
-        start = client.list_calls(page_size=1).sequence
-        yield
-        kinds: list[EventKind] = list(TERMINAL_KINDS)
-        endings = list(client.watch(after_sequence=start, kinds=kinds, stop_at_end=True))
-    right = sum(isinstance(end, ToolCompleted) and end.result.content == "5" for end in endings)
-    require(right == len(endings) == count, f"{right} of {count} results are right")
+def _calls(tool_name: str, count: int, in_a_row: int = 1) -> list[ToolCall]:
+    """Their ids are random, as a model provider's are, and they take turns at the sessions."""
+    return [
+        ToolCall(
+            id=f"call_{os.urandom(12).hex()}",
+            session_id=SESSIONS[number // in_a_row % len(SESSIONS)],
+            tool_name=tool_name,
+            input_json=json.dumps(_input(number)),
+        )
+        for number in range(count)
+    ]
 
 
-def _grpc(server: Server, method: str, request: bytes, count: int, in_flight: int) -> Report:
-    framed = struct.pack("!BI", 0, len(request)) + request
-    return _h2load(f"http://{server.address}/{method}", framed, count, [f"-m{in_flight}", *_GRPC])
+def _singly(calls: Sequence[ToolCall]) -> list[bytes]:
+    return [pb.ExecuteRequest(call=call).SerializeToString() for call in calls]
 
 
-def _h2load(url: str, body: bytes, count: int, options: Sequence[str]) -> Report:
-    with TemporaryDirectory() as directory:
-        (file := Path(directory, "body")).write_bytes(body)
-        log = Path(directory, "log")
-        command = ["h2load", f"-n{count}", f"-d{file}", f"--log-file={log}", *options, url]
-        text = subprocess.check_output(command, text=True, timeout=600)
-        latencies = [int(line.split()[2]) / 1e6 for line in log.read_text("ascii").splitlines()]
-    require(f" {count} succeeded" in text, text)
-    [rate], [received] = re.findall(r"([\d.]+) req/s", text), re.findall(r"\((\d+)\) data", text)
-    return Report(float(rate), int(received), latencies)
+def _check_singles(calls: Sequence[ToolCall], run: Run) -> None:
+    _check(calls, [*map(pb.ExecuteResponse.FromString, messages_in(b"".join(run.replies)))])
+
+
+def _check(calls: Sequence[ToolCall], replies: Sequence[pb.ExecuteResponse | pb.BatchItem]) -> None:
+    got = [(r.call.id, r.replayed, r.result.outcome, r.result.content) for r in replies]
+    right = [(call.id, False, OUTCOME_SUCCESS, str(_sum(n))) for n, call in enumerate(calls)]
+    require(got == right, f"{len(set(got) & set(right))} of {len(calls)} results are right")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
@@ -30,15 +31,32 @@ class Row(NamedTuple):
 
 
 def compare(scale: Scale, unit: str, contenders: Mapping[str, Callable[[], float]]) -> list[Row]:
-    """Each round measures every contender in turn. Ratios are to the first, within a round."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(scale.rounds)]
-    baseline = next(iter(contenders))
-    rows = []
-    for place, name in enumerate(contenders):
-        figure = median(figures[place] for figures in rounds)
-        ratios = [figures[place] / figures[0] for figures in rounds] if place else []
-        rows.append(Row(name, f"{figure:,.{0 if figure >= 100 else 2}f} {unit}", ratios, baseline))
-    return rows
+    return rows(unit, interleave(scale, contenders))
+
+
+def interleave(
+    scale: Scale, contenders: Mapping[str, Callable[[], float]]
+) -> dict[str, list[float]]:
+    """Each round measures every contender in turn."""
+    figures: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(scale.rounds):
+        for name, measure in contenders.items():
+            figures[name].append(measure())
+    return figures
+
+
+def rows(unit: str, figures: Mapping[str, Sequence[float]]) -> list[Row]:
+    """Ratios are to the first contender, within a round."""
+    baseline = next(iter(figures))
+    return [
+        Row(
+            name,
+            f"{median(own):,.{0 if median(own) >= 100 else 2}f} {unit}",
+            [] if name == baseline else list(map(truediv, own, figures[baseline])),
+            baseline,
+        )
+        for name, own in figures.items()
+    ]
 
 
 def require(holds: bool, complaint: str) -> None:

@@ -1,8 +1,6 @@
 """Runs the benchmarks that are named, or all."""
 
 import argparse
-import shutil
-import sys
 
 from benchmarks import planning, stores, strain, throughput
 from benchmarks.measure import Scale
@@ -23,8 +21,6 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark named {unknown.pop()}")
-    if not shutil.which("h2load"):
-        sys.exit("the benchmarks need h2load; on Debian it is in nghttp2-client")
     for name in options.names or BENCHMARKS:
         print(f"\n{name}", flush=True)
         for row in BENCHMARKS[name](Scale(options.rounds, options.scale)):

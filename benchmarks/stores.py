@@ -34,7 +34,7 @@ def postgres(scale: Scale) -> Iterator[Row]:
                 (b - a) / (count * scale.rounds)
                 for a, b in zip(before, _costs(cluster, url), strict=True)
             ]
-    yield Row("the database's CPU, with reading back", f"{spent[0] * 1e6:,.0f} µs/call")
+    yield Row("the database's CPU", f"{spent[0] * 1e6:,.0f} µs/call")
     yield Row("its write-ahead log", f"{spent[1]:,.0f} B/call")
     yield Row("its tables and indexes", f"{spent[2]:,.0f} B/call")
     yield Row("its commits", f"{spent[3]:.2f} /call")
@@ -83,7 +83,7 @@ def pruning(scale: Scale) -> Iterator[Row]:
         waits: list[float] = []
         with servers.kernel(config) as kernel, Client(kernel.address) as client:
             while not waits or client.list_calls(page_size=1, call_id="last").calls:
-                waits += load.execute_latencies(kernel, 200)
+                waits += load.execute(kernel, "add", 200, 1).latencies
             yield Row("pruned, under calls, in", f"{time.perf_counter() - began:.0f} s")
             yield Row("the slowest call meanwhile", f"{max(waits) * 1000:.0f} ms")
             load.execute_rate(kernel, "add", scale.of(20_000))

@@ -21,15 +21,14 @@ def watchers(scale: Scale) -> Iterator[Row]:
         servers.kernel() as watched,
         grpc.insecure_channel(watched.address) as channel,
     ):
-        # The last one has every session's events coming to it, and never reads them.
-        sessions = [*(f"s{number}" for number in range(100)), ""]
-        watches = [
-            KernelServiceStub(channel).WatchEvents(WatchEventsRequest(session_id=s))
-            for s in sessions
-        ]
-        require(not any(next(watch).events for watch in watches), "a watch did not begin")
+        # It has every session's events coming to it, and never reads them.
+        stuck = KernelServiceStub(channel).WatchEvents(WatchEventsRequest())
+        require(not next(stuck).events, "a watch did not begin")
         kernels = {"no watchers": plain, "101 watchers": watched}
-        rates = {name: partial(load.execute_rate, k, "add", count) for name, k in kernels.items()}
+        rates: dict[str, Callable[[], float]] = {
+            "no watchers": partial(load.execute_rate, plain, "add", count),
+            "101 watchers": partial(load.watched_rate, watched, count),
+        }
         yield from compare(scale, "calls/s", rates)
         yield from compare(
             scale, "MiB", {f"{name}: memory": k.mebibytes for name, k in kernels.items()}

@@ -5,7 +5,8 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -14,41 +15,46 @@ import uvloop
 from mcp import Client, StdioServerParameters
 
 from benchmarks import load, servers
-from benchmarks.measure import Row, Scale, compare, require
+from benchmarks.measure import Row, Scale, compare, interleave, require, rows
+from benchmarks.wire import Run
 
 
 def execute(scale: Scale) -> Iterator[Row]:
-    count = scale.of(6000)
+    # Many short rounds, because the machine's own speed drifts from second to second.
+    count, scale = scale.of(3000), replace(scale, rounds=3 * scale.rounds)
     with (
         servers.echo() as echo,
         servers.kernel() as kernel,
         servers.python_server(servers.HERE / "mcp_peer.py", "http") as mcp,
     ):
         yield Row("idle server", f"{kernel.mebibytes():.0f} MiB")
-        load.execute_rate(kernel, "add_in_process", scale.of(2000))  # Warms up its workers.
-        yield from compare(
-            scale,
-            "calls/s",
-            {
-                "bare echo": lambda: load.echo_rate(echo, count),
-                "async tool": lambda: load.execute_rate(kernel, "add", count),
-                "process tool": lambda: load.execute_rate(kernel, "add_in_process", count),
-                "batches of 32": lambda: load.batch_rate(kernel, 32, count),
-                "MCP SDK over HTTP": lambda: load.mcp_rate(mcp, count),
-            },
-        )
+        contenders: dict[str, Callable[[], float]] = {
+            "bare echo": lambda: load.rate(load.echo(echo, count)),
+            "async tool": lambda: load.execute_rate(kernel, "add", count),
+            "MCP SDK over HTTP": lambda: load.mcp_rate(mcp, count),
+            "process tool": lambda: load.execute_rate(kernel, "add_in_process", count),
+            "batches of 32": lambda: load.batch_rate(kernel, 32, count),
+        }
+        for warm_up in contenders.values():
+            warm_up()
+        figures = interleave(scale, contenders)
+    yield from rows("calls/s", figures)
+    yield rows("calls/s", {name: figures[name] for name in ("MCP SDK over HTTP", "async tool")})[1]
 
 
 def latency(scale: Scale) -> Iterator[Row]:
+    def microseconds(run: Run) -> float:
+        return median(run.latencies) * 1e6
+
     count = scale.of(1000)
     with servers.echo() as echo, servers.syncing_echo() as floor, servers.kernel() as kernel:
         yield from compare(
             scale,
             "µs",
             {
-                "bare echo": lambda: median(load.echo_latencies(echo, count)) * 1e6,
-                "echo with two syncs": lambda: median(load.echo_latencies(floor, count)) * 1e6,
-                "async tool": lambda: median(load.execute_latencies(kernel, count)) * 1e6,
+                "bare echo": lambda: microseconds(load.echo(echo, count, 1)),
+                "echo with two syncs": lambda: microseconds(load.echo(floor, count, 1)),
+                "async tool": lambda: microseconds(load.execute(kernel, "add", count, 1)),
             },
         )
 
