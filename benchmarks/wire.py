@@ -58,7 +58,9 @@ class GrpcConnection:
         if not (headers := self._indexed.get(method)):
             fields = {":path": f"/{method}", **self._headers}
             headers = self._encoder.encode(fields.items())
-            self._indexed = {method: self._encoder.encode(fields.items())}  # Others' indexes have moved.
+            self._indexed = {
+                method: self._encoder.encode(fields.items())
+            }  # Others' indexes have moved.
         stream, self._next_stream = self._next_stream, self._next_stream + 2
         body = _MESSAGE.pack(0, len(request)) + request
         self._unsent += (

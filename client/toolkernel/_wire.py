@@ -138,11 +138,14 @@ def write_context(message: call_pb2.ExecutionContext, context: ExecutionContext)
     message.turn = context.turn
     message.caller_id = context.caller_id
     message.workspace = context.workspace
-    message.capabilities.extend(context.capabilities)
-    message.allowed_tools.extend(context.allowed_tools)
-    message.tags.update(context.tags)
     message.assistant_message = context.assistant_message
-    message.metadata.update(context.metadata)
+    # Merely naming an empty collection makes one.
+    if context.capabilities or context.allowed_tools:
+        message.capabilities.extend(context.capabilities)
+        message.allowed_tools.extend(context.allowed_tools)
+    if context.tags or context.metadata:
+        message.tags.update(context.tags)
+        message.metadata.update(context.metadata)
 
 
 def read_context(message: call_pb2.ExecutionContext) -> ExecutionContext:

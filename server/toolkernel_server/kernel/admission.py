@@ -2,8 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from toolkernel import ErrorKind, Refusal, RefusedError, ToolResult
@@ -18,13 +18,13 @@ from toolkernel_server.policy.protocol import PolicyDecision
 from toolkernel_server.policy.rules import ALLOW
 
 
-class Permit(NamedTuple):
+class Permit(msgspec.Struct, frozen=True):
     tool: Tool
     decision: PolicyDecision = ALLOW
     """It may still ask for approval, and tighten the call's bounds."""
 
 
-class Verdict(NamedTuple):
+class Verdict(msgspec.Struct, frozen=True):
     record: CallRecord
     """As it is to be stored: with the tool's real name, and the input that the tool will see."""
     outcome: Permit | ToolResult

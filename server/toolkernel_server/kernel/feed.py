@@ -14,6 +14,10 @@ from toolkernel_server.store.protocol import EventPage, Filter, Store
 _HEARTBEAT = 10.0
 _TAIL_BYTES = 2 * MIB
 _EVENT_OVERHEAD_BYTES = KIB
+# A message costs more than the events in it. So after a burst, a watcher's messages keep a distance
+# that grows with the number of watchers, and each holds more.
+_BURST = 4
+_DISTANCE_PER_WATCHER, _LONGEST_DISTANCE = 0.0025, 0.25
 
 
 class Stretch(NamedTuple):
@@ -31,6 +35,7 @@ class _Tail:
         self.stirred = asyncio.Event()
         self._filter = filter
         self._bytes = 0
+        self._paid_up_at = 0.0
 
     def offer(self, event: Event) -> None:
         if self.overflowed or not self._filter.passes(event):
@@ -44,6 +49,12 @@ class _Tail:
     def overflow(self) -> None:
         self.events, self.overflowed = [], True
         self.stirred.set()
+
+    async def keep_distance(self, seconds: float) -> None:
+        moment = time.monotonic()
+        self._paid_up_at = min(max(self._paid_up_at, moment) + seconds, moment + _BURST * seconds)
+        if self._paid_up_at - moment > (_BURST - 0.5) * seconds:
+            await asyncio.sleep(seconds - moment % seconds)  # On one beat, to be sent together.
 
     def take(self, after: int) -> list[Event]:
         events, self.events, self._bytes = self.events, [], 0
@@ -95,6 +106,7 @@ class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._audiences: dict[str, _Audience] = {}
+        self._watchers = 0
         self._closed = False
 
     def logged(self, scope: str, after: int, head: int, events: Iterable[Event]) -> None:
@@ -141,6 +153,8 @@ class Feed:
                     while stretch := await self._next_live(scope, tail, cursor):
                         yield stretch
                         cursor = stretch.cursor
+                        distance = min(self._watchers * _DISTANCE_PER_WATCHER, _LONGEST_DISTANCE)
+                        await tail.keep_distance(distance)
 
     async def _next_live(self, scope: str, tail: _Tail, cursor: int) -> Stretch | None:
         """None once the watcher has fallen behind."""
@@ -161,9 +175,11 @@ class Feed:
         tail = _Tail(filter)
         audience = self._audiences.setdefault(scope, _Audience(self._store, scope, head))
         audience.tails.setdefault(filter.session_id, set()).add(tail)
+        self._watchers += 1
         try:
             yield tail
         finally:
+            self._watchers -= 1
             audience.tails[filter.session_id].discard(tail)
             if not audience.tails[filter.session_id]:
                 del audience.tails[filter.session_id]

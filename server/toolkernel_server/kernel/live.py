@@ -201,7 +201,7 @@ class LiveCall:
             runtime, permit, self.record, self._workspace, self._secrets, self.wake, is_reattaching
         )
         self._attempt = attempt
-        self._adopt(self.record)  # For a cancel that came before the attempt.
+        self._stop_if_cancelled()
         if runtime.journal.lease_in_doubt:
             self.interrupt(0)
         while attempt.result is None:
@@ -286,11 +286,14 @@ class LiveCall:
         if self._cancel_reason is not None:
             record = states.request_cancel(record, self._cancel_reason)
         before, self.record = self.record, record
-        if self._attempt and record.cancel_reason is not None:
-            self._attempt.stop(Stop.CANCEL, record.cancel_reason or "the call was cancelled")
+        self._stop_if_cancelled()
         if record.call.approval != before.call.approval:
             for follower in tuple(self.followers):
                 follower(record, False)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._attempt and (reason := self.record.cancel_reason) is not None:
+            self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")
 
 
 def _expire(record: CallRecord) -> Change | None:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from toolkernel_server.model.masking import Scrubber
 from toolkernel_server.model.records import CallKey, CallRecord
@@ -17,7 +19,7 @@ class Observer(Protocol):
         """`depths` counts unfinished calls by state, and is safe on any thread."""
 
 
-class CallInHand(NamedTuple):
+class CallInHand(msgspec.Struct, frozen=True):
     key: CallKey
     tool_name: str
     scrubber: Scrubber

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+
+import msgspec
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.kernel.admission import Permit, Verdict
@@ -19,7 +20,7 @@ from toolkernel_server.store.protocol import Conflicts, RememberedCancel, StoreE
 _OVERLOAD_DELAY = 1.0
 
 
-class Receipt(NamedTuple):
+class Receipt(msgspec.Struct, frozen=True):
     record: CallRecord
     replayed: bool
 
@@ -163,7 +164,8 @@ class Reservation:
         batch = Batch(terms) if terms else None
         failed = self._first_failure() if terms and terms.fail_fast else None
         changes, starting = [], {}
-        for key, (record, outcome) in self._verdicts.items():
+        for key, verdict in self._verdicts.items():
+            record, outcome = verdict.record, verdict.outcome
             if key in self._existing:
                 if batch and (attached := self._roster.calls.get(key)):
                     attached.join(batch)

@@ -6,22 +6,25 @@ processor's caches. A group goes through each stage together, and shares its com
 
 import asyncio
 
-_BUSY_FROM = 12  # Requests in progress. With fewer, none is held.
+_BUSY_FROM = 4  # Requests in progress. With fewer, none is held.
 _SIZE = 16
-_QUIET_TURNS = 8  # gRPC takes a few turns of the loop to hand over a request that it already has.
-_LONGEST_WAIT = 0.01
+# gRPC takes several turns of the loop to hand over a request that it has already read.
+_QUIET_TURNS = 32
+_LONGEST_WAIT = 0.02
 
 
 class Cohorts:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._in_progress = 0
+        self._was_busy = False
         self._held: list[asyncio.Future[None]] = []
 
     def enter(self) -> bool:
         """Whether the request is to `gather`. It must `leave` in the end."""
         self._in_progress += 1
-        return self._in_progress >= _BUSY_FROM or bool(self._held)
+        # The first of a burst finds nothing in progress, but the last cohort tells of the load.
+        return self._in_progress >= _BUSY_FROM or self._was_busy or bool(self._held)
 
     def gather(self) -> asyncio.Future[None]:
         if not self._held:
@@ -40,6 +43,7 @@ class Cohorts:
             self._loop.call_soon(self._look, count, quiet_turns, deadline)
             return
         held, self._held = self._held, []
+        self._was_busy = count >= _BUSY_FROM
         for turn in held:
             if not turn.cancelled():
                 turn.set_result(None)

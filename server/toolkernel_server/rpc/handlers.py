@@ -1,5 +1,6 @@
 """Serves a service over gRPC: one handler for each method of its descriptor, all treated alike."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -73,7 +74,7 @@ def _handler(
 
     async def unary(data: bytes, context: _Context) -> bytes:
         try:
-            if cohorts.enter():
+            if is_in_a_cohort := cohorts.enter():
                 await cohorts.gather()
             caller = await doorman.admit(context, roles)
             response: Message = await implementation(caller, parse(data))
@@ -81,7 +82,10 @@ def _handler(
             await abort(context, error)
         finally:
             cohorts.leave()
-        return response.SerializeToString()
+        reply = response.SerializeToString()
+        if is_in_a_cohort:  # The others make their replies before gRPC sends any.
+            await asyncio.sleep(0)
+        return reply
 
     async def stream(data: bytes, context: _Context) -> None:
         try:

@@ -43,6 +43,16 @@ class _Reflection:
             yield response
 
 
+class _ByNameOnly:
+    """For stock services. Each pre-registered method makes accepting any request cost more."""
+
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self.add_generic_rpc_handlers = server.add_generic_rpc_handlers
+
+    def add_registered_method_handlers(self, service: str, handlers: object) -> None:
+        pass
+
+
 class RpcServer:
     def __init__(self, address: Address, limits: Limits, doorman: Doorman) -> None:
         """Takes the address at once. Raises ConfigError."""
@@ -79,11 +89,12 @@ class RpcServer:
         cohorts = Cohorts()
         for service in services:
             add_service(self._server, service, self._doorman, cohorts)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        by_name: Any = _ByNameOnly(self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, by_name)
         ours = [service.descriptor.full_name for service in services]
         names = [*ours, health.SERVICE_NAME, reflection.SERVICE_NAME]
         guarded = _Reflection(names, self._doorman)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(guarded, self._server)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(guarded, by_name)
 
         async def report_health() -> None:
             statuses = health_pb2.HealthCheckResponse

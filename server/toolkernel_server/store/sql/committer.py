@@ -19,6 +19,8 @@ from toolkernel_server.store.sql.queries import log_bounds
 _T = TypeVar("_T")
 
 _MAX_WRITES = 512  # In one group. A larger one saves no more syncs worth having, and takes memory.
+# Of the event loop: enough for a quick tool, which the last commit started, to join the next.
+_TURNS_TO_GATHER = 5
 
 
 class _Job(NamedTuple):
@@ -91,8 +93,10 @@ class Committer:
         group.poke |= poke
         return group
 
-    def _hand_over(self) -> None:
-        if self._queued:
+    def _hand_over(self, turns_first: int = 0) -> None:
+        if turns_first:
+            self._loop.call_soon(self._hand_over, turns_first - 1)
+        elif self._queued:
             self._for_the_writer.put(self._queued.popleft())
         else:
             self._is_busy = False
@@ -155,7 +159,7 @@ class Committer:
                 self._queued.appendleft(again)
             self._on_logged(written.log)
         finally:
-            self._hand_over()
+            self._hand_over(_TURNS_TO_GATHER if self._queued else 0)
 
     def _fail(self, group: _Group, cause: str) -> None:
         for waiting in (*group.answers, *(job.done for job in group.jobs)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -53,7 +53,7 @@ class _Request(msgspec.Struct, omit_defaults=True):
     redact: tuple[str, ...] = ()
 
 
-class ChangeRow(NamedTuple):
+class ChangeRow(msgspec.Struct, gc=False):
     """What one change writes: an event, and the next version of its call's row."""
 
     scope: str
@@ -107,32 +107,36 @@ def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
         record.narrative,
         bool(record.redact),
     )
-    return ChangeRow(
-        *record.key,
+    scope, session_id, turn, id = record.key
+    row = ChangeRow(
+        scope,
+        session_id,
+        turn,
+        id,
         sequence,
         str(change.kind),
         microseconds(change.at),
         str(call.state),
         call.attempt,
-        int(call.approval is not None),
+        1 if call.approval else 0,
         change.note.encode(),
         change.fraction,
         change.replaces,
         record.revision,
-        int(result is not None),
+        1 if result else 0,
         record.cancel_reason,
         _encode(status),
         _encode(result) if result else None,
-        *(() if change.replaces else _first_written(record, change.at, epoch)),
     )
-
-
-def _first_written(record: CallRecord, at: datetime, epoch: int) -> tuple[str, int, bytes, int]:
-    call = record.call
-    request = _Request(
-        call.input_json, record.context, record.terms, record.sent_digest, record.redact
-    )
-    return call.tool_name, microseconds(call.created_at or at), _encode(request), epoch
+    if not change.replaces:
+        row.tool_name, row.owner = call.tool_name, epoch
+        row.created_at = microseconds(call.created_at or change.at)
+        row.request = _encode(
+            _Request(
+                call.input_json, record.context, record.terms, record.sent_digest, record.redact
+            )
+        )
+    return row
 
 
 def read_call(status_json: bytes) -> tuple[ToolCall, bool]:

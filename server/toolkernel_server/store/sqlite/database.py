@@ -8,6 +8,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import astuple
+
 from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.store.protocol import StoreError
 from toolkernel_server.store.sql.database import (
@@ -52,7 +54,7 @@ class SqliteDatabase:
             with self._writer as connection:
                 if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
                     connection.execute("BEGIN IMMEDIATE")
-                for_rows(connection, "INSERT INTO changes VALUES {}", table)
+                for_rows(connection, "INSERT INTO changes VALUES {}", list(map(astuple, table)))
         except sqlite3.IntegrityError:
             return False
         except sqlite3.Error as error:
