@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
 import psycopg
 
 from benchmarks import load, servers
-from benchmarks.measure import Row, Scale, compare, require
+from benchmarks.measure import Row, Scale, compare, require, rows
 from benchmarks.postgres import Cluster
-from toolkernel import Client
+from toolkernel import Client, Refusal, RefusedError
 
 
 def postgres(scale: Scale) -> Iterator[Row]:
@@ -76,21 +77,35 @@ def large_store(scale: Scale) -> Iterator[Row]:
 
 
 def pruning(scale: Scale) -> Iterator[Row]:
+    """One caller goes on, a call at a time, and takes turns at a server with nothing to prune."""
     with TemporaryDirectory(dir=servers.scratch()) as directory:
         store = Path(directory, "store.db")
         config = _filled(store, scale.of(500_000), age=30 * 86400)
         size, began = store.stat().st_size, time.perf_counter()
-        waits: list[float] = []
-        with servers.kernel(config) as kernel, Client(kernel.address) as client:
-            while not waits or client.list_calls(page_size=1, call_id="last").calls:
-                waits += load.execute(kernel, "add", 200, 1).latencies
-            yield Row("pruned, under calls, in", f"{time.perf_counter() - began:.0f} s")
-            yield Row("the slowest call meanwhile", f"{max(waits) * 1000:.0f} ms")
-            load.execute_rate(kernel, "add", scale.of(20_000))
-        yield Row(
-            f"the file, after {len(waits) + scale.of(20_000):,} more calls",
-            f"{store.stat().st_size / size:.3f} x",
-        )
+        usual: list[list[float]] = []
+        waits: list[list[float]] = []
+        with servers.kernel() as idle, servers.kernel(config) as kernel:
+            with Client(kernel.address) as client:
+                while not waits or not _is_pruned(client):
+                    for server, latencies in ((idle, usual), (kernel, waits)):
+                        latencies.append(load.execute(server, "add", scale.of(500), 1).latencies)
+            yield Row("pruned in", f"{time.perf_counter() - began:.0f} s")
+            load.batch_rate(kernel, 32, more := scale.of(200_000))
+        for name, pick in (("median", median), ("slowest", max)):
+            rounds = {f"{name} call": usual, f"{name} call, while pruning": waits}
+            yield from rows(
+                "ms", {n: [pick(each) * 1000 for each in own] for n, own in rounds.items()}
+            )
+        yield Row("the slowest of all", f"{max(map(max, waits)) * 1000:.0f} ms")
+        yield Row(f"the file, after {more:,} new calls", f"{store.stat().st_size / size:.3f} x")
+
+
+def _is_pruned(client: Client) -> bool:
+    try:
+        client.get_call("last")
+    except RefusedError as error:
+        return error.code is Refusal.NOT_FOUND
+    return False
 
 
 def _filled(store: Path, count: int, age: int = 0) -> str:
@@ -100,7 +115,7 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
         require(client.execute("add", {"a": 2, "b": 3}, id="last").is_success, "the call failed")
     with closing(sqlite3.connect(store)) as sql:
         sql.executescript(f"""
-            PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000; BEGIN;
+            PRAGMA cache_size = -1000000; BEGIN;
             CREATE TEMP TABLE copies AS
                 WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 1})
                 SELECT i, 'tc_' || lower(hex(randomblob(8))) AS new_id FROM n;

@@ -197,6 +197,5 @@ class Kernel:
     async def _prune(self, retention: float) -> None:
         while True:
             with suppress(StoreError):  # The journal reports a store that cannot commit.
-                while await self._store.prune(now() - timedelta(seconds=retention)):
-                    pass
+                await self._store.prune(now() - timedelta(seconds=retention))
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))

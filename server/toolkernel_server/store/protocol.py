@@ -189,8 +189,8 @@ class Store(Protocol):
     async def probe(self) -> None:
         """Commit something harmless, to learn whether commits work."""
 
-    async def prune(self, ended_before: datetime) -> bool:
-        """Delete some old calls, with their events and artifacts. True if there may be more."""
+    async def prune(self, ended_before: datetime) -> None:
+        """Delete old calls, with their events and artifacts, a few at a time."""
 
     async def get(self, key: CallKey) -> CallRecord | None: ...
 

@@ -8,7 +8,7 @@ from toolkernel_server.store.sql.database import Sql
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.store.sql.rows import microseconds
 
-_CALLS_PER_BITE = 200
+_CALLS_PER_BITE = 100
 _VIEWS_PER_BITE = 20
 _TERMINAL = ", ".join(f"'{kind}'" for kind in sorted(TERMINAL_KINDS))
 _WITHOUT_A_CALL = """NOT EXISTS (

@@ -1,6 +1,7 @@
 """Writes go through one thread, in groups, and reads through a few others."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -32,6 +33,7 @@ _T = TypeVar("_T")
 _READERS = 3
 _CLOSE_PATIENCE = 5.0
 _NO_SCOPE = ""
+_REST_BETWEEN_BITES = 0.01  # Without it, every call would wait behind one at each of its commits.
 
 
 class SqlStore:
@@ -80,12 +82,13 @@ class SqlStore:
     async def probe(self) -> None:
         await self._committer.run(_NO_SCOPE, ownership.touch)
 
-    async def prune(self, ended_before: datetime) -> bool:
-        more = False
-        for scope in [_NO_SCOPE, *await self._read(pruning.scopes)]:
-            job = partial(pruning.prune, scope=scope, before=ended_before)
-            more |= await self._committer.run(scope, job)
-        return more
+    async def prune(self, ended_before: datetime) -> None:
+        scopes = deque([_NO_SCOPE, *await self._read(pruning.scopes)])
+        while scopes:
+            job = partial(pruning.prune, scope=(scope := scopes.popleft()), before=ended_before)
+            if await self._committer.run(scope, job):
+                scopes.append(scope)
+                await asyncio.sleep(_REST_BETWEEN_BITES)
 
     async def orphans(self) -> AsyncIterator[list[CallRecord]]:
         for scope in await self._read(ownership.scopes_with_orphans, "calls"):
