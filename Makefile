@@ -7,13 +7,15 @@ GENERATOR := grpcio-tools==1.71.0
 PROTOC := .tools/protoc/bin/python
 PROTO_OUT ?= client
 ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/plans/test_runs.py \
-	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py
+	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
+	tests/compatibility/test_stores.py
+RELEASED_PROTO := tests/compatibility/proto.binpb
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all callers programs lint proto check-proto bench soak clean
+.PHONY: demo serve test test-all callers programs lint proto check-proto pin bench soak clean
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
@@ -46,12 +48,19 @@ proto: $(PROTOC) ## Generate the Python stubs from proto/
 	$(PROTOC) -m grpc_tools.protoc -I proto --grpc_python_out=$(PROTO_OUT) \
 		$$(grep -l '^service ' proto/toolkernel/v1/*.proto)
 
-check-proto: ## buf lint, and that the committed stubs match proto/
+check-proto: ## buf lint and breaking, and that the committed stubs match proto/
 	buf lint
+	buf breaking --against $(RELEASED_PROTO)
+	buf breaking $(RELEASED_PROTO) --against . >/dev/null || (echo 'proto/ has grown: make pin'; false)
 	buf format --diff --exit-code
 	rm -rf .tools/stubs && mkdir -p .tools/stubs
 	$(MAKE) --no-print-directory proto PROTO_OUT=.tools/stubs
 	diff -r -x __init__.py -x __pycache__ .tools/stubs/toolkernel/v1 client/toolkernel/v1
+
+pin: $(INSTALLED) ## Make what has been added to the public surface permanent
+	buf breaking --against $(RELEASED_PROTO)
+	buf build --exclude-source-info --output $(RELEASED_PROTO)
+	$(BIN)/python -m tests.compatibility.surface > tests/compatibility/surface.txt
 
 bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)

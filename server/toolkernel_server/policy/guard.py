@@ -78,7 +78,7 @@ def denial(decision: PolicyDecision) -> ToolResult:
     return ToolResult.failure(message, kind=ErrorKind.DENIED)
 
 
-def least(first: _N | None, second: _N | None) -> _N | None:
+def _least(first: _N | None, second: _N | None) -> _N | None:
     return min((each for each in (first, second) if each is not None), default=None)
 
 
@@ -90,9 +90,9 @@ def _stricter(ruled: PolicyDecision, own: PolicyDecision) -> PolicyDecision:
     return PolicyDecision(
         leading.effect,
         capped(leading.reason, KIB),
-        least(ruled.expires_in, own.expires_in),
-        least(ruled.timeout, own.timeout),
-        least(ruled.max_attempts, own.max_attempts),
+        expires_in=_least(ruled.expires_in, own.expires_in),
+        timeout=_least(ruled.timeout, own.timeout),
+        max_attempts=_least(ruled.max_attempts, own.max_attempts),
     )
 
 

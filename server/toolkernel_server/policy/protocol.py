@@ -1,7 +1,7 @@
 """The public extension point for policy."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from toolkernel import ExecutionContext
@@ -26,6 +26,7 @@ class PolicyDecision:
     """After a call, anything but "allow" withholds the output."""
     reason: str = ""
     """The model reads it after a denial, and the approver beforehand."""
+    _: KW_ONLY
     expires_in: float | None = None
     timeout: float | None = None
     """Like `max_attempts`, it can only tighten what the tool and the request say."""

@@ -1,0 +1,106 @@
+"""Prints all that programs may rely on, beside proto/: Python names, config keys and flags."""
+
+import inspect
+import typing
+from enum import Enum
+from importlib import import_module
+
+import typer.main
+from pydantic import BaseModel
+
+from toolkernel._plans.clients import AsyncPlans, Plans
+from toolkernel_server.cli.app import app
+from toolkernel_server.cli.exits import Exit
+from toolkernel_server.config import Settings
+from toolkernel_server.executors.registry import _BUILT_IN
+
+PACKAGES = ["toolkernel", "toolkernel.agui", "toolkernel_server", "toolkernel_server.testing"]
+
+
+def lines():
+    for package in map(import_module, PACKAGES):
+        for name in package.__all__:
+            yield from _python(f"{package.__name__}.{name}", getattr(package, name))
+    yield from _members("toolkernel.Client.plans", Plans)
+    yield from _members("toolkernel.AsyncClient.plans", AsyncPlans)
+    yield from _keys("config ", Settings)
+    for kind, factory in _BUILT_IN.items():
+        yield from _keys(
+            f"config executors[{kind}].", import_module(factory.split(":")[0])._Options
+        )
+    yield from _commands("toolkernel", typer.main.get_command(app))
+    yield from (f"exit {code.name} = {code.value}" for code in Exit)
+
+
+def _python(name, thing):
+    if not isinstance(thing, type):
+        yield name + _signature(thing) if inspect.isfunction(thing) else name
+    elif issubclass(thing, Enum):
+        yield from (f"{name}.{member.name} = {member.value!r}" for member in thing)
+    else:
+        bases = [b.__name__ for b in thing.__mro__[1:] if issubclass(b, Exception) or _is_public(b)]
+        yield f"{name}{_constructor(thing)}" + (f" extends {bases[0]}" if bases else "")
+        yield from _members(name, thing)
+
+
+def _is_public(cls):
+    return cls.__name__ in import_module("toolkernel").__all__
+
+
+def _constructor(cls):
+    if hasattr(cls, "__struct_fields__"):
+        return _signature(cls)
+    is_own = inspect.isfunction(cls.__init__) and cls.__init__.__name__ == "__init__"
+    return _signature(cls.__init__) if is_own else ""
+
+
+def _members(name, cls):
+    own = [base for base in cls.__mro__ if base.__module__.startswith("toolkernel")]
+    for member in sorted({each for base in own for each in vars(base) if each[0] != "_"}):
+        value = getattr(cls, member)
+        if inspect.isroutine(value):
+            yield f"{name}.{member}{_signature(value)}"
+        elif member not in getattr(
+            cls, "__struct_fields__", getattr(cls, "__dataclass_fields__", ())
+        ):
+            yield f"{name}.{member}"
+
+
+def _signature(function):
+    """Without annotations, which each Python prints in its own way."""
+    parameters = []
+    for each in inspect.signature(function).parameters.values():
+        if typing.get_origin(each.annotation) is typing.Unpack:
+            keys = typing.get_type_hints(typing.get_args(each.annotation)[0])
+            parameters += [inspect.Parameter(key, each.KEYWORD_ONLY, default=...) for key in keys]
+        elif each.name != "self" and each.name[0] != "_":
+            parameters.append(each.replace(annotation=each.empty))
+    inner = inspect.unwrap(function)
+    is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...") + " async" * is_async
+
+
+def _keys(prefix, section):
+    for name, field in section.model_fields.items():
+        if tables := list(_sections(field.annotation)):
+            yield from _keys(f"{prefix}{name}.", tables[0])
+        else:
+            default = field.get_default(call_default_factory=True)
+            yield f"{prefix}{name}" + ("" if field.is_required() else f" = {default!r}")
+
+
+def _sections(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _sections(argument)
+
+
+def _commands(name, command):
+    yield " ".join([f"$ {name}", *(option for each in command.params for option in each.opts)])
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from _commands(f"{name} {word}", subcommand)
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -1,0 +1,104 @@
+"""A store of each released format opens, whole, and its unfinished work goes on."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.compatibility import stores
+from toolkernel import RunState, ToolCall
+from toolkernel_server.store.sql.database import bundled_migrations
+
+FIXTURES = sorted(Path(__file__).parent.glob("format_*"))
+# Stores out there have been through these, so an edit would never reach them.
+RELEASED_MIGRATIONS = {
+    "sqlite": ["01fa3765c137e674"],
+    "postgres": ["30a28c7103227de3"],
+}
+
+
+def migrations(database):
+    return bundled_migrations(f"toolkernel_server.store.{database}")
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda fixture: fixture.name)
+def fixture(request):
+    return request.param
+
+
+@pytest.fixture
+def old_server(fixture, tmp_path):
+    server = stores.server_on(fixture, tmp_path)
+    shutil.copy(fixture / "store.sqlite", tmp_path / "toolkernel.db")
+    if server.cluster:
+        put_into_postgres(tmp_path / "toolkernel.db", server.store)
+    yield server.start()
+    server.close()
+
+
+def put_into_postgres(file, url):
+    """In the file's own format. `store copy` would migrate it first."""
+    with closing(sqlite3.connect(file)) as source, psycopg.connect(url) as target:
+        [[version]] = source.execute("PRAGMA user_version")
+        target.execute("".join(migrations("postgres")[:version]))
+        target.execute(
+            f"CREATE TABLE toolkernel_format AS SELECT generate_series(1, {version}) AS version"
+        )
+        source.executescript("UPDATE calls SET owner = 0; UPDATE runs SET owner = 0")
+        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        for table in {name for (name,) in source.execute(listing)} - {"owners"}:
+            rows = source.execute(f"SELECT * FROM {table}")
+            columns = ", ".join(column[0] for column in rows.description)
+            with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+
+def known_part(now, then):
+    """A later release may add fields to an answer."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: known_part(now[key], then[key]) for key in now if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(known_part, now, then))
+    return now
+
+
+def test_every_answer_is_as_it_was(old_server, fixture):
+    for scope, then in json.loads((fixture / "answers.json").read_text()).items():
+        assert known_part(stores.answers(old_server, scope), then) == then
+
+
+def test_calls_replay_and_unfinished_work_goes_on(old_server):
+    kernel = old_server.client(token="acme")
+    assert all(
+        reply.replayed for reply in kernel.submit_batch(stores.ENDED, context=stores.CONTEXT)
+    )
+    assert kernel.execute("hang", id="hang").is_unknown
+    again = kernel.submit(ToolCall.of("hang_harmlessly", id="hang_harmlessly"))
+    assert (again.result.output, again.call.attempt) == ("woke", 2)
+    assert "too late" in kernel.execute("produce", id="overtaken").content
+    kernel.decide("paused", "approve")
+    assert kernel.execute("guarded", id="paused").output == "approved"
+    kernel.decide("paused/b", "approve", turn=-1)
+    assert list(kernel.plans.ledger("paused", follow=True))
+    assert kernel.plans.get("paused").state is RunState.SUCCEEDED
+    assert kernel.plans.verify_ledger("paused")
+
+
+def test_a_key_gives_the_idempotency_key_that_it_gave(fixture, tmp_path):
+    then = json.loads((fixture / "answers.json").read_text())["other"]["call big"][0]["result"]
+    with closing(stores.server_on(fixture, tmp_path).start()) as empty:
+        result = empty.client(token="other").execute("echo", {"value": []}, id="big")
+    assert result.output_json == then["output_json"]
+
+
+@pytest.mark.parametrize("database", RELEASED_MIGRATIONS)
+def test_each_migration_is_as_released_and_has_a_store(database):
+    digests = [hashlib.sha256(script.encode()).hexdigest()[:16] for script in migrations(database)]
+    assert digests == RELEASED_MIGRATIONS[database]
+    assert len(FIXTURES) == len(digests)
