@@ -3,7 +3,7 @@
 The writers fill in a message that the caller owns, which saves a copy on the server's hot path.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
@@ -31,12 +31,12 @@ from toolkernel._events import (
     make_event,
 )
 from toolkernel._results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
+from toolkernel._times import from_microseconds
 from toolkernel._value import EMPTY_MAP
 from toolkernel._views import Finding, FindingKind, ModelView
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 
 _E = TypeVar("_E", bound=StrEnum)
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class EnumMap(Generic[_E]):
@@ -61,7 +61,7 @@ def write_time(message: Timestamp, time: datetime) -> None:
 
 
 def read_time(message: Timestamp) -> datetime:
-    return _EPOCH + timedelta(seconds=message.seconds, microseconds=message.nanos // 1000)
+    return from_microseconds(message.seconds * 10**6 + message.nanos // 1000)
 
 
 def write_seconds(message: Duration, seconds: float) -> None:

@@ -25,11 +25,11 @@ class Assembled(NamedTuple):
     async def start(self) -> None:
         """Take over the calls and runs that an earlier server left unfinished."""
         await self.kernel.start(self.retention)
-        await self.planner.start()
-        self.replica_listeners.extend([self.planner, self.kernel.replica])
+        await self.planner.crew.start()
+        self.replica_listeners.extend([self.planner.crew, self.kernel.replica])
 
     async def drain(self) -> None:
-        await self.planner.stop()
+        await self.planner.crew.stop()
         await self.kernel.drain()
 
 
@@ -70,5 +70,5 @@ async def open_kernel(
         )
         stack.push_async_callback(kernel.close)
         planner = Planner(kernel, store.runs)
-        stack.push_async_callback(planner.stop)
+        stack.push_async_callback(planner.crew.stop)
         yield Assembled(kernel, planner, server.retention, replica_listeners)

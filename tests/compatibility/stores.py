@@ -44,15 +44,20 @@ def fill(server):
             kernel.submit(call)
     kernel.cancel("overtaken", reason="too late")
     kernel.record_model_view({"messages": []}, session_id="s", turn=2)
-    for run_id, last in _RUNS.items():
-        first = {"id": "a", "tool_name": "echo", "input_from": {"value": "context.numbers"}}
-        second = {"id": "b", "tool_name": last, "input": {"value": []} if last == "echo" else {}}
-        plan = {"tasks": [first, second], "edges": [{"from": "a", "to": "b", "guard": "true"}]}
-        options = {"facts": {"numbers": [1]}, "checkpoint_interval": 1, "through_approvals": False}
-        kernel.plans.run(plan, run_id=run_id, **options)
+    for run_id in _RUNS:
+        run_plan(kernel, run_id)
     server.client(token="other").execute("echo", {"value": []}, id="big")
     for name in ("hang", "hang_harmlessly"):
         kernel.submit(ToolCall.of(name, id=name), wait=False)
+
+
+def run_plan(kernel, run_id, through_approvals=False):
+    last = _RUNS[run_id]
+    first = {"id": "a", "tool_name": "echo", "input_from": {"value": "context.numbers"}}
+    second = {"id": "b", "tool_name": last, "input": {"value": []} if last == "echo" else {}}
+    plan = {"tasks": [first, second], "edges": [{"from": "a", "to": "b", "guard": "true"}]}
+    options = {"facts": {"numbers": [1]}, "checkpoint_interval": 1}
+    return kernel.plans.run(plan, run_id=run_id, through_approvals=through_approvals, **options)
 
 
 def answers(server, scope):

@@ -85,8 +85,7 @@ def test_calls_replay_and_unfinished_work_goes_on(old_server):
     kernel.decide("paused", "approve")
     assert kernel.execute("guarded", id="paused").output == "approved"
     kernel.decide("paused/b", "approve", turn=-1)
-    assert list(kernel.plans.ledger("paused", follow=True))
-    assert kernel.plans.get("paused").state is RunState.SUCCEEDED
+    assert stores.run_plan(kernel, "paused", through_approvals=True).state is RunState.SUCCEEDED
     assert kernel.plans.verify_ledger("paused")
 
 

@@ -2,17 +2,15 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from enum import StrEnum, auto
 from typing import Any
 
 import msgspec
 
 from toolkernel._calls import RetryPolicy
+from toolkernel._times import microseconds
 from toolkernel._value import EMPTY_MAP, Value, freeze_map, freeze_names
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 
 class Join(StrEnum):
@@ -153,7 +151,7 @@ class Checkpoint(Value, frozen=True, kw_only=True):
 
 def digest_of(before: str, index: int, type: LedgerEntryType, at: datetime, details: str) -> str:
     """`before` is the digest of the entry before, or for the first, the run's id."""
-    text = f"{before}\n{index}\n{type.upper()}\n{(at - _EPOCH) // _MICROSECOND}\n{details}"
+    text = f"{before}\n{index}\n{type.upper()}\n{microseconds(at)}\n{details}"
     return hashlib.sha256(text.encode()).hexdigest()
 
 

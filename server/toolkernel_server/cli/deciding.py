@@ -12,6 +12,7 @@ from toolkernel import CallState, Decision, ToolCall
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connecting import connected
 from toolkernel_server.cli.exits import Exit
+from toolkernel_server.cli.inspecting import every_call
 from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
 
 if TYPE_CHECKING:
@@ -73,16 +74,8 @@ approve, deny = _command(Decision.APPROVE), _command(Decision.DENY)
 
 def _pending(client: "Client", session: str, id: str) -> list[ToolCall]:
     """Oldest first, with their inputs."""
-    found: list[ToolCall] = []
-    token = ""
-    while True:
-        states = [CallState.AWAITING_APPROVAL]
-        page = client.list_calls(session_id=session, call_id=id, states=states, page_token=token)
-        found += [
-            client.get_call(c.id, session_id=c.session_id, turn=c.turn).call for c in page.calls
-        ]
-        if not (token := page.next_page_token):
-            return found[::-1]
+    found = every_call(client, session_id=session, call_id=id, states=[CallState.AWAITING_APPROVAL])
+    return [client.get_call(c.id, session_id=c.session_id, turn=c.turn).call for c in found][::-1]
 
 
 def _show(calls: list[ToolCall], as_json: bool) -> None:

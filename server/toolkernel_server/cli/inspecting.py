@@ -1,7 +1,9 @@
 """Commands that only read."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -52,24 +54,12 @@ def calls(
     state: Annotated[
         list[CallState] | None, typer.Option(case_sensitive=False, help="Only these states.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, max=sys.maxsize, help="The most to list.")] = 50,
     as_json: options.Json = False,
 ) -> None:
     """List calls, newest first."""
-    found: list[ToolCall] = []
-    token = ""
-    while len(found) < limit and (token or not found):
-        page = client.list_calls(
-            session_id=session,
-            call_id=id,
-            tool_name=tool,
-            states=state or (),
-            page_size=min(limit - len(found), 1000),
-            page_token=token,
-        )
-        found += page.calls
-        if not (token := page.next_page_token):
-            break
+    filters = {"session_id": session, "call_id": id, "tool_name": tool, "states": state or ()}
+    found = list(islice(every_call(client, page_size=min(limit, 1000), **filters), limit))
     if as_json:
         return terminal.print_json(found)
     rows = [
@@ -141,6 +131,14 @@ def artifact(
         terminal.print_content(data.decode(errors="replace"))
     else:
         sys.stdout.buffer.write(data)
+
+
+def every_call(client: "Client", **filters: Any) -> Iterator[ToolCall]:
+    page = client.list_calls(**filters)
+    yield from page.calls
+    while page.next_page_token:
+        page = client.list_calls(**filters, page_token=page.next_page_token)
+        yield from page.calls
 
 
 def describe_step(event: Event) -> str:

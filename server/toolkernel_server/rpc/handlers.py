@@ -12,6 +12,7 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
 
 from toolkernel import RefusedError, UnavailableError
 from toolkernel._text import capped
@@ -127,4 +128,4 @@ async def abort(context: _Context, error: Exception) -> NoReturn:
         retry = error_details_pb2.RetryInfo()
         write_seconds(retry.retry_delay, delay)
         status.details.add().Pack(retry)
-    await context.abort(code, message, (("grpc-status-details-bin", status.SerializeToString()),))
+    await context.abort(code, message, rpc_status.to_status(status).trailing_metadata)

@@ -69,7 +69,7 @@ async def _serve(
             print(f"listening on {server.address}", file=stdout, flush=True)
             await signals.get()
             await _drain(running, config.settings.server.drain_timeout, signals)
-            await running.planner.stop()
+            await running.planner.crew.stop()
             await running.kernel.close()
         finally:
             await server.stop()

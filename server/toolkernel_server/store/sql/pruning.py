@@ -4,9 +4,9 @@ from datetime import datetime
 from itertools import takewhile
 
 from toolkernel._events import TERMINAL_KINDS
+from toolkernel._times import microseconds
 from toolkernel_server.store.sql.database import Sql
 from toolkernel_server.store.sql.queries import log_bounds
-from toolkernel_server.store.sql.rows import microseconds
 
 _CALLS_PER_BITE = 100
 _VIEWS_PER_BITE = 20

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolkernel import ToolCall
+from toolkernel._times import microseconds
 from toolkernel_server.model.masking import masked
 from toolkernel_server.model.records import CallKey, CallRecord
 from toolkernel_server.model.settings import MIB
@@ -117,5 +118,5 @@ def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
             values += map(str, allowed)
     if filter.created_after:
         text += " AND calls.created_at > ?"
-        values.append(rows.microseconds(filter.created_after))
+        values.append(microseconds(filter.created_after))
     return text, values

@@ -1,7 +1,7 @@
 """The stored form of records and events. Changing it takes a migration."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from toolkernel import (
     ToolResult,
 )
 from toolkernel._events import TERMINAL_KINDS
+from toolkernel._times import from_microseconds, microseconds
 from toolkernel_server.model.masking import event_of
 from toolkernel_server.model.records import CallKey, CallRecord, Change, Terms
 
@@ -31,9 +32,6 @@ EVENT_COLUMNS = (
     "events.sequence, events.kind, events.at, events.state, events.attempt, "
     f"events.approval, events.note, events.fraction, {RECORD_COLUMNS}"
 )
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 
 class _Status(msgspec.Struct, omit_defaults=True):
@@ -86,14 +84,6 @@ _encode = msgspec.json.Encoder().encode
 _decode_status = msgspec.json.Decoder(_Status).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_result = msgspec.json.Decoder(ToolResult).decode
-
-
-def microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // _MICROSECOND
-
-
-def from_microseconds(count: int) -> datetime:
-    return _EPOCH + count * _MICROSECOND
 
 
 def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from toolkernel import Checkpoint, LedgerEntry, LedgerEntryType
+from toolkernel._times import from_microseconds, microseconds
 from toolkernel_server.model.runs import Entry, Note, RunKey, RunRequest, Tip, chain
 from toolkernel_server.model.settings import MIB
 from toolkernel_server.store.protocol import LedgerPage
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
 from toolkernel_server.store.sql.ownership import ORPHANED, scopes_with_orphans
-from toolkernel_server.store.sql.rows import from_microseconds, microseconds
 
 _BY_KEY = "scope = ? AND run_id = ?"
 _PAGE_ENTRIES = 2000

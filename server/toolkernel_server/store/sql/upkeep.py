@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from toolkernel import Artifact
+from toolkernel._times import microseconds
 from toolkernel_server.model.records import CallKey
 from toolkernel_server.model.settings import MIB
 from toolkernel_server.store.protocol import CancelTarget
 from toolkernel_server.store.sql.database import Sql
-from toolkernel_server.store.sql.rows import microseconds
 
 
 def cancel(

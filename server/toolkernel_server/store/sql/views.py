@@ -5,10 +5,10 @@ from datetime import datetime
 import msgspec
 
 from toolkernel import ModelView
+from toolkernel._times import microseconds
 from toolkernel_server.model.records import CallKey
 from toolkernel_server.store.sql import upkeep
 from toolkernel_server.store.sql.database import Sql
-from toolkernel_server.store.sql.rows import microseconds
 
 _decode = msgspec.json.Decoder(ModelView).decode
 
