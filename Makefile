@@ -15,7 +15,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-all callers programs lint proto check-proto pin bench soak clean
+.PHONY: demo serve test test-docs test-all callers programs lint proto check-proto pin bench soak clean
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051
 
 test: $(INSTALLED) ## The tests that need only Python
 	$(BIN)/pytest -n 2 -m "not interop"
+
+test-docs: $(INSTALLED) ## The code, configs and commands of the docs
+	$(BIN)/pytest tests/interop/test_docs.py
 
 test-all: test callers tests/interop/node_modules ## Every test; docs/development.md lists what they need
 	$(BIN)/pytest -n 2 -m interop
@@ -72,7 +75,7 @@ clean:
 	rm -rf $(VENV) .tools dist
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("toolkernel needs Python 3.11 or newer; name one with: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("toolkernel needs Python 3.11 to 3.14; name one with: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -52,7 +52,7 @@ async def open_kernel(
         toolset = await stack.enter_async_context(open_toolset(config, policy))
         for executor in executors:
             toolset.catalog.add(executor, await executor.list_tools())
-        toolset.catalog.warn_of_unused_settings()
+        toolset.catalog.warn_of_gaps()
         kernel = Kernel(
             store,
             toolset.catalog,

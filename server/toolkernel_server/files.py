@@ -1,5 +1,6 @@
 """Reads the text files that users write."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,5 +18,7 @@ def reading(path: Path, *mistakes: type[Exception]) -> Iterator[str]:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path} is not JSON: {error}") from None
     except faults as error:
         raise ConfigError(f"{path}: {' '.join(map(str.strip, str(error).splitlines()))}") from None

@@ -60,3 +60,22 @@ def test_paths_follow_the_config_however_it_was_saved(start_server, tmp_path):
     server = start_server(arguments=["--config", home / "my.toml"], env={"MODULE": "tööls.py"})
     assert server.client().execute("greet", {"name": "x"}).output == "hi x"
     assert (home / "toolkernel.db").exists()
+
+
+def test_an_empty_config_is_not_passed_in_silence(tmp_path):
+    (tmp_path / "toolkernel.toml").touch()
+    assert "there are no tools" in run_cli("check", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "sign"),
+    [
+        ("plán.yaml", "\ufefftasks:\r\n- {id: é, tool_name: echo}\r\n".encode(), "é: succeeded"),
+        ("plan.yaml", "tasks: []".encode("utf-16"), "plan.yaml is not UTF-8 text"),
+        ("plan.yaml", b"", "a plan is a mapping with `tasks`"),
+        ("plan.json", b'{"tasks": [],}', "plan.json is not JSON"),
+    ],
+)
+def test_a_plan_file_works_or_says_why_not(server, tmp_path, name, saved, sign):
+    (tmp_path / name).write_bytes(saved)
+    assert sign in server.cli("plan", "run", tmp_path / name).stderr

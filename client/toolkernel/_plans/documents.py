@@ -27,6 +27,8 @@ _NESTED: dict[str, type[msgspec.Struct]] = {
 
 def plan_from(document: object) -> Plan:
     """Raises ValueError, which names every key that is not understood."""
+    if not isinstance(document, Mapping):
+        raise ValueError("a plan is a mapping with `tasks`, and this is empty or something else")
     faults: list[str] = []
     respelt = _respell(Plan, document, "the plan", faults)
     if faults:

@@ -63,7 +63,7 @@ async def _reach_executors(config: Config) -> list[Finding]:
             subject = f"{place}, {executor.label}" if isinstance(executor, RemoteCatalog) else place
             names = sorted(tool.spec.name for tool in toolset.catalog.tools_of(executor))
             findings.append(Finding(subject, fault, names))
-        toolset.catalog.warn_of_unused_settings()
+        toolset.catalog.warn_of_gaps()
         return findings
 
 

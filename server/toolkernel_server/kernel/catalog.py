@@ -73,7 +73,9 @@ class Catalog:
         """Whether the name could belong to a server that has yet to answer."""
         return any(remote.tools is None and remote.could_offer(name) for remote in self._remotes)
 
-    def warn_of_unused_settings(self) -> None:
+    def warn_of_gaps(self) -> None:
+        if not (self._by_name or self._remotes):
+            _log.warning("there are no tools; a config names them under [[executors]]")
         for pattern in () if any(r.tools is None for r in self._remotes) else self._overrides:
             if not any(name == pattern or fnmatchcase(name, pattern) for name in self._by_name):
                 _log.warning("[tools.%r] matches no tool", pattern)
