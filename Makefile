@@ -63,7 +63,7 @@ check-proto: ## buf lint and breaking, and that the committed stubs match proto/
 pin: $(INSTALLED) ## Make what has been added to the public surface permanent
 	buf breaking --against $(RELEASED_PROTO)
 	buf build --exclude-source-info --output $(RELEASED_PROTO)
-	$(BIN)/python -m tests.compatibility.surface > tests/compatibility/surface.txt
+	$(BIN)/python -m tests.compatibility.surface
 
 bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)

@@ -3,6 +3,7 @@
 Given a directory, it is the floor for a durable server: it also syncs two writes for each request.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,8 @@ async def _serve() -> None:
     )
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
+    gc.freeze()  # As the kernel does.
+    gc.set_threshold(10_000)
     print(f"listening on 127.0.0.1:{port}", flush=True)
     await server.wait_for_termination()
 

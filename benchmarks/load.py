@@ -5,17 +5,20 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import pairwise
 
 from benchmarks.measure import require
 from benchmarks.servers import Server
 from benchmarks.wire import GrpcConnection, Run, messages_in, post_all
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.call_pb2 import OUTCOME_SUCCESS, ToolCall
+from toolkernel.v1.event_pb2 import EVENT_KIND_TOOL_COMPLETED, EVENT_KIND_TOOL_STARTED
 
 IN_FLIGHT = 32
 SESSIONS = [f"session-{number}" for number in range(100)]
 TOKEN = "a-token-for-the-benchmark"  # Always sent, so that every server gets the same bytes.
 
+_A_SUCCESS = [EVENT_KIND_TOOL_STARTED, EVENT_KIND_TOOL_COMPLETED]
 _SERVICE = "toolkernel.v1.KernelService"
 
 
@@ -82,9 +85,12 @@ def watched_rate(server: Server, count: int) -> float:
     _check_singles(calls, run)
     for number, watch in enumerate(watches):
         parts = map(pb.WatchEventsResponse.FromString, messages_in(connection.bodies[watch]))
-        seen = sorted(event.call.id for part in parts for event in part.events)
-        expected = sorted(2 * [call.id for call in calls[number :: len(watches)]])
-        require(seen == expected, "a watcher's events are wrong")
+        events = [event for part in parts for event in part.events]
+        kinds: dict[str, list[int]] = {call.id: [] for call in calls[number :: len(watches)]}
+        for event in events:
+            kinds.setdefault(event.call.id, []).append(event.kind)
+        in_order = all(one.sequence < next.sequence for one, next in pairwise(events))
+        require(in_order and all(k == _A_SUCCESS for k in kinds.values()), "a watch is wrong")
     return count / seconds
 
 

@@ -1,5 +1,6 @@
 """An MCP server on the official SDK, with the same add tool: on stdio, or with `http`, tuned."""
 
+import gc
 import socket
 import sys
 
@@ -13,6 +14,9 @@ server = MCPServer("peer", log_level="ERROR")
 async def add(a: int, b: int) -> int:
     return a + b
 
+
+gc.freeze()  # As the kernel does.
+gc.set_threshold(10_000)
 
 if __name__ == "__main__" and sys.argv[1:] == ["http"]:
     listener = socket.create_server(("127.0.0.1", 0))

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 import psutil
 import psycopg
 
 from benchmarks import load, servers
-from benchmarks.measure import Row, Scale, compare, require, rows
+from benchmarks.measure import Row, Scale, compare, require
 from benchmarks.postgres import Cluster
 from toolkernel import Client, Refusal, RefusedError
 
@@ -77,26 +77,22 @@ def large_store(scale: Scale) -> Iterator[Row]:
 
 
 def pruning(scale: Scale) -> Iterator[Row]:
-    """One caller goes on, a call at a time, and takes turns at a server with nothing to prune."""
+    """One caller goes on, a call at a time, during the pruning and after it."""
     with TemporaryDirectory(dir=servers.scratch()) as directory:
         store = Path(directory, "store.db")
         config = _filled(store, scale.of(500_000), age=30 * 86400)
         size, began = store.stat().st_size, time.perf_counter()
-        usual: list[list[float]] = []
-        waits: list[list[float]] = []
-        with servers.kernel() as idle, servers.kernel(config) as kernel:
-            with Client(kernel.address) as client:
-                while not waits or not _is_pruned(client):
-                    for server, latencies in ((idle, usual), (kernel, waits)):
-                        latencies.append(load.execute(server, "add", scale.of(500), 1).latencies)
+        during: list[float] = []
+        with servers.kernel(config) as kernel, Client(kernel.address) as client:
+            while not during or not _is_pruned(client):
+                during += load.execute(kernel, "add", scale.of(500), 1).latencies
             yield Row("pruned in", f"{time.perf_counter() - began:.0f} s")
+            after = load.execute(kernel, "add", scale.of(5000), 1).latencies
             load.batch_rate(kernel, 32, more := scale.of(200_000))
-        for name, pick in (("median", median), ("slowest", max)):
-            rounds = {f"{name} call": usual, f"{name} call, while pruning": waits}
-            yield from rows(
-                "ms", {n: [pick(each) * 1000 for each in own] for n, own in rounds.items()}
-            )
-        yield Row("the slowest of all", f"{max(map(max, waits)) * 1000:.0f} ms")
+        for name, waits in (("while pruning", during), ("afterwards", after)):
+            figures = (median(waits), quantiles(waits, n=100)[-1], max(waits))
+            shown = ", ".join(f"{seconds * 1000:.1f}" for seconds in figures)
+            yield Row(f"{name}: median, 99%, slowest", f"{shown} ms")
         yield Row(f"the file, after {more:,} new calls", f"{store.stat().st_size / size:.3f} x")
 
 
@@ -109,7 +105,7 @@ def _is_pruned(client: Client) -> bool:
 
 
 def _filled(store: Path, count: int, age: int = 0) -> str:
-    """A config whose store has copies of one real call, with random ids as a client's would be."""
+    """A config whose store has copies of one real call, with keys like those of the load."""
     config = f'[server]\nstore = "{store}"'
     with servers.kernel(config) as kernel, Client(kernel.address) as client:
         require(client.execute("add", {"a": 2, "b": 3}, id="last").is_success, "the call failed")
@@ -118,17 +114,18 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
             PRAGMA cache_size = -1000000; BEGIN;
             CREATE TEMP TABLE copies AS
                 WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 1})
-                SELECT i, 'tc_' || lower(hex(randomblob(8))) AS new_id FROM n;
+                SELECT i, 'session-' || (i % {len(load.SESSIONS)}) AS session,
+                    'call_' || lower(hex(randomblob(12))) AS new_id FROM n;
             UPDATE events SET sequence = sequence + {2 * count}, at = at - {age * 10**6};
             UPDATE calls SET position = position + {2 * count};
             CREATE TEMP TABLE call AS SELECT * FROM calls;
             CREATE TEMP TABLE steps AS SELECT * FROM events;
             INSERT INTO calls
-                SELECT scope, 'bench', turn, new_id, 2 * i - 1, tool_name, created_at, state,
+                SELECT scope, session, turn, new_id, 2 * i - 1, tool_name, created_at, state,
                     finished, owner, inherited, revision, cancel_reason, status, result, request
                 FROM copies, call;
             INSERT INTO events
-                SELECT scope, sequence - {2 * count} + 2 * i - 2, 'bench', turn, new_id, kind, at,
+                SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,
                     state, attempt, approval, note, fraction
                 FROM copies CROSS JOIN steps;
             COMMIT;

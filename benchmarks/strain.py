@@ -1,5 +1,6 @@
 """The server with many watchers, many calls in flight and large values, and as it starts."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -48,23 +49,26 @@ def in_flight(scale: Scale) -> Iterator[Row]:
 
 
 def sizes(scale: Scale) -> Iterator[Row]:
-    def seconds(call: ToolCall) -> float:
+    def milliseconds(call: ToolCall, expected: object) -> float:
+        """A large output is an artifact, and the time includes reading it."""
         began = time.perf_counter()
         for _ in range(3):
             result = client.submit(call).result
-            require(result is not None and result.is_success, "a call failed")
+            assert result
+            whole = result.output_artifact
+            output = json.loads(client.read_artifact(whole)) if whole else result.output
+            require(output == expected, "the output is wrong")
         return (time.perf_counter() - began) / 3 * 1000
 
     with servers.kernel() as kernel, Client(kernel.address) as client:
         inputs = {
-            n: ToolCall.of("measure", {"items": ["x" * 17] * (n // 20)})
+            n: (ToolCall.of("measure", {"items": ["x" * 17] * (n // 20)}), n // 20)
             for n in (200_000, 2_000_000)
         }
-        outputs = {n: ToolCall.of("repeat", {"count": n}) for n in (1_000_000, 10_000_000)}
+        outputs = {n: (ToolCall.of("repeat", {"count": n}), "x" * n) for n in (10**6, 10**7)}
         for kind, calls in (("input", inputs), ("output", outputs)):
-            yield from compare(
-                scale, "ms", {f"{kind} of {n:,} B": partial(seconds, c) for n, c in calls.items()}
-            )
+            timers = {f"{kind} of {n:,} B": partial(milliseconds, *c) for n, c in calls.items()}
+            yield from compare(scale, "ms", timers)
 
 
 def launch(scale: Scale) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import uvloop
 from mcp import Client, StdioServerParameters
 
+import toolkernel
 from benchmarks import load, servers
 from benchmarks.measure import Row, Scale, compare, interleave, require, rows
 from benchmarks.wire import Run
@@ -27,7 +28,7 @@ def execute(scale: Scale) -> Iterator[Row]:
         servers.kernel() as kernel,
         servers.python_server(servers.HERE / "mcp_peer.py", "http") as mcp,
     ):
-        yield Row("idle server", f"{kernel.mebibytes():.0f} MiB")
+        yield Row("the idle server's own process", f"{kernel.mebibytes():.0f} MiB")
         contenders: dict[str, Callable[[], float]] = {
             "bare echo": lambda: load.rate(load.echo(echo, count)),
             "async tool": lambda: load.execute_rate(kernel, "add", count),
@@ -76,6 +77,9 @@ def policy(scale: Scale) -> Iterator[Row]:
         when = f'tool == "add" && input.a > {100 + number} && context.caller_id != "admin"'
         config += f"[[rules]]\nwhen = '{when}'\neffect = \"deny\"\n"
     with servers.kernel() as plain, servers.kernel(config) as guarded:
+        with toolkernel.Client(guarded.address, token=load.TOKEN) as client:
+            denied = client.execute("add", {"a": 101, "b": 0})
+        require("denied by policy" in denied.content, "the rules are not in force")
         yield from compare(
             scale,
             "calls/s",

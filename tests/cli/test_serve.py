@@ -79,3 +79,10 @@ def test_an_empty_config_is_not_passed_in_silence(tmp_path):
 def test_a_plan_file_works_or_says_why_not(server, tmp_path, name, saved, sign):
     (tmp_path / name).write_bytes(saved)
     assert sign in server.cli("plan", "run", tmp_path / name).stderr
+
+
+def test_a_port_that_is_taken_is_found_before_anything_is_touched(server, tmp_path):
+    (tmp_path / "tools.py").write_text("open('imported', 'w')\n" + TOOL)
+    done = run_cli("serve", "tools.py", "--listen", server.address, cwd=tmp_path)
+    assert (done.returncode, "already in use" in done.stderr) == (2, True)
+    assert [file.name for file in tmp_path.iterdir()] == ["tools.py"]

@@ -7,6 +7,7 @@ After adding a migration, keep a store of the new format too:
 import json
 import re
 import sys
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -29,9 +30,10 @@ ENDED = [
 _RUNS = {"ended": "echo", "paused": "guarded"}
 
 
-def server_on(fixture, directory, **options):
+def server_on(fixture, directory, retention=3_000_000_000, **options):
     config = (fixture / "config.toml").read_text() + executor("python", module=fixture / "tools.py")
-    return Server(directory, config, test_tools=False, retention=3_000_000_000, **options)
+    (directory / "narrow").mkdir(exist_ok=True)
+    return Server(directory, config, test_tools=False, retention=retention, **options)
 
 
 def fill(server):
@@ -43,12 +45,25 @@ def fill(server):
             kernel.decide(id, decision, actor="support", reason="checked")
             kernel.submit(call)
     kernel.cancel("overtaken", reason="too late")
+    kernel.submit(call := ToolCall.of("guarded", id="cancelled"), through_approvals=False)
+    kernel.cancel(call.id, reason="no longer needed")
+    kernel.submit(call)
     kernel.record_model_view({"messages": []}, session_id="s", turn=2)
     for run_id in _RUNS:
         run_plan(kernel, run_id)
     server.client(token="other").execute("echo", {"value": []}, id="big")
     for name in ("hang", "hang_harmlessly"):
         kernel.submit(ToolCall.of(name, id=name), wait=False)
+    narrow = server.client(token="narrow")
+    for id in ("hang_first", "hang_behind"):
+        narrow.submit(ToolCall.of("hang_in_line", id=id), secrets={"key": "abc"}, wait=False)
+
+
+def leave_a_watermark(server):
+    kernel = server.client(token="other")
+    kernel.execute("echo", {"value": []}, id="pruned")
+    while kernel.list_calls().calls:
+        pass
 
 
 def run_plan(kernel, run_id, through_approvals=False):
@@ -91,12 +106,11 @@ def answers(server, scope):
 def make(fixture):
     """The directory must have tools.py and config.toml. It gains the store and its answers."""
     with TemporaryDirectory() as directory:
-        server = server_on(fixture, Path(directory), env={"HANG": "600"}).start()
-        try:
+        with closing(server_on(fixture, Path(directory), retention=0.1).start()) as server:
+            leave_a_watermark(server)
+        with closing(server_on(fixture, Path(directory), env={"HANG": "600"}).start()) as server:
             fill(server)
             recorded = {scope: answers(server, scope) for scope in ("acme", "other")}
-        finally:
-            server.close()
         store = Path(directory, server.store)
         run_cli("store", "backup", store, fixture / "store.sqlite").check_returncode()
     (fixture / "answers.json").write_text(json.dumps(recorded, indent=1) + "\n")

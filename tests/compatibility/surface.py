@@ -1,19 +1,28 @@
-"""Prints all that programs may rely on, beside proto/: Python names, config keys and flags."""
+"""All that programs and stores rely on, beside proto/. Run it to pin what has been added."""
 
 import inspect
+import re
+import sys
 import typing
 from enum import Enum
 from importlib import import_module
+from pathlib import Path
 
+import msgspec.inspect
 import typer.main
 from pydantic import BaseModel
 
+from toolkernel import Checkpoint, ModelView, Refusal, RefusedError, ToolError, ToolResult
 from toolkernel._plans.clients import AsyncPlans, Plans
 from toolkernel_server.cli.app import app
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.config import Settings
-from toolkernel_server.executors.registry import _BUILT_IN
+from toolkernel_server.executors.registry import _BUILT_IN, _ENTRY_POINT_GROUP
+from toolkernel_server.model.runs import RunRequest
+from toolkernel_server.store.sql.rows import _Request, _Status
 
+PINNED = Path(__file__).with_name("surface.txt")
+STORED_AS_JSON = [_Status, _Request, ToolResult, RunRequest, ModelView, Checkpoint]
 PACKAGES = ["toolkernel", "toolkernel.agui", "toolkernel_server", "toolkernel_server.testing"]
 
 
@@ -30,6 +39,36 @@ def lines():
         )
     yield from _commands("toolkernel", typer.main.get_command(app))
     yield from (f"exit {code.name} = {code.value}" for code in Exit)
+    yield f"entry points {_ENTRY_POINT_GROUP}"
+    for error in (ToolError(""), RefusedError(Refusal.NOT_FOUND, "")):
+        yield from (f"toolkernel.{type(error).__name__}.{name}" for name in vars(error))
+    stored = msgspec.inspect.multi_type_info(STORED_AS_JSON)
+    yield from dict.fromkeys(line for each in stored for line in _stored(each))
+
+
+def broken(pinned, current):
+    """The pinned lines whose words no current line has, in their order."""
+
+    def is_within(old, new):
+        rest = iter(new)
+        return old[0] == new[0] and all(word in rest for word in old)
+
+    now = [re.split(r"[\s,()]+", line.rstrip(")")) for line in current]
+    return [
+        line
+        for line in pinned
+        if not any(is_within(re.split(r"[\s,()]+", line.rstrip(")")), new) for new in now)
+    ]
+
+
+def _stored(type_info):
+    for field in getattr(type_info, "fields", ()):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        name = f"stored {type_info.cls.__name__.lstrip('_')}.{field.encode_name}"
+        yield name if field.required else f"{name} = {default!r}"
+        yield from _stored(field.type)
+    for inner in getattr(type_info, "types", [getattr(type_info, "item_type", None)]):
+        yield from _stored(inner) if inner else ()
 
 
 def _python(name, thing):
@@ -56,7 +95,8 @@ def _constructor(cls):
 
 def _members(name, cls):
     own = [base for base in cls.__mro__ if base.__module__.startswith("toolkernel")]
-    for member in sorted({each for base in own for each in vars(base) if each[0] != "_"}):
+    public = re.compile(r"(?!_|test_).*|__a?enter__")
+    for member in sorted({each for base in own for each in vars(base) if public.fullmatch(each)}):
         value = getattr(cls, member)
         if inspect.isroutine(value):
             yield f"{name}.{member}{_signature(value)}"
@@ -87,6 +127,13 @@ def _keys(prefix, section):
         else:
             default = field.get_default(call_default_factory=True)
             yield f"{prefix}{name}" + ("" if field.is_required() else f" = {default!r}")
+            yield from (f"{prefix}{name} can be {word}" for word in _choices(field.annotation))
+
+
+def _choices(annotation):
+    for argument in typing.get_args(annotation):
+        is_choice = typing.get_origin(annotation) is typing.Literal
+        yield from [argument] if is_choice else _choices(argument)
 
 
 def _sections(annotation):
@@ -97,10 +144,13 @@ def _sections(annotation):
 
 
 def _commands(name, command):
-    yield " ".join([f"$ {name}", *(option for each in command.params for option in each.opts)])
+    words = [word for each in command.params for word in (*each.opts, each.envvar) if word]
+    yield " ".join([f"$ {name}:", *words])
     for word, subcommand in getattr(command, "commands", {}).items():
         yield from _commands(f"{name} {word}", subcommand)
 
 
 if __name__ == "__main__":
-    print(*lines(), sep="\n")
+    if lost := broken(PINNED.read_text("utf-8").splitlines(), list(lines())):
+        sys.exit("\n".join(["These were released, and must stay:", *lost]))
+    PINNED.write_text("".join(f"{line}\n" for line in lines()), "utf-8")

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from tests.compatibility import stores
+from tests.support.calls import refusal
 from toolkernel import RunState, ToolCall
 from toolkernel_server.store.sql.database import bundled_migrations
 
@@ -82,6 +83,11 @@ def test_calls_replay_and_unfinished_work_goes_on(old_server):
     again = kernel.submit(ToolCall.of("hang_harmlessly", id="hang_harmlessly"))
     assert (again.result.output, again.call.attempt) == ("woke", 2)
     assert "too late" in kernel.execute("produce", id="overtaken").content
+    behind = ToolCall.of("hang_in_line", id="hang_behind")
+    resent = old_server.client(token="narrow").submit(behind, secrets={"key": "abc"})
+    assert (resent.replayed, resent.result.output) == (True, ["narrow", "abc"])
+    with refusal("OUT_OF_RANGE", "pruned"):
+        list(old_server.client(token="other").watch(after_sequence=1, stop_at_end=True))
     kernel.decide("paused", "approve")
     assert kernel.execute("guarded", id="paused").output == "approved"
     kernel.decide("paused/b", "approve", turn=-1)

@@ -15,7 +15,7 @@ _HEARTBEAT = 10.0
 _TAIL_BYTES = 2 * MIB
 _EVENT_OVERHEAD_BYTES = KIB
 # A message costs more than the events in it. So after a burst, a watcher's messages keep a distance
-# that grows with the number of watchers, and each holds more.
+# that grows with the number in its scope, and each holds more.
 _BURST = 4
 _DISTANCE_PER_WATCHER, _LONGEST_DISTANCE = 0.0025, 0.25
 
@@ -50,7 +50,8 @@ class _Tail:
         self.events, self.overflowed = [], True
         self.stirred.set()
 
-    async def keep_distance(self, seconds: float) -> None:
+    async def keep_distance(self, watchers: int) -> None:
+        seconds = min(watchers * _DISTANCE_PER_WATCHER, _LONGEST_DISTANCE)
         moment = time.monotonic()
         self._paid_up_at = min(max(self._paid_up_at, moment) + seconds, moment + _BURST * seconds)
         if self._paid_up_at - moment > (_BURST - 0.5) * seconds:
@@ -79,6 +80,7 @@ class _Audience:
         """They have been offered every event up to here."""
         # By session, so that an event costs nothing for the watchers of others.
         self.tails: dict[str, set[_Tail]] = {}
+        self.size = 0
         self.catching_up = Chore(self._catch_up)
         self._store = store
         self._scope = scope
@@ -106,7 +108,6 @@ class Feed:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._audiences: dict[str, _Audience] = {}
-        self._watchers = 0
         self._closed = False
 
     def logged(self, scope: str, after: int, head: int, events: Iterable[Event]) -> None:
@@ -153,8 +154,7 @@ class Feed:
                     while stretch := await self._next_live(scope, tail, cursor):
                         yield stretch
                         cursor = stretch.cursor
-                        distance = min(self._watchers * _DISTANCE_PER_WATCHER, _LONGEST_DISTANCE)
-                        await tail.keep_distance(distance)
+                        await tail.keep_distance(self._audiences[scope].size)
 
     async def _next_live(self, scope: str, tail: _Tail, cursor: int) -> Stretch | None:
         """None once the watcher has fallen behind."""
@@ -175,11 +175,11 @@ class Feed:
         tail = _Tail(filter)
         audience = self._audiences.setdefault(scope, _Audience(self._store, scope, head))
         audience.tails.setdefault(filter.session_id, set()).add(tail)
-        self._watchers += 1
+        audience.size += 1
         try:
             yield tail
         finally:
-            self._watchers -= 1
+            audience.size -= 1
             audience.tails[filter.session_id].discard(tail)
             if not audience.tails[filter.session_id]:
                 del audience.tails[filter.session_id]

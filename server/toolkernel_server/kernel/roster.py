@@ -56,6 +56,9 @@ class Roster:
         return self.outlasting(self._loop.create_task(work), lambda outcome: outcome())
 
     def launch(self, live: LiveCall) -> None:
+        if self._aborting:  # Its task could be cancelled before it starts, or not at all.
+            live.release()
+            return
         key = live.record.key
         self.calls[key] = live
         self.unfinished[key.scope] += 1

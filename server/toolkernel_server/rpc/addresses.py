@@ -5,6 +5,8 @@ import ipaddress
 import os
 import socket
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,3 +72,12 @@ def parse_address(text: str, base_dir: Path) -> Address:
     if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
         raise ConfigError(f"cannot listen on {text!r}: write HOST:PORT or unix:PATH")
     return TcpAddress(host.strip("[]"), int(port))
+
+
+@contextmanager
+def binding(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(f"cannot listen on {address}: {cause}") from None

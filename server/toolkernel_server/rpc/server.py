@@ -12,10 +12,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from toolkernel import KernelError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model.callers import READING
-from toolkernel_server.model.errors import ConfigError
 from toolkernel_server.model.settings import Limits
 from toolkernel_server.plans.planner import Planner
-from toolkernel_server.rpc.addresses import Address, TcpAddress
+from toolkernel_server.rpc.addresses import Address, TcpAddress, binding
 from toolkernel_server.rpc.auth import Doorman
 from toolkernel_server.rpc.cohorts import Cohorts
 from toolkernel_server.rpc.handlers import Service, abort, add_service
@@ -68,7 +67,7 @@ class RpcServer:
                 ("grpc.server.max_pending_requests_hard_limit", _MAX_QUEUED_REQUESTS),
             ]
         )
-        try:
+        with binding(address):
             address.check_free()
             is_tcp = isinstance(address, TcpAddress)
             uri = str(address) if is_tcp else quote(str(address), safe=":/")
@@ -76,9 +75,6 @@ class RpcServer:
                 port = self._server.add_secure_port(uri, doorman.tls)
             else:
                 port = self._server.add_insecure_port(uri)
-        except (OSError, RuntimeError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise ConfigError(f"cannot listen on {address}: {cause}") from None
         self.address = address._replace(port=port) if isinstance(address, TcpAddress) else address
         self._doorman = doorman
         self._health = health.aio.HealthServicer()

@@ -12,7 +12,7 @@ from toolkernel_server.config import Config
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.model.credentials import Credentials
 from toolkernel_server.model.errors import ConfigError
-from toolkernel_server.rpc.addresses import Address, parse_address
+from toolkernel_server.rpc.addresses import Address, binding, parse_address
 from toolkernel_server.serving import process
 from toolkernel_server.telemetry import logs
 from toolkernel_server.telemetry.exporting import exporting
@@ -24,7 +24,9 @@ def serve(config: Config, *, allow_anonymous: bool) -> None:
     """Run until SIGTERM or SIGINT. Raises ConfigError."""
     address = parse_address(config.settings.server.listen, config.base_dir)
     logs.configure(config.settings.server.log_format)
-    _check_exposure(address, config.settings, allow_anonymous)
+    with binding(address):  # Before a tool is imported, or the store migrated.
+        _check_exposure(address, config.settings, allow_anonymous)
+        address.check_free()
     stdout = process.prepare()
     with exporting() as observer:
         process.run(_serve(config, address, observer, stdout))
@@ -32,11 +34,8 @@ def serve(config: Config, *, allow_anonymous: bool) -> None:
 
 
 def _check_exposure(address: Address, credentials: Credentials, allow_anonymous: bool) -> None:
-    try:
-        if address.is_local():
-            return
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f"cannot listen on {address}: {error}") from None
+    if address.is_local():
+        return
     if not credentials.are_required and not allow_anonymous:
         raise ConfigError(
             f"anyone who can reach {address} could run these tools; configure credentials, "

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 from toolkernel import ExecutionContext, Image, ToolError, tool
 
@@ -37,3 +38,9 @@ async def _hang() -> str:
 @tool(timeout=600, idempotent=True)
 async def hang_harmlessly() -> str:
     return await _hang()
+
+
+@tool(timeout=600, max_concurrency=1)
+async def hang_in_line(context: ExecutionContext) -> list:
+    await _hang()
+    return [Path(context.workspace).name, context.secrets.get("key")]

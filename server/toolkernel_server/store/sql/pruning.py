@@ -8,7 +8,7 @@ from toolkernel._times import microseconds
 from toolkernel_server.store.sql.database import Sql
 from toolkernel_server.store.sql.queries import log_bounds
 
-_CALLS_PER_BITE = 100
+_FEWEST_CALLS_PER_BITE, _MOST_CALLS_PER_BITE = 100, 5000
 _VIEWS_PER_BITE = 20
 _TERMINAL = ", ".join(f"'{kind}'" for kind in sorted(TERMINAL_KINDS))
 _WITHOUT_A_CALL = """NOT EXISTS (
@@ -25,11 +25,15 @@ def scopes(sql: Sql) -> list[str]:
     return sorted(found)
 
 
-def prune(sql: Sql, scope: str, before: datetime) -> bool:
-    """True if there may be more. The empty scope stands for what is pruned by time alone."""
+def prune(sql: Sql, scope: str, before: datetime, new_events: int) -> bool:
+    """True if there may be more. The empty scope stands for what is pruned by time alone.
+
+    A bite grows with the events since the last, or a busy scope would outrun its pruning.
+    """
     cutoff = microseconds(before)
     if scope:
-        return _prune_calls(sql, scope, cutoff) or _prune_a_run(sql, scope, cutoff)
+        count = min(max(new_events, _FEWEST_CALLS_PER_BITE), _MOST_CALLS_PER_BITE)
+        return _prune_calls(sql, scope, cutoff, count) or _prune_a_run(sql, scope, cutoff)
     sql.execute("DELETE FROM cancels WHERE at < ?", (cutoff,))
     query = "SELECT scope, artifact_id, at FROM model_views WHERE at < ? ORDER BY at LIMIT ?"
     expired = sql.execute(query, (cutoff, _VIEWS_PER_BITE)).fetchall()
@@ -39,13 +43,13 @@ def prune(sql: Sql, scope: str, before: datetime) -> bool:
     return bool(expired)
 
 
-def _prune_calls(sql: Sql, scope: str, cutoff: int) -> bool:
+def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
     # The log is in the order in which calls ended, so retention needs no index of its own.
     _, watermark = log_bounds(sql, scope)
     endings = sql.execute(
         f"""SELECT sequence, at FROM events WHERE scope = ? AND sequence > ?
-            AND kind IN ({_TERMINAL}) ORDER BY sequence LIMIT {_CALLS_PER_BITE}""",
-        (scope, watermark),
+            AND kind IN ({_TERMINAL}) ORDER BY sequence LIMIT ?""",
+        (scope, watermark, count),
     ).fetchall()
     expired = list(takewhile(lambda ending: ending[1] < cutoff, endings))
     if not expired:

@@ -1,7 +1,7 @@
 """Writes go through one thread, in groups, and reads through a few others."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -42,6 +42,7 @@ class SqlStore:
         self._database = database
         self._committer = Committer(database, self._announce)
         self._readers = ThreadPoolExecutor(_READERS, "store-reader")
+        self._new_events: Counter[str] = Counter()
         self._closed = False
         self.runs = SqlRunStore(database, self._committer, self._read)
 
@@ -84,8 +85,10 @@ class SqlStore:
 
     async def prune(self, ended_before: datetime) -> None:
         scopes = deque([_NO_SCOPE, *await self._read(pruning.scopes)])
+        self._new_events.clear()
         while scopes:
-            job = partial(pruning.prune, scope=(scope := scopes.popleft()), before=ended_before)
+            new = self._new_events.pop(scope := scopes.popleft(), 0)
+            job = partial(pruning.prune, scope=scope, before=ended_before, new_events=new)
             if await self._committer.run(scope, job):
                 scopes.append(scope)
                 await asyncio.sleep(_REST_BETWEEN_BITES)
@@ -146,6 +149,7 @@ class SqlStore:
 
     def _announce(self, log: Log) -> None:
         for scope, entries in log.items():
+            self._new_events[scope] += len(entries)
             for listener in self.listeners:
                 events = (
                     event_of(c.record, c.kind, n, c.at, c.note, c.fraction) for n, c in entries
