@@ -41,6 +41,11 @@ def describe(data: bytes, name: str, media_type: str, *, id: str = "") -> Artifa
     )
 
 
+def label(artifact: Artifact) -> str:
+    """What stands for it in the text that a model reads."""
+    return f"[{artifact.name}: {artifact.media_type}, {artifact.size} bytes]"
+
+
 class MediaOutput:
     """Not a dataclass, because the JSON encoder would take one apart instead of asking us."""
 

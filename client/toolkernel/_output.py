@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from toolkernel._artifacts import Media, MediaOutput, describe
+from toolkernel._artifacts import Media, MediaOutput, describe, label
 from toolkernel._text import pointer_step, well_formed
 
 # msgspec's own encoder would write NaN as null and bytes as base64, both silently.
@@ -40,7 +40,7 @@ def _encode(output: object) -> tuple[str, tuple[Media, ...]]:
         if isinstance(value, MediaOutput):
             artifact = describe(value.data, value.name, value.media_type)
             media.append(Media(artifact=artifact, data=value.data))
-            return f"[{artifact.name}: {artifact.media_type}, {artifact.size} bytes]"
+            return label(artifact)
         return _simpler(value)
 
     plain = msgspec.to_builtins(output, builtin_types=_UNCONVERTED, enc_hook=convert)

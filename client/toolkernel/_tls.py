@@ -1,7 +1,9 @@
 """How a client secures its connection."""
 
+import codecs
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,3 +15,8 @@ class Tls:
     key_file: str | os.PathLike[str] | None = None
     server_name: str | None = None
     """The name to expect in the server's certificate, if it is not the target's host."""
+
+
+def read_pem(path: str | os.PathLike[str]) -> bytes:
+    """gRPC cannot read past a byte-order mark, and would not say so."""
+    return Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)

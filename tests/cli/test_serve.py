@@ -48,6 +48,7 @@ def test_a_file_of_tools_needs_no_config(tmp_path):
     server = Server(directory, "not even TOML")
     try:
         assert server.start("../json.py").client().execute("greet", {"name": "x"}).output == "hi x"
+        assert "toolkernel.toml and its rules are not used" in server.log
     finally:
         server.close()
 

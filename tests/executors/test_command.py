@@ -4,6 +4,7 @@ from itertools import islice
 
 import pytest
 
+from tests.support.servers import executor
 from toolkernel import ErrorKind, ExecutionContext
 
 COMMANDS = """
@@ -72,3 +73,13 @@ def test_two_thousand_commands_with_a_watch_open(start_server):
     assert outputs == [{"exit_code": 0, "stdout": f"{n}\n", "stderr": ""} for n in range(2000)]
     assert len(seen.result()) == 2000
     assert server.log == ""
+
+
+def test_a_script_that_was_saved_on_windows_says_so(start_server, tmp_path):
+    starts = {"crlf": b"#!/bin/sh\r\n", "bom": b"\xef\xbb\xbf#!/bin/sh\n"}
+    for name, start in starts.items():
+        (tmp_path / name).write_bytes(start + b"true")
+        (tmp_path / name).chmod(0o700)
+    config = "".join(executor("command", name=n, argv=[f"./{n}"]) for n in (*starts, "absent"))
+    client = start_server(config, directory=tmp_path).client()
+    assert ["#! line" in client.execute(n).content for n in (*starts, "absent")] == [1, 1, 0]

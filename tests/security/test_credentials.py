@@ -130,3 +130,13 @@ def test_client_certificates(start_server, tmp_path):
         server.cli("call", "echo", *options, "--token", "runner").stdout == "{}\n"
     )  # It cannot watch.
     assert server.cli("call", "echo", *options, "--token", "wrong").returncode == 4
+
+
+def test_pem_files_with_a_byte_order_mark_and_a_caller_that_forgets_them(start_server, tmp_path):
+    certificates = Certificates(tmp_path)
+    config, tls = certificates.mutual_config(), certificates.client("agent.test")
+    for file in tmp_path.iterdir():
+        file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    server = start_server(config)
+    assert server.client(tls=tls).execute("echo").is_success
+    assert "it may need --tls" in server.cli("tools").stderr

@@ -4,7 +4,6 @@ import os
 import random
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import grpc
@@ -12,7 +11,7 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from toolkernel._errors import KernelError, Refusal, RefusedError, UnavailableError
-from toolkernel._tls import Tls
+from toolkernel._tls import Tls, read_pem
 from toolkernel._tracing import trace_headers
 from toolkernel._wire import read_seconds
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
@@ -86,7 +85,7 @@ def _credentials(tls: Tls) -> grpc.ChannelCredentials:
     if (tls.cert_file is None) != (tls.key_file is None):
         raise ValueError("a certificate and its key go together")
     paths = (tls.ca_file, tls.key_file, tls.cert_file)
-    return grpc.ssl_channel_credentials(*(Path(p).read_bytes() if p else None for p in paths))
+    return grpc.ssl_channel_credentials(*(read_pem(p) if p else None for p in paths))
 
 
 def translate(error: grpc.RpcError, target: str) -> KernelError:

@@ -50,6 +50,8 @@ def _connect(
             check_health(b"", timeout=5)
         except grpc.RpcError as error:
             cause = (error.details() or "").rpartition("last error: ")[2]
+            if "closed" in cause or "reset" in cause:  # Something listens, and hangs up.
+                cause += "; it may need --tls, or --cert-file and --key-file"
             raise UnavailableError(f"no server answers at {target}: {cause}") from None
         yield client
 

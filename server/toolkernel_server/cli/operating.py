@@ -101,6 +101,8 @@ def _load(modules: list[str], file: Path | None) -> "Config":
         file = Path(DEFAULT_FILE)
         if not file.exists():
             raise ConfigError(f"there is no {file} here; name a file of tools, or pass --config")
+    elif file is None and Path(DEFAULT_FILE).exists():
+        terminal.complain(f"{DEFAULT_FILE} and its rules are not used; for that, pass --config")
     config = read_config(file) if file else default_config()
     for module in modules:
         if module.endswith(".toml"):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from toolkernel import ExecutionContext, Media, ToolResult
-from toolkernel._artifacts import describe
+from toolkernel._artifacts import describe, label
 from toolkernel._text import well_formed
 
 
@@ -30,7 +30,7 @@ class Parts:
             self._media.append(Media(artifact=artifact, data=data))
         else:
             artifact = self._context.artifacts.add(name or "file", data, media_type)
-        self._lines.append(f"[{artifact.name}: {artifact.media_type}, {artifact.size} bytes]")
+        self._lines.append(label(artifact))
 
     def attach_to(self, result: ToolResult) -> ToolResult:
         return replace(result, media=tuple(self._media)) if self._media else result

@@ -5,6 +5,7 @@ fork, and that runs gRPC's fork handlers, which can crash the child.
 """
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -92,17 +93,25 @@ class Spawner:
         """Start a program, with `env` on top of a minimal environment. Raises OSError."""
         if self._guardian is None or self._guardian.poll() is not None:
             self._start_guardian()
-        process = subprocess.Popen(
-            argv,
-            bufsize=0,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            cwd=cwd,
-            env={name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(env),
-            pass_fds=pass_fds,
-            start_new_session=True,
-        )
+        try:
+            process = subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {**env},
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        except OSError as error:
+            is_there = error.filename == argv[0] and Path(cwd or ".", argv[0]).is_file()
+            if is_there and error.errno in (errno.ENOENT, errno.ENOEXEC):
+                error.strerror = (
+                    "its #! line names no program; it may have CRLF or a byte-order mark"
+                )
+            raise
         self._tell_guardian(process.pid)
         child = Child(process, self._forget)
         self._children.add(child)

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from toolkernel import Refusal, RefusedError
+from toolkernel._tls import read_pem
 from toolkernel._tracing import TRACE_HEADERS
 from toolkernel_server.model.callers import ANONYMOUS, Caller, Role
 from toolkernel_server.model.credentials import Credentials, Identity, ServerTls
@@ -96,8 +97,8 @@ def _server_credentials(tls: ServerTls, base_dir: Path) -> grpc.ServerCredential
     cert, key = base_dir / tls.cert_file, base_dir / tls.key_file
     authority = base_dir / tls.client_ca_file if tls.client_ca_file else None
     try:
-        pair = (key.read_bytes(), cert.read_bytes())
-        roots = authority.read_bytes() if authority else None
+        pair = (read_pem(key), read_pem(cert))
+        roots = read_pem(authority) if authority else None
         # gRPC would only say that it cannot bind.
         trial = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=authority)
         trial.load_cert_chain(cert, key, password="")

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel._text import capped
+from toolkernel._tls import read_pem
 from toolkernel_server.model.callers import READING, Caller
 from toolkernel_server.model.credentials import Jwt, check_scope
 from toolkernel_server.model.errors import ConfigError
@@ -36,7 +37,7 @@ class Jwts:
         self._jwks = None
         try:
             if settings.key_file:
-                self._key = load_pem_public_key((base_dir / settings.key_file).read_bytes())
+                self._key = load_pem_public_key(read_pem(base_dir / settings.key_file))
             if settings.jwks_url:
                 self._jwks = jwt.PyJWKClient(settings.jwks_url, timeout=5)
         except (OSError, ValueError, jwt.PyJWTError) as error:

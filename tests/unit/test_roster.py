@@ -1,0 +1,12 @@
+import asyncio
+from unittest.mock import Mock
+
+from toolkernel_server.kernel.roster import Roster
+
+
+async def test_a_call_that_is_inherited_during_an_abort_is_left_for_the_next_owner():
+    roster, live = Roster(None), Mock(run=asyncio.Event().wait)
+    aborting = asyncio.create_task(roster.abort())
+    asyncio.get_running_loop().call_soon(roster.launch, live)
+    await aborting
+    assert (roster.calls, live.release.call_count) == ({}, 1)
