@@ -15,7 +15,9 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo serve test test-docs test-all callers programs lint proto check-proto pin bench soak clean
+.PHONY: install demo serve test test-docs test-all callers programs lint proto check-proto pin bench soak clean
+
+install: $(INSTALLED) ## A development environment, which the other targets make when they need it
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
