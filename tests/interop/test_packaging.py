@@ -8,14 +8,16 @@ import pytest
 from tests.support.servers import ROOT
 
 TOOLS = "from toolkernel import tool\n@tool\ndef add(a: int, b: int) -> int:\n    return a + b\n"
-OLDEST = ["protobuf==5.29.0"] + [
+OLDEST = ["protobuf==5.29.1"] + [
     f"grpcio{part}==1.71.0" for part in ("", "-health-checking", "-reflection", "-status")
 ]
 
 
 @pytest.mark.parametrize("source", ["wheel with the oldest grpc", "wheel with the newest", "git"])
 def test_an_installed_copy(tmp_path, source):
-    subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "env"])
+    # The oldest grpcio has no build for the newest Python, and takes too long to compile.
+    python = "python3.11" if "oldest" in source else sys.executable
+    subprocess.check_call([python, "-m", "venv", tmp_path / "env"])
     pip, toolkernel = tmp_path / "env/bin/pip", tmp_path / "env/bin/toolkernel"
     if source == "git":
         wanted = [f"git+{ROOT.as_uri()}"]
