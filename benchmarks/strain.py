@@ -82,9 +82,11 @@ def launch(scale: Scale) -> Iterator[Row]:
             return time.perf_counter() - began
 
     no_workers = '[tools.add_in_process]\nisolation = "thread"'
+    converting = '[tools.measure]\nisolation = "process"'  # Its parameter is a list.
     contenders: dict[str, Callable[[], float]] = {
         "bare echo": echo,
         "kernel": partial(servers.seconds_to_answer, no_workers),
         "kernel and a worker process": servers.seconds_to_answer,
+        "kernel and a worker that needs pydantic": partial(servers.seconds_to_answer, converting),
     }
     yield from compare(scale, "s", contenders)

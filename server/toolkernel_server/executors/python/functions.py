@@ -3,24 +3,17 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from types import ModuleType
-from typing import Any, get_args, get_type_hints
-
-import pydantic
-from pydantic.json_schema import GenerateJsonSchema
+from types import ModuleType, NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Union, get_args, get_origin, get_type_hints
 
 from toolkernel import ErrorKind, ExecutionContext, ToolError, ToolResult
-from toolkernel._artifacts import MediaOutput
-from toolkernel._text import pointer_step
 from toolkernel._tool import ToolMark, mark_of
 from toolkernel_server.model.errors import ConfigError
 
+if TYPE_CHECKING:
+    from toolkernel_server.executors.python.signatures import Signature
 
-class _WithoutTitles(GenerateJsonSchema):
-    """A title that repeats the property's name only costs the model tokens."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+_PLAIN_TYPES = (str, int, bool, NoneType)  # Not float, which JSON often gives as an int.
 
 
 class ToolFunction:
@@ -43,33 +36,19 @@ class ToolFunction:
             else:
                 kind = max(parameter.kind, parameter.KEYWORD_ONLY)
                 self._parameters.append(parameter.replace(kind=kind, annotation=hint))
+        self._plain_types = {each.name: _plain_types(each) for each in self._parameters}
+        self._defaults = {p.name: p.default for p in self._parameters if p.default is not p.empty}
 
     @cached_property
-    def _adapter(self) -> pydantic.TypeAdapter[Any]:
-        """pydantic reads the signature of a stand-in, which has no context and runs nothing."""
+    def signature(self) -> "Signature":
+        # pydantic is half of a worker's start, and input for plain types needs no converting.
+        from toolkernel_server.executors.python.signatures import Signature
 
-        def collect(**arguments: Any) -> dict[str, Any]:
-            return arguments
-
-        collect.__signature__ = inspect.Signature(self._parameters)  # type: ignore[attr-defined]
-        collect.__annotations__ = {each.name: each.annotation for each in self._parameters}
-        return pydantic.TypeAdapter(collect)  # type: ignore[arg-type]
+        return Signature(self._parameters, self._hints.get("return", Any))
 
     def warm_up(self) -> None:
-        _ = self._adapter
-
-    def input_schema(self) -> dict[str, Any]:
-        return self._adapter.json_schema(schema_generator=_WithoutTitles)
-
-    def output_schema(self) -> dict[str, Any] | None:
-        returns = self._hints.get("return", Any)
-        if returns in (Any, ToolResult, *MediaOutput.__subclasses__()):
-            return None
-        try:
-            adapter = pydantic.TypeAdapter(returns)
-            return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
-        except pydantic.PydanticUserError:  # It only informs, so a tool can do without.
-            return None
+        if not all(self._plain_types.values()):
+            _ = self.signature
 
     def call(self, input: dict[str, Any], context: ExecutionContext) -> ToolResult:
         """Run a `def`. Exceptions other than ToolError pass through."""
@@ -97,18 +76,35 @@ class ToolFunction:
             return failure_of(error)
 
     def _bind(self, input: dict[str, Any], context: ExecutionContext) -> dict[str, Any]:
-        try:
-            arguments: dict[str, Any] = self._adapter.validate_python(input)
-        except pydantic.ValidationError as error:
-            # What a JSON Schema cannot tell, such as a date that does not exist.
-            faults = [
-                f"- {''.join(map(pointer_step, fault['loc']))}: {fault['msg']}"
-                for fault in error.errors(include_input=False)[:20]
-            ]
-            raise _UnfitInputError("\n".join(["The input is not valid:", *faults])) from None
+        arguments = self._as_it_is(input)
+        if arguments is None:
+            if isinstance(converted := self.signature.convert(input), str):
+                raise _UnfitInputError(converted)
+            arguments = converted
         for name in self.context_parameters:
             arguments[name] = context
         return arguments
+
+    def _as_it_is(self, input: dict[str, Any]) -> dict[str, Any] | None:
+        arguments = self._defaults | input
+        if arguments.keys() != self._plain_types.keys():
+            return None
+        for name, value in arguments.items():
+            if type(value) not in self._plain_types[name]:
+                return None
+        return arguments
+
+
+def _plain_types(parameter: inspect.Parameter) -> tuple[type, ...]:
+    """The types of value that pydantic would pass on untouched, or none if it has more to do."""
+    hint = parameter.annotation
+    types = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    is_plain = (
+        parameter.kind is parameter.KEYWORD_ONLY
+        and all(each in _PLAIN_TYPES for each in types)
+        and (parameter.default is parameter.empty or type(parameter.default) in types)
+    )
+    return types if is_plain else ()
 
 
 class _UnfitInputError(ToolError):

@@ -1,0 +1,54 @@
+"""What pydantic makes of a tool's signature: its schemas, and arguments of the right types."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+
+from toolkernel import ToolResult
+from toolkernel._artifacts import MediaOutput
+from toolkernel._text import pointer_step
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title that repeats the property's name only costs the model tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Signature:
+    def __init__(self, parameters: Sequence[inspect.Parameter], returns: Any) -> None:
+        # pydantic reads the signature of a stand-in, which has no context and runs nothing.
+        def collect(**arguments: Any) -> dict[str, Any]:
+            return arguments
+
+        collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        collect.__annotations__ = {each.name: each.annotation for each in parameters}
+        self._adapter: pydantic.TypeAdapter[dict[str, Any]] = pydantic.TypeAdapter(collect)  # type: ignore[arg-type]
+        self._returns = returns
+
+    def input_schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema(schema_generator=_WithoutTitles)
+
+    def output_schema(self) -> dict[str, Any] | None:
+        if self._returns in (Any, ToolResult, *MediaOutput.__subclasses__()):
+            return None
+        try:
+            adapter = pydantic.TypeAdapter(self._returns)
+            return adapter.json_schema(mode="serialization", schema_generator=_WithoutTitles)
+        except pydantic.PydanticUserError:  # It only informs, so a tool can do without.
+            return None
+
+    def convert(self, input: dict[str, Any]) -> dict[str, Any] | str:
+        """The arguments, or a fault that a JSON Schema cannot tell, such as 30 February."""
+        try:
+            return self._adapter.validate_python(input)
+        except pydantic.ValidationError as error:
+            faults = [
+                f"- {''.join(map(pointer_step, fault['loc']))}: {fault['msg']}"
+                for fault in error.errors(include_input=False)[:20]
+            ]
+            return "\n".join(["The input is not valid:", *faults])
