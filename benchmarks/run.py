@@ -7,8 +7,9 @@ from benchmarks import chart, planning, stores, strain, throughput
 from benchmarks.measure import Scale
 
 _ALL = (
-    *(throughput.execute, throughput.latency, throughput.dbos, throughput.policy),
-    *(throughput.mcp_tool, planning.plans, stores.postgres, stores.large_store, stores.pruning),
+    *(throughput.execute, throughput.latency, throughput.cpu, throughput.dbos),
+    *(throughput.policy, throughput.mcp_tool, planning.plans),
+    *(stores.postgres, stores.large_store, stores.pruning),
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch),
 )
 BENCHMARKS = {each.__name__: each for each in _ALL}

@@ -34,6 +34,12 @@ class Server(NamedTuple):
         status = Path(f"/proc/{self.pid}/status").read_text("ascii")
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
+    def cpu_seconds(self) -> tuple[float, float]:
+        """Those of the event loop's thread, and of all the others."""
+        process = psutil.Process(self.pid)
+        [loop] = (t.user_time + t.system_time for t in process.threads() if t.id == self.pid)
+        return loop, sum(process.cpu_times()[:2]) - loop
+
 
 @contextmanager
 def python_server(*arguments: str | Path) -> Iterator[Server]:

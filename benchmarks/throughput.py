@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import sub
 from statistics import median
 from tempfile import TemporaryDirectory
 
@@ -58,6 +59,25 @@ def latency(scale: Scale) -> Iterator[Row]:
                 "async tool": lambda: microseconds(load.execute(kernel, "add", count, 1)),
             },
         )
+
+
+def cpu(scale: Scale) -> Iterator[Row]:
+    """Where a call's processor time goes, under load and alone."""
+    count = scale.of(2000)
+    with servers.echo() as echo, servers.kernel() as kernel:
+        contenders = {
+            "bare echo": (echo, partial(load.echo, echo, count)),
+            "async tool": (kernel, partial(load.execute, kernel, "add", count)),
+        }
+        for in_flight in (load.IN_FLIGHT, 1):
+            before = {name: server.cpu_seconds() for name, (server, _) in contenders.items()}
+            for _ in range(scale.rounds):
+                for _, run in contenders.values():
+                    run(in_flight)
+            for name, (server, _) in contenders.items():
+                spent = map(sub, server.cpu_seconds(), before[name])
+                shown = ", ".join(f"{each * 1e6 / count / scale.rounds:.0f}" for each in spent)
+                yield Row(f"{name}, {in_flight} in flight: loop, others", f"{shown} µs")
 
 
 def dbos(scale: Scale) -> Iterator[Row]:
