@@ -86,7 +86,7 @@ class PythonExecutor:
 
 def _define(name: str, function: ToolFunction, capacity: Capacity | None) -> ToolDefinition:
     try:
-        input_schema = function.signature.input_schema()
+        input_schema = function.pydantic.input_schema()
     except pydantic.PydanticUserError as error:
         cause = error.message.split(". ")[0]
         raise ConfigError(f"the signature of {name!r} has no JSON Schema: {cause}") from None
@@ -94,7 +94,7 @@ def _define(name: str, function: ToolFunction, capacity: Capacity | None) -> Too
         name=name,
         description=function.description,
         input_schema=input_schema,
-        output_schema=function.signature.output_schema(),
+        output_schema=function.pydantic.output_schema(),
         settings=function.mark.settings,
         capacity=capacity,
     )

@@ -3,17 +3,16 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from types import ModuleType, NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Union, get_args, get_origin, get_type_hints
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, get_args, get_type_hints
 
 from toolkernel import ErrorKind, ExecutionContext, ToolError, ToolResult
 from toolkernel._tool import ToolMark, mark_of
+from toolkernel_server.executors.python.arguments import PlainParameters, UnfitInputError, is_plain
 from toolkernel_server.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from toolkernel_server.executors.python.signatures import Signature
-
-_PLAIN_TYPES = (str, int, bool, NoneType)  # Not float, which JSON often gives as an int.
+    from toolkernel_server.executors.python.signatures import PydanticSignature
 
 
 class ToolFunction:
@@ -36,19 +35,18 @@ class ToolFunction:
             else:
                 kind = max(parameter.kind, parameter.KEYWORD_ONLY)
                 self._parameters.append(parameter.replace(kind=kind, annotation=hint))
-        self._plain_types = {each.name: _plain_types(each) for each in self._parameters}
-        self._defaults = {p.name: p.default for p in self._parameters if p.default is not p.empty}
+        are_plain = all(map(is_plain, self._parameters))
+        self._plain = PlainParameters(self._parameters) if are_plain else None
 
     @cached_property
-    def signature(self) -> "Signature":
-        # pydantic is half of a worker's start, and input for plain types needs no converting.
-        from toolkernel_server.executors.python.signatures import Signature
+    def pydantic(self) -> "PydanticSignature":
+        from toolkernel_server.executors.python.signatures import PydanticSignature
 
-        return Signature(self._parameters, self._hints.get("return", Any))
+        return PydanticSignature(self._parameters, self._hints.get("return", Any))
 
     def warm_up(self) -> None:
-        if not all(self._plain_types.values()):
-            _ = self.signature
+        if not self._plain:
+            _ = self.pydantic
 
     def call(self, input: dict[str, Any], context: ExecutionContext) -> ToolResult:
         """Run a `def`. Exceptions other than ToolError pass through."""
@@ -76,43 +74,16 @@ class ToolFunction:
             return failure_of(error)
 
     def _bind(self, input: dict[str, Any], context: ExecutionContext) -> dict[str, Any]:
-        arguments = self._as_it_is(input)
+        arguments = self._plain.bind(input) if self._plain else None
         if arguments is None:
-            if isinstance(converted := self.signature.convert(input), str):
-                raise _UnfitInputError(converted)
-            arguments = converted
+            arguments = self.pydantic.convert(input)
         for name in self.context_parameters:
             arguments[name] = context
         return arguments
 
-    def _as_it_is(self, input: dict[str, Any]) -> dict[str, Any] | None:
-        arguments = self._defaults | input
-        if arguments.keys() != self._plain_types.keys():
-            return None
-        for name, value in arguments.items():
-            if type(value) not in self._plain_types[name]:
-                return None
-        return arguments
-
-
-def _plain_types(parameter: inspect.Parameter) -> tuple[type, ...]:
-    """The types of value that pydantic would pass on untouched, or none if it has more to do."""
-    hint = parameter.annotation
-    types = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-    is_plain = (
-        parameter.kind is parameter.KEYWORD_ONLY
-        and all(each in _PLAIN_TYPES for each in types)
-        and (parameter.default is parameter.empty or type(parameter.default) in types)
-    )
-    return types if is_plain else ()
-
-
-class _UnfitInputError(ToolError):
-    """The function was not called."""
-
 
 def failure_of(error: ToolError) -> ToolResult:
-    unfit = isinstance(error, _UnfitInputError)
+    unfit = isinstance(error, UnfitInputError)
     kind = ErrorKind.VALIDATION_ERROR if unfit else ErrorKind.EXECUTION_ERROR
     return ToolResult.failure(str(error), kind=kind, retryable=error.retryable)
 

@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from toolkernel import ToolResult
 from toolkernel._artifacts import MediaOutput
 from toolkernel._text import pointer_step
+from toolkernel_server.executors.python.arguments import UnfitInputError
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -19,7 +20,7 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-class Signature:
+class PydanticSignature:
     def __init__(self, parameters: Sequence[inspect.Parameter], returns: Any) -> None:
         # pydantic reads the signature of a stand-in, which has no context and runs nothing.
         def collect(**arguments: Any) -> dict[str, Any]:
@@ -42,8 +43,8 @@ class Signature:
         except pydantic.PydanticUserError:  # It only informs, so a tool can do without.
             return None
 
-    def convert(self, input: dict[str, Any]) -> dict[str, Any] | str:
-        """The arguments, or a fault that a JSON Schema cannot tell, such as 30 February."""
+    def convert(self, input: dict[str, Any]) -> dict[str, Any]:
+        """Raises UnfitInputError for what a JSON Schema cannot tell, such as 30 February."""
         try:
             return self._adapter.validate_python(input)
         except pydantic.ValidationError as error:
@@ -51,4 +52,4 @@ class Signature:
                 f"- {''.join(map(pointer_step, fault['loc']))}: {fault['msg']}"
                 for fault in error.errors(include_input=False)[:20]
             ]
-            return "\n".join(["The input is not valid:", *faults])
+            raise UnfitInputError("\n".join(["The input is not valid:", *faults])) from None

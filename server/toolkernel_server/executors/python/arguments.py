@@ -1,0 +1,51 @@
+"""Arguments for plain parameters, made without pydantic, which is half of a worker's start."""
+
+from collections.abc import Sequence
+from inspect import Parameter
+from typing import Any, get_args
+
+from toolkernel import ToolError
+
+_PLAIN_HINTS = (str, int, bool, str | None, int | None, bool | None)
+_EXACT_FLOATS_END = 2**53
+
+
+class UnfitInputError(ToolError):
+    """The function was not called."""
+
+
+class PlainParameters:
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self._parameters = [(each.name, _types_of(each), each.default) for each in parameters]
+        self._names = {each.name for each in parameters}
+
+    def bind(self, input: dict[str, Any]) -> dict[str, Any] | None:
+        """What pydantic would give, in the same order, or None if it has to be asked."""
+        arguments = {}
+        for name, types, default in self._parameters:
+            value = input.get(name, default)
+            if type(value) not in types:
+                if int not in types or not _is_whole_float(value):
+                    return None
+                value = int(value)
+            arguments[name] = value
+        return arguments if input.keys() <= self._names else None
+
+
+def is_plain(parameter: Parameter) -> bool:
+    return (
+        parameter.kind is parameter.KEYWORD_ONLY
+        and parameter.annotation in _PLAIN_HINTS
+        and (
+            parameter.default is parameter.empty or type(parameter.default) in _types_of(parameter)
+        )
+    )
+
+
+def _types_of(parameter: Parameter) -> tuple[type, ...]:
+    return get_args(parameter.annotation) or (parameter.annotation,)
+
+
+def _is_whole_float(value: object) -> bool:
+    """JSON Schema takes 2.0 for an integer."""
+    return type(value) is float and value.is_integer() and abs(value) < _EXACT_FLOATS_END
