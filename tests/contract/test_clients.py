@@ -1,7 +1,10 @@
 """What the Python clients add to the RPCs."""
 
 import asyncio
+import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +43,25 @@ def test_an_interrupt_cancels_the_call(session, ledger):
     with pytest.raises(KeyboardInterrupt):
         session.execute("charge", ledger.held, id="c", sink=sink)
     assert session.result().is_cancelled
+
+
+INTERRUPTED_AS_A_STREAM_STARTS = """
+import sys, threading, toolkernel
+
+def interrupt(frame, event, _):
+    # gRPC has sent the request by now, and this thread would have read the answer.
+    if frame.f_code is threading.Thread.start.__code__:
+        raise KeyboardInterrupt
+
+with toolkernel.Client(sys.argv[1]) as client:
+    sys.setprofile(interrupt)
+    list(client.watch(stop_at_end=True))
+"""
+
+
+def test_a_program_exits_though_an_interrupt_lands_inside_grpc(server):
+    command = [sys.executable, "-c", INTERRUPTED_AS_A_STREAM_STARTS, server.address]
+    assert subprocess.run(command, timeout=30, check=False).returncode == -signal.SIGINT
 
 
 def test_an_absent_server_gives_back_the_calls_with_their_ids():

@@ -1,8 +1,9 @@
 """The blocking client."""
 
+import threading
 import time
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from typing import Any, Self
 
@@ -50,6 +51,7 @@ class Client:
         self._channel: grpc.Channel = self._endpoint.open(grpc)
         self._stub = connection.Stub(self._channel)
         self._closed = False
+        self._interrupted = False
 
     def __enter__(self) -> Self:
         return self
@@ -60,7 +62,13 @@ class Client:
     def close(self) -> None:
         """Close the connection. Calls that are under way go on at the server."""
         self._closed = True
-        self._channel.close()
+        if not self._interrupted:
+            self._channel.close()
+            return
+        # gRPC loses track of an RPC that is interrupted as it starts, and waits for it for ever.
+        closer = threading.Thread(target=self._channel.close, daemon=True)
+        closer.start()
+        closer.join(connection.CLOSE_PATIENCE)
 
     def execute(
         self,
@@ -342,25 +350,36 @@ class Client:
 
     def _call(self, method: str, request: Any, timeout: float | None = None) -> Any:
         try:
-            return getattr(self._stub, method)(request, timeout, self._endpoint.metadata())
+            with self._noting_interrupts():
+                return getattr(self._stub, method)(request, timeout, self._endpoint.metadata())
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
     def _stream(self, method: str, request: Any) -> Generator[Any, None, None]:
         resend = Resend(self._patience)
-        while True:
-            responses = getattr(self._stub, method)(request, metadata=self._endpoint.metadata())
-            try:
-                for response in responses:
-                    resend.got_through()
-                    requests.move_past(request, response)
-                    yield response
-                return
-            except grpc.RpcError as error:
-                failure = self._translate(error)
-            finally:
-                responses.cancel()
-            time.sleep(resend.delay_after(failure))
+        rpc = getattr(self._stub, method)
+        with self._noting_interrupts():
+            while True:
+                responses = rpc(request, metadata=self._endpoint.metadata())
+                try:
+                    for response in responses:
+                        resend.got_through()
+                        requests.move_past(request, response)
+                        yield response
+                    return
+                except grpc.RpcError as error:
+                    failure = self._translate(error)
+                finally:
+                    responses.cancel()
+                time.sleep(resend.delay_after(failure))
+
+    @contextmanager
+    def _noting_interrupts(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted = True
+            raise
 
     def _translate(self, error: grpc.RpcError) -> KernelError:
         if self._closed:

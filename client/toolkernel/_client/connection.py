@@ -18,8 +18,9 @@ from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 from toolkernel.v1.plan_pb2_grpc import PlanServiceStub
 
 DEFAULT_TARGET = "127.0.0.1:50051"
-# How long an interrupted caller spends on cancelling before it gives up and leaves.
+# How long an interrupted caller spends on cancelling, and on closing, before it gives up.
 CANCEL_PATIENCE = 5.0
+CLOSE_PATIENCE = 0.5
 
 CHANNEL_OPTIONS = (
     # A restarted sidecar is back in about a second; gRPC's default backoff grows to two minutes.
