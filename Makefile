@@ -25,8 +25,8 @@ install: $(INSTALLED) ## A development environment, which the other targets make
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
 
-serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051
-	$(BIN)/toolkernel serve --config examples/toolkernel.toml
+serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051 (gRPC) and 127.0.0.1:8080 (HTTP, MCP)
+	$(BIN)/toolkernel serve --config examples/toolkernel.toml --http 127.0.0.1:8080
 
 test: $(INSTALLED) ## The tests that need only Python
 	$(BIN)/pytest -n 4 --dist worksteal -m "not interop"

@@ -34,7 +34,7 @@ def kind_of_store(request):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Shared by the tests that neither stop nor reconfigure it."""
-    server = Server(tmp_path_factory.mktemp("shared"), env={"SERVER_SECRET": "hush"})
+    server = Server(tmp_path_factory.mktemp("shared"), env={"SERVER_SECRET": "hush"}, http=True)
     yield server.start()
     server.close()
 

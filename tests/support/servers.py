@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import sqlite3
@@ -11,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import grpc
+import httpx2
 import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -35,13 +37,14 @@ argv = ["sh", "-c", "{{script}}"]
 
 
 class Server:
-    """Its store and its port stay the same across restarts."""
+    """Its store and its ports stay the same across restarts."""
 
     cluster = None
     """With --postgres, where each server gets a database of its own."""
 
-    def __init__(self, directory, config="", *, env=None, test_tools=True, **settings):
+    def __init__(self, directory, config="", *, env=None, test_tools=True, http=False, **settings):
         self.directory = directory
+        self.http_address = "127.0.0.1:0" if http is True else http
         self.address = settings.pop("listen", "127.0.0.1:0")
         self.process = None
         self._env = env or {}
@@ -58,8 +61,11 @@ class Server:
         ]
         text = "\n".join(["[server]", *lines, config, _EXECUTORS if test_tools else ""])
         (self.directory / "toolkernel.toml").write_text(text)
+        self._config = config
 
     def start(self, *arguments):
+        if self.http_address:
+            arguments = ("--http", self.http_address, *arguments)
         with (self.directory / "server.log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, "serve", "--listen", self.address, *arguments],
@@ -71,6 +77,11 @@ class Server:
         line = self.process.stdout.readline().decode()
         assert line.startswith("listening on "), self.log
         self.address = line.removeprefix("listening on ").strip()
+        if self.http_address:
+            self.url = self.process.stdout.readline().decode().split()[-1]
+            self.http_address = self.url.split("://")[-1]
+            if not re.search(r"\[(tokens|certificates|jwt)\]", self._config):
+                self.startup_token = self.process.stdout.readline().decode().split()[-1]
         return self
 
     def signal(self, number):
@@ -118,6 +129,13 @@ class Server:
 
     def client(self, **options):
         self._closing.append(client := Client(self.address, **options))
+        return client
+
+    def http(self, token=None, **options):
+        """A plain HTTP client, for a server that was made with `http=True`."""
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        options = {"verify": False, "trust_env": False, "timeout": 30} | options
+        self._closing.append(client := httpx2.Client(base_url=self.url, headers=headers, **options))
         return client
 
     def channel(self):

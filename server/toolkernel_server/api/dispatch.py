@@ -9,6 +9,8 @@ scope nor skip the check. Both steps raise RefusedError or UnavailableError. Any
 a fault of the server, and `status.status_of` says what a remote caller may be told of it.
 """
 
+import copy
+import hmac
 import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
@@ -23,7 +25,7 @@ from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operations import KERNEL_SERVICE, OPERATIONS, PLAN_SERVICE
 from toolkernel_server.api.plan_service import PlanService
-from toolkernel_server.calls.callers import ANONYMOUS, READING, Caller
+from toolkernel_server.calls.callers import ANONYMOUS, ANONYMOUS_AGENT, READING, Caller
 from toolkernel_server.config.credentials import Role
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
@@ -94,6 +96,7 @@ class Api:
         """With no authenticator, every caller has every role in the default scope."""
         self._kernel = kernel
         self._authenticator = authenticator if authenticator and authenticator.is_needed else None
+        self._startup_token: str | None = None
         services = {
             KERNEL_SERVICE.full_name: KernelService(kernel, views),
             PLAN_SERVICE.full_name: PlanService(runs),
@@ -102,6 +105,15 @@ class Api:
             name: getattr(services[operation.service], name)
             for name, operation in OPERATIONS.items()
         }
+
+    def with_startup_token(self, token: str) -> "Api":
+        """Return this API for a port that an agent could reach by fetching a URL.
+
+        With no credentials configured, only a caller who sends the token may decide there.
+        """
+        guarded = copy.copy(self)
+        guarded._startup_token = token
+        return guarded
 
     @property
     def is_serving(self) -> bool:
@@ -129,6 +141,8 @@ class Api:
         caller = ANONYMOUS
         if self._authenticator:
             caller = await self._authenticator.identify(_bearer_token(headers), certificate_names)
+        elif self._startup_token and not _has_token(headers, self._startup_token):
+            caller = ANONYMOUS_AGENT
         _check_role(caller, OPERATIONS[name].roles)
         if "traceparent" in headers and _TRACEPARENT.fullmatch(headers["traceparent"]):
             caller = caller._replace(trace=_trace(headers))
@@ -146,7 +160,14 @@ class Api:
 def _check_role(caller: Caller, roles: frozenset[Role]) -> None:
     if roles.isdisjoint(caller.roles):
         message = f"this needs the role {' or '.join(sorted(roles))}"
+        if caller is ANONYMOUS_AGENT:
+            message += "; send the token that the server printed as it started, as a bearer token"
         raise RefusedError(Refusal.PERMISSION_DENIED, message)
+
+
+def _has_token(headers: Mapping[str, str], token: str) -> bool:
+    scheme, _, offered = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(offered.encode(), token.encode())
 
 
 def _bearer_token(headers: Mapping[str, str]) -> str | None:

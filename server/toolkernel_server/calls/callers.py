@@ -27,3 +27,4 @@ class Caller(NamedTuple):
 
 
 ANONYMOUS = Caller(DEFAULT_SCOPE, READING)
+ANONYMOUS_AGENT = Caller(DEFAULT_SCOPE, frozenset(["execute", "watch"]))

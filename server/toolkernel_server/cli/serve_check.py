@@ -31,6 +31,10 @@ def serve(
         str | None,
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Port 0 picks a free one."),
     ] = None,
+    http: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Also serve HTTP and MCP, on this address."),
+    ] = None,
     store: Annotated[
         str | None, typer.Option(metavar="PATH_OR_URL", help="A SQLite file, or postgresql://...")
     ] = None,
@@ -50,6 +54,8 @@ def serve(
     # Paths on the command line are relative to the working directory, not to the config.
     if listen is not None:
         config = config.with_server(listen=str(parse_address(listen, Path.cwd())))
+    if http is not None:
+        config = config.with_server(http_listen=str(parse_address(http, Path.cwd())))
     if log_format is not None:
         config = config.with_server(log_format=log_format)
     if store is not None:
@@ -81,7 +87,9 @@ def check(
         )
     else:
         config = default_config().with_executor({"kind": "grpc", "target": target})
-    parse_address(config.settings.server.listen, config.base_dir)
+    for address in (config.settings.server.listen, config.settings.server.http_listen or None):
+        if address is not None:
+            parse_address(address, config.base_dir)
     with redirect_stdout(sys.stderr):  # What the tools' modules print must not mix with the report.
         findings, warnings = diagnostics.check(config, samples)
     if as_json:

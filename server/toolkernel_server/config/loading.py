@@ -1,11 +1,12 @@
 """Reads toolkernel.toml."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from toolkernel_server.config.credentials import Credentials
 from toolkernel_server.config.files import reading
@@ -23,8 +24,30 @@ from toolkernel_server.config.variables import expand
 DEFAULT_FILE = "toolkernel.toml"
 
 
+def _check_host(host: str) -> str:
+    """Return the name without its port, which is not compared."""
+    if not (
+        match := re.fullmatch(r"(?:([a-z0-9*._-]+)|\[([0-9a-f:.]+)\])(:[0-9]+)?", host.lower())
+    ):
+        raise ValueError("must be a host's name, such as kernel.example.com or *.example.com")
+    return match[1] or match[2]
+
+
+def _check_origin(origin: str) -> str:
+    """Return the origin as a browser sends it."""
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+/?", origin := origin.lower()):
+        raise ValueError("must be a scheme and a host, such as https://app.example.com:8443")
+    default_port = {"http": ":80", "https": ":443"}.get(origin.partition(":")[0], "")
+    return origin.removesuffix("/").removesuffix(default_port)
+
+
 class ServerSettings(Section):
     listen: str = "127.0.0.1:50051"
+    http_listen: str | None = None
+    http_hosts: list[Annotated[str, AfterValidator(_check_host)]] = Field(default_factory=list)
+    http_origins: list[Annotated[str, AfterValidator(_check_origin)]] = Field(default_factory=list)
+    http_idle_timeout: PositiveSeconds = 75
+    mcp_elicitation: bool = False
     store: str = "toolkernel.db"
     workspace_root: str = "."
     retention: PositiveSeconds = 604800

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import logging
+import secrets
 import signal
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TextIO
 
@@ -22,14 +24,19 @@ _log = logging.getLogger("toolkernel")
 
 def serve(config: Config, *, allow_anonymous: bool) -> None:
     """Run until SIGTERM or SIGINT. Raises ConfigError."""
-    address = parse_address(config.settings.server.listen, config.base_dir)
-    logs.configure(config.settings.server.log_format)
-    with binding(address):  # A bad address fails before a tool is imported or the store migrated.
-        _check_exposure(address, config.settings, allow_anonymous)
-        address.check_free()
+    settings = config.settings.server
+    address = parse_address(settings.listen, config.base_dir)
+    http_address = None
+    if settings.http_listen:
+        http_address = parse_address(settings.http_listen, config.base_dir)
+    logs.configure(settings.log_format)
+    for each in filter(None, [address, http_address]):
+        with binding(each):  # A bad address fails before a tool is imported or the store migrated.
+            _check_exposure(each, config.settings, allow_anonymous)
+            each.check_free()
     stdout = process.prepare()
     with exporting() as observer:
-        process.run(_serve(config, address, observer, stdout))
+        process.run(_serve(config, address, http_address, observer, stdout))
     process.exit_soon()
 
 
@@ -46,7 +53,11 @@ def _check_exposure(address: Address, credentials: Credentials, allow_anonymous:
 
 
 async def _serve(
-    config: Config, address: Address, observer: Observer | None, stdout: TextIO
+    config: Config,
+    address: Address,
+    http_address: Address | None,
+    observer: Observer | None,
+    stdout: TextIO,
 ) -> None:
     # gRPC is slow to import, so we import it during the first wait, such as for a worker to start.
     asyncio.get_running_loop().call_soon(import_module, "toolkernel_server.transports.grpc.server")
@@ -56,21 +67,35 @@ async def _serve(
         from toolkernel_server.transports.grpc.server import RpcServer
 
         authenticator = Authenticator(config.settings, config.base_dir)
+        api = Api(running.kernel, running.runs, running.views, authenticator)
         server = RpcServer(address, config.settings.limits, authenticator.tls)
+        http, announcement = None, [f"listening on {server.address}"]
+        if http_address:
+            from toolkernel_server.transports.http.server import HttpServer
+
+            token = secrets.token_hex(16)
+            http = HttpServer(
+                http_address, api.with_startup_token(token), config.settings, authenticator.tls
+            )
+            await http.bind()
+            announcement.append(f"serving HTTP on {http.url}")
+            if not authenticator.is_needed:
+                announcement.append(f"to approve calls over HTTP, send the bearer token {token}")
         await running.start()  # A server that cannot bind must not take over any calls.
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-        await server.start(Api(running.kernel, running.runs, running.views, authenticator))
+        await server.start(api)
         try:
-            # What was imported stays for good, and calls make many objects but hardly any cycles.
-            gc.freeze()
-            gc.set_threshold(10_000)
-            print(f"listening on {server.address}", file=stdout, flush=True)
-            await signals.get()
-            await _drain(running, config.settings.server.drain_timeout, signals)
-            await running.runs.supervisor.stop()
-            await running.kernel.close()
+            async with http.serving() if http else nullcontext():
+                # What was imported stays for good, and calls make many objects but few cycles.
+                gc.freeze()
+                gc.set_threshold(10_000)
+                print(*announcement, sep="\n", file=stdout, flush=True)
+                await signals.get()
+                await _drain(running, config.settings.server.drain_timeout, signals)
+                await running.runs.supervisor.stop()
+                await running.kernel.close()
         finally:
             await server.stop()
 

@@ -1,28 +1,20 @@
 """Serves the operations of the API over gRPC, all with the same handler code."""
 
 import asyncio
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
-from google.protobuf.message import DecodeError, Message
-from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from toolkernel._shared.text import capped
-from toolkernel._shared.wire import write_seconds
 from toolkernel_server.api.dispatch import Api, Authorized
 from toolkernel_server.api.operations import OPERATIONS, Operation
-from toolkernel_server.api.status import status_of
-from toolkernel_server.errors import invalid
 from toolkernel_server.transports.grpc.batching import RequestBatcher
 from toolkernel_server.transports.grpc.intake import Intake
-
-# The message travels twice in the trailers, once percent-encoded, and clients allow them 8 KiB.
-_MAX_STATUS_BYTES = 768
-_MAX_FAULTS_BYTES = 3000
+from toolkernel_server.transports.parsing import parse_request
+from toolkernel_server.transports.statuses import describe, status_message
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -55,14 +47,7 @@ def _handler(
     name, request_type = operation.name, operation.request_type
 
     # We parse the request, because gRPC reports its own deserializer's failure as a server fault.
-    def parse(data: bytes) -> Message:
-        try:
-            return request_type.FromString(data)
-        except DecodeError:
-            raise invalid(
-                f"the request is not a valid {request_type.DESCRIPTOR.name}: "
-                "it may have text that is not UTF-8, or be nested too deeply"
-            ) from None
+    parse = partial(parse_request, request_type=request_type)
 
     async def receive(context: _Context) -> tuple[Authorized, bytes, Callable[[], None] | None]:
         authorized = await api.authorize(name, headers(context), certificate_names(context))
@@ -118,22 +103,5 @@ def _handler(
 
 
 async def abort(context: _Context, error: Exception) -> NoReturn:
-    failure = status_of(error)
-    code, message = grpc.StatusCode[failure.code], capped(failure.message, _MAX_STATUS_BYTES)
-    # gRPC keeps the error in a cycle, so its frames, and those of the error that it replaced,
-    # would hold the request until a collection.
-    traceback.clear_frames(error.__traceback__)
-    error.__context__ = None
-    status = status_pb2.Status(code=code.value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=code.name, domain="toolkernel"))
-    if failure.plan_faults:
-        listed = error_details_pb2.BadRequest()
-        for fault in failure.plan_faults:
-            if listed.ByteSize() < _MAX_FAULTS_BYTES:
-                listed.field_violations.add(field="plan", description=capped(fault, 600))
-        status.details.add().Pack(listed)
-    if failure.retry_delay is not None:
-        retry = error_details_pb2.RetryInfo()
-        write_seconds(retry.retry_delay, failure.retry_delay)
-        status.details.add().Pack(retry)
-    await context.abort(code, message, rpc_status.to_status(status).trailing_metadata)
+    status = rpc_status.to_status(status_message(describe(error)))
+    await context.abort(status.code, status.details, status.trailing_metadata)
