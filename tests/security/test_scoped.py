@@ -1,5 +1,7 @@
 """Scoped. The RPCs come from the server's own reflection, so that a new one cannot escape."""
 
+from itertools import islice
+
 import grpc
 import pytest
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -17,6 +19,7 @@ MARK = b"only-for-acme"
 READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ListModelViews"}
 READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint"}
 ALLOWED = {**dict.fromkeys(READS, ROLES), "WatchEvents": ["watch"], "Decide": ["approve"]}
+ALLOWED |= {"GetCaller": ROLES, "WatchTools": ROLES}
 Code = grpc.StatusCode
 
 
@@ -80,7 +83,9 @@ def attempt(server, method, ids, who):
     request = aimed_at(ids, GetMessageClass(method.input_type)()).SerializeToString()
     metadata = [("authorization", f"Bearer {who}")] if who else []
     try:
-        return Code.OK, b"".join(rpc(request, metadata=metadata, timeout=20))
+        responses = rpc(request, metadata=metadata, timeout=20)
+        never_ends = method.name == "WatchTools"
+        return Code.OK, b"".join(islice(responses, 1 if never_ends else None))
     except grpc.RpcError as error:
         return error.code(), error.details().encode()
 

@@ -273,3 +273,29 @@ class ListModelViewsResponse(_message.Message):
     views: _containers.RepeatedCompositeFieldContainer[_view_pb2.ModelView]
     next_page_token: str
     def __init__(self, views: _Optional[_Iterable[_Union[_view_pb2.ModelView, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class GetCallerRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetCallerResponse(_message.Message):
+    __slots__ = ("scope", "name", "issuer", "roles")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ISSUER_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    name: str
+    issuer: str
+    roles: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, scope: _Optional[str] = ..., name: _Optional[str] = ..., issuer: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class WatchToolsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WatchToolsResponse(_message.Message):
+    __slots__ = ("digest",)
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    def __init__(self, digest: _Optional[str] = ...) -> None: ...

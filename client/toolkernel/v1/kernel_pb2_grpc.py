@@ -121,6 +121,16 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.FromString,
                 _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/toolkernel.v1.KernelService/GetCaller',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.GetCallerResponse.FromString,
+                _registered_method=True)
+        self.WatchTools = channel.unary_stream(
+                '/toolkernel.v1.KernelService/WatchTools',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.FromString,
+                _registered_method=True)
 
 
 class KernelServiceServicer(object):
@@ -290,6 +300,25 @@ class KernelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCaller(self, request, context):
+        """Says who the credential is, and what it may do. Any role may call it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchTools(self, request, context):
+        """Streams a digest of what ListTools gives this credential: at once, whenever it changes, and
+        every 10 s when it does not. List the tools again when the digest differs from the last one.
+        Any role may call it.
+
+        It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
+        restart and on another replica.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KernelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -347,6 +376,16 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     servicer.ListModelViews,
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.GetCallerRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.GetCallerResponse.SerializeToString,
+            ),
+            'WatchTools': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchTools,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -678,6 +717,60 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ListModelViews',
             toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ListModelViewsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/GetCaller',
+            toolkernel_dot_v1_dot_kernel__pb2.GetCallerRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.GetCallerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/WatchTools',
+            toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

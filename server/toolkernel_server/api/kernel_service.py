@@ -172,6 +172,21 @@ class KernelService:
         next_token = f"{page[-1].turn}:{page[-1].part}" if len(page) < len(views) else ""
         return pb.ListModelViewsResponse(views=page, next_page_token=next_token)
 
+    async def GetCaller(self, caller: Caller, request: pb.GetCallerRequest) -> pb.GetCallerResponse:
+        return pb.GetCallerResponse(
+            scope=caller.scope,
+            name=caller.grant.name,
+            issuer=caller.grant.issuer,
+            roles=sorted(caller.roles),
+        )
+
+    async def WatchTools(
+        self, caller: Caller, request: pb.WatchToolsRequest
+    ) -> AsyncGenerator[pb.WatchToolsResponse, None]:
+        async with aclosing(self._kernel.tool_feed.watch(caller.grant.allows)) as digests:
+            async for digest in digests:
+                yield pb.WatchToolsResponse(digest=digest)
+
     async def _batch_responses(
         self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]
     ) -> Iterator[pb.ExecuteBatchResponse]:

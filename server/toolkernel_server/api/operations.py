@@ -49,6 +49,8 @@ OPERATIONS: Mapping[str, Operation] = {
         _operation(KERNEL_SERVICE, "Decide", _APPROVING),
         _operation(KERNEL_SERVICE, "RecordModelView", RUNNING),
         _operation(KERNEL_SERVICE, "ListModelViews", READING),
+        _operation(KERNEL_SERVICE, "GetCaller", READING),
+        _operation(KERNEL_SERVICE, "WatchTools", READING),
         _operation(PLAN_SERVICE, "RunPlan", RUNNING),
         _operation(PLAN_SERVICE, "GetRun", READING),
         _operation(PLAN_SERVICE, "CancelRun", RUNNING),

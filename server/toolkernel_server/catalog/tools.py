@@ -1,10 +1,13 @@
 """The tools on offer, each with its settings, compiled schema and limits."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+
+import msgspec
 
 from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
@@ -34,10 +37,14 @@ class Tool:
     executor: ToolExecutor
     gates: tuple[Gate, ...]
     reattaches: bool
+    digest: bytes
+    """This is a hash of the spec."""
 
 
 class Catalog:
     def __init__(self, overrides: Mapping[str, ToolSettings], limits: Limits) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        """It is called when a server has listed its tools anew."""
         self._overrides = overrides
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
@@ -63,6 +70,7 @@ class Catalog:
                 except ConfigError as error:
                     _log.warning("%s: a tool is left out: %s", remote.label, error)
             self._merge_remotes()
+            self.on_change()
 
         remote.on_change = relist
         relist()
@@ -86,6 +94,11 @@ class Catalog:
 
     def specs(self) -> list[ToolSpec]:
         return [self._by_name[name].spec for name in sorted(self._by_name)]
+
+    def digest(self, is_allowed: Callable[[str], bool]) -> str:
+        """Return a hash of the specs of the tools whose names are allowed."""
+        digests = [self._by_name[name].digest for name in sorted(self._by_name) if is_allowed(name)]
+        return hashlib.sha256(b"".join(digests)).hexdigest()
 
     def nearest(self, name: str, is_allowed: Callable[[Tool], bool]) -> list[str]:
         """Return names to offer a model that asked for a tool which does not exist."""
@@ -128,7 +141,8 @@ class Catalog:
         retry = RetryPolicy(**dict(settings.retry or ()))
         gates = self._tool_gates.setdefault(name, self._gates(definition, settings))
         reattaches = isinstance(definition, BuiltinTool) and definition.reattaches
-        return Tool(spec, schema, settings, retry, executor, gates, reattaches)
+        digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
+        return Tool(spec, schema, settings, retry, executor, gates, reattaches, digest)
 
     def _gates(self, definition: ToolDefinition, settings: ToolSettings) -> tuple[Gate, ...]:
         # The shared gate is last, so that a call which waits for its own tool blocks no other.

@@ -14,6 +14,7 @@ from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallKey, CallRecord, LoggedEvent
 from toolkernel_server.calls.submissions import Submission, check_id, check_turn, draft_records
+from toolkernel_server.catalog.feed import ToolFeed
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.gates import Budget
@@ -60,6 +61,7 @@ class Kernel:
         kill_grace: float,
     ) -> None:
         self.catalog = catalog
+        self.tool_feed = ToolFeed(catalog)
         self.limits = limits
         self.on_health_change: Callable[[], None] = lambda: None
         self._store = store
@@ -117,6 +119,7 @@ class Kernel:
         await self._active.abort()
         self._runtime.writer.close()
         self._feed.close()
+        self.tool_feed.close()
         if self._pruning:
             self._pruning.cancel()
 
