@@ -39,6 +39,12 @@ def server(tmp_path_factory):
     server.close()
 
 
+@pytest.fixture(params=["grpc", "http"])
+def each_transport(request, monkeypatch):
+    """Run a test once for each way in which its clients can reach the server."""
+    monkeypatch.setattr(Server, "over", request.param)
+
+
 @pytest.fixture
 def session(server):
     with server.client() as client:

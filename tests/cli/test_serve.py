@@ -22,6 +22,8 @@ PYTHON = '[[executors]]\nkind = "python"\nmodule = "tools.py"\n'
         ("[server]\nstore = '${NOT_SET_ANYWHERE}'", TOOL, "NOT_SET_ANYWHERE is not set"),
         ("[server]\nlisten = '50051'", TOOL, "HOST:PORT"),
         ("[server]\nlisten = '0.0.0.0:0'", TOOL, "--allow-anonymous"),
+        ("[server]\nhttp_listen = '0.0.0.0:0'", TOOL, "--allow-anonymous"),
+        ("[server]\nhttp_origins = ['app.example']", TOOL, "must be a scheme and a host"),
         ("[server]\nlisten = 'unix:s'\nworkspace_root = 'absent'", TOOL, "is not a directory"),
         ('[[executors]]\nkind = "pyton"', TOOL, "did you mean 'python'?"),
         (PYTHON + "modul = 1", TOOL, "executor 1 (python): unknown key 'modul'"),
@@ -36,7 +38,7 @@ PYTHON = '[[executors]]\nkind = "python"\nmodule = "tools.py"\n'
 def test_a_mistake_gets_one_line_that_names_it(tmp_path, config, source, cause):
     (tmp_path / "toolkernel.toml").write_text(config)
     (tmp_path / "tools.py").write_text(source)
-    listen = [] if "listen =" in config else ["--listen", "127.0.0.1:0"]
+    listen = [] if "\nlisten =" in config else ["--listen", "127.0.0.1:0"]
     done = run_cli("serve", *listen, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     assert cause in done.stderr

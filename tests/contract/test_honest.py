@@ -2,8 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.calls import refusal
 from toolkernel import Effect, Outcome
+
+pytestmark = pytest.mark.usefixtures("each_transport")
 
 
 def test_a_tool_that_succeeds_after_a_cancel_is_cancelled_and_applied(session):

@@ -3,22 +3,22 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 from google.protobuf.json_format import ParseDict
 
 from tests.support.calls import refusal
-from toolkernel import ExecutionContext, RetryPolicy
+from toolkernel import ExecutionContext, RetryPolicy, UnavailableError
 from toolkernel.v1.call_pb2 import ToolCall
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
+
+pytestmark = pytest.mark.usefixtures("each_transport")
 
 
 def test_a_resend_after_a_deadline_attaches(server, session, ledger):
     call = session.call("charge", ledger.held, id="c")
     wire = ToolCall(id="c", session_id=session.id, tool_name="charge", input_json=call.input_json)
-    with pytest.raises(grpc.RpcError) as caught:
-        server.stub().Execute(ExecuteRequest(call=wire), timeout=0.5)
-    assert caught.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    with pytest.raises(UnavailableError, match=r"Deadline Exceeded|timeout has passed"):
+        server.transport().unary("Execute", ExecuteRequest(call=wire), timeout=0.5)
     session.next("tool_progress")
     attached = session.client.submit(call, wait=False)
     assert (attached.replayed, attached.result) == (True, None)
@@ -47,7 +47,8 @@ def test_spelling_makes_no_difference_to_identity(server, session):
     session.submit("echo", '{"a": 1, "b": [2.0]}', id="c")
     assert session.submit("echo", '{"b":[2],\n"a":1}', id="c").replayed
     typed = {"id": "c", "session_id": session.id, "tool_name": "echo", "input": {"b": [2], "a": 1}}
-    assert server.stub().Execute(ParseDict({"call": typed}, ExecuteRequest())).replayed
+    request = ParseDict({"call": typed}, ExecuteRequest())
+    assert server.transport().unary("Execute", request).replayed
 
 
 def test_a_name_and_its_alias_are_one_tool(session):
@@ -88,7 +89,7 @@ def test_a_failure_is_replayed_too(session, ledger):
 
 
 def test_the_server_names_a_call_that_has_no_id(server):
-    reply = server.stub().Execute(ExecuteRequest(call=ToolCall(tool_name="echo")))
+    reply = server.transport().unary("Execute", ExecuteRequest(call=ToolCall(tool_name="echo")))
     assert re.fullmatch("tc_[0-9a-f]{16}", reply.call.id)
 
 

@@ -3,9 +3,13 @@
 from contextlib import closing
 from itertools import islice
 
+import pytest
+
 from tests.support.calls import Session, eventually, refusal
 from toolkernel import EventKind, ToolProgress
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
+
+pytestmark = pytest.mark.usefixtures("each_transport")
 
 
 def add_calls(session, count):
@@ -14,7 +18,7 @@ def add_calls(session, count):
 
 def test_a_watch_starts_now_and_confirms_first(server, session):
     session.execute("echo", id="before")
-    stream = server.stub().WatchEvents(WatchEventsRequest(session_id=session.id))
+    stream = server.transport().stream("WatchEvents", WatchEventsRequest(session_id=session.id))
     first = next(stream)
     assert not first.events
     session.execute("nope", id="after")
@@ -50,7 +54,7 @@ def test_filters_hold_live_and_in_the_store(session):
 
 
 def test_a_watcher_that_stops_reading_holds_nobody_up_and_misses_nothing(server, session):
-    stream = server.stub().WatchEvents(WatchEventsRequest(session_id=session.id))
+    stream = server.transport().stream("WatchEvents", WatchEventsRequest(session_id=session.id))
     next(stream)
     for _ in range(10):  # Far more than gRPC's buffers and the server's tail can hold.
         session.client.execute_batch([session.call("echo", {"a": "x" * 100_000})] * 20)

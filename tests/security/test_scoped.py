@@ -1,5 +1,6 @@
 """Scoped. The RPCs come from the server's own reflection, so that a new one cannot escape."""
 
+from contextlib import closing
 from itertools import islice
 
 import grpc
@@ -12,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from tests.support.calls import Session
 from tests.support.servers import Server, rule, token
+from toolkernel import RefusedError
 
 ROLES = ["execute", "watch", "approve"]
 MARK = b"only-for-acme"
@@ -27,7 +29,8 @@ Code = grpc.StatusCode
 def server(tmp_path_factory):
     config = token("acme", roles=ROLES) + token("rival", "rival", roles=ROLES)
     config += "".join(token(role, "spare", roles=[role]) for role in ROLES)
-    server = Server(tmp_path_factory.mktemp("scoped"), config + rule('tool == "charge"', "approve"))
+    config += rule('tool == "charge"', "approve")
+    server = Server(tmp_path_factory.mktemp("scoped"), config, http=True)
     yield server.start()
     server.close()
 
@@ -79,18 +82,20 @@ def aimed_at(ids, message):
 
 def attempt(server, method, ids, who):
     """The status, and all the bytes that came back."""
-    rpc = server.channel().unary_stream(f"/{method.containing_service.full_name}/{method.name}")
-    request = aimed_at(ids, GetMessageClass(method.input_type)()).SerializeToString()
-    metadata = [("authorization", f"Bearer {who}")] if who else []
+    request, transport = aimed_at(ids, GetMessageClass(method.input_type)()), server.transport(who)
     try:
-        responses = rpc(request, metadata=metadata, timeout=20)
-        never_ends = method.name == "WatchTools"
-        return Code.OK, b"".join(islice(responses, 1 if never_ends else None))
-    except grpc.RpcError as error:
-        return error.code(), error.details().encode()
+        if method.server_streaming:
+            never_ends = method.name == "WatchTools"
+            with closing(transport.stream(method.name, request, 20)) as stream:
+                responses = list(islice(stream, 1 if never_ends else None))
+        else:
+            responses = [transport.unary(method.name, request, 20)]
+    except RefusedError as error:
+        return Code[error.code], str(error).encode()
+    return Code.OK, b"".join(response.SerializeToString() for response in responses)
 
 
-def test_every_rpc_needs_a_credential_and_the_right_role(server, ids):
+def test_every_rpc_needs_a_credential_and_the_right_role(server, ids, each_transport):
     found = methods(server)
     assert len(found) >= 19
     for method in found:
@@ -102,7 +107,7 @@ def test_every_rpc_needs_a_credential_and_the_right_role(server, ids):
         assert let_in == ALLOWED.get(method.name, ["execute"]), method.name
 
 
-def test_no_rpc_shows_or_touches_another_tenants_data(server, ids):
+def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transport):
     def acmes_view():
         reads = [m for m in methods(server) if m.name in {*READS, "WatchEvents"} - {"ListTools"}]
         return {method.name: attempt(server, method, ids, "acme")[1] for method in reads}
@@ -124,5 +129,6 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids):
 
 def test_health_needs_no_credential_and_reflection_does(server):
     assert next(server.health()) == "SERVING"
+    assert [server.http().get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
     with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
         ProtoReflectionDescriptorDatabase(server.channel()).get_services()

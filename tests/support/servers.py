@@ -10,13 +10,17 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import grpc
 import httpx2
 import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.support.over_http import OverHttp
 from toolkernel import Client
+from toolkernel._client.transports import BlockingTransport
+from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
 ROOT = Path(__file__).parents[2]
@@ -41,10 +45,12 @@ class Server:
 
     cluster = None
     """With --postgres, where each server gets a database of its own."""
+    over = "grpc"
+    """This is how its clients reach it. The fixture `each_transport` changes it."""
 
     def __init__(self, directory, config="", *, env=None, test_tools=True, http=False, **settings):
         self.directory = directory
-        self.http_address = "127.0.0.1:0" if http is True else http
+        self.http_address = "127.0.0.1:0" if http is True or self.over != "grpc" else http
         self.address = settings.pop("listen", "127.0.0.1:0")
         self.process = None
         self._env = env or {}
@@ -128,8 +134,21 @@ class Server:
         return b"".join(file.read_bytes() for file in self.directory.glob("toolkernel.db*"))
 
     def client(self, **options):
-        self._closing.append(client := Client(self.address, **options))
+        if self.over == "grpc":
+            client = Client(self.address, **options)
+        else:
+            transport = self.transport(options.get("token"))
+            with patch("toolkernel._client.blocking.BlockingTransport", lambda _: transport):
+                client = Client(self.address, **options)
+        self._closing.append(client)
         return client
+
+    def transport(self, token=None):
+        """It sends a message once, with none of the client's help."""
+        if self.over == "http":
+            return OverHttp(self.http(token))
+        self._closing.append(transport := BlockingTransport(Endpoint(self.address, token, False)))
+        return transport
 
     def http(self, token=None, **options):
         """A plain HTTP client, for a server that was made with `http=True`."""

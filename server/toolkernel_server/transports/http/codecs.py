@@ -1,9 +1,9 @@
 """Messages as protobuf's binary form and as its JSON form.
 
-protobuf converts JSON in pure Python, so a large message is converted on a thread.
+JSON is converted in Python, field by field, so a large message is converted on a thread.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,8 +15,10 @@ from google.protobuf.message import Message
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.errors import invalid, suggestion
+from toolkernel_server.transports.http.json_limit import check_value_count
 from toolkernel_server.transports.parsing import parse_request
 
+_NULL = msgspec.Raw(b"null")
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -39,6 +41,7 @@ async def _encode_binary(scope: str, message: Message) -> bytes:
 async def _decode_json(scope: str, data: bytes, message_type: type[Message]) -> Message:
     if len(data) <= QUICK_BYTES:
         return _from_json(data, message_type)
+    await check_value_count(scope, data)
     return await run_on_thread(scope, partial(_from_json, data, message_type))
 
 
@@ -58,50 +61,53 @@ def _to_json(message: Message) -> bytes:
 
 def _from_json(data: bytes, message_type: type[Message]) -> Message:
     message = message_type()
-    descriptor: Any = message.DESCRIPTOR
     try:
-        return json_format.ParseDict(_read_fields(data or b"{}", descriptor), message)
-    except (json_format.ParseError, ValueError, TypeError, RecursionError) as error:
-        raise invalid(f"the request is not a valid {descriptor.name} in JSON: {error}") from None
+        _fill(message, _decode_object(data or b"{}"))
+    except (json_format.ParseError, ValueError, RecursionError) as error:
+        name = message.DESCRIPTOR.name
+        raise invalid(f"the request is not a valid {name} in JSON: {error}") from None
+    return message
 
 
-def _read_fields(text: bytes | msgspec.Raw, descriptor: Descriptor) -> dict[str, Any]:
-    """Decode one of our messages for `ParseDict`, with a call's `input` turned into `input_json`.
-
-    `input` is a Struct, which would round an integer past 2^53. As text, it keeps every digit.
-    """
-    fields, values = _fields_by_spelling(descriptor), {}
-    for spelling, raw in _decode_object(text).items():
+def _fill(message: Message, members: dict[str, msgspec.Raw]) -> None:
+    descriptor: Any = message.DESCRIPTOR
+    fields, given = _fields_by_spelling(descriptor), set()
+    for spelling, raw in members.items():
         if (field := fields.get(spelling)) is None:
             known = suggestion(spelling[:64], [each.name for each in descriptor.fields])
             raise invalid(f"{descriptor.name} has no field {spelling[:64]!r}; {known}")
-        if field.full_name == "toolkernel.v1.ToolCall.input" and memoryview(raw)[0] == ord("{"):
-            name, value = "input_json", str(raw, "utf-8")
-        else:
-            name, value = field.name, _read_value(raw, field)
-        if value is not None:
-            if name in values:
-                raise invalid(f"{descriptor.name} is given its field {name!r} twice")
-            values[name] = value
-    return values
+        if raw == _NULL:
+            continue
+        if (name := (field.containing_oneof or field).name.lstrip("_")) in given:
+            raise invalid(f"{descriptor.name} is given its {name} twice")
+        given.add(name)
+        try:
+            _set(message, field, raw)
+        except msgspec.ValidationError as error:
+            raise invalid(f"{descriptor.name}.{field.name}: {error}") from None
 
 
-def _read_value(raw: msgspec.Raw, field: FieldDescriptor) -> Any:
-    descriptor: Any = field.message_type
-    if not (descriptor and _is_ours(descriptor)) or bytes(memoryview(raw)[:4]) == b"null":
-        return msgspec.json.decode(raw)
-    try:
-        if field.has_presence:  # Otherwise the field is repeated.
-            return _read_fields(raw, descriptor)
-        return [_read_fields(item, descriptor) for item in _decode_array(raw)]
-    except msgspec.ValidationError as error:
-        raise invalid(f"{field.name}: {error}") from None
-
-
-@cache
-def _is_ours(descriptor: Descriptor) -> bool:
-    """Maps and protobuf's well-known types have JSON forms of their own."""
-    return descriptor.file.package == "toolkernel.v1" and not descriptor.GetOptions().map_entry
+def _set(message: Any, field: Any, raw: msgspec.Raw) -> None:
+    """Set one field. Text does not go through protobuf's parser, which holds the GIL to scan it."""
+    name, inner, held = field.name, field.message_type, getattr(message, field.name)
+    if field.full_name == "toolkernel.v1.ToolCall.input":
+        # A Struct would round an integer past 2^53. As text, the input keeps every digit.
+        _decode_object(raw)
+        message.input_json = str(raw, "utf-8")
+    elif isinstance(held, str):
+        setattr(message, name, msgspec.json.decode(raw, type=str))
+    elif field.type == field.TYPE_STRING:
+        held.extend(msgspec.json.decode(raw, type=list[str]))
+    elif inner is None or inner.file.package != "toolkernel.v1":
+        json_format.ParseDict({name: msgspec.json.decode(raw)}, message)
+    elif isinstance(held, Message):
+        held.SetInParent()
+        _fill(held, _decode_object(raw))
+    elif isinstance(held, MutableMapping):  # All of our maps are from text to text.
+        held.update(msgspec.json.decode(raw, type=dict[str, str]))
+    else:
+        for item in _decode_array(raw):
+            _fill(held.add(), _decode_object(item))
 
 
 @cache
