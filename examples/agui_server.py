@@ -1,5 +1,6 @@
-"""An AG-UI endpoint over server-sent events: python examples/agui_server.py [PORT]
+"""A Python host's own AG-UI endpoint: python examples/agui_server.py [PORT]
 
+Unlike the server's /ag-ui, it holds the kernel's credentials itself, so a front end needs none.
 $TOOLKERNEL_TARGET and $TOOLKERNEL_TOKEN name the kernel, and $APPROVER_TOKEN is the host's own
 credential. It lets anyone in: a real host authenticates its user, and passes them as `actor`.
 """
@@ -9,25 +10,23 @@ import socket
 import sys
 
 import uvicorn
-from ag_ui.core import RunAgentInput
 from ag_ui.encoder import EventEncoder
-from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from toolkernel import AsyncClient
-from toolkernel.agui import Adapter
+from toolkernel.agui import Adapter, parse_input
 
 adapter = Adapter(AsyncClient(), approver=AsyncClient(token=os.environ.get("APPROVER_TOKEN")))
 
 
 async def run(request: Request) -> Response:
     try:
-        input = RunAgentInput.model_validate_json(await request.body())
-    except ValidationError:
-        return Response("The body is not a RunAgentInput.", 400)
+        input = parse_input(await request.body())
+    except ValueError as error:
+        return Response(str(error), 400, media_type="text/plain")
     encoder = EventEncoder()
     lines = (encoder.encode(event) async for event in adapter.run(input))
     return StreamingResponse(lines, media_type=encoder.get_content_type())

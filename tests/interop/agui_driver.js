@@ -1,7 +1,15 @@
 // Drives an AG-UI endpoint with the real client, which also verifies each stream, and prints what it saw.
 import { HttpAgent } from "@ag-ui/client";
 
+// With headers, the endpoint is the server's own. Without, it is the example's.
 const url = process.argv[2];
+const headers = process.argv[3] && JSON.parse(process.argv[3]);
+
+function cancelRun(threadId, runId) {
+  if (!headers) return fetch(`${url}threads/${threadId}/runs/${runId}`, { method: "DELETE" });
+  const body = JSON.stringify({ threadId, runId });
+  return fetch(`${url}/cancel`, { method: "POST", headers: { ...headers, "content-type": "application/json" }, body });
+}
 
 function agent(threadId, ...calls) {
   const toolCalls = calls.map(([name, input], n) => ({
@@ -10,18 +18,19 @@ function agent(threadId, ...calls) {
     function: { name, arguments: JSON.stringify(input) },
   }));
   const initialMessages = [{ id: "m1", role: "assistant", toolCalls }];
-  return new HttpAgent({ url, threadId, initialMessages, initialState: { page: "orders" } });
+  return new HttpAgent({ url, headers, threadId, initialMessages, initialState: { page: "orders" } });
 }
 
-async function run(agent, runId, resume, onStart) {
+async function run(agent, runId, resume, onStart, tools) {
   const events = [];
   const onEvent = ({ event }) => {
     if (events.push(event) === 1) onStart?.();
   };
-  await agent.runAgent({ runId, resume }, { onEvent }).catch((error) => events.length > 1 || console.error(error));
+  await agent.runAgent({ runId, resume, tools }, { onEvent }).catch((error) => events.length > 1 || console.error(error));
   const last = events.at(-1);
   const results = agent.messages.filter((message) => message.role === "tool").map((message) => message.content);
-  return { end: last.outcome?.type ?? last.code ?? last.type, last, results, state: agent.state };
+  const version = events[0].protocolVersion;
+  return { end: last.outcome?.type ?? last.code ?? last.type, version, last, results, state: agent.state };
 }
 
 const refund = (order_id, amount) => ["refund", { order_id, amount }];
@@ -43,15 +52,36 @@ seen.denial = await run(denying, "r2", answer(false));
 
 seen.unasked = await run(agent("t8", refund("large", 999)), "r1", answer(true));
 
+const editing = agent("t9", refund("large", 500));
+await run(editing, "r1");
+const payload = { approved: true, editedArgs: { order_id: "large", amount: 5 } };
+seen.edited = await run(editing, "r2", [{ interruptId: "call_0", status: "resolved", payload }]);
+seen.abandoned = await run(editing, "r3", [{ interruptId: "call_0", status: "cancelled" }]);
+
+// The client refuses to send a partial resume, so a second client, which saw no interrupt, sends it.
+const pair = () => agent("t10", refund("large", 201), refund("large", 202));
+await run(pair(), "r1");
+seen.partial = await run(pair(), "r2", answer(true));
+
+// After RUN_ERROR the client still holds the interrupt, and must answer it again to go on.
+const failing = agent("t11", refund("closed-card", 500));
+await run(failing, "r1");
+seen.approvedFailure = await run(failing, "r2", answer(true));
+seen.afterFailure = await run(failing, "r3", answer(true));
+
+const chart = { name: "show_chart", description: "Draws a chart.", parameters: { type: "object" } };
+const mixed = agent("t12", ["show_chart", {}], ["get_order", { order_id: "small" }]);
+seen.frontEnd = await run(mixed, "r1", undefined, undefined, [chart]);
+
 seen.failure = await run(agent("t4", refund("closed-card", 50)), "r1");
 
 const leaving = agent("t5", ["sh", { script: "echo once >> shop.log; sleep 1" }]);
 await run(leaving, "r1", undefined, () => leaving.abortRun());
 seen.reconnect = await run(agent("t5", ["sh", { script: "echo once >> shop.log; sleep 1" }]), "r1");
 
-const cancel = () => setTimeout(() => fetch(`${url}threads/t6/runs/r1`, { method: "DELETE" }), 300);
+const cancel = () => setTimeout(() => cancelRun("t6", "r1"), 300);
 seen.cancel = await run(agent("t6", ["hang", {}]), "r1", undefined, cancel);
-await fetch(`${url}threads/t7/runs/r1`, { method: "DELETE" });
+await cancelRun("t7", "r1");
 seen.cancelFirst = await run(agent("t7", refund("small", 1)), "r1");
 
 console.log(JSON.stringify(seen));

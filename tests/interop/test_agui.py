@@ -1,11 +1,29 @@
 """The example endpoint, under the real @ag-ui/client."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.interop.test_released import released  # noqa: F401
+from tests.support.agui import CONFIG, Thread, answer, charge, ending, front_end
 from tests.support.servers import ROOT, Program, token
+
+HOST = """
+import asyncio, json, sys
+from ag_ui.core import RunAgentInput
+from toolkernel import AsyncClient
+from toolkernel.agui import Adapter
+
+async def main():
+    kernel, approver = (AsyncClient(sys.argv[1], token=token) for token in ("agent", "host"))
+    for line in sys.stdin:
+        events = Adapter(kernel, approver=approver).run(RunAgentInput.model_validate_json(line))
+        print(json.dumps([event.model_dump(mode="json", by_alias=True) async for event in events]))
+
+asyncio.run(main())
+"""
 
 
 def test_each_way_that_a_run_ends(start_server):
@@ -30,6 +48,12 @@ def test_each_way_that_a_run_ends(start_server):
         "interruptAgain": "interrupt",
         "denial": "success",
         "unasked": "BAD_RESUME",
+        "edited": "BAD_RESUME",
+        "abandoned": "cancelled",
+        "partial": "interrupt",
+        "approvedFailure": "EXECUTION_ERROR",
+        "afterFailure": "success",
+        "frontEnd": "success",
         "failure": "EXECUTION_ERROR",
         "reconnect": "success",
         "cancel": "cancelled",
@@ -43,7 +67,36 @@ def test_each_way_that_a_run_ends(start_server):
     assert '{"refunded":320.0}' in seen["resume"]["results"]
     assert "denied" in seen["denial"]["results"][0]
     assert "card" not in seen["failure"]["last"]["message"]
+    assert {run["version"] for run in seen.values()} == {"1.0"}
+    assert [each["id"] for each in seen["partial"]["last"]["outcome"]["interrupts"]] == ["call_1"]
+    assert seen["frontEnd"]["last"]["outcome"]["pendingToolCallIds"] == ["call_0"]
+    assert len(seen["frontEnd"]["results"]) == 1
     done = (server.directory / "shop.log").read_text().splitlines()
-    assert done == ["refund small 35", "refund large 320", "once"]
+    assert done == ["refund small 35", "refund large 320", "refund large 201", "once"]
     [approved] = server.client(token="agent").list_calls(session_id="t2", tool_name="refund").calls
     assert approved.approval.decided_by == "host"
+
+
+def test_runs_of_the_released_adapter_replay(start_server, released, ledger):  # noqa: F811
+    server = start_server(CONFIG)
+    mixed = Thread(("confirm", {}), charge(ledger, "small"))
+    paused = Thread(charge(ledger, "large"))
+    inputs = [
+        mixed.input(tools=front_end("confirm"), protocolVersion="1.0", state={"n": 1.0}, more=1),
+        paused.input(),
+        paused.input("r2", answer(editedArgs={"name": "small"})),
+    ]
+
+    def serve(program, env):
+        command, text = [sys.executable, "-c", program, server.address], map(json.dumps, inputs)
+        output = subprocess.check_output(command, input="\n".join(text), env=env, text=True)
+        return [json.loads(line)[1:] for line in output.splitlines()]
+
+    before = serve(HOST, os.environ | released)
+    assert list(map(ending, before)) == ["UNKNOWN_TOOL", "interrupt", "success"]
+    assert serve(HOST, os.environ) == before
+    parsing = HOST.replace("import Adapter", "import Adapter, parse_input")
+    assert (
+        serve(parsing.replace("RunAgentInput.model_validate_json", "parse_input"), None) == before
+    )
+    assert ledger.lines == ["small", "large"]

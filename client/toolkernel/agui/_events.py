@@ -1,10 +1,11 @@
-"""The AG-UI events that tell how a run ended."""
+"""The AG-UI events that open a run and tell how it ended."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ag_ui import core
 
 from toolkernel import CallReply, CallState, Decision, ToolCall
+from toolkernel.agui._input import PROTOCOL_VERSION
 
 _APPROVAL_SCHEMA = {
     "type": "object",
@@ -14,8 +15,22 @@ _APPROVAL_SCHEMA = {
 _UNFINISHED = (CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING)
 
 
+def started(run: core.RunAgentInput) -> core.BaseEvent:
+    return core.RunStartedEvent(
+        thread_id=run.thread_id,
+        run_id=run.run_id,
+        parent_run_id=run.parent_run_id,
+        protocol_version=PROTOCOL_VERSION,
+    )
+
+
 def ending(
-    run: core.RunAgentInput, replies: Sequence[CallReply], states: Mapping[str, CallState]
+    run: core.RunAgentInput,
+    replies: Sequence[CallReply],
+    states: Mapping[str, CallState],
+    *,
+    abandoned: Collection[str],
+    left_to_front_end: list[str],
 ) -> Iterator[core.BaseEvent]:
     """Yield a run's last events. `states` is as of its end, and `replies` may be newer."""
     ended = [reply for reply in replies if states[reply.call.id] not in _UNFINISHED]
@@ -27,26 +42,30 @@ def ending(
             content=reply.result.content,
             role="tool",
         )
-    own = run.state if isinstance(run.state, dict) else {}
     calls = {
         r.call.id: {"tool": r.call.tool_name, "state": states[r.call.id].value} for r in replies
     }
-    yield core.StateSnapshotEvent(snapshot={**own, "toolCalls": calls})
+    # A snapshot replaces the whole state, and only an object has room for another key.
+    if run.state is None or isinstance(run.state, dict):
+        yield core.StateSnapshotEvent(snapshot={**(run.state or {}), "toolCalls": calls})
 
     paused = [r.call for r in replies if states[r.call.id] is CallState.AWAITING_APPROVAL]
     errors = [
         r.result.error for r in ended if r.result and r.result.error and not _declined(r.call)
     ]
+    # A client can only abandon an interrupt that has expired, so that is not a failure.
+    gave_up = any(r.call.id in abandoned and _decision(r.call) is Decision.EXPIRED for r in ended)
     # Paused calls come first, so that another call's failure cannot hide an approval request.
     if paused:
         interrupts = [_interrupt(call) for call in paused]
         yield finished(run, core.RunFinishedInterruptOutcome(interrupts=interrupts))
-    elif CallState.CANCELLED in states.values():
+    elif gave_up or CallState.CANCELLED in states.values():
         yield finished(run, core.RunFinishedCancelledOutcome())
     elif errors:
         yield core.RunErrorEvent(message="A tool call did not succeed.", code=errors[0].kind.name)
     else:
-        yield finished(run, core.RunFinishedSuccessOutcome())
+        pending = left_to_front_end or None
+        yield finished(run, core.RunFinishedSuccessOutcome(pending_tool_call_ids=pending))
 
 
 def finished(run: core.RunAgentInput, outcome: core.RunFinishedOutcome) -> core.BaseEvent:
@@ -55,7 +74,11 @@ def finished(run: core.RunAgentInput, outcome: core.RunFinishedOutcome) -> core.
 
 def _declined(call: ToolCall) -> bool:
     """Return whether a person denied the call, which answers the model and fails no run."""
-    return call.approval is not None and call.approval.decision is Decision.DENY
+    return _decision(call) is Decision.DENY
+
+
+def _decision(call: ToolCall) -> Decision | None:
+    return call.approval.decision if call.approval else None
 
 
 def _interrupt(call: ToolCall) -> core.Interrupt:
