@@ -16,6 +16,7 @@ from tests.support.agui import (
     front_end,
     interrupts,
     results,
+    states,
 )
 from tests.support.calls import Session
 from tests.support.servers import Server
@@ -44,11 +45,6 @@ def run(server):
             return [event.model_dump(mode="json", by_alias=True) async for event in events]
 
     return lambda input, approver="host": asyncio.run(serve(input, approver))
-
-
-def states(server, thread):
-    calls = server.client(token="agent").list_calls(session_id=thread.id).calls
-    return {call.id: call.state for call in calls}
 
 
 def test_calls_to_the_front_ends_tools_are_left_to_it(run, server, ledger):
@@ -197,8 +193,9 @@ def test_what_a_newer_client_adds_does_not_fail_the_run(run, ledger, caplog):
             "protocolVersion",
         ),
         ('{"protocolVersion": "2.0"}', "2.0 is not served"),
+        (json.dumps({"threadId": "t", "runId": "r", "messages": [0] * 10_001}), "10,001 faults"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_malformed_input_is_refused_by_name(body, fault):
     with pytest.raises(ValueError, match=fault):

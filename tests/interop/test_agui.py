@@ -1,10 +1,13 @@
-"""The example endpoint, under the real @ag-ui/client."""
+"""The server's endpoint and the example's, under the real @ag-ui/client."""
 
 import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from tests.interop.test_released import released  # noqa: F401
 from tests.support.agui import CONFIG, Thread, answer, charge, ending, front_end
@@ -26,17 +29,36 @@ asyncio.run(main())
 """
 
 
-def test_each_way_that_a_run_ends(start_server):
-    config = (ROOT / "examples/refund/toolkernel.toml").read_text()
-    config = config.replace("shop.py", str(ROOT / "examples/refund/shop.py"))
-    server = start_server(config + token("agent") + token("host", roles=["approve"]))
+@contextmanager
+def the_examples(server):
     env = {
         "TOOLKERNEL_TARGET": server.address,
         "TOOLKERNEL_TOKEN": "agent",
         "APPROVER_TOKEN": "host",
     }
     with Program(sys.executable, ROOT / "examples/agui_server.py", 0, env=env) as host:
-        driver = ["node", Path(__file__).with_name("agui_driver.js"), f"http://{host.address}/"]
+        yield [f"http://{host.address}/"]
+
+
+@contextmanager
+def the_servers(server):
+    headers = {
+        "authorization": "Bearer agent",
+        "toolkernel-approver-authorization": "Bearer host",
+        "toolkernel-actor": "Zo%C3%AB",
+    }
+    yield [f"{server.url}/ag-ui", json.dumps(headers)]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "decided_by"), [(the_examples, "host"), (the_servers, "Zoë via host")]
+)
+def test_each_way_that_a_run_ends(start_server, endpoint, decided_by):
+    config = (ROOT / "examples/refund/toolkernel.toml").read_text()
+    config = config.replace("shop.py", str(ROOT / "examples/refund/shop.py"))
+    server = start_server(config + token("agent") + token("host", roles=["approve"]), http=True)
+    with endpoint(server) as arguments:
+        driver = ["node", Path(__file__).with_name("agui_driver.js"), *arguments]
         seen = json.loads(subprocess.check_output(driver, text=True).splitlines()[-1])
 
     assert {name: run["end"] for name, run in seen.items()} == {
@@ -74,7 +96,7 @@ def test_each_way_that_a_run_ends(start_server):
     done = (server.directory / "shop.log").read_text().splitlines()
     assert done == ["refund small 35", "refund large 320", "refund large 201", "once"]
     [approved] = server.client(token="agent").list_calls(session_id="t2", tool_name="refund").calls
-    assert approved.approval.decided_by == "host"
+    assert approved.approval.decided_by == decided_by
 
 
 def test_runs_of_the_released_adapter_replay(start_server, released, ledger):  # noqa: F811
@@ -100,3 +122,15 @@ def test_runs_of_the_released_adapter_replay(start_server, released, ledger):  #
         serve(parsing.replace("RunAgentInput.model_validate_json", "parse_input"), None) == before
     )
     assert ledger.lines == ["small", "large"]
+
+
+def test_a_long_run_keeps_its_stream_alive(start_server, ledger):
+    """It waits 10 s for the first comment, which is too long for `make test`."""
+    server = start_server(http=True)
+    input = Thread(("charge", ledger.held)).input()
+    with server.http().stream("POST", "/ag-ui", json=input) as response:
+        lines = filter(None, response.iter_lines())
+        assert "RUN_STARTED" in next(lines)
+        assert next(lines) == ": keep-alive"
+        ledger.release()
+        assert "RUN_FINISHED" in list(lines)[-1]

@@ -11,6 +11,7 @@ CONFIG = "".join(
         rule('has(input.name) && input.name == "urgent"', "approve", expires_in=0.05),
         token("agent"),
         token("host", roles=["approve"]),
+        token("both", roles=["execute", "approve"]),
         token("reader", roles=["watch"]),
         token("other-agent", "other"),
         token("other-host", "other", roles=["approve"]),
@@ -68,3 +69,8 @@ def results(events):
 
 def interrupts(events):
     return [interrupt["id"] for interrupt in events[-1]["outcome"]["interrupts"]]
+
+
+def states(server, thread):
+    calls = server.client(token="agent").list_calls(session_id=thread.id).calls
+    return {call.id: call.state for call in calls}

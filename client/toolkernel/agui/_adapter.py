@@ -76,7 +76,9 @@ class Adapter:
         # The work has its own task, so that a hang-up cannot leave a resume half applied.
         _running.add(work := asyncio.create_task(self._last_events(input, actor, options)))
         work.add_done_callback(_running.discard)
-        yield _events.started(input)
+        started = _events.started(input)
+        del input  # Its history may be large, and its calls may take long.
+        yield started
         for event in await asyncio.shield(work):
             yield event
 
@@ -97,7 +99,10 @@ class Adapter:
         self, run: core.RunAgentInput, actor: str, options: dict[str, Any]
     ) -> list[core.BaseEvent]:
         try:
-            return await self._execute(run, actor, options)
+            digest = await asyncio.to_thread(_input.digest, run)  # A long history takes a while.
+            turn, unanswered = _input.unanswered_calls(run)
+            run = run.model_copy(update={"messages": [], "context": None, "forwarded_props": None})
+            return await self._execute(run, digest, turn, unanswered, actor, options)
         except BadRunError as error:
             code, message = error.args
         except (KernelError, ValueError) as error:
@@ -109,15 +114,19 @@ class Adapter:
         return [core.RunErrorEvent(message=message, code=code)]
 
     async def _execute(
-        self, run: core.RunAgentInput, actor: str, options: dict[str, Any]
+        self,
+        run: core.RunAgentInput,
+        digest: str,
+        turn: int,
+        unanswered: Sequence[ToolCall],
+        actor: str,
+        options: dict[str, Any],
     ) -> list[core.BaseEvent]:
-        turn, unanswered = _input.unanswered_calls(run)
         ids = await self._ids_to_run(run, unanswered)
         resume = Resume(run, unanswered, self._kernel, self._approver)
         await resume.check()
 
         records = RunRecords(self._kernel, run.thread_id, run.run_id)
-        digest = await asyncio.to_thread(_input.digest, run)  # A long history takes a while.
         reserved = await records.write_once("input", {"turn": turn, "ids": ids, "digest": digest})
         if reserved == _CANCELLED_EARLY:
             await self._cancel(run.thread_id, turn, ids)

@@ -19,6 +19,7 @@ _log = logging.getLogger("toolkernel")
 # This is the version that the adapter implements. The installed SDK may know a newer one.
 PROTOCOL_VERSION = "1.0"
 
+_MAX_LISTED_FAULTS = 10_000
 _VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 _ROLES = {"developer", "system", "assistant", "user", "tool", "activity", "reasoning"}
 _PART_TYPES = {"text", "image", "audio", "video", "document"}
@@ -44,9 +45,7 @@ def parse_input(body: bytes | str) -> core.RunAgentInput:
     try:
         return core.RunAgentInput.model_validate(document)
     except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"]))
-        raise ValueError(f"the input is not a RunAgentInput: {place}: {first['msg']}") from None
+        raise ValueError(f"the input is not a RunAgentInput: {_describe(error)}") from None
 
 
 def version_fault(declared: object) -> str | None:
@@ -89,6 +88,14 @@ def digest(run: core.RunAgentInput) -> str:
     """Stores hold these digests, so a change here would turn replays into conflicts."""
     text = json.dumps(run.model_dump(mode="json", exclude_none=True), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _describe(error: ValidationError) -> str:
+    """pydantic can give the first fault only by listing them all, which can take a second."""
+    if error.error_count() > _MAX_LISTED_FAULTS:
+        return f"it has {error.error_count():,} faults"
+    first = error.errors(include_input=False)[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 def _drop_unknown_kinds(document: dict[str, Any]) -> set[str]:
