@@ -136,7 +136,7 @@ def test_a_history_is_bounded_by_its_values_and_a_run_id_by_its_bytes(agent):
     thread = Thread(("add", {"a": 1, "b": 2}))
     thread.messages.insert(0, {"id": "u", "role": "user", "content": "x" * 1_000_000})
     assert results(run(agent, thread.input("r" * 242))) == {"c0": "3"}
-    assert agent.post("/ag-ui", json=thread.input(state=[0] * 200_000)).status_code == 413
+    assert agent.post("/ag-ui", json=thread.input(state=[0] * 250_000)).status_code == 413
 
 
 def test_another_tenant_reaches_nothing_on_either_route(server, agent, ledger):

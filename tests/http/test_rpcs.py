@@ -86,7 +86,6 @@ def test_a_large_request_and_its_reply_are_whole(http):
         (b'{"call": {"input": {"a": "\xff"}}}', "not a valid ExecuteRequest"),
         ('{"call": ', "truncated"),
         pytest.param('{"secrets": ' + "[" * 100_000, "not a valid ExecuteRequest", id="deep"),
-        pytest.param('{"calls": [' + "0," * 500_000, "over 500,000 JSON values", id="many"),
         pytest.param(json.dumps({"\\": '",' * 600_000}), "no field", id="many in a string"),
         ("", "call is required"),
     ],

@@ -24,7 +24,7 @@ ECHO = {"call": {"toolName": "echo"}}
 def server(tmp_path_factory):
     server = Server(
         tmp_path_factory.mktemp("safety"),
-        rule('tool == "charge"', "approve") + table("[limits]", max_request_bytes=200_000),
+        rule('tool == "charge"', "approve") + table("[limits]", max_request_bytes=1_000_000),
         http=True,
         http_hosts=["Kernel.example:8443", "*.inner.example"],
         http_origins=["HTTPS://app.example:443/"],
@@ -110,13 +110,19 @@ def test_without_credentials_deciding_takes_the_startup_token(server):
 
 def test_a_large_body_is_refused_however_it_is_sent(server):
     with connect(server) as connection:  # The declared length is enough.
-        connection.sendall(head("Execute", 200_001).encode())
+        connection.sendall(head("Execute", 1_000_001).encode())
         assert connection.recv(1000).startswith(b"HTTP/1.1 413")
     headers = {"content-type": "application/json"}
-    chunked = server.http().post(path("Execute"), content=[b" " * 100_000] * 3, headers=headers)
+    chunked = server.http().post(path("Execute"), content=[b" " * 400_000] * 3, headers=headers)
     assert (chunked.status_code, chunked.json()["code"]) == (413, "resource_exhausted")
     packed = server.http().post(path("Execute"), json=ECHO, headers={"content-encoding": "gzip"})
     assert packed.json()["code"] == "unimplemented"
+
+
+@pytest.mark.parametrize("route", [path("Execute"), "/mcp", "/ag-ui"])
+def test_a_body_of_many_small_values_is_not_parsed(server, route):
+    refused = server.http().post(route, json={"a": [0] * 250_000})
+    assert (refused.status_code, "250,000 JSON values" in refused.text) == (413, True)
 
 
 @pytest.mark.parametrize("ending", ["", "\r\n\r\n"])

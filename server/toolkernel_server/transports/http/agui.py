@@ -7,7 +7,6 @@ caller went away, so neither a hang-up nor this server's shutdown does.
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
-from http import HTTPStatus
 from urllib.parse import unquote
 
 import msgspec
@@ -22,14 +21,13 @@ from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.errors import HttpError, failure_of
 from toolkernel_server.transports.http.exchange import JSON, Exchange
+from toolkernel_server.transports.http.json_limit import check_value_count
 from toolkernel_server.transports.http.sse import EventStream
 from toolkernel_server.transports.in_process import InProcessTransport
 
 _APPROVER_HEADER = "toolkernel-approver-authorization"
 _ACTOR_HEADER = "toolkernel-actor"
 
-# pydantic holds the GIL for a whole input, so its work must be bounded before it starts.
-_MAX_VALUES = 200_000
 # The adapter stores a run under names such as `ag-ui/outcome/RUN_ID`, which count as ids.
 _RUN_ID_PREFIX_BYTES = len("ag-ui/outcome/")
 
@@ -134,19 +132,10 @@ async def _parse(scope: str, body: bytes) -> core.RunAgentInput:
     try:
         if len(body) <= QUICK_BYTES:
             return parse_input(body)
-        return await run_on_thread(scope, partial(_parse_large, body))
+        await check_value_count(scope, body)
+        return await run_on_thread(scope, partial(parse_input, body))
     except ValueError as error:
         raise invalid(str(error)) from None
-
-
-def _parse_large(body: bytes) -> core.RunAgentInput:
-    if sum(map(body.count, b",[{")) > _MAX_VALUES:
-        message = (
-            f"the input has over {_MAX_VALUES:,} commas and opening brackets; "
-            "leave out the messages before the last assistant message"
-        )
-        raise HttpError("RESOURCE_EXHAUSTED", message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-    return parse_input(body)
 
 
 def _check_id(name: str, value: str, max_bytes: int) -> None:

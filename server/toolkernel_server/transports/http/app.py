@@ -15,6 +15,7 @@ from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion
 from toolkernel_server.transports.http import discovery
+from toolkernel_server.transports.http.agui import AguiEndpoint
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError, failure_of
 from toolkernel_server.transports.http.exchange import BodyLimits, Exchange
 from toolkernel_server.transports.http.origins import OriginPolicy, answer_preflight
@@ -42,9 +43,12 @@ class App:
         self._limits = BodyLimits(
             max_bytes, server.http_idle_timeout, Budget(_ARRIVING_BYTES_PER_SCOPE)
         )
+        agui = AguiEndpoint(api, settings.limits)
         self._routes = {
             "/healthz": Route(_GET, self._report_alive),
             "/readyz": Route(_GET, self._report_ready),
+            "/ag-ui": Route(_POST, agui.run),
+            "/ag-ui/cancel": Route(_POST, agui.cancel),
         }
         for name, operation in OPERATIONS.items():
             serve = partial(serve_rpc, api, operation)

@@ -5,20 +5,20 @@ limit on bytes, and would stop the server for seconds and take gigabytes.
 """
 
 from functools import partial
+from http import HTTPStatus
 
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.errors import invalid
+from toolkernel_server.transports.http.errors import HttpError
 from toolkernel_server.units import KIB
 
-_MAX_VALUES = 500_000
+_MAX_VALUES = 250_000
 _PIECE = 256 * KIB
 
 
 async def check_value_count(scope: str, text: bytes) -> None:
     if len(text) > _MAX_VALUES and await run_on_thread(scope, partial(_count, text)) > _MAX_VALUES:
-        raise invalid(
-            f"the request has over {_MAX_VALUES:,} JSON values; send large inputs as input_json"
-        )
+        message = f"the request has over {_MAX_VALUES:,} JSON values, where a string counts as one"
+        raise HttpError("RESOURCE_EXHAUSTED", message, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 def _count(text: bytes) -> int:
