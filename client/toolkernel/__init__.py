@@ -6,7 +6,7 @@ The names in `__all__` and the stubs in `toolkernel.v1` are the public API.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from toolkernel._client.replies import CallPage, CallReply, StoredCall
+from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall, Verdict
 from toolkernel._client.sink import EventSink, NullSink
 from toolkernel._shared.artifacts import Artifact, Artifacts, Audio, Image, Media
 from toolkernel._shared.calls import (
@@ -107,6 +107,7 @@ __all__ = [
     "NullSink",
     "Outcome",
     "Plan",
+    "Preview",
     "Refusal",
     "RefusedError",
     "RetryPolicy",
@@ -132,6 +133,7 @@ __all__ = [
     "ToolStarted",
     "ToolTimedOut",
     "UnavailableError",
+    "Verdict",
     "tool",
 ]
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest.mock import create_autospec
 
+import anyio
 import pytest
 
 from tests.support.calls import Session, eventually
@@ -187,6 +188,14 @@ async def test_cancelling_the_waiting_task_cancels_the_batch(server, session, le
         with pytest.raises(asyncio.CancelledError):
             await batch
     assert [session.result(id).effect for id in "ab"] == ["possible", "none"]
+
+
+async def test_cancelling_an_anyio_scope_cancels_the_call(server, session, ledger):
+    async with AsyncClient(server.address) as client, anyio.create_task_group() as tasks:
+        tasks.start_soon(client.submit, session.call("charge", ledger.held, id="c"))
+        await asyncio.to_thread(session.next, "tool_progress")
+        tasks.cancel_scope.cancel()
+    assert session.result().is_cancelled
 
 
 async def test_the_async_client_resends_across_a_restart(start_server, ledger):

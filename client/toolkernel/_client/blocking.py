@@ -56,6 +56,7 @@ class Client:
     submit = blocking_method(Operations.submit)
     execute_batch = blocking_method(Operations.execute_batch)
     submit_batch = blocking_method(Operations.submit_batch)
+    preview = blocking_method(Operations.preview)
     cancel = blocking_method(Operations.cancel)
     decide = blocking_method(Operations.decide)
     get_call = blocking_method(Operations.get_call)

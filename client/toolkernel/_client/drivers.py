@@ -11,9 +11,10 @@ would close it when the loop ends, in the middle of a blocking watch.
 
 import asyncio
 import inspect
+import sys
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
@@ -53,6 +54,9 @@ class Driver(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    def cleaning_up(self) -> AbstractContextManager[object]:
+        """Return a block in which requests can still be made after an interruption."""
+
 
 class AsyncioDriver:
     interruptions: tuple[type[BaseException], ...] = (asyncio.CancelledError,)
@@ -74,6 +78,11 @@ class AsyncioDriver:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    def cleaning_up(self) -> AbstractContextManager[object]:
+        # A cancelled anyio scope cancels every later await too. Only its own shield prevents that.
+        anyio = sys.modules.get("anyio")
+        return anyio.CancelScope(shield=True) if anyio else nullcontext()
 
 
 async def _unary_within(timeout: float, response: Awaitable[Any]) -> Any:
@@ -113,6 +122,9 @@ class BlockingDriver:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    def cleaning_up(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
 
 class _BlockingResponses:

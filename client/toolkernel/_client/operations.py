@@ -12,7 +12,7 @@ from typing import Any
 from toolkernel._client import dialects, requests, views
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.exchange import Exchange
-from toolkernel._client.replies import CallPage, CallReply, StoredCall
+from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall
 from toolkernel._client.requester import Requester
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.artifacts import Artifact
@@ -130,6 +130,11 @@ class Operations:
             batch=(max_concurrency, fail_fast),
         )
         return (await self._requester.complete(exchange)).replies()
+
+    async def preview(self, call: ToolCall, *, context: ExecutionContext | None = None) -> Preview:
+        """Learn whether a new call would run, ask for approval or be denied, without sending it."""
+        request = requests.preview(call, context)
+        return requests.read_preview(await self._requester.unary("Preview", request))
 
     async def cancel(
         self,

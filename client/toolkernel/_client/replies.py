@@ -1,8 +1,10 @@
 """What the clients' requests return."""
 
+from enum import StrEnum
+
 from toolkernel._shared.calls import ToolCall
 from toolkernel._shared.context import ExecutionContext
-from toolkernel._shared.results import ToolResult
+from toolkernel._shared.results import ErrorKind, ToolResult
 from toolkernel._shared.value import Value
 
 
@@ -12,6 +14,23 @@ class CallReply(Value, frozen=True, kw_only=True):
     call: ToolCall
     result: ToolResult | None
     replayed: bool
+
+
+class Verdict(StrEnum):
+    """What the server would do with a new call."""
+
+    RUN = "run"
+    ASK = "ask"
+    DENY = "deny"
+    FAIL = "fail"
+
+
+class Preview(Value, frozen=True, kw_only=True):
+    """`reason` is why the policy asks, or the message of the error whose kind is `error_kind`."""
+
+    verdict: Verdict
+    reason: str
+    error_kind: ErrorKind | None
 
 
 class StoredCall(Value, frozen=True, kw_only=True):

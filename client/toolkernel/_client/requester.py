@@ -61,7 +61,7 @@ class Requester:
             error.calls = exchange.calls
             raise
         except self.driver.interruptions:
-            with suppress(KernelError):
+            with self.driver.cleaning_up(), suppress(KernelError):
                 await self.driver.unary("Cancel", exchange.cancel_request(), CANCEL_TIMEOUT)
             raise
         return exchange

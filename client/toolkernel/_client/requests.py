@@ -3,14 +3,35 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from toolkernel._client.replies import CallPage, StoredCall
+from msgspec.structs import replace
+
+from toolkernel._client.replies import CallPage, Preview, StoredCall, Verdict
 from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
-from toolkernel._shared.calls import CallState, Decision
+from toolkernel._shared.calls import CallState, Decision, ToolCall
+from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, EventKind
 from toolkernel._shared.text import well_formed
 from toolkernel.v1 import call_pb2, plan_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+
+_VERDICTS = wire.EnumMap(Verdict, pb.Verdict, "VERDICT_")
+
+
+def preview(call: ToolCall, context: ExecutionContext | None) -> pb.PreviewRequest:
+    request = pb.PreviewRequest()
+    wire.write_call(request.call, replace(call, tool_name=well_formed(call.tool_name)))
+    if context:
+        wire.write_context(request.context, context)
+    return request
+
+
+def read_preview(response: pb.PreviewResponse) -> Preview:
+    return Preview(
+        verdict=_VERDICTS.member[response.verdict],
+        reason=response.reason,
+        error_kind=wire.ERROR_KINDS.member.get(response.error_kind),
+    )
 
 
 def cancel(id: str | None, session_id: str, turn: int | None, reason: str) -> pb.CancelRequest:

@@ -16,9 +16,22 @@ class Wait(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     WAIT_UNSPECIFIED: _ClassVar[Wait]
     WAIT_RESULT: _ClassVar[Wait]
     WAIT_NONE: _ClassVar[Wait]
+
+class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VERDICT_UNSPECIFIED: _ClassVar[Verdict]
+    VERDICT_RUN: _ClassVar[Verdict]
+    VERDICT_ASK: _ClassVar[Verdict]
+    VERDICT_DENY: _ClassVar[Verdict]
+    VERDICT_FAIL: _ClassVar[Verdict]
 WAIT_UNSPECIFIED: Wait
 WAIT_RESULT: Wait
 WAIT_NONE: Wait
+VERDICT_UNSPECIFIED: Verdict
+VERDICT_RUN: Verdict
+VERDICT_ASK: Verdict
+VERDICT_DENY: Verdict
+VERDICT_FAIL: Verdict
 
 class ExecuteRequest(_message.Message):
     __slots__ = ("call", "context", "timeout", "retry", "wait", "secrets")
@@ -97,6 +110,24 @@ class BatchItem(_message.Message):
     result: _call_pb2.ToolResult
     replayed: bool
     def __init__(self, index: _Optional[int] = ..., call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., replayed: bool = ...) -> None: ...
+
+class PreviewRequest(_message.Message):
+    __slots__ = ("call", "context")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    call: _call_pb2.ToolCall
+    context: _call_pb2.ExecutionContext
+    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ...) -> None: ...
+
+class PreviewResponse(_message.Message):
+    __slots__ = ("verdict", "reason", "error_kind")
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_KIND_FIELD_NUMBER: _ClassVar[int]
+    verdict: Verdict
+    reason: str
+    error_kind: _call_pb2.ErrorKind
+    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., error_kind: _Optional[_Union[_call_pb2.ErrorKind, str]] = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
     __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end")

@@ -76,6 +76,11 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.FromString,
                 _registered_method=True)
+        self.Preview = channel.unary_unary(
+                '/toolkernel.v1.KernelService/Preview',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewResponse.FromString,
+                _registered_method=True)
         self.WatchEvents = channel.unary_stream(
                 '/toolkernel.v1.KernelService/WatchEvents',
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.WatchEventsRequest.SerializeToString,
@@ -193,6 +198,21 @@ class KernelServiceServicer(object):
 
         Errors are those of Execute, and refuse the batch whole. A key that is given twice, or more
         than 1,000 calls, is INVALID_ARGUMENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Preview(self, request, context):
+        """Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
+        finds the tool, validates the input and applies the policy, and it records, runs and grants
+        nothing. Execute judges the call again, so the answer is not a promise.
+
+        It does not look the call's key up. To learn of a call that may have been sent, use GetCall.
+
+        Errors:
+        * INVALID_ARGUMENT, PERMISSION_DENIED: as for Execute.
+        * UNIMPLEMENTED: the server is older than this RPC.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -331,6 +351,11 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     servicer.ExecuteBatch,
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.SerializeToString,
+            ),
+            'Preview': grpc.unary_unary_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewResponse.SerializeToString,
             ),
             'WatchEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchEvents,
@@ -474,6 +499,33 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ExecuteBatch',
             toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/Preview',
+            toolkernel_dot_v1_dot_kernel__pb2.PreviewRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.PreviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

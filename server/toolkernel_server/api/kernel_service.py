@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TypeVar
 
-from toolkernel import Decision, Event, ModelView, ToolSpec
+from toolkernel import Decision, ErrorKind, Event, ModelView, ToolSpec
 from toolkernel._shared import wire
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
@@ -16,6 +16,7 @@ from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.errors import invalid
+from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import keep_offering_secrets
 from toolkernel_server.units import MIB
@@ -70,6 +71,19 @@ class KernelService:
             if offer:
                 offer.cancel()
             await waiting.aclose()
+
+    async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
+        outcome = await self._kernel.preview(caller, requests.preview(request))
+        if isinstance(outcome, Permit):
+            if outcome.decision.effect == "approve":
+                return pb.PreviewResponse(verdict=pb.VERDICT_ASK, reason=outcome.decision.reason)
+            return pb.PreviewResponse(verdict=pb.VERDICT_RUN)
+        assert outcome.error
+        return pb.PreviewResponse(
+            verdict=pb.VERDICT_DENY if outcome.error.kind is ErrorKind.DENIED else pb.VERDICT_FAIL,
+            reason=outcome.error.message,
+            error_kind=wire.ERROR_KINDS.number[outcome.error.kind],
+        )
 
     async def WatchEvents(
         self, caller: Caller, request: pb.WatchEventsRequest

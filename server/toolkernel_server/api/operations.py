@@ -40,6 +40,7 @@ OPERATIONS: Mapping[str, Operation] = {
     for operation in [
         _operation(KERNEL_SERVICE, "Execute", RUNNING),
         _operation(KERNEL_SERVICE, "ExecuteBatch", RUNNING),
+        _operation(KERNEL_SERVICE, "Preview", RUNNING),
         _operation(KERNEL_SERVICE, "WatchEvents", _WATCHING),
         _operation(KERNEL_SERVICE, "Cancel", RUNNING),
         _operation(KERNEL_SERVICE, "GetCall", READING),

@@ -27,6 +27,12 @@ def single(request: pb.ExecuteRequest) -> Submission:
     return _submission(request, [_call(request.call)], 0, False)
 
 
+def preview(request: pb.PreviewRequest) -> Submission:
+    if not request.HasField("call"):
+        raise invalid("call is required")
+    return Submission([_call(request.call)], wire.read_context(request.context))
+
+
 def batch(request: pb.ExecuteBatchRequest, limits: Limits) -> Submission:
     check_batch_size(len(request.calls), limits)
     calls = [_call(call) for call in request.calls]

@@ -8,7 +8,15 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
-from toolkernel import CallState, Decision, ExecutionContext, Refusal, RefusedError, ToolCall
+from toolkernel import (
+    CallState,
+    Decision,
+    ExecutionContext,
+    Refusal,
+    RefusedError,
+    ToolCall,
+    ToolResult,
+)
 from toolkernel._shared.text import capped
 from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import Caller
@@ -24,7 +32,7 @@ from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import EventBatch, Feed
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.active import ActiveCalls
-from toolkernel_server.kernel.admission import Admission
+from toolkernel_server.kernel.admission import Admission, Permit
 from toolkernel_server.kernel.batch_tracker import BatchTracker
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
@@ -141,6 +149,14 @@ class Kernel:
         if caller.on_recorded:
             caller.on_recorded()
         return receipts
+
+    async def preview(self, caller: Caller, submission: Submission) -> Permit | ToolResult:
+        """Judge one call as `submit` would judge a new one, and record nothing."""
+        [record] = draft_records(caller, submission, now(), self.limits)
+        self._runtime.admission.workspace(record)
+        if len(record.call.input_json) > QUICK_BYTES:
+            await self.pacer.wait_for_slice(caller.scope)
+        return (await self._runtime.admission.judge(record)).outcome
 
     @asynccontextmanager
     async def room_for_a_call(self, scope: str) -> AsyncIterator[None]:
