@@ -48,4 +48,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from toolkernel_server.installation import mixed_installation
+
+        if name == "embed" and (fault := mixed_installation()):
+            raise ImportError(fault)
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,4 +1,7 @@
-"""Serves one turn's tool calls as one AG-UI 1.0 run."""
+"""Serves one turn's tool calls as one AG-UI 1.0 run.
+
+With toolkernel-client, it needs the extra `ag-ui`.
+"""
 
 from toolkernel.agui._adapter import Adapter
 from toolkernel.agui._input import parse_input

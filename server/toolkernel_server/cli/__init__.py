@@ -5,6 +5,8 @@ import io
 import os
 import sys
 
+from toolkernel_server.installation import mixed_installation
+
 
 def main() -> None:
     # Imports make many objects and hardly any garbage, so collections would be wasted.
@@ -13,6 +15,10 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Some locales cannot encode all that tools print.
         sys.stdout.reconfigure(errors="backslashreplace")
+
+    if fault := mixed_installation():
+        print(f"toolkernel: {fault}", file=sys.stderr)
+        sys.exit(2)
 
     from toolkernel import KernelError, RefusedError
     from toolkernel_server.cli.app import app
