@@ -2,7 +2,8 @@
 # Debian, not Alpine: the CEL runtime has no wheels for musl.
 FROM python:3.13-slim AS build
 COPY pyproject.toml README.md /source/
-COPY client /source/client
+COPY proto /source/proto
+COPY client/toolkernel /source/client/toolkernel
 COPY server /source/server
 RUN python -m venv /opt/toolkernel && /opt/toolkernel/bin/pip install --no-cache-dir "/source[otel,postgres]"
 
@@ -16,6 +17,6 @@ COPY examples/tools.py deploy/toolkernel.toml /app/
 ENV PATH=/opt/toolkernel/bin:$PATH
 USER 10001
 WORKDIR /app
-EXPOSE 50051
+EXPOSE 50051 8080
 ENTRYPOINT ["tini", "--", "toolkernel"]
 CMD ["serve"]

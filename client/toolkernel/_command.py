@@ -14,7 +14,7 @@ def main() -> None:
         return
     parser = argparse.ArgumentParser(
         prog="toolkernel",
-        usage="toolkernel proto DIR\nThis is toolkernel-client; the other commands need toolkernel.",
+        usage="toolkernel proto DIR\nThis is toolkernel-client. Other commands need toolkernel.",
         description="Write the .proto files under DIR, to generate stubs from.",
     )
     parser.add_argument("command", choices=["proto"])
