@@ -36,3 +36,6 @@ def test_an_installed_copy(tmp_path, source):
         finally:
             server.terminate()
     assert server.returncode == 0
+    subprocess.check_call([toolkernel, "proto", "out"], cwd=tmp_path)
+    kernel = "toolkernel/v1/kernel.proto"
+    assert (tmp_path / "out" / kernel).read_text() == (ROOT / "proto" / kernel).read_text()
