@@ -7,6 +7,7 @@ import typer
 from toolkernel_server.cli import (
     approve_deny,
     call_cancel,
+    mcp_command,
     plan_commands,
     read_commands,
     serve_check,
@@ -41,6 +42,7 @@ def _options(
 
 for command in (
     serve_check.serve,
+    mcp_command.mcp,
     serve_check.check,
     call_cancel.call,
     call_cancel.cancel,

@@ -1,10 +1,10 @@
 """Gives a command a client, and the options that describe its connection."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -13,7 +13,6 @@ from toolkernel_server.cli.options import utf8
 from toolkernel_server.errors import ConfigError
 
 if TYPE_CHECKING:
-    from toolkernel import Client
     from toolkernel._shared.endpoint import Endpoint
 
 _HEALTH_TIMEOUT = 5.0
@@ -24,8 +23,25 @@ def _option(name: str, help: str, metavar: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help, metavar=metavar, **more)
 
 
-@contextmanager
-def _connect(
+class Connection(NamedTuple):
+    target: str
+    token: str | None
+    tls: Tls | bool
+
+    def reach(self) -> "Endpoint":
+        """Fail at once if no server answers. A client waits for a server that goes away later."""
+        from toolkernel._shared.endpoint import Endpoint
+
+        try:
+            endpoint = Endpoint(*self)
+            endpoint.metadata()  # This rejects a malformed token before anything is sent.
+        except (OSError, ValueError) as error:
+            raise ConfigError(str(error)) from None
+        _require_server(endpoint)
+        return endpoint
+
+
+def _connection(
     target: Annotated[
         str, _option("target", "HOST:PORT or unix:PATH.", "ADDRESS", callback=utf8)
     ] = "127.0.0.1:50051",
@@ -34,21 +50,9 @@ def _connect(
     ca_file: Annotated[Path | None, _option("ca-file", "The authority to trust.", "PEM")] = None,
     cert_file: Annotated[Path | None, _option("cert-file", "A client certificate.", "PEM")] = None,
     key_file: Annotated[Path | None, _option("key-file", "Its key.", "PEM")] = None,
-) -> Iterator["Client"]:
-    """Fail at once if no server answers. The client waits for a server that goes away later."""
-    from toolkernel import Client
-    from toolkernel._shared.endpoint import Endpoint
-
+) -> Connection:
     files = Tls(ca_file=ca_file, cert_file=cert_file, key_file=key_file)
-    security = tls if files == Tls() else files
-    try:
-        endpoint = Endpoint(target, token, security)
-        endpoint.metadata()  # This rejects a malformed token before anything is sent.
-    except (OSError, ValueError) as error:
-        raise ConfigError(str(error)) from None
-    _require_server(endpoint)
-    with Client(target, token=token, tls=security) as client:
-        yield client
+    return Connection(target, token, tls if files == Tls() else files)
 
 
 def _require_server(endpoint: "Endpoint") -> None:
@@ -69,12 +73,25 @@ def _require_server(endpoint: "Endpoint") -> None:
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's first parameter, a client, with the options that describe it."""
-    shared = inspect.signature(_connect).parameters
+
+    @wraps(command)
+    def run(connection: Connection, **arguments: Any) -> None:
+        from toolkernel import Client
+
+        connection.reach()
+        with Client(connection.target, token=connection.token, tls=connection.tls) as client:
+            command(client, **arguments)
+
+    return with_connection(run)
+
+
+def with_connection(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's first parameter, a Connection, with the options that describe it."""
+    shared = inspect.signature(_connection).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
     def run(**arguments: Any) -> None:
-        with _connect(**{name: arguments.pop(name) for name in shared}) as client:
-            command(client, **arguments)
+        command(_connection(**{name: arguments.pop(name) for name in shared}), **arguments)
 
     parameters = [*own, *shared.values()]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

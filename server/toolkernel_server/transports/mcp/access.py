@@ -1,0 +1,65 @@
+"""The way from an MCP request to the kernel, and what a connection remembers."""
+
+import hashlib
+import json
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mcp.server import ServerRequestContext
+from mcp_types import RequestId
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolkernel._shared.transport import Transport
+from toolkernel.v1 import kernel_pb2 as pb
+
+ASGI_SCOPE_KEY = "toolkernel.mcp.access"
+_MAX_CANCELLED_IDS = 64
+
+
+class Access(NamedTuple):
+    """A kernel, as one credential reaches it."""
+
+    kernel: Transport
+    caller: pb.GetCallerResponse
+
+    @property
+    def owner(self) -> str:
+        """Return a short name for the credential, which stays the same when a JWT is refreshed."""
+        identity = json.dumps([self.caller.scope, self.caller.issuer, self.caller.name])
+        return hashlib.sha256(identity.encode()).hexdigest()[:20]
+
+
+@dataclass
+class Connection:
+    """The state of stdio, or of a 2025 session. A 2026 request over HTTP has none."""
+
+    tools_digest: str
+    """The client has been told of every change up to this state of its tools."""
+    access: Access | None = None
+    """Over HTTP this is None, because each request brings its own credential."""
+    cancelled_ids: deque[RequestId] = field(
+        default_factory=lambda: deque(maxlen=_MAX_CANCELLED_IDS)
+    )
+    """A session's requests are separate POSTs, so a cancel can arrive before its call."""
+
+
+Context = ServerRequestContext[Any]
+
+
+def access_of(context: Context) -> Access:
+    access: Access = (
+        context.lifespan_context.access
+        if context.request is None
+        else context.request.scope[ASGI_SCOPE_KEY]
+    )
+    return access
+
+
+def is_modern(context: Context) -> bool:
+    """Return whether the request is of 2026-07-28 or later, where there is no handshake."""
+    return context.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def is_in_a_session(context: Context) -> bool:
+    return context.request is not None and not is_modern(context)

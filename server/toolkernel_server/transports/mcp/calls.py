@@ -1,0 +1,217 @@
+"""Serves one `tools/call` request.
+
+The call belongs to the kernel, and the request only waits for it. A call with no progress token
+costs one Execute. Its id is chosen before that is sent, so the Execute can be sent again, as it is
+after a pause for approval, and a cancel can be sent before it.
+
+The SDK cancels a request's handler in the same way for four causes, which we must tell apart:
+
+- The client sent `notifications/cancelled`. That always cancels the call.
+- A 2026 client's HTTP connection closed. That is its protocol's cancel, but a proxy's timeout looks
+  the same. It cancels a call that has no key, since nobody could come back for its result.
+- A 2025 session or standard input ended. That cancels nothing.
+- The server is shutting down. That cancels nothing.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp.shared.exceptions import MCPError
+from pydantic import ValidationError
+
+from toolkernel import KernelError, UnavailableError
+from toolkernel._shared.tracing import TRACE_HEADERS, continuing
+from toolkernel.v1 import call_pb2
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.transports.mcp import approvals, keys, tasks
+from toolkernel_server.transports.mcp.access import (
+    Access,
+    Context,
+    access_of,
+    is_in_a_session,
+    is_modern,
+)
+from toolkernel_server.transports.mcp.progress import ProgressReporter
+from toolkernel_server.transports.mcp.results import protocol_error, tool_result
+
+_log = logging.getLogger("toolkernel")
+
+CANCELLED_BY_CLIENT = "the client cancelled the request"
+_TASK_AFTER = 1.0  # A call that ends sooner is answered directly, and saves its client a poll.
+_QUESTION = "approval"
+_MAY_BE_RECORDED = (
+    ". The call may be recorded, and may have run or run later. The same request with the same key"
+    " gets its result; a new call could repeat its effect."
+)
+
+
+class CallRequest:
+    def __init__(
+        self, context: Context, params: types.CallToolRequestParams, *, elicits: bool
+    ) -> None:
+        self._context = context
+        self._params = params
+        self._meta: dict[str, Any] = dict(params.meta or {})
+        self._access = access_of(context)
+        self._key = keys.key_in(self._meta, params.name, self._access)
+        self._has_key = bool(self._key.id)
+        if not self._has_key:
+            self._key = self._key_for_this_request()
+        self._may_ask = elicits and approvals.can_answer(context)
+        self._may_be_a_task = tasks.is_declared(context)
+        self._progress = None
+        if self._meta.get("progress_token") is not None:
+            self._progress = ProgressReporter(context.session, self._access, self._key)
+        self._helpers: list[asyncio.Task[None]] = []
+
+    async def serve(self, shutting_down: asyncio.Event) -> dict[str, Any]:
+        # The SDK repeats a cancellation at every await, which the kernel's code does not expect.
+        # In a task of its own, it is cancelled once.
+        with continuing(self._trace_headers()):
+            answering = asyncio.create_task(self._answer())
+        try:
+            return await asyncio.shield(answering)
+        except UnavailableError as error:
+            raise protocol_error(error, _MAY_BE_RECORDED) from None
+        except asyncio.CancelledError:
+            answering.cancel()
+            if reason := self._reason_to_cancel(shutting_down.is_set()):
+                await cancel(self._access, self._key, reason)
+            raise
+        finally:
+            for helper in self._helpers:
+                helper.cancel()
+
+    def _reason_to_cancel(self, is_shutting_down: bool) -> str | None:
+        # The SDK's low-level server has no public way to this flag.
+        if self._context.session._request_outbound.cancel_requested.is_set():
+            return CANCELLED_BY_CLIENT
+        has_dropped = self._context.request is not None and is_modern(self._context)
+        if has_dropped and not self._has_key and not is_shutting_down:
+            return "the client closed its connection"
+        return None
+
+    async def _answer(self) -> dict[str, Any]:
+        context = self._context
+        if (
+            is_in_a_session(context)
+            and context.request_id in context.lifespan_context.cancelled_ids
+        ):
+            request = pb.CancelRequest(call=self._key, reason=CANCELLED_BY_CLIENT)
+            await self._access.kernel.unary("Cancel", request)
+        if self._progress:
+            await self._progress.pin_start()
+            self._start_helper(self._progress.follow_tool())
+
+        reply = await self._execute_until_paused()
+        replayed = reply.replayed
+        if approvals.is_paused(reply.call) and self._may_ask and is_modern(context):
+            # A 2026 server asks by answering, and the client then sends the request again.
+            if self._params.input_responses or self._params.request_state:
+                answer = (self._params.input_responses or {}).get(_QUESTION)
+                await approvals.record_answer(self._access, self._key, answer)
+                reply = await self._execute_until_paused()
+            elif question := approvals.question_about(reply.call):
+                return self._input_required(question)
+        if not reply.HasField("result"):
+            if self._may_be_a_task:
+                task_id = keys.handle_for(self._key, self._access)
+                return {"resultType": "task", **tasks.working_task(task_id, reply.call)}
+            await self._tell_of_pause(reply.call)
+            del reply  # It holds a copy of the input, and the call may wait for hours.
+            reply = await self._execute(pb.WAIT_RESULT)
+
+        await self._stop_helpers()
+        if self._progress and reply.call.attempt:
+            await self._progress.catch_up()
+        return await tool_result(self._access.kernel, reply.call, reply.result, replayed=replayed)
+
+    async def _execute_until_paused(self) -> pb.ExecuteResponse:
+        """Wait for the result or a pause, or only briefly if the client can take a task."""
+        if not self._may_be_a_task:
+            return await self._execute(pb.WAIT_UNSPECIFIED)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TASK_AFTER):
+                return await self._execute(pb.WAIT_UNSPECIFIED)
+        return await self._execute(pb.WAIT_NONE)  # A task must be stored before it is named.
+
+    def _execute(self, wait: pb.Wait) -> Coroutine[Any, Any, pb.ExecuteResponse]:
+        """This is no coroutine of its own, whose frame would keep the request while it waits."""
+        request, key = pb.ExecuteRequest(wait=wait), self._key
+        call = request.call
+        call.id, call.session_id, call.turn = key.id, key.session_id, key.turn
+        call.tool_name = self._params.name
+        call.input_json = _encode(self._params.arguments or {})
+        return self._access.kernel.unary("Execute", request)
+
+    async def _tell_of_pause(self, call: call_pb2.ToolCall) -> None:
+        if not approvals.is_paused(call):
+            return
+        if self._progress:
+            message = approvals.status_message(call)
+            await self._progress.report(message)
+            self._start_helper(self._progress.remind_of_approval(message))
+        asks_now = self._may_ask and not is_modern(self._context)
+        if asks_now and (question := approvals.question_about(call)):
+            self._start_helper(self._ask(question))
+
+    async def _ask(self, question: str) -> None:
+        """Ask a 2025 client. If somebody else decides first, the question is withdrawn."""
+        session, request_id = self._context.session, self._context.request_id
+        try:
+            answer = await session.elicit_form(question, approvals.FORM, request_id)
+            await approvals.record_answer(self._access, self._key, answer)
+        except (MCPError, ValidationError):
+            pass  # A client that cannot answer has dismissed the question.
+        except KernelError as error:
+            _log.warning("the decision on the call %r was not recorded: %s", self._key.id, error)
+
+    def _input_required(self, question: str) -> dict[str, Any]:
+        form = {"mode": "form", "message": question, "requestedSchema": approvals.FORM}
+        return {
+            "resultType": "input_required",
+            "inputRequests": {_QUESTION: {"method": "elicitation/create", "params": form}},
+            "requestState": keys.handle_for(self._key, self._access),
+        }
+
+    def _key_for_this_request(self) -> call_pb2.CallRef:
+        """A request that answers our question goes on with the call that we asked about."""
+        if not (self._params.request_state and is_modern(self._context)):
+            key = self._key
+            return call_pb2.CallRef(id=keys.fresh_id(), session_id=key.session_id, turn=key.turn)
+        if asked_about := keys.key_of_handle(self._params.request_state, self._access):
+            return asked_about
+        raise MCPError(
+            types.INVALID_PARAMS, "requestState is not one that this credential was given"
+        )
+
+    def _trace_headers(self) -> dict[str, str]:
+        meta = self._meta
+        return {name: meta[name] for name in TRACE_HEADERS if isinstance(meta.get(name), str)}
+
+    def _start_helper(self, work: Coroutine[Any, Any, None]) -> None:
+        self._helpers.append(asyncio.create_task(work))
+
+    async def _stop_helpers(self) -> None:
+        for helper in self._helpers:
+            helper.cancel()
+        if self._helpers:
+            await asyncio.wait(self._helpers)
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+async def cancel(access: Access, key: call_pb2.CallRef, reason: str) -> None:
+    """Cancel a call for a client that gets no answer, even if the handler is being cancelled."""
+    try:
+        with anyio.CancelScope(shield=True):
+            await access.kernel.unary("Cancel", pb.CancelRequest(call=key, reason=reason))
+    except KernelError as error:
+        _log.warning("the cancel of the call %r was not recorded: %s", key.id, error)

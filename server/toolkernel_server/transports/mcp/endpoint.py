@@ -1,0 +1,55 @@
+"""MCP's streamable HTTP, for requests that the HTTP port has already authenticated."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.types import Receive, Scope, Send
+
+from toolkernel._shared.transport import Transport
+from toolkernel.v1.kernel_pb2 import GetCallerResponse
+from toolkernel_server.transports.mcp.access import ASGI_SCOPE_KEY, Access
+from toolkernel_server.transports.mcp.server import KernelServer
+from toolkernel_server.transports.mcp.sessions import Sessions
+
+
+class McpEndpoint:
+    def __init__(self, *, elicits: bool, max_request_bytes: int) -> None:
+        self._server = KernelServer(elicits=elicits)
+        self._without_sessions = StreamableHTTPSessionManager(
+            self._server, stateless=True, max_request_body_size=max_request_bytes
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Requests may be served inside this block."""
+        async with self._without_sessions.run(), anyio.create_task_group() as group:
+            self._sessions = Sessions(self._server, group)
+            try:
+                yield
+            finally:
+                self.shut_down()
+                group.cancel_scope.cancel()
+
+    def shut_down(self) -> None:
+        """From now on, a connection that closes cancels no call."""
+        self._server.shutting_down.set()
+
+    async def serve(
+        self,
+        kernel: Transport,
+        caller: GetCallerResponse,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        """Serve one ASGI request. `kernel` carries its credential, which `caller` describes."""
+        access = Access(kernel, caller)
+        scope = {**scope, ASGI_SCOPE_KEY: access}
+        version = next((v for name, v in scope["headers"] if name == b"mcp-protocol-version"), None)
+        if version is None or version.decode("latin-1") in HANDSHAKE_PROTOCOL_VERSIONS:
+            await self._sessions.serve(access, scope, receive, send)
+        else:
+            await self._without_sessions.handle_request(scope, receive, send)

@@ -1,0 +1,90 @@
+"""The MCP server: the SDK's low-level one, with a handler for each method that we offer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp import Method
+from mcp.server import InitializationOptions, NotificationOptions, Server
+from mcp.shared.exceptions import MCPError
+
+from toolkernel import KernelError
+from toolkernel_server.transports.mcp import calls, keys, tasks, tools
+from toolkernel_server.transports.mcp.access import Context, access_of, is_in_a_session, is_modern
+from toolkernel_server.transports.mcp.results import protocol_error
+
+_Handler = Callable[[Context, Any], Awaitable[Any]]
+
+_CANCELLED = Method("notifications/cancelled", types.CancelledNotificationParams)
+_MAX_REMEMBERED_ID_CHARACTERS = 256
+
+
+class KernelServer(Server[Any]):
+    def __init__(self, *, elicits: bool) -> None:
+        super().__init__(
+            "toolkernel",
+            version=version("toolkernel"),
+            get_tool_input_schema=lambda name: None,  # `ToolLister.check_headers` does this work.
+        )
+        self.shutting_down = asyncio.Event()
+        self.middleware.clear()  # The kernel makes each call's span, and masks what it holds.
+        self.extensions[tasks.EXTENSION] = {}
+        self._elicits = elicits
+        self._lister = tools.ToolLister()
+        for method, params, handler in (
+            ("tools/list", types.PaginatedRequestParams, self._lister.list),
+            ("tools/call", types.CallToolRequestParams, self._call_tool),
+            ("subscriptions/listen", types.SubscriptionsListenRequestParams, tools.listen),
+        ):
+            self.add_request_handler(method, params, _with_protocol_errors(handler))
+        for name, of_task in ("get", tasks.get), ("update", tasks.update), ("cancel", tasks.cancel):
+            declared = Method(f"tasks/{name}", tasks.TaskParams, types.Result, name_param="taskId")
+            self.add_method(declared, _with_protocol_errors(of_task))
+        self.add_notification_handler(_CANCELLED.name, _CANCELLED.params_type, _on_cancelled)
+
+    def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
+        """Return what a 2025 client is offered, which is no extension."""
+        options = super().create_initialization_options(NotificationOptions(tools_changed=True))
+        options.capabilities.extensions = None
+        return options
+
+    def get_method(self, name: str) -> Method[Any, Any] | None:
+        """Over HTTP, the SDK drops each 2026 notification that this does not name."""
+        return _CANCELLED if name == _CANCELLED.name else super().get_method(name)
+
+    async def _call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> dict[str, Any]:
+        if context.request is not None and is_modern(context):
+            await self._lister.check_headers(context, params)
+        request = calls.CallRequest(context, params, elicits=self._elicits)
+        return await request.serve(self.shutting_down)
+
+
+async def _on_cancelled(context: Context, params: types.CancelledNotificationParams) -> None:
+    """Handle the cancels that the SDK cannot match with a request in flight.
+
+    One may have overtaken its request. Or it repeats its call's key in `_meta`, which is the only
+    way to name a call without a session: two clients of one credential use the same request ids.
+    """
+    id = params.request_id
+    if is_in_a_session(context) and len(str(id)) <= _MAX_REMEMBERED_ID_CHARACTERS:
+        context.lifespan_context.cancelled_ids.append(id)
+    access = access_of(context)
+    with suppress(MCPError):  # A notification cannot be answered with an error.
+        key = keys.key_in(dict(params.meta or {}), "", access)
+        if key.id:
+            await calls.cancel(access, key, calls.CANCELLED_BY_CLIENT)
+
+
+def _with_protocol_errors(handler: _Handler) -> _Handler:
+    async def handle(context: Context, params: Any) -> Any:
+        try:
+            return await handler(context, params)
+        except KernelError as error:
+            raise protocol_error(error) from None
+
+    return handle
