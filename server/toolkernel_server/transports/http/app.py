@@ -14,12 +14,13 @@ from toolkernel_server.api.operations import OPERATIONS
 from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion
-from toolkernel_server.transports.http import discovery
+from toolkernel_server.transports.http import discovery, mcp_route
 from toolkernel_server.transports.http.agui import AguiEndpoint
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError, failure_of
 from toolkernel_server.transports.http.exchange import BodyLimits, Exchange
 from toolkernel_server.transports.http.origins import OriginPolicy, answer_preflight
 from toolkernel_server.transports.http.rpc import serve_rpc
+from toolkernel_server.transports.mcp.endpoint import McpEndpoint
 from toolkernel_server.units import MIB
 
 _ARRIVING_BYTES_PER_SCOPE = 16 * MIB
@@ -44,11 +45,14 @@ class App:
             max_bytes, server.http_idle_timeout, Budget(_ARRIVING_BYTES_PER_SCOPE)
         )
         agui = AguiEndpoint(api, settings.limits)
+        self._mcp = McpEndpoint(elicits=server.mcp_elicitation, max_request_bytes=max_bytes)
+        serve_mcp = partial(mcp_route.serve_mcp, api, self._mcp)
         self._routes = {
             "/healthz": Route(_GET, self._report_alive),
             "/readyz": Route(_GET, self._report_ready),
             "/ag-ui": Route(_POST, agui.run),
             "/ag-ui/cancel": Route(_POST, agui.cancel),
+            discovery.MCP_PATH: Route(mcp_route.METHODS, serve_mcp),
         }
         for name, operation in OPERATIONS.items():
             serve = partial(serve_rpc, api, operation)
@@ -60,7 +64,11 @@ class App:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Requests are served inside this block, which is left before any connection is closed."""
-        yield
+        async with self._mcp.running():
+            try:
+                yield
+            finally:
+                self._mcp.shut_down()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send, self._limits)

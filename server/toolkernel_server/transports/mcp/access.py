@@ -36,8 +36,8 @@ class Connection:
 
     tools_digest: str
     """The client has been told of every change up to this state of its tools."""
-    access: Access | None = None
-    """Over HTTP this is None, because each request brings its own credential."""
+    access: Access
+    """In a session, this is the latest request's. The token of an earlier one may have expired."""
     cancelled_ids: deque[RequestId] = field(
         default_factory=lambda: deque(maxlen=_MAX_CANCELLED_IDS)
     )
@@ -54,6 +54,12 @@ def access_of(context: Context) -> Access:
         else context.request.scope[ASGI_SCOPE_KEY]
     )
     return access
+
+
+def latest_access_of(context: Context) -> Access:
+    """Return the request's credential, as the client last presented it."""
+    connection: Connection = context.lifespan_context
+    return connection.access if is_in_a_session(context) else access_of(context)
 
 
 def is_modern(context: Context) -> bool:

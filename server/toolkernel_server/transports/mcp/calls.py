@@ -36,6 +36,7 @@ from toolkernel_server.transports.mcp.access import (
     access_of,
     is_in_a_session,
     is_modern,
+    latest_access_of,
 )
 from toolkernel_server.transports.mcp.progress import ProgressReporter
 from toolkernel_server.transports.mcp.results import protocol_error, tool_result
@@ -82,7 +83,7 @@ class CallRequest:
         except asyncio.CancelledError:
             answering.cancel()
             if reason := self._reason_to_cancel(shutting_down.is_set()):
-                await cancel(self._access, self._key, reason)
+                await cancel(latest_access_of(self._context), self._key, reason)
             raise
         finally:
             for helper in self._helpers:

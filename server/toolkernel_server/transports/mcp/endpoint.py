@@ -1,5 +1,6 @@
 """MCP's streamable HTTP, for requests that the HTTP port has already authenticated."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -25,13 +26,15 @@ class McpEndpoint:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Requests may be served inside this block."""
-        async with self._without_sessions.run(), anyio.create_task_group() as group:
-            self._sessions = Sessions(self._server, group)
-            try:
-                yield
-            finally:
-                self.shut_down()
-                group.cancel_scope.cancel()
+        # The task groups are in a task of their own, so they do not wrap the block's exceptions.
+        started, stopping = asyncio.Event(), asyncio.Event()
+        groups = asyncio.create_task(self._hold_task_groups(started, stopping))
+        try:
+            await started.wait()
+            yield
+        finally:
+            stopping.set()
+            await groups
 
     def shut_down(self) -> None:
         """From now on, a connection that closes cancels no call."""
@@ -53,3 +56,10 @@ class McpEndpoint:
             await self._sessions.serve(access, scope, receive, send)
         else:
             await self._without_sessions.handle_request(scope, receive, send)
+
+    async def _hold_task_groups(self, started: asyncio.Event, stopping: asyncio.Event) -> None:
+        async with self._without_sessions.run(), anyio.create_task_group() as group:
+            self._sessions = Sessions(self._server, group)
+            started.set()
+            await stopping.wait()
+            group.cancel_scope.cancel()

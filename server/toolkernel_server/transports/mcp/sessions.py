@@ -41,7 +41,7 @@ class _Session:
         self.owner = access.owner
         self.open_requests = 0
         self.transport = StreamableHTTPServerTransport(self.id, idle_timeout=_IDLE_TIMEOUT)
-        self._connection = Connection(tools_digest)
+        self._connection = Connection(tools_digest, access)
 
     async def run(self, server: KernelServer, task_status: TaskStatus[None]) -> None:
         """Return when the session has been terminated, or idle for too long."""
@@ -63,6 +63,7 @@ class _Session:
                     group.start_soon(self._announce_changes, access)
             await send(message)
 
+        self._connection.access = access
         self.open_requests += 1
         try:
             async with anyio.create_task_group() as group:

@@ -111,11 +111,11 @@ async def listen(
     context: Context, params: types.SubscriptionsListenRequestParams
 ) -> types.SubscriptionsListenResult:
     """Serve `subscriptions/listen`, on which a 2026 client hears of changes."""
-    kernel, id = access_of(context).kernel, context.request_id
+    access, id = access_of(context), context.request_id
     meta: dict[str, Any] = {SUBSCRIPTION_ID_META_KEY: id}
     is_wanted = params.notifications.tools_list_changed or None
     # The digest is read before the acknowledgement, so that no later change can be missed.
-    subscription = Connection(await current_digest(kernel))
+    subscription = Connection(await current_digest(access.kernel), access)
     acknowledgement = types.SubscriptionsAcknowledgedNotificationParams(
         notifications=types.SubscriptionFilter(tools_list_changed=is_wanted), _meta=meta
     )
@@ -128,7 +128,7 @@ async def listen(
             change = types.ToolListChangedNotification(params=types.NotificationParams(_meta=meta))
             await context.session.send_notification(change, id)
 
-    await announce_changes(kernel, subscription, announce)
+    await announce_changes(access.kernel, subscription, announce)
     return types.SubscriptionsListenResult(_meta=meta)
 
 
