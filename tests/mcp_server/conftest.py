@@ -14,6 +14,7 @@ CONFIG = (
     + token("narrow", roles=["execute"], allowed_tools=["add", "fs.*"])
     + token("reader", roles=["watch"])
     + token("rival", "rival", roles=["execute", "watch", "approve"])
+    + token("third", "third", roles=["watch"])
     + rule('tool == "charge" && has(input.name)', "approve", reason="it costs money")
     + executor("python", module=Path(__file__).with_name("odd_tools.py"))
     + executor("command", name="loose", argv=["true"], input_schema={"properties": {"a": True}})

@@ -89,15 +89,14 @@ def test_only_an_explicit_cancel_passes_through_to_the_target(mcp_server, boss, 
 
 def test_a_call_with_no_key_goes_on_through_the_targets_crash(start_server, ledger):
     server = start_server(rule('tool == "charge"', "approve"))
-    with RawStdio(LEGACY, "--target", server.address) as relay:
-        relay._capabilities = {"elicitation": {}}  # Without --elicitation, nothing is asked.
+    with RawStdio(LEGACY, "--target", server.address, capabilities={"elicitation": {}}) as relay:
         relay.shake_hands()
         assert "awaits approval" in relay.start("charge", ledger.noted, {})["message"]
         server.crash_and_restart()
         [call] = server.client().list_calls().calls
         server.client().decide(call.id, "approve")
         while "result" not in (message := relay.read()):
-            assert message["method"] == "notifications/progress"
+            assert message["method"] == "notifications/progress"  # Elicitation is off.
         assert message["result"]["content"][0]["text"] == "done"
     assert len(ledger.lines) == 1
 

@@ -16,7 +16,11 @@ from tests.support.servers import COMMAND
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 ERAS = [LEGACY, MODERN]
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
-_HELLO = {"protocolVersion": LEGACY, "clientInfo": {"name": "test", "version": "1"}}
+HELLO = {
+    "protocolVersion": LEGACY,
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "1"},
+}
 
 
 def keyed(session, id="c", **more):
@@ -85,7 +89,7 @@ class _Messages:
 
     def shake_hands(self):
         if self.era == LEGACY:
-            self.ask("initialize", _HELLO | {"capabilities": self._capabilities})
+            self.ask("initialize", HELLO | {"capabilities": self._capabilities})
             self.notify("notifications/initialized", {})
 
     def call(self, name, arguments=None, meta=None, id=None, **more):
@@ -142,8 +146,8 @@ def events_in(response):
 class RawStdio(_Messages):
     """A `toolkernel mcp` process. Its log is `process.stderr`."""
 
-    def __init__(self, era, *arguments, **options):
-        super().__init__(era, None)
+    def __init__(self, era, *arguments, capabilities=None, **options):
+        super().__init__(era, capabilities)
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [*COMMAND, "mcp", *map(str, arguments)]
         self.process = subprocess.Popen(command, text=True, **pipes, **options)
