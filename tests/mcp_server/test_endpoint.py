@@ -5,11 +5,20 @@ import asyncio
 import httpx2
 import pytest
 
-from tests.support.mcp_clients import HELLO, LEGACY, MODERN, RawHttp, call_params, unkeyed
+from tests.support.mcp_clients import (
+    HELLO,
+    LEGACY,
+    MODERN,
+    RawHttp,
+    call_params,
+    events_in,
+    keyed,
+    unkeyed,
+)
 from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.transports.mcp import progress, sessions
+from toolkernel_server.transports.mcp import plain_calls, progress, sessions
 from toolkernel_server.transports.mcp.endpoint import McpEndpoint
 
 
@@ -123,3 +132,28 @@ def test_a_session_belongs_to_its_credential(mcp_server):
     owner, colleague = (RawHttp(mcp_server, LEGACY, name) for name in ("agent", "boss"))
     assert colleague.http.delete("/mcp", headers=owner.headers).status_code == 404
     assert owner.ask("ping", {})["result"] == {}
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+async def test_a_slow_plain_call_is_pinged_and_cancelled_only_if_it_has_no_key(
+    mcp_server, port, boss, ledger, monkeypatch, has_key
+):
+    monkeypatch.setattr(plain_calls, "_WATCH_AFTER", 0)
+    monkeypatch.setattr(plain_calls, "_PING_INTERVAL", 0.01)
+    params = call_params("charge", ledger.held, (keyed if has_key else unkeyed)(boss))
+    request = RawHttp(mcp_server, MODERN, "agent").request("tools/call", params)
+    response, incoming, outgoing = await port.send(request)
+    assert response.headers["content-type"] == "text/event-stream"
+    assert (await outgoing.get())["body"] == b": ping\n\n"
+    await asyncio.to_thread(boss.next, "tool_progress")
+    incoming.put_nowait({"type": "http.disconnect"})
+    await port.last_request
+    if not has_key:
+        assert boss.result("").is_cancelled
+        return
+    *_, outgoing = await port.send(request)
+    ledger.release()
+    while (last := await outgoing.get()).get("more_body"):
+        pass
+    [answer] = events_in(httpx2.Response(200, content=last["body"]))
+    assert answer["result"]["content"][0]["text"] == "done" and len(ledger.lines) == 1

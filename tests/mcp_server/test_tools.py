@@ -12,6 +12,7 @@ from tests.support.mcp_clients import (
     LEGACY,
     MODERN,
     RawHttp,
+    call_params,
     events_in,
     facts,
     keyed,
@@ -142,3 +143,27 @@ async def test_a_change_of_tools_is_announced(start_server):
             assert (await messages.get()).method == "notifications/tools/list_changed"
         for client in (legacy, modern):
             assert "grown" in [tool.name for tool in (await client.list_tools()).tools]
+
+
+@pytest.mark.parametrize(
+    ("params", "headers", "status"),
+    [
+        ({}, {}, 200),
+        ({"name": "fail"}, {}, 200),
+        ({"arguments": {"other": 1}}, {}, 200),
+        ({"arguments": [1]}, {}, 200),
+        ({}, {"mcp-name": "other"}, 400),
+        ({}, {"mcp-protocol-version": "2099-01-01"}, 400),
+        ({}, {"accept": "text/html"}, 406),
+    ],
+)
+def test_a_plain_call_is_answered_as_the_sdk_would(mcp_server, boss, params, headers, status):
+    boss.submit(params.get("name", "echo"), id="c")
+    client, answers = RawHttp(mcp_server, MODERN, "blind"), []
+    for meta in (keyed(boss), keyed(boss, progressToken=1)):
+        request = client.request("tools/call", call_params("echo", {}, meta) | params, id=1)
+        request.headers.update(headers)
+        response = client.http.send(request)
+        assert response.status_code == status
+        answers.append(response.content and response.json())
+    assert answers[0] == answers[1]

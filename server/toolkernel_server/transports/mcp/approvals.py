@@ -8,14 +8,11 @@ import mcp_types as types
 from toolkernel import Refusal, RefusedError
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.transports.mcp.access import Access, Context, access_of
+from toolkernel_server.transports.mcp.access import Access
 from toolkernel_server.units import KIB
 
 # Nobody should approve an input of which they saw a part, so a longer one is not asked about.
 _MAX_SHOWN_CHARACTERS = 16 * KIB
-_FORM_CAPABILITY = types.ClientCapabilities(
-    elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
-)
 
 # The field has no default, so that a client which accepts every form approves nothing.
 FORM: dict[str, Any] = {
@@ -37,10 +34,11 @@ def status_message(call: call_pb2.ToolCall) -> str:
     return f"The call {call.id} awaits approval{reason}"
 
 
-def can_answer(context: Context) -> bool:
+def can_answer(access: Access, capabilities: types.ClientCapabilities) -> bool:
     """Return whether the credential may decide, and its client can show a form."""
-    may_decide = "approve" in access_of(context).caller.roles
-    return may_decide and context.session.check_client_capability(_FORM_CAPABILITY)
+    modes = capabilities.elicitation
+    has_forms = modes is not None and (modes.form is not None or modes.url is None)
+    return has_forms and "approve" in access.caller.roles
 
 
 def question_about(call: call_pb2.ToolCall) -> str | None:

@@ -33,7 +33,6 @@ from toolkernel_server.transports.mcp import approvals, keys, tasks
 from toolkernel_server.transports.mcp.access import (
     Access,
     Context,
-    access_of,
     is_in_a_session,
     is_modern,
     latest_access_of,
@@ -54,21 +53,28 @@ _MAY_BE_RECORDED = (
 
 class CallRequest:
     def __init__(
-        self, context: Context, params: types.CallToolRequestParams, *, elicits: bool
+        self,
+        access: Access,
+        params: types.CallToolRequestParams,
+        capabilities: types.ClientCapabilities,
+        context: Context | None,
+        elicits: bool,
     ) -> None:
-        self._context = context
+        """A request that came by `plain_calls` has no context. It is of 2026, and over HTTP."""
+        self._access = access
         self._params = params
+        self._context = context
+        self._is_modern = context is None or is_modern(context)
         self._meta: dict[str, Any] = dict(params.meta or {})
-        self._access = access_of(context)
-        self._key = keys.key_in(self._meta, params.name, self._access)
+        self._key = keys.key_in(self._meta, params.name, access)
         self._has_key = bool(self._key.id)
         if not self._has_key:
             self._key = self._key_for_this_request()
-        self._may_ask = elicits and approvals.can_answer(context)
-        self._may_be_a_task = tasks.is_declared(context)
+        self._may_ask = elicits and approvals.can_answer(access, capabilities)
+        self._may_be_a_task = self._is_modern and tasks.is_declared(capabilities)
         self._progress = None
-        if self._meta.get("progress_token") is not None:
-            self._progress = ProgressReporter(context.session, self._access, self._key)
+        if context and self._meta.get("progress_token") is not None:
+            self._progress = ProgressReporter(context.session, access, self._key)
         self._helpers: list[asyncio.Task[None]] = []
 
     async def serve(self, shutting_down: asyncio.Event) -> dict[str, Any]:
@@ -80,30 +86,35 @@ class CallRequest:
             return await asyncio.shield(answering)
         except UnavailableError as error:
             raise protocol_error(error, _MAY_BE_RECORDED) from None
+        except KernelError as error:
+            raise protocol_error(error) from None
         except asyncio.CancelledError:
             answering.cancel()
             if reason := self._reason_to_cancel(shutting_down.is_set()):
-                await cancel(latest_access_of(self._context), self._key, reason)
+                access = latest_access_of(self._context) if self._context else self._access
+                await cancel(access, self._key, reason)
             raise
         finally:
             for helper in self._helpers:
                 helper.cancel()
 
     def _reason_to_cancel(self, is_shutting_down: bool) -> str | None:
+        context = self._context
         # The SDK's low-level server has no public way to this flag.
-        if self._context.session._request_outbound.cancel_requested.is_set():
+        if context and context.session._request_outbound.cancel_requested.is_set():
             return CANCELLED_BY_CLIENT
-        has_dropped = self._context.request is not None and is_modern(self._context)
+        has_dropped = self._is_modern and (context is None or context.request is not None)
         if has_dropped and not self._has_key and not is_shutting_down:
             return "the client closed its connection"
         return None
 
+    def _was_overtaken_by_a_cancel(self) -> bool:
+        if not (self._context and is_in_a_session(self._context)):
+            return False
+        return self._context.request_id in self._context.lifespan_context.cancelled_ids
+
     async def _answer(self) -> dict[str, Any]:
-        context = self._context
-        if (
-            is_in_a_session(context)
-            and context.request_id in context.lifespan_context.cancelled_ids
-        ):
+        if self._was_overtaken_by_a_cancel():
             request = pb.CancelRequest(call=self._key, reason=CANCELLED_BY_CLIENT)
             await self._access.kernel.unary("Cancel", request)
         if self._progress:
@@ -112,7 +123,7 @@ class CallRequest:
 
         reply = await self._execute_until_paused()
         replayed = reply.replayed
-        if approvals.is_paused(reply.call) and self._may_ask and is_modern(context):
+        if approvals.is_paused(reply.call) and self._may_ask and self._is_modern:
             # A 2026 server asks by answering, and the client then sends the request again.
             if self._params.input_responses or self._params.request_state:
                 answer = (self._params.input_responses or {}).get(_QUESTION)
@@ -158,12 +169,13 @@ class CallRequest:
             message = approvals.status_message(call)
             await self._progress.report(message)
             self._start_helper(self._progress.remind_of_approval(message))
-        asks_now = self._may_ask and not is_modern(self._context)
+        asks_now = self._may_ask and not self._is_modern
         if asks_now and (question := approvals.question_about(call)):
             self._start_helper(self._ask(question))
 
     async def _ask(self, question: str) -> None:
         """Ask a 2025 client. If somebody else decides first, the question is withdrawn."""
+        assert self._context
         session, request_id = self._context.session, self._context.request_id
         try:
             answer = await session.elicit_form(question, approvals.FORM, request_id)
@@ -183,7 +195,7 @@ class CallRequest:
 
     def _key_for_this_request(self) -> call_pb2.CallRef:
         """A request that answers our question goes on with the call that we asked about."""
-        if not (self._params.request_state and is_modern(self._context)):
+        if not (self._params.request_state and self._is_modern):
             key = self._key
             return call_pb2.CallRef(id=keys.fresh_id(), session_id=key.session_id, turn=key.turn)
         if asked_about := keys.key_of_handle(self._params.request_state, self._access):

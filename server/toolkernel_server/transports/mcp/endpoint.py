@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 import anyio
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from toolkernel._shared.transport import Transport
 from toolkernel.v1.kernel_pb2 import GetCallerResponse
 from toolkernel_server.transports.mcp.access import ASGI_SCOPE_KEY, Access
+from toolkernel_server.transports.mcp.plain_calls import PlainResponse, parse_plain_call
 from toolkernel_server.transports.mcp.server import KernelServer
 from toolkernel_server.transports.mcp.sessions import Sessions
 
@@ -53,9 +54,19 @@ class McpEndpoint:
         scope = {**scope, ASGI_SCOPE_KEY: access}
         version = next((v for name, v in scope["headers"] if name == b"mcp-protocol-version"), None)
         if version is None or version.decode("latin-1") in HANDSHAKE_PROTOCOL_VERSIONS:
-            await self._sessions.serve(access, scope, receive, send)
-        else:
-            await self._without_sessions.handle_request(scope, receive, send)
+            return await self._sessions.serve(access, scope, receive, send)
+        unread = [await receive()]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        is_whole = not unread[0].get("more_body")
+        call = parse_plain_call(scope, unread[0].get("body", b"")) if is_whole else None
+        if call is None or self._server.lister.may_have_headers(call.params.name, scope["headers"]):
+            return await self._without_sessions.handle_request(scope, receive_again, send)
+        unread.clear()
+        result = self._server.serve_plain_call(access, call)
+        return await PlainResponse(receive, send).answer(call.id, result)
 
     async def _hold_task_groups(self, started: asyncio.Event, stopping: asyncio.Event) -> None:
         async with self._without_sessions.run(), anyio.create_task_group() as group:

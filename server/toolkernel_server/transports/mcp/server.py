@@ -13,7 +13,14 @@ from mcp.shared.exceptions import MCPError
 
 from toolkernel import KernelError
 from toolkernel_server.transports.mcp import calls, keys, tasks, tools
-from toolkernel_server.transports.mcp.access import Context, access_of, is_in_a_session, is_modern
+from toolkernel_server.transports.mcp.access import (
+    Access,
+    Context,
+    access_of,
+    is_in_a_session,
+    is_modern,
+)
+from toolkernel_server.transports.mcp.plain_calls import PlainCall
 from toolkernel_server.transports.mcp.results import protocol_error
 
 _Handler = Callable[[Context, Any], Awaitable[Any]]
@@ -33,9 +40,9 @@ class KernelServer(Server[Any]):
         self.middleware.clear()  # The kernel makes each call's span, and masks what it holds.
         self.extensions[tasks.EXTENSION] = {}
         self._elicits = elicits
-        self._lister = tools.ToolLister()
+        self.lister = tools.ToolLister()
         for method, params, handler in (
-            ("tools/list", types.PaginatedRequestParams, self._lister.list),
+            ("tools/list", types.PaginatedRequestParams, self.lister.list),
             ("tools/call", types.CallToolRequestParams, self._call_tool),
             ("subscriptions/listen", types.SubscriptionsListenRequestParams, tools.listen),
         ):
@@ -55,12 +62,22 @@ class KernelServer(Server[Any]):
         """Over HTTP, the SDK drops each 2026 notification that this does not name."""
         return _CANCELLED if name == _CANCELLED.name else super().get_method(name)
 
+    async def serve_plain_call(self, access: Access, call: PlainCall) -> dict[str, Any]:
+        request = calls.CallRequest(access, call.params, call.capabilities, None, self._elicits)
+        result = await request.serve(self.shutting_down)
+        about_us = {"name": self.name, "version": self.version}
+        result.setdefault("_meta", {})[types.SERVER_INFO_META_KEY] = about_us
+        return result
+
     async def _call_tool(
         self, context: Context, params: types.CallToolRequestParams
     ) -> dict[str, Any]:
         if context.request is not None and is_modern(context):
-            await self._lister.check_headers(context, params)
-        request = calls.CallRequest(context, params, elicits=self._elicits)
+            await self.lister.check_headers(context, params)
+        capabilities = context.session.client_capabilities or types.ClientCapabilities()
+        request = calls.CallRequest(
+            access_of(context), params, capabilities, context, self._elicits
+        )
         return await request.serve(self.shutting_down)
 
 

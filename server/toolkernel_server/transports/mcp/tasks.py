@@ -20,10 +20,8 @@ class TaskParams(types.RequestParams):
     task_id: str
 
 
-def is_declared(context: Context) -> bool:
-    capabilities = context.session.client_capabilities
-    extensions = capabilities.extensions if capabilities else None
-    return is_modern(context) and EXTENSION in (extensions or ())
+def is_declared(capabilities: types.ClientCapabilities | None) -> bool:
+    return capabilities is not None and EXTENSION in (capabilities.extensions or ())
 
 
 def working_task(task_id: str, call: call_pb2.ToolCall) -> dict[str, Any]:
@@ -71,7 +69,7 @@ async def _find(
 ) -> tuple[call_pb2.CallRef, pb.GetCallResponse]:
     if not is_modern(context):
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found", context.method)
-    if not is_declared(context):
+    if not is_declared(context.session.client_capabilities):
         raise MCPError(
             types.MISSING_REQUIRED_CLIENT_CAPABILITY,
             f"{context.method} needs a client that declares the extension {EXTENSION}",

@@ -1,7 +1,7 @@
 """Lists a credential's tools as MCP describes them, and tells when they change."""
 
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.call_pb2 import ToolSpec
 from toolkernel_server.transports.mcp.access import Connection, Context, access_of
 
-_PARAM_HEADER_PREFIX = MCP_PARAM_HEADER_PREFIX.lower()
+_PARAM_HEADER_PREFIX = MCP_PARAM_HEADER_PREFIX.lower().encode()
 
 
 class ToolLister:
@@ -33,15 +33,19 @@ class ToolLister:
             "ttlMs": 0,
         }
 
+    def may_have_headers(self, alias: str, headers: Iterable[tuple[bytes, bytes]]) -> bool:
+        """Return whether a call has an Mcp-Param header, or its tool was seen to ask for one."""
+        has_some = any(name.startswith(_PARAM_HEADER_PREFIX) for name, _ in headers)
+        return has_some or alias in self._aliases_with_headers
+
     async def check_headers(self, context: Context, params: types.CallToolRequestParams) -> None:
         """Hold a 2026 request's Mcp-Param headers against the arguments that they repeat.
 
-        The SDK would list the tools for every call. We do so only for a request that has such a
-        header, or whose tool was seen to ask for one.
+        The SDK would list the tools for every call, and we do so only where it may matter.
         """
-        headers: Mapping[str, str] = context.request.headers if context.request else {}
-        has_some = any(name.startswith(_PARAM_HEADER_PREFIX) for name in headers)
-        if not (has_some or params.name in self._aliases_with_headers):
+        assert context.request is not None
+        headers = context.request.headers
+        if not self.may_have_headers(params.name, headers.raw):
             return
         spec = await self._find(access_of(context).kernel, params.name)
         schema = _input_schema(spec) if spec else {}
