@@ -167,3 +167,11 @@ def test_a_plain_call_is_answered_as_the_sdk_would(mcp_server, boss, params, hea
         assert response.status_code == status
         answers.append(response.content and response.json())
     assert answers[0] == answers[1]
+
+
+def test_an_input_past_the_limit_is_a_result_unless_it_is_costly_to_decode(mcp_server):
+    client = RawHttp(mcp_server, MODERN, "agent")
+    long = client.call("echo", {"text": "x" * 3_000_000})["result"]
+    assert facts(long)["errorKind"] == "validation_error"
+    assert "2,097,152 bytes" in client.call("echo", {"many": ["abcdefgh"] * 200_000})["message"]
+    assert client.response.status_code == 413

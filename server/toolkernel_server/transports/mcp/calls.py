@@ -111,7 +111,10 @@ class CallRequest:
     def _was_overtaken_by_a_cancel(self) -> bool:
         if not (self._context and is_in_a_session(self._context)):
             return False
-        return self._context.request_id in self._context.lifespan_context.cancelled_ids
+        id, cancelled_ids = self._context.request_id, self._context.lifespan_context.cancelled_ids
+        if was_overtaken := id in cancelled_ids:
+            cancelled_ids.remove(id)
+        return was_overtaken
 
     async def _answer(self) -> dict[str, Any]:
         if self._was_overtaken_by_a_cancel():
@@ -179,7 +182,7 @@ class CallRequest:
         session, request_id = self._context.session, self._context.request_id
         try:
             answer = await session.elicit_form(question, approvals.FORM, request_id)
-            await approvals.record_answer(self._access, self._key, answer)
+            await approvals.record_answer(latest_access_of(self._context), self._key, answer)
         except (MCPError, ValidationError):
             pass  # A client that cannot answer has dismissed the question.
         except KernelError as error:

@@ -1,6 +1,6 @@
 """A shorter way for the commonest request: a valid 2026 `tools/call` that asks for no progress.
 
-The SDK's dispatch costs as much as recording and running a small call does, and keeps three copies
+The SDK's dispatch costs as much as recording and running a small call does, and keeps copies
 of the body while the call waits. Here the SDK only validates the request. One that it would refuse,
 or that has more than a result to send, is not plain, and takes the SDK's own way.
 """

@@ -36,7 +36,8 @@ async def tool_result(
     for media in result.media:
         fits = media.artifact.size <= room
         room -= media.artifact.size if fits else 0
-        content.append(await _media_block(kernel, media) if fits else _left_out(media.artifact))
+        too_large = _left_out(media.artifact, "is too large to send")
+        content.append(await _media_block(kernel, media) if fits else too_large)
     converted = {
         "resultType": "complete",
         "content": content,
@@ -104,15 +105,18 @@ async def _media_block(kernel: Transport, media: call_pb2.Media) -> dict[str, st
     artifact, data = media.artifact, media.data
     if len(data) < artifact.size:
         request = pb.ReadArtifactRequest(id=artifact.id)
-        async with aclosing(kernel.stream("ReadArtifact", request)) as chunks:
-            data = b"".join([chunk.data async for chunk in chunks])
+        try:
+            async with aclosing(kernel.stream("ReadArtifact", request)) as chunks:
+                data = b"".join([chunk.data async for chunk in chunks])
+        except KernelError as error:  # The token may have expired, and the result still stands.
+            return _left_out(artifact, f"could not be read: {error}")
     kind = "audio" if artifact.media_type.startswith("audio/") else "image"
     return {"type": kind, "mimeType": artifact.media_type, "data": base64.b64encode(data).decode()}
 
 
-def _left_out(artifact: call_pb2.Artifact) -> dict[str, str]:
+def _left_out(artifact: call_pb2.Artifact, why: str) -> dict[str, str]:
     what = f"{artifact.media_type} of {artifact.size:,} bytes"
-    return _text(f"[{what} is too large to send; artifact {artifact.id} has it]")
+    return _text(f"[{what} {why}; artifact {artifact.id} has it]")
 
 
 def _text(text: str) -> dict[str, str]:
