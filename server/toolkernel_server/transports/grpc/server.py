@@ -1,42 +1,23 @@
 """The gRPC server, with health and reflection."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from toolkernel import KernelError
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.tls import TlsPems
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.transports.addresses import Address, TcpAddress, binding
 from toolkernel_server.transports.grpc import handlers
+from toolkernel_server.transports.grpc.reflection import add_reflection
 
 # The last responses get this long to leave. A health watch would never end by itself.
 _STOP_GRACE = 1.0
 _MAX_QUEUED_REQUESTS = 100_000
-
-
-class _Reflection:
-    """The stock reflection service, for callers who have a credential."""
-
-    def __init__(self, names: Sequence[str], api: Api) -> None:
-        self._stock: Any = reflection.aio.ReflectionServicer(names)
-        self._api = api
-
-    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:
-        try:
-            await self._api.authorize_reflection(
-                handlers.headers(context), handlers.certificate_names(context)
-            )
-        except KernelError as error:
-            await handlers.abort(context, error)
-        async for response in self._stock.ServerReflectionInfo(requests, context):
-            yield response
+_MAX_METADATA_BYTES = 64 << 10
 
 
 class _ByNameOnly:
@@ -62,6 +43,10 @@ class RpcServer:
             options=[
                 ("grpc.so_reuseport", 0),  # Otherwise two servers could share a port.
                 ("grpc.max_receive_message_length", limits.max_request_bytes),
+                # Between these two gRPC refuses requests at random. They default to 8 and 16 KiB,
+                # and a JWT that lists a user's groups can be larger.
+                ("grpc.max_metadata_size", _MAX_METADATA_BYTES),
+                ("grpc.absolute_max_metadata_size", _MAX_METADATA_BYTES),
                 # With probing, gRPC takes in 4 MiB of each request before we ask for any of it.
                 ("grpc.http2.bdp_probe", 0),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -88,9 +73,7 @@ class RpcServer:
         ours = handlers.add_operations(self._server, api)
         by_name: Any = _ByNameOnly(self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, by_name)
-        names = [*ours, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        guarded = _Reflection(names, api)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(guarded, by_name)
+        add_reflection(self._server, api, [*ours, health.SERVICE_NAME])
 
         async def report_health() -> None:
             statuses = health_pb2.HealthCheckResponse
