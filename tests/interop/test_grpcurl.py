@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from tests.support.certificates import Certificates
-from tests.support.servers import ROOT
+from tests.support.identity_provider import JWT, signed
+from tests.support.servers import ROOT, table
 
 
 @pytest.fixture
@@ -54,3 +55,26 @@ def test_tls_and_a_client_certificate(start_server, tmp_path):
     ]
     assert "OUTCOME_SUCCESS" in subprocess.check_output([*trusting, *mine, *request], text=True)
     assert subprocess.run([*trusting, *request], capture_output=True).returncode != 0
+
+
+def test_reflection_v1_with_a_large_jwt(start_server):
+    server = start_server(table("[jwt]", secret="s" * 32, **JWT))
+    token = signed("s" * 32, "HS256", groups=["g" * 36] * 240)
+    header, body = ["-H", f"authorization: Bearer {token}"], ["-d", '{"call":{"tool_name":"echo"}}']
+    v1, execute = "grpc.reflection.v1.ServerReflection", "toolkernel.v1.KernelService/Execute"
+
+    def run(*command):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        return done.stdout + done.stderr
+
+    grpcurl = ["grpcurl", "-plaintext", *header]
+    assert v1 in run(*grpcurl, server.address, "list").split()
+    assert ".v1.ServerReflectionRequest" in run(*grpcurl, server.address, "describe", v1)
+    listing = ["-d", '{"list_services": ""}', server.address, f"{v1}/ServerReflectionInfo"]
+    assert "toolkernel.v1.PlanService" in run(*grpcurl, *listing)
+
+    buf = ["buf", "curl", "--protocol", "grpc", "--http2-prior-knowledge"]
+    buf += ["--reflect-protocol", "grpc-v1", *body, f"http://{server.address}/{execute}"]
+    assert "OUTCOME_SUCCESS" in run(*buf, *header, "--reflect-header", "*")
+    assert "failed to find service" in run(*buf)
+    assert "a credential is required" in run("grpcurl", "-plaintext", server.address, "list")

@@ -48,7 +48,7 @@ class Authenticator:
         if found := [who for known, who in self._tokens if hmac.compare_digest(known, offered)]:
             return found[0]
         if self._jwts and token.count(".") == 2:
-            return await self._jwts.verify(token)
+            return await self._jwts.verify(token.strip(), offered)
         raise RefusedError(Refusal.UNAUTHENTICATED, "the bearer token is not known")
 
 

@@ -49,6 +49,7 @@ class Jwt(Rights):
     jwks_url: str | None = None
     roles_claim: str | None = None
     capabilities_claim: str | None = None
+    leeway: Annotated[float, Field(ge=0, le=300)] = 30.0
 
 
 class ServerTls(Section):
