@@ -54,13 +54,13 @@ def provider():
 def server(provider, tmp_path_factory):
     claims = {"roles_claim": "realm_access.roles", "capabilities_claim": "https://acme.test/groups"}
     config = table("[jwt]", jwks_url=provider.url, **JWT, **claims)
-    server = Server(tmp_path_factory.mktemp("jwts"), config)
+    server = Server(tmp_path_factory.mktemp("jwts"), config, http=True)
     yield server.start()
     server.close()
 
 
-@pytest.fixture
-def call(server):
+@pytest.fixture(params=["gRPC", "HTTP"])
+def call(request, server):
     """Calls a tool with a token. Returns "OK" for a success, and otherwise the refusal."""
 
     def over_grpc(token, tool_name="echo"):
@@ -71,7 +71,18 @@ def call(server):
             return f"{error.code.name}: {error}"
         return "OK" if result.is_success else result.content
 
-    return over_grpc
+    def over_http(token, tool_name="echo"):
+        body, headers = {"call": {"tool_name": tool_name}}, {"authorization": f"Bearer {token}"}
+        answer = http.post(
+            "/toolkernel.v1.KernelService/Execute", json=body, headers=headers
+        ).json()
+        if "code" in answer:
+            return f"{answer['code'].upper()}: {answer['message']}"
+        result = answer["result"]
+        return "OK" if result["outcome"] == "OUTCOME_SUCCESS" else result["content"]
+
+    http = server.http()
+    return over_grpc if request.param == "gRPC" else over_http
 
 
 def issued(*key, **claims):
