@@ -2,12 +2,14 @@
 
 import asyncio
 import gc
+import ssl
 import time
 import tracemalloc
 
 import pytest
 
 from tests.support.calls import eventually, refusal
+from tests.support.certificates import Certificates
 from tests.support.identity_provider import JWT, KEY, OTHER_KEY, IdentityProvider, jwk, signed
 from toolkernel import RefusedError, UnavailableError
 from toolkernel_server.api import jwks, jwts
@@ -188,3 +190,17 @@ async def test_the_path_of_a_claim(configure, path, claims):
 def test_a_bad_url_is_an_error_of_the_config(configure, url):
     with pytest.raises(ConfigError, match="jwks_url"):
         configure(jwks_url=url)
+
+
+async def test_the_providers_certificate_is_checked(configure, tmp_path, monkeypatch):
+    certificates, tls = Certificates(tmp_path), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    files = certificates.issue("127.0.0.1")
+    tls.load_cert_chain(files["cert_file"], files["key_file"])
+    provider = IdentityProvider(jwk(KEY, "1"))
+    provider.socket = tls.wrap_socket(provider.socket, server_side=True)
+    url = provider.url.replace("http:", "https:")
+    with provider:
+        with pytest.raises(UnavailableError):
+            await configure(jwks_url=url)(signed())
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca_file))
+        assert (await configure(jwks_url=url)(signed())).scope == "acme"
