@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import output_tools
+from tests.support.forks import FRESH_PROCESS
 from tests.support.output_tools import text_of
 from tests.support.servers import Server, executor, rule
 from toolkernel import Effect, ErrorKind, Outcome
@@ -182,7 +183,7 @@ async def test_no_timeout_cuts_short_the_work_on_an_output(tmp_path, monkeypatch
 
 @linux_only
 def test_the_servers_memory_does_not_grow_with_an_output(start_server):
-    server = start_server(CONFIG, test_tools=False)
+    server = start_server(CONFIG, env=FRESH_PROCESS, test_tools=False)
 
     def peak_after(size):
         client = server.client()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.calls import Session, eventually, refusal
+from tests.support.forks import FRESH_PROCESS
 from tests.support.servers import TOOLS, rule
 from toolkernel import ExecutionContext, RefusedError, ToolCall
 from toolkernel.v1 import call_pb2
@@ -26,7 +27,7 @@ def peak_mebibytes(server):
 
 
 def test_waiting_inputs_stay_in_the_store(start_server, ledger):
-    server = start_server(rule('tool == "echo"', "approve"))
+    server = start_server(rule('tool == "echo"', "approve"), env=FRESH_PROCESS)
     session, idle = Session(server.client(), "s"), peak_mebibytes(server)
     session.start("one_by_one", ledger.held)
     input_json = '{"name":"' + "x" * MEGABYTES_EACH * 10**6 + '"}'

@@ -7,7 +7,6 @@ pruning at start-up does not shift the count.
 """
 
 import gc
-import multiprocessing
 import os
 import signal
 import time
@@ -18,7 +17,8 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from toolkernel_server.config.loading import Settings, read_config
+from tests.support.forks import PROCESSES
+from toolkernel_server.config.loading import read_config
 from toolkernel_server.serving.server import serve
 from toolkernel_server.store.postgres.database import PostgresDatabase
 from toolkernel_server.store.sqlite.database import SqliteDatabase
@@ -28,23 +28,8 @@ _CONTENTS = """SELECT (SELECT count(*) FROM events), (SELECT sum(revision) FROM 
     (SELECT count(ended_at) FROM runs)"""
 
 
-# Imports take most of a server's time to start, so each server is a fork of one that has done them.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    [
-        __name__,
-        "pytest",
-        "soak.deployment",
-        "toolkernel_server.executors.python.signatures",
-        "toolkernel_server.executors.python.executor",
-        "toolkernel_server.transports.grpc.server",
-    ]
-)
-Settings.model_validate({"server": {}})  # The first validation builds the config's schema.
-
-
 def start_server(deployment):
-    process = _PROCESSES.Process(target=_serve, args=[deployment])
+    process = PROCESSES.Process(target=_serve, args=[deployment])
     process.start()
     return process
 
