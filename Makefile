@@ -12,6 +12,10 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_b
 	tests/isolation/test_memory.py tests/isolation/test_writes.py \
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
 	tests/compatibility/test_stores.py
+# `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
+SAMPLED := tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \
+	tests/plans/test_example.py::test_a_kill_at_each_position_of_the_ledger \
+	tests/executors/test_command.py::test_many_commands_with_a_watch_open
 RELEASED_PROTO := tests/compatibility/proto.binpb
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
@@ -35,8 +39,9 @@ test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 	$(BIN)/pytest tests/interop/test_docs.py
 
 test-all: test callers tests/interop/node_modules ## Every test; docs/development.md lists what they need
-	$(BIN)/pytest -n 2 -m interop
-	$(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
+	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal $(SAMPLED)
+	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m interop
+	EXHAUSTIVE=1 $(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
 
 callers: ## Generate the stubs of the Go, TypeScript and Java examples, and build them
 	$(MAKE) -C examples go typescript java

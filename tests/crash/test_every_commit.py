@@ -15,7 +15,7 @@ from soak.reports import ReportReader
 from soak.tenant import Tenant
 from soak.tools import SHORT_TIMEOUT
 from soak.tools import Behaviour as Does
-from tests.support import commit_switch
+from tests.support import commit_switch, sampling
 from tests.support.servers import Server
 from toolkernel import Decision, RunState
 
@@ -90,6 +90,7 @@ FEWEST_COMMITS = {
     a_plan_whose_refund_never_returns: 12,
     a_plan_whose_charge_times_out: 8,
 }
+STRIDE = sampling.size(whole=1, sample=4)
 FAULTS = {"SIGKILL": (FaultKind.KILL_SERVER, -9), "SIGTERM": (FaultKind.RESTART_SERVER, 0)}
 
 
@@ -107,12 +108,15 @@ class Sweep:
         config.write_text(f'{config.read_text()}[tools."*"]\nisolation = "inline"\n')
 
     async def run(self, scenario):
+        fewest, seed = FEWEST_COMMITS[scenario], f"{scenario.__name__} {self._signal_name}"
+        first = 1 + sampling.skipped(seed, at_most=min(STRIDE, fewest) - 1)
+        self.fewest_faults = len(range(first, fewest + 1, STRIDE))
         with ReportReader(self._deployment.reports, self.history):
             self._server = commit_switch.start_server(self._deployment)
             try:
                 async with aclosing(self._tenant), asyncio.TaskGroup() as group:
                     watcher = group.create_task(self._tenant.watch())
-                    for commit in count(1):
+                    for commit in count(first, STRIDE):
                         restart = group.create_task(self._restart_after_exit())
                         if not await self._is_signalled(scenario, commit):
                             break
@@ -171,7 +175,8 @@ async def test_a_crash_and_a_drain_after_each_commit(tmp_path_factory, scenario)
 
     found = [each for sweep in sweeps for each in sweep.violations()]
     assert not found, "\n".join(found)
-    for history in (sweep.history for sweep in sweeps):
-        assert len(history.faults) >= FEWEST_COMMITS[scenario]
+    for sweep in sweeps:
+        history = sweep.history
+        assert len(history.faults) >= sweep.fewest_faults
         if scenario in (a_plan_whose_refund_returns_late, a_plan_whose_charge_times_out):
             assert {ends[-1].state for ends in history.runs.values()} == {RunState.SUCCEEDED}

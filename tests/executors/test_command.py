@@ -4,6 +4,7 @@ from itertools import islice
 
 import pytest
 
+from tests.support import sampling
 from tests.support.servers import executor
 from toolkernel import ErrorKind, ExecutionContext
 
@@ -62,16 +63,17 @@ def test_it_runs_in_the_workspace_without_the_servers_environment(server, sessio
 
 
 @pytest.mark.timeout(300)
-def test_two_thousand_commands_with_a_watch_open(start_server):
+def test_many_commands_with_a_watch_open(start_server):
+    count = sampling.size(whole=2000, sample=250)
     server = start_server()
     client = server.client()
     watch = client.watch(kinds=["tool_completed"])
     with ThreadPoolExecutor(33) as threads:
-        seen = threads.submit(lambda: list(islice(watch, 2000)))
-        results = threads.map(lambda n: client.execute("sh", {"script": f"echo {n}"}), range(2000))
+        seen = threads.submit(lambda: list(islice(watch, count)))
+        results = threads.map(lambda n: client.execute("sh", {"script": f"echo {n}"}), range(count))
         outputs = [result.output for result in results]
-    assert outputs == [{"exit_code": 0, "stdout": f"{n}\n", "stderr": ""} for n in range(2000)]
-    assert len(seen.result()) == 2000
+    assert outputs == [{"exit_code": 0, "stdout": f"{n}\n", "stderr": ""} for n in range(count)]
+    assert len(seen.result()) == count
     assert server.log == ""
 
 

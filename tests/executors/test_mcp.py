@@ -70,7 +70,7 @@ def test_progress_a_cancel_and_a_change_of_tools_get_through(serve, table, ledge
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_descendant_outlives_the_kernel(serve, number):
-    server, _ = serve({"command": ["sh", "-c", f"sleep 60 & {shlex.join(SDK)} stdio; sleep 60"]})
+    server, _ = serve({"command": ["sh", "-c", f"sleep 60 & {shlex.join(ODD)}; sleep 60"]})
     descendants = psutil.Process(server.process.pid).children(recursive=True)
     assert len(descendants) >= 3
     server.signal(number)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from ruamel.yaml import YAML
 
+from tests.support import sampling
 from tests.support.servers import ROOT, TOOLS
 from toolkernel import RunState
 
@@ -31,9 +32,8 @@ def test_a_kill_at_each_position_of_the_ledger(start_server, order_id, when):
     ending, effects = ENDINGS[order_id]
     position, size, hooks = 2, 2, [f"{TOOLS.with_name('kill_switch.py')}:hook"]
     while position <= size:
-        server = start_server(
-            CONFIG, env={"KILL_AT": f"{when} {position}"}, hooks=hooks, test_tools=False
-        )
+        server = start_server(CONFIG, hooks=hooks, test_tools=False)
+        (server.directory / "kill_at").write_text(f"{when} {position}")
         with ThreadPoolExecutor() as threads:
             waiting = threads.submit(carry_out, client := server.client(), order_id)
             assert server.wait() == -9
@@ -47,6 +47,7 @@ def test_a_kill_at_each_position_of_the_ledger(start_server, order_id, when):
             size = len(list(client.plans.ledger("r")))
         # The entries of one commit stand or fall together, so they are one place to be killed at.
         position = int((server.directory / "killed").read_text()) + 1
+        position += sampling.skipped(f"{order_id} {when} {position}", at_most=12)
         server.close()
     assert position > 15
 

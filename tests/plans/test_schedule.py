@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.support import sampling
 from toolkernel import Compensation, Edge, Join, Plan, Task, ToolResult
 from toolkernel_server import ToolDefinition, embed
 
@@ -96,7 +97,9 @@ def interpret(plan, broken):
     return "succeeded", calls, states
 
 
-@settings(max_examples=200, suppress_health_check=[HealthCheck.too_slow])
+@settings(
+    max_examples=sampling.size(whole=200, sample=40), suppress_health_check=[HealthCheck.too_slow]
+)
 @given(plans())
 def test_a_run_does_what_the_rules_say(rig, case):
     (wait, kernel, steps), (plan, broken) = rig, case

@@ -1,4 +1,4 @@
-"""Loaded as a hook, it kills its own server at the commit of the ledger entry $KILL_AT."""
+"""Loaded as a hook, it kills its own server at the ledger entry in the file `kill_at`."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ append = SqlRunStore.append
 
 
 async def append_and_die(self, key, entries, *rest):
-    when, position = os.environ["KILL_AT"].split()
+    when, position = Path("kill_at").read_text().split()
     is_due = entries[-1].public.index >= int(position) and not Path("killed").exists()
     appended = None if is_due and when == "before" else await append(self, key, entries, *rest)
     if is_due:

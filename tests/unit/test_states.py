@@ -8,6 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from tests.support import sampling
 from toolkernel import (
     Backoff,
     CallState,
@@ -136,7 +137,9 @@ class Life(RuleBasedStateMachine):
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=400, stateful_step_count=16)
+TestLife.settings = settings(
+    max_examples=sampling.size(whole=400, sample=100), stateful_step_count=16
+)
 
 
 def test_backoff():
