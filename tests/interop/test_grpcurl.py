@@ -1,4 +1,4 @@
-"""The grpcurl lines of the docs, run as they stand against the example server."""
+"""The grpcurl and curl lines of the docs, run as they stand against the example server."""
 
 import re
 import shutil
@@ -16,13 +16,14 @@ def run_lines(start_server, tmp_path):
     examples = shutil.copytree(ROOT / "examples/workspace", tmp_path / "workspace").parent
     for name in ("tools.py", "toolkernel.toml"):
         shutil.copy(ROOT / "examples" / name, examples)
-    server = start_server(arguments=["--config", examples / "toolkernel.toml"])
+    server = start_server(arguments=["--config", examples / "toolkernel.toml"], http=True)
 
     def run(page):
         lines = re.findall(
-            r"^grpcurl .*(?:\n  .*)*", (ROOT / page).read_text("utf-8"), re.MULTILINE
+            r"^(?:grpcurl|curl) .*(?:\n  .*)*", (ROOT / page).read_text("utf-8"), re.MULTILINE
         )
         commands = [line.replace("127.0.0.1:50051", server.address) for line in lines]
+        commands = [each.replace("127.0.0.1:8080", server.http_address) for each in commands]
         return [subprocess.check_output(["sh", "-c", each], text=True) for each in commands]
 
     return run
@@ -36,8 +37,9 @@ def test_the_readme(run_lines):
 
 
 def test_the_api_page(run_lines):
-    signs = ["rpc Execute", '"SERVING"', "read_file", "OUTCOME_SUCCESS", '"index": 1', "{}"]
-    signs += ["OUTCOME_CANCELLED", "CALL_STATE_COMPLETED", "call_0", "EVENT_KIND_TOOL_CANCELLED"]
+    signs = ["rpc Execute", '"SERVING"', "read_file", "OUTCOME_SUCCESS", '"index": 1']
+    signs += ["VERDICT_RUN", "{}", "OUTCOME_CANCELLED", "CALL_STATE_COMPLETED", "call_0"]
+    signs += ["EVENT_KIND_TOOL_CANCELLED"]
     for output, sign in zip(run_lines("docs/api.md"), signs, strict=True):
         assert sign in output
 
