@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.calls import refusal
+from tests.support.over_mcp import over_mcp_too
 from toolkernel import Effect, Outcome
 
 pytestmark = pytest.mark.usefixtures("each_transport")
 
 
+@over_mcp_too
 def test_a_tool_that_succeeds_after_a_cancel_is_cancelled_and_applied(session):
     session.start("succeed_when_stopped")
     assert session.cancel("c", reason="the user left") == 1
@@ -24,12 +26,14 @@ def test_a_tool_that_succeeds_after_its_timeout_is_a_timeout(session):
     assert (result.outcome, result.effect) == (Outcome.TIMEOUT, Effect.APPLIED)
 
 
+@over_mcp_too
 def test_a_tool_that_is_cut_short_may_have_taken_effect(session, ledger):
     session.start("charge", ledger.held)
     session.cancel("c")
     assert session.result().effect is Effect.POSSIBLE
 
 
+@over_mcp_too
 def test_a_cancel_that_overtakes_its_call_is_remembered(session, ledger):
     assert session.cancel("c", reason="too slow") == 0
     result = session.execute("charge", ledger.noted, id="c")
@@ -38,6 +42,7 @@ def test_a_cancel_that_overtakes_its_call_is_remembered(session, ledger):
     assert not ledger.lines
 
 
+@over_mcp_too
 def test_a_turns_cancel_is_remembered_and_a_sessions_is_not(session):
     session.submit("hang", id="c", wait=False)
     assert session.cancel(turn=2) == 0
@@ -47,6 +52,7 @@ def test_a_turns_cancel_is_remembered_and_a_sessions_is_not(session):
     assert session.execute("echo", turn=3).is_success
 
 
+@over_mcp_too
 def test_cancelling_an_ended_call_changes_nothing(session):
     result = session.execute("echo", id="c")
     assert session.cancel("c") == 0

@@ -6,6 +6,7 @@ from itertools import islice
 import pytest
 
 from tests.support.calls import Session, eventually, refusal
+from tests.support.over_mcp import over_mcp_too
 from toolkernel import EventKind, ToolProgress
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
 
@@ -16,6 +17,7 @@ def add_calls(session, count):
     session.client.execute_batch([session.call("add", {"a": n, "b": 0}) for n in range(count)])
 
 
+@over_mcp_too
 def test_a_watch_starts_now_and_confirms_first(server, session):
     session.execute("echo", id="before")
     stream = server.transport().stream("WatchEvents", WatchEventsRequest(session_id=session.id))
@@ -27,6 +29,7 @@ def test_a_watch_starts_now_and_confirms_first(server, session):
     assert second.sequence > first.sequence
 
 
+@over_mcp_too
 def test_live_events_equal_those_read_back(session):
     with closing(session.client.watch(session_id=session.id)) as live:
         session.execute("chatter", {"count": 2})
@@ -42,6 +45,7 @@ def test_a_watch_resumes_from_any_event(session):
         assert list(rest) == events[place + 1 :]
 
 
+@over_mcp_too
 def test_filters_hold_live_and_in_the_store(session):
     [alias] = [spec.alias for spec in session.client.list_tools() if spec.name == "fs.read"]
     filters = {"session_id": session.id, "tool_name": alias, "kinds": [EventKind.TOOL_COMPLETED]}
@@ -80,6 +84,7 @@ def test_a_cursor_past_the_end_is_out_of_range(session):
         next(session.client.watch(after_sequence=10**15))
 
 
+@over_mcp_too
 def test_progress_is_thinned_and_keeps_the_latest(session):
     session.execute("chatter", {"count": 5000})
     reports = [event for event in session.events() if isinstance(event, ToolProgress)]

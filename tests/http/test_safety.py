@@ -156,6 +156,7 @@ def test_a_flood_of_pipelined_requests_ends_its_connection(server):
     with connect(server) as connection:
         connection.sendall((head("WatchEvents", 2) + "{}").encode() * 100)
         assert all_that_comes(connection).count(b"HTTP/1.1") <= 1
+    Session(server.client(), "flood").execute("echo")  # A watch that lived on would now write.
     assert "Traceback" not in server.log
 
 

@@ -173,5 +173,5 @@ def test_an_input_past_the_limit_is_a_result_unless_it_is_costly_to_decode(mcp_s
     client = RawHttp(mcp_server, MODERN, "agent")
     long = client.call("echo", {"text": "x" * 3_000_000})["result"]
     assert facts(long)["errorKind"] == "validation_error"
-    assert "2,097,152 bytes" in client.call("echo", {"many": ["abcdefgh"] * 200_000})["message"]
+    assert "JSON values" in client.call("echo", {"many": [0] * 250_000})["message"]
     assert client.response.status_code == 413

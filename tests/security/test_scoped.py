@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from tests.support.calls import Session
+from tests.support.mcp_clients import ERAS, RawHttp, keyed
 from tests.support.servers import Server, rule, token
 from toolkernel import RefusedError
 
@@ -124,6 +125,20 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
     assert {name: len(seen) for name, seen in after.items()} == {
         n: len(s) for n, s in before.items()
     }
+    assert Session(server.client(token="acme"), "s").get().call.state == "awaiting_approval"
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_mcp_needs_the_role_and_keeps_to_its_tenant(server, ids, era):
+    assert server.http().post("/mcp", json={}).status_code == 401
+    refused = RawHttp(server, era, "watch").call("echo")["error"]
+    assert refused["data"]["code"] == "PERMISSION_DENIED"
+
+    rival, acmes_key = RawHttp(server, era, "rival"), keyed(ids["session_id"], ids["id"])
+    answer = rival.call("echo", meta=acmes_key)
+    assert "result" in answer
+    assert MARK.decode() not in str(answer)
+    rival.notify("notifications/cancelled", {"requestId": 1, "_meta": acmes_key})
     assert Session(server.client(token="acme"), "s").get().call.state == "awaiting_approval"
 
 

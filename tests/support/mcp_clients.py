@@ -117,12 +117,12 @@ class RawHttp(_Messages):
         return self.http.build_request("POST", "/mcp", json=message, headers=headers)
 
     def ask(self, method, params, id=None):
-        self.response = self.http.send(self.request(method, params, id))
-        if session := self.response.headers.get("mcp-session-id"):
+        response = self.response = self.http.send(self.request(method, params, id))
+        if session := response.headers.get("mcp-session-id"):
             self.headers["mcp-session-id"] = session
-        if self.response.headers["content-type"] == "application/json":
-            return self.response.json()
-        return list(events_in(self.response))[-1]
+        if response.headers["content-type"] == "application/json":
+            return response.json()
+        return list(events_in(response))[-1]
 
     def notify(self, method, params):
         assert self.http.send(self.request(method, params)).status_code == 202

@@ -145,6 +145,10 @@ class Server:
 
     def transport(self, token=None):
         """It sends a message once, with none of the client's help."""
+        if self.over == "mcp":
+            from tests.support.over_mcp import OverMcp  # It imports this module.
+
+            return OverMcp(self, token)
         if self.over == "http":
             return OverHttp(self.http(token))
         self._closing.append(transport := BlockingTransport(Endpoint(self.address, token, False)))

@@ -46,7 +46,7 @@ class App:
         )
         agui = AguiEndpoint(api, settings.limits)
         self._mcp = McpEndpoint(elicits=server.mcp_elicitation, max_request_bytes=max_bytes)
-        serve_mcp = partial(mcp_route.serve_mcp, api, self._mcp, settings.limits.max_input_bytes)
+        serve_mcp = partial(mcp_route.serve_mcp, api, self._mcp)
         self._routes = {
             "/healthz": Route(_GET, self._report_alive),
             "/readyz": Route(_GET, self._report_ready),

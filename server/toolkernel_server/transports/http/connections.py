@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
 from toolkernel_server.units import KIB
@@ -54,6 +54,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, config: uvicorn.Config, state: ServerState, idle: IdleConnections) -> None:
         super().__init__(config, state, app_state={})
         self._idle = idle
+        self._running: RequestResponseCycle | None = None
         self._head_bytes = 0
         """These have arrived since a head or a piece of a body was last complete."""
 
@@ -64,6 +65,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.discard(self.transport)
+        # uvicorn tells only the newest request, which is not the running one if some are pipelined.
+        self.cycle = self._running or self.cycle
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -83,6 +86,10 @@ class Connection(HttpToolsProtocol):
         self._idle.discard(self.transport)
         self.server_state.default_headers = _default_headers(int(time.time()))
         super().on_headers_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
