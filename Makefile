@@ -48,6 +48,8 @@ callers: ## Generate the stubs of the Go, TypeScript and Java examples, and buil
 
 programs: ## Install the programs that test-all and check-proto run; needs micromamba
 	micromamba create --quiet -y -p $(CURDIR)/.tools/conda -c conda-forge buf docker-compose grpcurl temporalio-cli
+	@# MCP's conformance suite needs Node 22. It stays off PATH, so the other tests keep the machine's Node.
+	micromamba create --quiet -y -p $(CURDIR)/.tools/node22 -c conda-forge nodejs=22
 
 lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
@@ -93,6 +95,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 $(PROTOC):
 	$(PYTHON) -m venv .tools/protoc
 	$(PROTOC) -m pip install --quiet $(GENERATOR) || (rm -rf .tools/protoc; false)
+
+test-all: tests/interop/dist
+
+tests/interop/dist: tests/interop/node_modules $(wildcard tests/interop/clients/*.ts proto/toolkernel/v1/*.proto)
+	cd tests/interop && buf generate ../../proto && npx tsc
+	touch $@
+
+.PHONY: lint-js
+lint-js: tests/interop/dist ## Biome and tsc, on the clients that tests/interop drives
+	cd tests/interop && npx biome ci --error-on-warnings
 
 tests/interop/node_modules: tests/interop/package.json
 	cd tests/interop && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
