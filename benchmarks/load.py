@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from itertools import pairwise
 
+from google.protobuf.json_format import MessageToJson, Parse
+
 from benchmarks.measure import require
 from benchmarks.servers import Server
 from benchmarks.wire import GrpcConnection, Measurement, messages_in, post_all
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel.v1.call_pb2 import OUTCOME_SUCCESS, ToolCall
+from toolkernel.v1.call_pb2 import OUTCOME_SUCCESS, CallRef, ToolCall
 from toolkernel.v1.event_pb2 import EVENT_KIND_TOOL_COMPLETED, EVENT_KIND_TOOL_STARTED
 
 IN_FLIGHT = 32
@@ -19,6 +21,8 @@ SESSIONS = [f"session-{number}" for number in range(100)]
 TOKEN = "a-token-for-the-benchmark"  # Always sent, so that every server gets the same bytes.
 
 _A_SUCCESS = [EVENT_KIND_TOOL_STARTED, EVENT_KIND_TOOL_COMPLETED]
+_CREDENTIAL = {"authorization": f"Bearer {TOKEN}"}
+_KEYS_CHECKED = 50
 _SERVICE = "toolkernel.v1.KernelService"
 
 
@@ -94,25 +98,69 @@ def watched_rate(server: Server, count: int) -> float:
     return count / seconds
 
 
-def mcp_rate(server: Server, count: int) -> float:
+def connect_json(server: Server, count: int) -> Measurement:
+    calls = _calls("add", count)
+    requests = [MessageToJson(pb.ExecuteRequest(call=c), indent=None).encode() for c in calls]
+    run = _post_executes(server, "application/json", requests)
+    _check(calls, [Parse(reply, pb.ExecuteResponse()) for reply in run.replies])
+    return run
+
+
+def connect_binary(server: Server, count: int) -> Measurement:
+    calls = _calls("add", count)
+    run = _post_executes(server, "application/proto", _singly(calls))
+    _check(calls, [*map(pb.ExecuteResponse.FromString, run.replies)])
+    return run
+
+
+def mcp_peer(server: Server, count: int) -> Measurement:
+    return _call_over_mcp(server.address, _calls("add", count))
+
+
+def mcp(server: Server, count: int) -> Measurement:
+    """Afterwards it asks for the calls by their keys, to see that the keys were used."""
+    calls = _calls("add", count)
+    run = _call_over_mcp(server.http_address, calls)
+    sample = calls[:: max(1, count // _KEYS_CHECKED)]
+    refs = [CallRef(id=call.id, session_id=call.session_id) for call in sample]
+    requests = [pb.GetCallRequest(call=ref).SerializeToString() for ref in refs]
+    with closing(_connect(server)) as connection:
+        replies = connection.run(f"{_SERVICE}/GetCall", requests, IN_FLIGHT).replies
+    stored = [pb.GetCallResponse.FromString(each) for each in messages_in(b"".join(replies))]
+    require([each.call.id for each in stored] == [ref.id for ref in refs], "a key was not stored")
+    return run
+
+
+def _call_over_mcp(address: str, calls: Sequence[ToolCall]) -> Measurement:
     version = "2026-07-28"
-    meta = {"protocolVersion": version, "clientCapabilities": {}}
-    meta = {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}
     requests = []
-    for number in range(count):
+    for number, call in enumerate(calls):
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": version,
+            "io.modelcontextprotocol/clientCapabilities": {},
+            "toolkernel/idempotencyKey": call.id,
+            "toolkernel/sessionId": call.session_id,
+        }
         params = {"name": "add", "arguments": _input(number), "_meta": meta}
         request = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
         requests.append(json.dumps(request).encode())
     headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
     headers |= {"mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "add"}
-    run = post_all(server.address, "/mcp", headers, requests, IN_FLIGHT)
-    sums = [json.loads(reply)["result"]["structuredContent"]["result"] for reply in run.replies]
-    require(sums == [_sum(number) for number in range(count)], "the MCP server is wrong")
-    return rate(run)
+    run = post_all(address, "/mcp", headers | _CREDENTIAL, requests, IN_FLIGHT)
+    replies = [json.loads(reply) for reply in run.replies]
+    got = [(r["id"], r["result"].get("isError"), r["result"]["content"]) for r in replies]
+    right = [(n, False, [{"type": "text", "text": str(_sum(n))}]) for n in range(len(calls))]
+    require(got == right, "the MCP server is wrong")
+    return run
+
+
+def _post_executes(server: Server, content_type: str, requests: Sequence[bytes]) -> Measurement:
+    headers = {"content-type": content_type, **_CREDENTIAL}
+    return post_all(server.http_address, f"/{_SERVICE}/Execute", headers, requests, IN_FLIGHT)
 
 
 def _connect(server: Server) -> GrpcConnection:
-    return GrpcConnection(server.address, {"authorization": f"Bearer {TOKEN}"})
+    return GrpcConnection(server.address, _CREDENTIAL)
 
 
 def _input(number: int) -> dict[str, int]:

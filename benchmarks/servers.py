@@ -26,6 +26,7 @@ def scratch() -> Path:
 class Server(NamedTuple):
     address: str
     pid: int
+    http_address: str = ""
 
     def mebibytes(self) -> float:
         return float(psutil.Process(self.pid).memory_info().rss / 2**20)
@@ -42,13 +43,14 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def python_server(*arguments: str | Path) -> Iterator[Server]:
-    """A Python program that prints `listening on ADDRESS`."""
+def python_server(*arguments: str | Path, http: bool = False) -> Iterator[Server]:
+    """A Python program that prints `listening on ADDRESS`, and with `http` a line with a URL."""
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout
             line = process.stdout.readline().decode() or sys.exit(f"{arguments} did not start")
-            yield Server(line.split()[-1], process.pid)
+            url = process.stdout.readline().decode() if http else ""
+            yield Server(line.split()[-1], process.pid, url.partition("://")[2].strip())
         finally:
             process.terminate()
 
@@ -69,18 +71,19 @@ def syncing_echo() -> Iterator[Server]:
 
 
 @contextmanager
-def kernel(config: str = "") -> Iterator[Server]:
+def kernel(config: str = "", *, http: bool = False) -> Iterator[Server]:
     """A server on the benchmark's tools and a new store, with defaults but for `config`."""
     with TemporaryDirectory(dir=scratch()) as directory:
         file = Path(directory, "toolkernel.toml")
         file.write_text(config, "utf-8")
         command = ["serve", str(HERE / "tools.py"), f"--config={file}", "--listen=127.0.0.1:0"]
-        with python_server("-m", "toolkernel_server", *command) as server:
+        command += ["--http=127.0.0.1:0"] if http else []
+        with python_server("-m", "toolkernel_server", *command, http=http) as server:
             yield server
 
 
-def seconds_to_answer(config: str = "") -> float:
+def seconds_to_answer(config: str = "", *, http: bool = False) -> float:
     began = time.perf_counter()
-    with kernel(config) as server, Client(server.address) as client:
+    with kernel(config, http=http) as server, Client(server.address) as client:
         require(client.execute("add", {"a": 2, "b": 3}).output == 5, "the kernel is wrong")
         return time.perf_counter() - began

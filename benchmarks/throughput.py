@@ -33,7 +33,7 @@ def execute(scale: Scale) -> Iterator[Row]:
         contenders: dict[str, Callable[[], float]] = {
             "bare echo": lambda: load.rate(load.echo(echo, count)),
             "async tool": lambda: load.execute_rate(kernel, "add", count),
-            "MCP SDK over HTTP": lambda: load.mcp_rate(mcp, count),
+            "MCP SDK over HTTP": lambda: load.rate(load.mcp_peer(mcp, count)),
             "process tool": lambda: load.execute_rate(kernel, "add_in_process", count),
             "batches of 32": lambda: load.batch_rate(kernel, 32, count),
         }
