@@ -143,7 +143,7 @@ def test_a_failure(deployment, name, arguments, cause):
 
 def test_a_cancel_stops_the_tool(deployment, ledger):
     client = deployment.client
-    client.start(CHARGE, {**ledger.noted, "hold": True})
+    client.start(CHARGE, ledger.held)
     worker = int(client.read()["progress"]["message"])
     assert is_running(worker)
     client.send("cancel")
@@ -153,9 +153,26 @@ def test_a_cancel_stops_the_tool(deployment, ledger):
     assert ledger.lines == ["held", "charged"]
 
 
+def test_a_cancel_of_a_call_that_has_a_key(deployment, ledger):
+    """Over HTTP, a 2026 client cancels by closing its connection, as a proxy's timeout would."""
+    client, call = deployment.client, (CHARGE, ledger.held, uuid.uuid4().hex)
+    client.start(*call)
+    worker = int(client.read()["progress"]["message"])
+    client.send("cancel")
+    assert "the user cancelled" in client.read()["error"]
+    if (deployment.protocol, deployment.way) == ("2026-07-28", "http"):
+        client.call("decline", {})  # By now the server has seen the connection close.
+        ledger.release()
+        assert facts(client.call(*call))["outcome"] == "success"
+    else:
+        eventually(lambda: not is_running(worker))
+        assert facts(client.call(*call))["outcome"] == "cancelled"
+    assert ledger.lines == ["held"]
+
+
 def test_a_key_has_one_effect_through_a_sigkill_and_a_new_connection(deployment, ledger):
     finished = CHARGE, ledger.noted, uuid.uuid4().hex
-    interrupted = CHARGE, {**ledger.noted, "hold": True}, uuid.uuid4().hex
+    interrupted = CHARGE, ledger.held, uuid.uuid4().hex
     first = deployment.client.call(*finished)
     deployment.client.start(*interrupted)
     assert "progress" in deployment.client.read()

@@ -20,11 +20,12 @@ def decline() -> None:
 
 
 @tool(name="shop.charge")
-def charge(context: ExecutionContext, ledger: str, hold: bool = False) -> dict[str, int]:
-    """Add a line to the ledger, and report the process id. With `hold`, wait to be stopped."""
+def charge(context: ExecutionContext, ledger: str, until: str = "") -> dict[str, int]:
+    """Add a line to the ledger, report the process id, and wait for the file `until` to exist."""
     with Path(ledger).open("a") as file:
-        print("held" if hold else "charged", file=file)
+        print("held" if until else "charged", file=file)
     context.progress(str(os.getpid()))
-    if hold:
-        context.canceller.wait()
+    while until and not Path(until).exists():
+        context.canceller.wait(0.005)
+        context.canceller.raise_if_cancelled()
     return {"receipt": os.getpid()}
