@@ -99,12 +99,13 @@ $(PROTOC):
 test-all: tests/interop/dist
 
 tests/interop/dist: tests/interop/node_modules $(wildcard tests/interop/clients/*.ts proto/toolkernel/v1/*.proto)
-	cd tests/interop && buf generate ../../proto && npx tsc
+	cd tests/interop && buf generate ../../proto && node_modules/.bin/tsc
 	touch $@
 
 .PHONY: lint-js
-lint-js: tests/interop/dist ## Biome and tsc, on the clients that tests/interop drives
-	cd tests/interop && npx biome ci --error-on-warnings
+lint-js: tests/interop/dist ## Biome and tsc, on the clients that the tests drive
+	cd tests/interop && node_modules/.bin/biome ci --error-on-warnings
+	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts
 
 tests/interop/node_modules: tests/interop/package.json
 	cd tests/interop && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
