@@ -117,10 +117,10 @@ def mcp_peer(server: Server, count: int) -> Measurement:
     return _call_over_mcp(server.address, _calls("add", count))
 
 
-def mcp(server: Server, count: int) -> Measurement:
+def mcp(server: Server, count: int, *, wants_progress: bool = False) -> Measurement:
     """Afterwards it asks for the calls by their keys, to see that the keys were used."""
     calls = _calls("add", count)
-    run = _call_over_mcp(server.http_address, calls)
+    run = _call_over_mcp(server.http_address, calls, wants_progress=wants_progress)
     sample = calls[:: max(1, count // _KEYS_CHECKED)]
     refs = [CallRef(id=call.id, session_id=call.session_id) for call in sample]
     requests = [pb.GetCallRequest(call=ref).SerializeToString() for ref in refs]
@@ -131,7 +131,9 @@ def mcp(server: Server, count: int) -> Measurement:
     return run
 
 
-def _call_over_mcp(address: str, calls: Sequence[ToolCall]) -> Measurement:
+def _call_over_mcp(
+    address: str, calls: Sequence[ToolCall], *, wants_progress: bool = False
+) -> Measurement:
     version = "2026-07-28"
     requests = []
     for number, call in enumerate(calls):
@@ -140,6 +142,7 @@ def _call_over_mcp(address: str, calls: Sequence[ToolCall]) -> Measurement:
             "io.modelcontextprotocol/clientCapabilities": {},
             "toolkernel/idempotencyKey": call.id,
             "toolkernel/sessionId": call.session_id,
+            **({"progressToken": number} if wants_progress else {}),
         }
         params = {"name": "add", "arguments": _input(number), "_meta": meta}
         request = {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}

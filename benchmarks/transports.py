@@ -30,7 +30,11 @@ def mcp(scale: Scale) -> Iterator[Row]:
         servers.python_server(servers.HERE / "mcp_peer.py", "http") as peer,
         servers.kernel(http=True) as kernel,
     ):
-        contenders = {"MCP SDK": (peer, load.mcp_peer), "/mcp, with keys": (kernel, load.mcp)}
+        contenders: dict[str, tuple[Server, _Load]] = {
+            "MCP SDK": (peer, load.mcp_peer),
+            "/mcp, with keys": (kernel, load.mcp),
+            "/mcp, asking for progress": (kernel, partial(load.mcp, wants_progress=True)),
+        }
         yield from _rates_and_cpu(scale, contenders)
 
 
@@ -75,4 +79,4 @@ def _rates_and_cpu(scale: Scale, contenders: Mapping[str, tuple[Server, _Load]])
     yield from rows("calls/s", interleave(replace(scale, rounds=3 * scale.rounds), rates))
     # These have no ratios, because a very short round can take less than one tick of the clock.
     for name, spent in cpu.items():
-        yield Row(f"{name}: the server's CPU for a call", f"{mean(spent):.0f} µs")
+        yield Row(f"{name}: CPU for a call", f"{mean(spent):.0f} µs")
