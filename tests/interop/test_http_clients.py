@@ -83,8 +83,8 @@ def test_curl_checks_health(server):
 
 @pytest.mark.parametrize(
     "options",
-    [["-H", "expect: 100-continue"], ["-H", "transfer-encoding: chunked"], ["-0"]],
-    ids=["continue", "chunked", "HTTP/1.0"],
+    [["-H", "expect: 100-continue"], ["-H", "transfer-encoding: chunked"], ["-0"], ["--http2"]],
+    ids=["continue", "chunked", "HTTP/1.0", "offering HTTP/2"],
 )
 def test_curl_sends_a_body_in_each_of_its_ways(server, session, options):
     status, reply = post(server, "Execute", {"call": addition(session, 2, 3)}, *options)

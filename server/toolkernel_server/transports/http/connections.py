@@ -8,6 +8,7 @@ from email.utils import formatdate
 from functools import lru_cache
 from typing import Any
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
@@ -71,7 +72,18 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+                return
         if self._head_bytes > MAX_HEAD_BYTES:
             self._refuse_head()
 
@@ -83,6 +95,10 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
         if self.transport.is_closing():
             raise ConnectionAbortedError  # This stops the parser, so that the request never runs.
+        if self.parser.should_upgrade():
+            if self.parser.get_method() == b"CONNECT":
+                raise ConnectionAbortedError
+            return  # The parser would skip the body, so `data_received` parses the head again.
         self._idle.discard(self.transport)
         self.server_state.default_headers = _default_headers(int(time.time()))
         super().on_headers_complete()
@@ -95,6 +111,10 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
     def on_response_complete(self) -> None:
         if not self.pipeline:
             self._idle.add(self.transport)
@@ -106,6 +126,13 @@ class Connection(HttpToolsProtocol):
     def send_400_response(self, msg: str) -> None:
         if not self.transport.is_closing():
             super().send_400_response(msg)
+
+    def _head_without_upgrade(self) -> bytes:
+        """Java's HttpClient and `curl --http2` offer HTTP/2, and a server may ignore the offer."""
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([*lines, b"", b""])
 
     def _refuse_head(self) -> None:
         if not self.transport.is_closing():
