@@ -102,6 +102,8 @@ def test_an_answer_decides_only_the_call_that_was_asked_about(mcp_server, boss, 
     rival = RawHttp(mcp_server, MODERN, "rival", FORMS)
     assert "requestState" in rival.call("charge", arguments, **answer)["error"]["message"]
     assert "ALREADY_EXISTS" in client.call("charge", {"name": "x"}, **answer)["error"]["message"]
+    other = client.call("charge", arguments, keyed(boss), **answer)
+    assert "requestState" in other["error"]["message"]
     assert not ledger.lines
     for _ in range(2):
         assert client.call("charge", arguments, **answer)["result"]["content"][0]["text"] == "rent"

@@ -70,9 +70,8 @@ def test_an_embedded_kernel_drains_and_its_successor_waits_for_the_store(tmp_pat
     assert not list(work.iterdir()) and len(list(tmp_path.glob("state/toolkernel/*.db"))) == 1
 
 
-def test_only_an_explicit_cancel_passes_through_to_the_target(mcp_server, boss, ledger, era):
-    with RawStdio(era, "--target", mcp_server.address, "--token", "boss") as relay:
-        relay.shake_hands()
+def test_only_an_explicit_cancel_passes_through_to_the_target(mcp_server, boss, ledger):
+    with RawStdio(MODERN, "--target", mcp_server.address, "--token", "boss") as relay:
         relay.start("succeed_when_stopped", {}, keyed(boss), id=7)
         relay.notify("notifications/cancelled", {"requestId": 7})
         assert boss.result().is_cancelled

@@ -68,8 +68,10 @@ class CallRequest:
         self._meta: dict[str, Any] = dict(params.meta or {})
         self._key = keys.key_in(self._meta, params.name, access)
         self._has_key = bool(self._key.id)
-        if not self._has_key:
-            self._key = self._key_for_this_request()
+        if params.request_state and self._is_modern:
+            self._key = self._call_asked_about(params.request_state)
+        elif not self._has_key:
+            self._key.id = keys.fresh_id()
         self._may_ask = elicits and approvals.can_answer(access, capabilities)
         self._may_be_a_task = self._is_modern and tasks.is_declared(capabilities)
         self._progress = None
@@ -128,7 +130,7 @@ class CallRequest:
         replayed = reply.replayed
         if approvals.is_paused(reply.call) and self._may_ask and self._is_modern:
             # A 2026 server asks by answering, and the client then sends the request again.
-            if self._params.input_responses or self._params.request_state:
+            if self._params.request_state:
                 answer = (self._params.input_responses or {}).get(_QUESTION)
                 await approvals.record_answer(self._access, self._key, answer)
                 reply = await self._execute_until_paused()
@@ -196,16 +198,13 @@ class CallRequest:
             "requestState": keys.handle_for(self._key, self._access),
         }
 
-    def _key_for_this_request(self) -> call_pb2.CallRef:
+    def _call_asked_about(self, request_state: str) -> call_pb2.CallRef:
         """A request that answers our question goes on with the call that we asked about."""
-        if not (self._params.request_state and self._is_modern):
-            key = self._key
-            return call_pb2.CallRef(id=keys.fresh_id(), session_id=key.session_id, turn=key.turn)
-        if asked_about := keys.key_of_handle(self._params.request_state, self._access):
-            return asked_about
-        raise MCPError(
-            types.INVALID_PARAMS, "requestState is not one that this credential was given"
-        )
+        key = keys.key_of_handle(request_state, self._access)
+        if key is None or (self._has_key and key != self._key):
+            message = "requestState was not given to this credential for this call"
+            raise MCPError(types.INVALID_PARAMS, message)
+        return key
 
     def _trace_headers(self) -> dict[str, str]:
         meta = self._meta
