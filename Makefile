@@ -22,7 +22,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo serve test test-docs test-all callers programs lint proto check-proto pin bench soak clean
+.PHONY: install demo serve test test-docs test-all callers programs lint lint-js proto check-proto pin bench soak clean
 
 install: $(INSTALLED) ## A development environment, which the other targets make when they need it
 
@@ -38,7 +38,7 @@ test: $(INSTALLED) ## The tests that need only Python
 test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 	$(BIN)/pytest tests/interop/test_docs.py
 
-test-all: test callers tests/interop/node_modules ## Every test; docs/development.md lists what they need
+test-all: test callers tests/interop/dist ## Every test; docs/development.md lists what they need
 	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal $(SAMPLED)
 	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m interop
 	EXHAUSTIVE=1 $(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
@@ -96,13 +96,10 @@ $(PROTOC):
 	$(PYTHON) -m venv .tools/protoc
 	$(PROTOC) -m pip install --quiet $(GENERATOR) || (rm -rf .tools/protoc; false)
 
-test-all: tests/interop/dist
-
 tests/interop/dist: tests/interop/node_modules $(wildcard tests/interop/clients/*.ts proto/toolkernel/v1/*.proto)
 	cd tests/interop && buf generate ../../proto && node_modules/.bin/tsc
 	touch $@
 
-.PHONY: lint-js
 lint-js: tests/interop/dist ## Biome and tsc, on the clients that the tests drive
 	cd tests/interop && node_modules/.bin/biome ci --error-on-warnings
 	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts

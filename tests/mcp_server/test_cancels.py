@@ -28,9 +28,7 @@ def outlast_a_cancel(server, session, ledger):
     ledger.release()
 
 
-@pytest.mark.parametrize(
-    ("era", "meta"), [(LEGACY, keyed), (LEGACY, unkeyed), (MODERN, unkeyed)], ids=str
-)
+@pytest.mark.parametrize(("era", "meta"), [(LEGACY, keyed), (LEGACY, unkeyed), (MODERN, unkeyed)])
 async def test_the_official_client_cancels(mcp_server, boss, era, meta):
     async with over_http(mcp_server, era, "agent") as client:
 

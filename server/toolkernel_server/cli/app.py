@@ -9,6 +9,7 @@ from toolkernel_server.cli import (
     call_cancel,
     mcp_command,
     plan_commands,
+    proto_command,
     read_commands,
     serve_check,
     store_commands,
@@ -52,6 +53,7 @@ for command in (
     read_commands.calls,
     read_commands.watch,
     read_commands.artifact,
+    proto_command.proto,
 ):
     app.command()(command)
 app.add_typer(plan_commands.app, name="plan")
