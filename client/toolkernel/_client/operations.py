@@ -11,6 +11,7 @@ from typing import Any
 
 from toolkernel._client import dialects, requests, views
 from toolkernel._client.dialects import Dialect
+from toolkernel._client.dialects.running import run_reply
 from toolkernel._client.exchange import Exchange
 from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall
 from toolkernel._client.requester import Requester
@@ -208,15 +209,20 @@ class Operations:
         """Run the tool calls in a model's reply as one batch, and return the messages to append.
 
         `reply` is what the provider's SDK returned, or the same as a dict. If it calls no tool,
-        the list is empty.
+        the list is empty. Save the reply first: answering it again with the same `session_id` and
+        `turn` runs no tool twice. Give each reply of a session its own turn, counting from 1.
         """
-        calls = dialects.calls_in(dialect, reply, session_id, turn)
-        exchange = Exchange(
-            calls, context, timeout, retry, secrets, sink=sink, batch=(max_concurrency, False)
-        )
-        results = (await self._requester.complete(exchange)).results()
-        read = {each: await self.read_artifact(each) for each in dialects.unread_media(results)}
-        return dialects.next_messages(dialect, calls, results, read)
+
+        async def execute(calls: Sequence[ToolCall]) -> list[ToolResult]:
+            batch = (max_concurrency, False)
+            exchange = Exchange(calls, context, timeout, retry, secrets, sink=sink, batch=batch)
+            return (await self._requester.complete(exchange)).results()
+
+        if context:
+            session_id, turn = session_id or context.session_id, turn or context.turn
+        read = dialects.read_reply(dialect, reply)
+        answers = await run_reply(read, session_id, turn, execute, self)
+        return dialects.format_of(dialect).write_answers(answers) if answers else []
 
     async def record_model_view(
         self, payload: object, *, session_id: str, turn: int, part: str = "request"

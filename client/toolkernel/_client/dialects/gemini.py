@@ -1,0 +1,94 @@
+"""Google's generateContent API, for Gemini.
+
+The Python SDK spells its keys in snake_case and the REST API in camelCase, so both are read. What
+this module writes is in snake_case, which both accept.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from toolkernel._client.dialects.formats import (
+    Answer,
+    Format,
+    Json,
+    ModelCall,
+    Reply,
+    refuse_other_dialects,
+)
+from toolkernel._shared.calls import ToolSpec
+from toolkernel._shared.model_schemas import portable_schema
+
+_NORMAL_ENDS = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
+# A function's name must start with a letter or an underscore, so "2fa" is declared as "_2fa". To
+# keep the two apart, "_2fa" is declared as "__2fa".
+_NEEDS_UNDERSCORE = re.compile(r"^(?=_*[0-9-])")
+_ADDED_UNDERSCORE = re.compile(r"^_(?=_*[0-9-])")
+
+
+def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
+    declarations = [
+        {
+            "name": _NEEDS_UNDERSCORE.sub("_", spec.alias),
+            "description": spec.description,
+            # The older field `parameters` takes only a subset of OpenAPI's schemas.
+            "parameters_json_schema": portable_schema(spec.input_schema),
+        }
+        for spec in specs
+    ]
+    return [{"function_declarations": declarations}] if declarations else []
+
+
+def _read_reply(reply: Any) -> Reply:
+    reply = {"parts": reply} if isinstance(reply, list) else reply
+    if "parts" in reply:
+        candidate = {"content": reply}
+    elif reply.get("candidates"):
+        candidate = reply["candidates"][0]
+    elif "candidates" in reply or _either(reply, "prompt_feedback", "promptFeedback"):
+        candidate = {}  # The prompt was blocked.
+    else:
+        raise TypeError("the reply has no candidates")
+    parts = (candidate.get("content") or {}).get("parts") or ()
+    parts = [part for part in parts if part.get("text") != ""]  # A stream may end with such a part.
+    is_interrupted = _either(candidate, "finish_reason", "finishReason") not in _NORMAL_ENDS
+    calls = []
+    for part in parts:
+        refuse_other_dialects(part, "type", "toolUse")
+        if (call := _either(part, "function_call", "functionCall")) is None:
+            continue
+        name = _ADDED_UNDERSCORE.sub("", call.get("name") or "")
+        is_partial = bool(_either(call, "will_continue", "willContinue"))
+        is_cut_short = is_partial or (is_interrupted and part is parts[-1])
+        calls.append(ModelCall(call.get("id"), name, call.get("args"), is_cut_short, call))
+    return Reply(calls, _either(reply, "response_id", "responseId"))
+
+
+def _write_answers(answers: Sequence[Answer]) -> list[Json]:
+    responses: list[Json] = []
+    # Only Gemini 3 and later take media within a response, and Vertex AI refuses a message that
+    # mixes responses with other parts. So media follow in a message of their own.
+    attached: list[Json] = []
+    for answer in answers:
+        response = {
+            "name": answer.call.source.get("name") or "unnamed",  # An empty name is refused.
+            "response": {"error" if answer.is_error else "output": answer.text},
+        }
+        if answer.call.id:
+            response["id"] = answer.call.id
+        responses.append({"function_response": response})
+        media = [
+            {"inline_data": {"mime_type": each.media_type, "data": each.base64}}
+            for each in answer.media
+            if each.media_type != "image/gif"
+        ]
+        if media:
+            attached += [{"text": answer.caption}, *media]
+    return [{"role": "user", "parts": parts} for parts in (responses, attached) if parts]
+
+
+def _either(entry: Json, snake_case: str, camel_case: str) -> Any:
+    return entry.get(snake_case, entry.get(camel_case))
+
+
+FORMAT = Format(_define_tools, _read_reply, _write_answers)

@@ -1,0 +1,54 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolkernel._client.dialects.formats import Answer, Format, Json, ModelCall, Reply
+from toolkernel._client.dialects.media import images
+from toolkernel._client.dialects.openai_chat import function_definition, shows_its_end
+from toolkernel._shared.calls import ToolSpec
+
+_INPUT_KEYS = {"function_call": "arguments", "custom_tool_call": "input"}
+_UNFINISHED = ("incomplete", "failed", "cancelled", "in_progress")
+
+
+def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
+    # Strict mode takes only a subset of JSON Schema, and the kernel validates anyway.
+    return [{"type": "function", **function_definition(spec), "strict": False} for spec in specs]
+
+
+def _read_reply(reply: Any) -> Reply:
+    response = {"output": reply} if isinstance(reply, list) else reply
+    items, calls = response["output"], []
+    is_unfinished = response.get("status") in _UNFINISHED
+    is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+    for item in items:
+        if (key := _INPUT_KEYS.get(item.get("type"))) is None:
+            continue
+        input = item.get(key)
+        is_cut_short = item.get("status") == "incomplete" or (
+            item is items[-1] and (is_filtered or (is_unfinished and not shows_its_end(input)))
+        )
+        id, name = item.get("call_id", ""), item.get("name")
+        calls.append(ModelCall(id, name, input, is_cut_short, item))
+    return Reply(calls, response.get("id"))
+
+
+def _write_answers(answers: Sequence[Answer]) -> list[Json]:
+    return [_output_item(answer) for answer in answers]
+
+
+def _output_item(answer: Answer) -> Json:
+    call = answer.call
+    item = {"type": f"{call.source['type']}_output", "call_id": call.id, "output": answer.text}
+    if pictures := images(answer.media):
+        # A custom tool's output requires `detail`.
+        detail = {"detail": "auto"} if call.source["type"] == "custom_tool_call" else {}
+        parts = [{"type": "input_image", "image_url": each.data_url, **detail} for each in pictures]
+        item["output"] = [{"type": "input_text", "text": answer.text}, *parts]
+    if caller := call.source.get("caller"):
+        item["caller"] = caller
+    return item
+
+
+FORMAT = Format(_define_tools, _read_reply, _write_answers)
