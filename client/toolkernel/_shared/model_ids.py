@@ -16,10 +16,6 @@ from collections import Counter
 
 from toolkernel._shared.text import utf8_size
 
-# A server's `max_id_bytes` lies between these two.
-SURELY_ACCEPTED_ID_BYTES = 256
-LONGEST_ACCEPTED_ID_BYTES = 1000
-
 _DERIVED = re.compile(r"tk~[0-9a-f]{32}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

@@ -104,7 +104,7 @@ class _Rewriter:
             return [self._rewrite(each) for each in schema]
         if not isinstance(schema, dict):
             return schema
-        schema = _with_items(schema) if "array" in _types(schema) else dict(schema)
+        schema = _with_items(schema) if _describes_an_array(schema) else dict(schema)
         for key, value in schema.items():
             if key in _HOLD_SCHEMAS:
                 schema[key] = self._rewrite(value)
@@ -139,6 +139,10 @@ def _with_items(array: _Json) -> _Json:
     is_a_tuple = prefix and array.get("maxItems", len(prefix) + 1) <= len(prefix)
     items = _any_of(prefix) if is_a_tuple else {}
     return array | {"items": items if isinstance(items, dict) else {}}
+
+
+def _describes_an_array(schema: _Json) -> bool:
+    return "array" in _types(schema) or isinstance(schema.get("items"), list)
 
 
 def _types(schema: _Json) -> list[Any]:

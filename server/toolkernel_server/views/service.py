@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
 from toolkernel import Finding, FindingKind, ModelView, Refusal, RefusedError
 from toolkernel._shared.artifacts import describe
+from toolkernel._shared.model_schemas import portable_schema
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.aliases import alias_for
 from toolkernel_server.calls.records import CallRecord
@@ -45,7 +47,7 @@ class ViewService:
         self._check(session_id, part)
         check_turn(turn)
         artifact = await asyncio.to_thread(describe, payload, part, "application/octet-stream")
-        transcript = await asyncio.to_thread(read_transcript, payload)
+        transcript = await asyncio.to_thread(read_transcript, payload, self._limits.max_id_bytes)
         logged = await self._logged(scope, session_id, transcript)
         findings = tuple(islice(self._findings(transcript, logged), _MAX_FINDINGS))
         view = ModelView(turn=turn, part=part, artifact=artifact, findings=findings)
@@ -97,8 +99,7 @@ class ViewService:
                 yield Finding(kind=fault[0], call_id=capped(exchange.id, 256), message=fault[1])
         for name, schema in transcript.schemas.items():
             tool = self._catalog.find(name)
-            shown = _IMPLIED | schema if isinstance(schema, dict) else schema
-            if tool and shown != _IMPLIED | tool.spec.input_schema:
+            if tool and not _is_form_of(schema, tool.spec.input_schema):
                 message = f"The schema of {tool.spec.name!r} is not the catalog's."
                 yield Finding(kind=FindingKind.SCHEMA_DIFFERS, message=message)
 
@@ -110,13 +111,21 @@ class ViewService:
         if not logged:
             return FindingKind.RESULT_NOT_LOGGED, "This session has no result under this id."
         if len(logged) > 1:  # The provider has reused an id.
-            logged = [record for record in logged if self._is_call(exchange, record)] or logged
+            logged = self._matching(exchange, logged) or logged
         contents = [record.result.content for record in logged if record.result]
         # Anthropic takes no blank text, so a blank result is sent as none.
         if any(c == exchange.result or not (c.strip() or exchange.result) for c in contents):
             return None
         return FindingKind.RESULT_DIFFERS, "The model was not given the logged content."
 
-    def _is_call(self, exchange: Exchange, record: CallRecord) -> bool:
-        same_tool = alias_for(exchange.tool_name or "") == alias_for(record.call.tool_name)
-        return same_tool and digest(exchange.input_json, self._limits) == record.sent_digest
+    def _matching(self, exchange: Exchange, logged: Sequence[CallRecord]) -> list[CallRecord]:
+        """Return the records that have the exchange's tool and input."""
+        alias, sent = alias_for(exchange.tool_name or ""), digest(exchange.input_json, self._limits)
+        return [r for r in logged if r.sent_digest == sent and alias_for(r.call.tool_name) == alias]
+
+
+def _is_form_of(shown: object, listed: dict[str, Any]) -> bool:
+    """Return whether a model was shown the listed schema, or the form that a client gives it."""
+    if not isinstance(shown, dict):
+        return False
+    return _IMPLIED | shown == _IMPLIED | listed or shown == portable_schema(listed)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from toolkernel._shared.model_ids import SURELY_ACCEPTED_ID_BYTES, ReplyIds
+from toolkernel._shared.gemini_names import alias_of
+from toolkernel._shared.model_ids import ReplyIds
 from toolkernel._shared.text import well_formed
 
 
@@ -54,7 +55,7 @@ class Transcript:
         self.start_reply()
 
 
-def read_transcript(payload: bytes, max_id_bytes: int = SURELY_ACCEPTED_ID_BYTES) -> Transcript:
+def read_transcript(payload: bytes, max_id_bytes: int) -> Transcript:
     """Read a whole body, or its list of tools or of messages. Other bytes hold nothing."""
     transcript = Transcript(max_id_bytes)
     try:
@@ -64,7 +65,8 @@ def read_transcript(payload: bytes, max_id_bytes: int = SURELY_ACCEPTED_ID_BYTES
     lists = [body]
     if type(body) is dict:
         lists = [body.get(key) for key in ("tools", "messages", "input", "contents")]
-        lists += [config.get("tools") for config in _objects([body.get("toolConfig")])]
+        # Bedrock has its tools in `toolConfig`, and the arguments of Gemini's SDK in `config`.
+        lists += [each.get("tools") for each in _objects([body.get("toolConfig"), body.get("config")])]
     for entry in (entry for each in lists for entry in _objects(each)):
         # In the Responses API, the model's text is an item between the calls of the same reply.
         if "role" in entry and (entry.get("type"), entry["role"]) != ("message", "assistant"):
@@ -111,7 +113,7 @@ def _read_entry(entry: dict[str, Any], transcript: Transcript) -> None:
 def _read_gemini_entry(entry: dict[str, Any], transcript: Transcript) -> None:
     match entry:
         case {"functionCall": dict(call)} | {"function_call": dict(call)} if "role" not in entry:
-            transcript.add_call(call.get("id"), call.get("name"), call.get("args"))
+            transcript.add_call(call.get("id"), alias_of(str(call.get("name"))), call.get("args"))
         case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
             match result.get("response"):
                 case {"output": str(text)} | {"error": str(text)}:
@@ -121,7 +123,7 @@ def _read_gemini_entry(entry: dict[str, Any], transcript: Transcript) -> None:
         case {"functionDeclarations": functions} | {"function_declarations": functions}:
             for each in _objects(functions):
                 if schema := each.get("parametersJsonSchema") or each.get("parameters_json_schema"):
-                    transcript.schemas[str(each.get("name"))] = schema
+                    transcript.schemas[alias_of(str(each.get("name")))] = schema
 
 
 def _arguments(call: dict[str, Any]) -> object:

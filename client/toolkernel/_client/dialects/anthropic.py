@@ -16,12 +16,7 @@ from toolkernel._shared.calls import ToolSpec
 from toolkernel._shared.model_schemas import portable_schema
 
 _MAX_IMAGE_SIDE = 8000
-_INTERRUPTIONS = (
-    "max_tokens",
-    "model_context_window_exceeded",
-    "refusal",
-    "schema_enforcement_failed",
-)
+_INTERRUPTIONS = ("max_tokens", "model_context_window_exceeded", "refusal")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
@@ -39,13 +34,14 @@ def _read_reply(reply: Any) -> Reply:
     message = {"content": reply} if isinstance(reply, list) else reply
     refuse_other_dialects(message, "tool_calls")
     blocks = [] if isinstance(message["content"], str) else message["content"]
-    # The SDK parses even half an input, so only the stop reason shows that it is incomplete.
-    cut_short = blocks[-1] if blocks and message.get("stop_reason") in _INTERRUPTIONS else None
-    calls = [
-        ModelCall(block.get("id", ""), block.get("name"), block.get("input"), block is cut_short)
-        for block in blocks
-        if block["type"] == "tool_use"
-    ]
+    reason, calls = message.get("stop_reason"), []
+    is_void = reason == "schema_enforcement_failed"  # The API says to run none of these calls.
+    for block in blocks:
+        if block["type"] == "tool_use":
+            # The SDK parses even half an input, so only the stop reason shows that it is cut.
+            is_cut_short = is_void or (reason in _INTERRUPTIONS and block is blocks[-1])
+            id, name = block.get("id", ""), block.get("name")
+            calls.append(ModelCall(id, name, block.get("input"), is_cut_short))
     return Reply(calls, message.get("id"))
 
 

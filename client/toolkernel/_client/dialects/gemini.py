@@ -4,7 +4,6 @@ The Python SDK spells its keys in snake_case and the REST API in camelCase, so b
 this module writes is in snake_case, which both accept.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,19 +16,16 @@ from toolkernel._client.dialects.formats import (
     refuse_other_dialects,
 )
 from toolkernel._shared.calls import ToolSpec
+from toolkernel._shared.gemini_names import alias_of, gemini_name
 from toolkernel._shared.model_schemas import portable_schema
 
 _NORMAL_ENDS = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
-# A function's name must start with a letter or an underscore, so "2fa" is declared as "_2fa". To
-# keep the two apart, "_2fa" is declared as "__2fa".
-_NEEDS_UNDERSCORE = re.compile(r"^(?=_*[0-9-])")
-_ADDED_UNDERSCORE = re.compile(r"^_(?=_*[0-9-])")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
     declarations = [
         {
-            "name": _NEEDS_UNDERSCORE.sub("_", spec.alias),
+            "name": gemini_name(spec.alias),
             "description": spec.description,
             # The older field `parameters` takes only a subset of OpenAPI's schemas.
             "parameters_json_schema": portable_schema(spec.input_schema),
@@ -57,7 +53,7 @@ def _read_reply(reply: Any) -> Reply:
         refuse_other_dialects(part, "type", "toolUse")
         if (call := _either(part, "function_call", "functionCall")) is None:
             continue
-        name = _ADDED_UNDERSCORE.sub("", call.get("name") or "")
+        name = alias_of(call.get("name") or "")
         is_partial = bool(_either(call, "will_continue", "willContinue"))
         is_cut_short = is_partial or (is_interrupted and part is parts[-1])
         calls.append(ModelCall(call.get("id"), name, call.get("args"), is_cut_short, call))

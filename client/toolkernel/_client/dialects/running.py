@@ -4,9 +4,7 @@ The server refuses a whole batch for one bad id or an empty name, so the calls a
 A call that was cut short is sent with an input that is not valid JSON. The server then records it
 and answers it with an error, as it does any bad input, and the tool does not run.
 
-A call that is already recorded must replay, even if an older client recorded it in another form.
-There are two such forms: a long id that the server accepted as it was, and a call that was run
-although it had been cut short. Only a reply that has one of these can cost further requests.
+What is sent depends only on the reply, its session and its turn, so the same reply replays.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,21 +13,19 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel._client.dialects.formats import Answer, ModelCall, Reply
+from toolkernel._client.dialects.formats import Answer, Reply
 from toolkernel._client.dialects.media import attachments, unread_media
 from toolkernel._client.replies import StoredCall
 from toolkernel._shared.artifacts import Artifact
 from toolkernel._shared.calls import ToolCall
 from toolkernel._shared.errors import Refusal, RefusedError
-from toolkernel._shared.model_ids import (
-    LONGEST_ACCEPTED_ID_BYTES,
-    SURELY_ACCEPTED_ID_BYTES,
-    ReplyIds,
-    substitute_for,
-)
+from toolkernel._shared.model_ids import ReplyIds, substitute_for
 from toolkernel._shared.results import ToolResult
 from toolkernel._shared.text import utf8_size
 
+# A server's `max_id_bytes` lies between these two.
+_SURELY_ACCEPTED_ID_BYTES = 256
+_LONGEST_ACCEPTED_ID_BYTES = 1000
 _NO_NAME = "(no name)"
 
 _Execute = Callable[[Sequence[ToolCall]], Awaitable[list[ToolResult]]]
@@ -45,14 +41,15 @@ async def run_reply(
 ) -> list[Answer]:
     # A turn is preferred to the reply's id, which is lost if only the reply's message is saved.
     anchor = "" if session_id and turn else str(reply.id) if reply.id else None
-    ids = ReplyIds(anchor, LONGEST_ACCEPTED_ID_BYTES)
+    ids = ReplyIds(anchor, _LONGEST_ACCEPTED_ID_BYTES)
     calls = []
     for each in reply.calls:
-        name, id = str(each.name or _NO_NAME), ids.take(each.id)
-        call = ToolCall.of(name, each.input_text, id=id, session_id=session_id, turn=turn)
+        name = str(each.name or _NO_NAME)
+        text = _unclosed(each.input_text) if each.is_cut_short else each.input_text
+        call = ToolCall.of(name, text, id=ids.take(each.id), session_id=session_id, turn=turn)
         calls.append(await _with_accepted_id(call, reader))
 
-    results = await _execute_finished(calls, reply.calls, execute, reader)
+    results = await execute(calls)
     read = {each: await reader.read_artifact(each) for each in unread_media(results)}
     answers = []
     for place, (each, call, result) in enumerate(zip(reply.calls, calls, results, strict=True), 1):
@@ -64,8 +61,11 @@ async def run_reply(
 
 
 async def _with_accepted_id(call: ToolCall, reader: _Reader) -> ToolCall:
-    """Replace an id that is over this server's limit, or was when the call was first recorded."""
-    if utf8_size(call.id) <= SURELY_ACCEPTED_ID_BYTES:
+    """Replace an id that is over this server's limit, or was when the call was first recorded.
+
+    A server with a raised limit must keep the id, because older clients record the call under it.
+    """
+    if utf8_size(call.id) <= _SURELY_ACCEPTED_ID_BYTES:
         return call
     shortened = replace(call, id=substitute_for(call.id))
     try:
@@ -76,29 +76,6 @@ async def _with_accepted_id(call: ToolCall, reader: _Reader) -> ToolCall:
             raise
         return shortened
     return shortened if await _is_recorded(shortened, reader) else call
-
-
-async def _execute_finished(
-    calls: Sequence[ToolCall], written: Sequence[ModelCall], execute: _Execute, reader: _Reader
-) -> list[ToolResult]:
-    """Run the calls that the model finished, and have the others answered with an error."""
-    sent = [
-        replace(call, input_json=_unclosed(call.input_json)) if each.is_cut_short else call
-        for call, each in zip(calls, written, strict=True)
-    ]
-    try:
-        return await execute(sent)
-    except RefusedError as error:
-        if error.code is not Refusal.ALREADY_EXISTS:
-            raise
-        # The whole input is sent only under a key that is recorded, so it cannot start a run.
-        again = [
-            whole if whole != cut and whole.id and await _is_recorded(whole, reader) else cut
-            for whole, cut in zip(calls, sent, strict=True)
-        ]
-        if again == sent:
-            raise
-    return await execute(again)
 
 
 async def _is_recorded(call: ToolCall, reader: _Reader) -> bool:
@@ -114,7 +91,7 @@ async def _is_recorded(call: ToolCall, reader: _Reader) -> bool:
 def _unclosed(text: str) -> str:
     """Return a text that no tool accepts as its input, and that is as near to `text` as can be."""
     try:
-        msgspec.json.decode(text)
+        msgspec.json.decode(text.encode(errors="backslashreplace"))
     except (msgspec.DecodeError, RecursionError):
         return text if text.strip() else "{"
     return text.rstrip()[:-1] if len(text.strip()) > 1 else "{"
