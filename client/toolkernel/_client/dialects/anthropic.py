@@ -37,6 +37,7 @@ def _read_reply(reply: Any) -> Reply:
     reason, calls = message.get("stop_reason"), []
     is_void = reason == "schema_enforcement_failed"  # The API says to run none of these calls.
     for block in blocks:
+        refuse_other_dialects(block, "call_id")
         if block["type"] == "tool_use":
             # The SDK parses even half an input, so only the stop reason shows that it is cut.
             is_cut_short = is_void or (reason in _INTERRUPTIONS and block is blocks[-1])

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from toolkernel._client.dialects.formats import Answer, Format, Json, ModelCall, Reply
+from toolkernel._client.dialects.formats import (
+    Answer,
+    Format,
+    Json,
+    ModelCall,
+    Reply,
+    refuse_other_dialects,
+)
 from toolkernel._client.dialects.media import images
 from toolkernel._client.dialects.openai_chat import function_definition, shows_its_end
 from toolkernel._shared.calls import ToolSpec
@@ -23,6 +30,9 @@ def _read_reply(reply: Any) -> Reply:
     is_unfinished = response.get("status") in _UNFINISHED
     is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
     for item in items:
+        refuse_other_dialects(item, "toolUse", "function_call", "functionCall")
+        if item.get("type") == "tool_use":
+            raise TypeError("the reply is in Anthropic's dialect")
         if (key := _INPUT_KEYS.get(item.get("type"))) is None:
             continue
         input = item.get(key)
