@@ -456,7 +456,7 @@ def test_a_view_of_what_the_client_gave_has_no_findings(session, dialect):
 
     definitions, turns = session.client.tool_definitions(dialect), []
     for turn in (1, 2):
-        ids = ["", "a", "a", LONG_ID, ""]
+        ids = ["", "a", "a", LONG_ID, "", "nul\0", "lone\ud800"]
         calls = [(id, "add", {"a": turn * 10, "b": n}) for n, id in enumerate(ids)]
         calls += [("b", "", {}), ("c", "show", {"files": ["png"], "fail": True})]
         turns.append((calls, answer(session, dialect, calls, turn=turn, id=f"reply_{turn}")))

@@ -1,5 +1,6 @@
 """Today's code beside the released version's, which is taken from the repository's history."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.calls import Session, eventually, is_running
+from tests.support.dialects import answers, reply
 from tests.support.servers import ROOT
 from toolkernel import KernelError, UnavailableError
 
@@ -25,6 +27,17 @@ with Client(sys.argv[1]) as kernel:
     print(len(kernel.read_artifact(kernel.execute("text", {"size": 3_000_000}).output_artifact)))
     task = {"id": "a", "tool_name": "add", "input_from": {"a": "context.n", "b": "1"}}
     print(kernel.plans.run({"tasks": [task]}, facts={"n": 1}).tasks[0].output_json)
+"""
+
+ANSWERING = """
+import json, sys
+from toolkernel import Client
+
+with Client(sys.argv[1]) as kernel:
+    print(json.dumps([
+        [kernel.tool_definitions(dialect), kernel.answer(dialect, reply, session_id="s", turn=turn)]
+        for turn, (dialect, reply) in enumerate(json.load(sys.stdin))
+    ]))
 """
 
 
@@ -48,6 +61,39 @@ def test_each_client_works_with_the_other_server(start_server, released, old_sid
         "3000002",
         "2",
     ]
+
+
+def test_a_reply_that_the_released_client_answered_replays(start_server, released, ledger):
+    """The keys, the definitions and the messages are all as they were."""
+    server = start_server("[limits]\nmax_id_bytes = 1000")
+    calls = [(id, "charge", ledger.noted) for id in ("call_0", "é:1", "x" * 900)]
+    calls += [("unknown", "nope", {}), ("last", "echo", {"a": {"b": "hal"}})]
+    replies = [
+        (dialect, reply(dialect, calls, id="r", stop=stop))
+        for dialect, cut in [
+            ("anthropic", "max_tokens"),
+            ("openai", "length"),
+            ("openai-responses", "max_output_tokens"),
+        ]
+        for stop in (None, cut)
+    ]
+    command = [sys.executable, "-c", ANSWERING, server.address]
+    before, now = (
+        json.loads(subprocess.check_output(command, input=json.dumps(replies), env=env, text=True))
+        for env in (os.environ | released, os.environ)
+    )
+    assert now == before
+    assert len(ledger.lines) == 3 * len(replies)
+    assert len(server.client().list_calls().calls) == len(calls) * len(replies)
+
+
+def test_the_released_server_takes_a_reply_with_odd_ids(start_server, released, ledger):
+    client, ids = start_server(env=released).client(), ["", "a", "a", "x" * 900]
+    odd = reply("gemini", [(id, "charge", ledger.noted) for id in ids])
+    for _ in range(2):
+        messages = client.answer("gemini", odd, session_id="s", turn=1)
+        assert answers("gemini", messages) == [(id, "done") for id in ids]
+    assert len(ledger.lines) == len(ids)
 
 
 def test_a_released_replica_does_no_harm_once_another_has_migrated(

@@ -71,7 +71,7 @@ class ViewService:
     async def _logged(
         self, scope: str, session_id: str, transcript: Transcript
     ) -> dict[str, list[CallRecord]]:
-        ids = sorted({each.id for each in transcript.exchanges if "\0" not in each.id})
+        ids = sorted({each.id for each in transcript.exchanges})
         logged = defaultdict(list)
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]

@@ -66,7 +66,9 @@ def read_transcript(payload: bytes, max_id_bytes: int) -> Transcript:
     if type(body) is dict:
         lists = [body.get(key) for key in ("tools", "messages", "input", "contents")]
         # Bedrock has its tools in `toolConfig`, and the arguments of Gemini's SDK in `config`.
-        lists += [each.get("tools") for each in _objects([body.get("toolConfig"), body.get("config")])]
+        lists += [
+            each.get("tools") for each in _objects([body.get("toolConfig"), body.get("config")])
+        ]
     for entry in (entry for each in lists for entry in _objects(each)):
         # In the Responses API, the model's text is an item between the calls of the same reply.
         if "role" in entry and (entry.get("type"), entry["role"]) != ("message", "assistant"):

@@ -1,0 +1,57 @@
+"""The agent loop of docs/models.md, as it stands, with a scripted model."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.servers import ROOT
+from toolkernel import EventKind
+
+# Like a real model, this one gives the call a new id each time that it is asked.
+SCRIPTED_MODEL = """
+import sys, types, uuid
+from anthropic.types import Message
+
+address, session_id, input = sys.argv[1:]
+
+def create(messages, **_):
+    if len(messages) == 1:
+        id = f"toolu_{uuid.uuid4().hex}"
+        block = {"type": "tool_use", "id": id, "name": "charge", "input": json.loads(input)}
+    else:
+        [use], [result] = (message["content"] for message in messages[1:])
+        assert result["tool_use_id"] == use["id"]
+        block = {"type": "text", "text": result["content"][0]["text"]}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    return Message(id="m", type="message", role="assistant", model="m", content=[block], usage=usage)
+
+model = types.SimpleNamespace(messages=types.SimpleNamespace(create=create))
+with Client(address) as kernel:
+    print(run_agent(model, "m", kernel, session_id, "Pay.")["content"][0]["text"])
+"""
+
+
+@pytest.mark.parametrize(("stores_the_reply", "effects"), [(True, 1), (False, 2)])
+def test_an_agent_that_is_killed_after_its_tool_acted(
+    server, session, ledger, tmp_path, stores_the_reply, effects
+):
+    page = (ROOT / "docs/models.md").read_text("utf-8")
+    [loop] = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    if not stores_the_reply:  # This is the mistake that the page warns of.
+        loop = loop.replace('steps.save(turn, "reply", reply)', "")
+    input = json.dumps(ledger.held | {"name": "paid"})
+    command = [sys.executable, "-c", loop + SCRIPTED_MODEL, server.address, session.id, input]
+
+    with subprocess.Popen(command, cwd=tmp_path) as agent:
+        try:
+            session.next(EventKind.TOOL_PROGRESS)  # The tool has acted, and has not yet returned.
+        finally:
+            agent.kill()
+    assert ledger.lines == ["paid"]
+    ledger.release()
+
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "paid\n"
+    assert ledger.lines == ["paid"] * effects
