@@ -26,7 +26,8 @@ def create(messages, **_):
         assert result["tool_use_id"] == use["id"]
         block = {"type": "text", "text": result["content"][0]["text"]}
     usage = {"input_tokens": 1, "output_tokens": 1}
-    return Message(id="m", type="message", role="assistant", model="m", content=[block], usage=usage)
+    said = {"role": "assistant", "content": [block]}
+    return Message(id="m", type="message", model="m", usage=usage, **said)
 
 model = types.SimpleNamespace(messages=types.SimpleNamespace(create=create))
 with Client(address) as kernel:

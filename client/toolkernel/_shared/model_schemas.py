@@ -1,8 +1,8 @@
 """Rewrites a tool's input schema into a form that every model provider accepts.
 
-A provider refuses a whole request for one schema that it dislikes. Anthropic and OpenAI want a plain
-object at the top, with no `anyOf` or the like. OpenAI wants `items` to be an object in every array,
-and Anthropic wants tuples as draft 2020-12 writes them.
+A provider refuses a whole request for one schema that it dislikes. Anthropic and OpenAI want a
+plain object at the top, with no `anyOf` or the like. OpenAI wants `items` to be an object in every
+array, and Anthropic wants tuples as draft 2020-12 writes them.
 
 The new form is only shown to the model, and the kernel validates against the original. So the new
 form may allow more than the original does. What the top loses is quoted in its description.
@@ -53,10 +53,11 @@ class _Rewriter:
             rule = json.dumps(lost[0] if len(lost) == 1 else {"allOf": lost}, ensure_ascii=False)
             note = f"The input must also match this JSON Schema: {rule}"
             top["description"] = f"{top.get('description', '')}\n\n{note}".lstrip()
-        top = self._rewrite({"type": "object", "properties": {}} | top | {"type": "object"})
+        top = {"type": "object", "properties": {}} | top | {"type": "object"}
+        rewritten: _Json = self._rewrite(top)
         if self._new_definitions:
-            top["$defs"] = top.get("$defs", {}) | self._new_definitions
-        return top
+            rewritten["$defs"] = rewritten.get("$defs", {}) | self._new_definitions
+        return rewritten
 
     def _flatten(self, schema: Any) -> _Json:
         """Gather the properties of a schema's branches. `allOf` lists the rules that this loses."""

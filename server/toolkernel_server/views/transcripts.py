@@ -40,7 +40,7 @@ class Transcript:
         self.exchanges.append(
             exchange := Exchange(self._ids.take(id), well_formed(str(name)), text)
         )
-        # Calls of one reply that share an id are answered in order. A later reply takes the id over.
+        # A reply's calls that share an id are answered in order. A later reply takes the id over.
         sharing = self._in_reply.setdefault(str(id or ""), deque())
         sharing.append(exchange)
         self._unanswered[str(id or "")] = sharing
@@ -66,9 +66,8 @@ def read_transcript(payload: bytes, max_id_bytes: int) -> Transcript:
     if type(body) is dict:
         lists = [body.get(key) for key in ("tools", "messages", "input", "contents")]
         # Bedrock has its tools in `toolConfig`, and the arguments of Gemini's SDK in `config`.
-        lists += [
-            each.get("tools") for each in _objects([body.get("toolConfig"), body.get("config")])
-        ]
+        configs = _objects([body.get("toolConfig"), body.get("config")])
+        lists += [config.get("tools") for config in configs]
     for entry in (entry for each in lists for entry in _objects(each)):
         # In the Responses API, the model's text is an item between the calls of the same reply.
         if "role" in entry and (entry.get("type"), entry["role"]) != ("message", "assistant"):

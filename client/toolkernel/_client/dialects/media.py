@@ -2,8 +2,8 @@
 
 A provider refuses a whole request for one image that is too large, is of a type that it does not
 know, or is not of the type that its label gives. That image would stay in the history and end the
-conversation. So a type is read from the bytes, never from the tool's label, and what does not fit is
-left out. The result's text still names it.
+conversation. So a type is read from the bytes, never from the tool's label, and what does not fit
+is left out. The result's text still names it.
 """
 
 import base64

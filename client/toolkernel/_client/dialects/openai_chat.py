@@ -41,7 +41,7 @@ def _read_reply(reply: Any) -> Reply:
     blocks = message.get("content")
     if isinstance(blocks, list) and any(block["type"] == "tool_use" for block in blocks):
         raise TypeError("the reply is in Anthropic's dialect")
-    entries, calls = message.get("tool_calls") or (), []
+    entries, calls = message.get("tool_calls") or [], []
     for entry in entries:
         function = entry.get("function") or entry.get("custom") or {}
         input = function.get("arguments", function.get("input"))

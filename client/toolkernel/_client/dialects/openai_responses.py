@@ -25,7 +25,7 @@ def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
 
 
 def _read_reply(reply: Any) -> Reply:
-    response = {"output": reply} if isinstance(reply, list) else reply
+    response: Json = {"output": reply} if isinstance(reply, list) else reply
     items, calls = response["output"], []
     is_unfinished = response.get("status") in _UNFINISHED
     is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
