@@ -1,0 +1,123 @@
+"""The Python client's driver. harness.py describes the protocol."""
+
+import asyncio
+import hashlib
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+from toolkernel import AsyncClient, Event, EventSink, RefusedError, Tls, ToolCall, UnavailableError
+
+
+def write(id, **line):
+    print(json.dumps({"id": id, **line}), flush=True)
+
+
+def show_reply(reply):
+    shown = {"id": reply.call.id, "state": reply.call.state, "replayed": reply.replayed}
+    if result := reply.result:
+        shown["result"] = {
+            "outcome": result.outcome,
+            "effect": result.effect,
+            "content": result.content,
+            "output_json": result.output_json,
+            "error_kind": result.error and result.error.kind,
+            "output_artifact_id": result.output_artifact and result.output_artifact.id,
+        }
+    return shown
+
+
+def write_event(id, event):
+    item = {"sequence": event.sequence, "kind": event.kind, "call_id": event.call.id}
+    write(id, item=item | {"message": getattr(event, "message", None)})
+
+
+class Operations:
+    client = None
+
+    def __init__(self):
+        self.tasks = {}
+
+    async def connect(self, id, target, reconnect_timeout, token="", token_file=None, tls=None):
+        if self.client:
+            await self.client.close()
+        self.client = AsyncClient(
+            target,
+            token=Path(token_file).read_text if token_file else token,
+            tls=Tls(**tls) if tls else False,
+            reconnect_timeout=reconnect_timeout,
+        )
+
+    async def execute(self, id, call, wait="result", secrets=None, events=False):
+        sink = EventSink()
+        if events:
+            sink.on(Event, partial(write_event, id))
+        waits = {"wait": wait != "none", "through_approvals": wait == "result"}
+        reply = await self.client.submit(ToolCall(**call), secrets=secrets, sink=sink, **waits)
+        return show_reply(reply)
+
+    async def batch(self, id, calls, **options):
+        replies = await self.client.submit_batch([ToolCall(**call) for call in calls], **options)
+        return [show_reply(reply) for reply in replies]
+
+    async def add(self, id, a, b):
+        return str((await self.client.execute("add", {"a": int(a), "b": int(b)})).output)
+
+    async def abort(self, id, request):
+        self.tasks[request].cancel()
+
+    async def cancel(self, id, call):
+        return await self.client.cancel(**call)
+
+    async def preview(self, id, call):
+        preview = await self.client.preview(ToolCall(**call))
+        return {"verdict": preview.verdict, "reason": preview.reason}
+
+    async def decide(self, id, call, decision):
+        await self.client.decide(decision=decision, **call)
+
+    async def watch(self, id, **options):
+        async for event in self.client.watch(**options):
+            write_event(id, event)
+
+    async def list_calls(self, id, **options):
+        ids, token = [], ""
+        while True:
+            page = await self.client.list_calls(page_token=token, **options)
+            ids += [call.id for call in page.calls]
+            if not (token := page.next_page_token):
+                return ids
+
+    async def list_tools(self, id):
+        return [tool.name for tool in await self.client.list_tools()]
+
+    async def read_artifact(self, id, artifact_id):
+        data = await self.client.read_artifact(artifact_id)
+        return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+
+async def answer(operations, id, op, **fields):
+    try:
+        write(id, value=await getattr(operations, op)(id, **fields))
+    except RefusedError as error:
+        details = {"code": error.code, "message": str(error), "retry_delay": error.retry_delay}
+        write(id, error={"kind": "refused", **details})
+    except UnavailableError as error:
+        write(id, error={"kind": "unavailable", "call_ids": [call.id for call in error.calls]})
+    except asyncio.CancelledError:
+        write(id, error={"kind": "aborted"})
+    except Exception as error:
+        write(id, error={"kind": "other", "message": repr(error)})
+
+
+async def main():
+    operations = Operations()
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        request = json.loads(line)
+        operations.tasks[request["id"]] = asyncio.create_task(answer(operations, **request))
+    if operations.client:
+        await operations.client.close()
+
+
+asyncio.run(main())
