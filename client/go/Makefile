@@ -1,0 +1,21 @@
+# The stubs need buf. The tests need a server, so pytest runs them: see tests/interop/clients.
+STATICCHECK = $(shell go tool -modfile=tools/go.mod -n staticcheck)
+EXAMPLES := ../../examples/go
+DRIVER := ../../tests/interop/clients/programs/driver.go
+
+.PHONY: proto check-proto lint
+
+proto: ## Generate v1/ from proto/
+	rm -rf v1
+	buf generate ../../proto
+
+check-proto: ## Check that the committed stubs match proto/
+	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
+		buf generate ../../proto --output $$fresh && diff -r $$fresh/v1 v1
+
+lint: ## gofmt, go vet and staticcheck, also on the examples and the scenarios' driver
+	! gofmt -l . $(EXAMPLES) $(DRIVER) | grep .
+	go mod tidy -diff
+	go vet ./... && $(STATICCHECK) ./...
+	go vet $(DRIVER) && $(STATICCHECK) $(DRIVER)
+	cd $(EXAMPLES) && go vet ./... && $(STATICCHECK) ./...

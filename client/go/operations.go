@@ -1,0 +1,175 @@
+package toolkernel
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "toolkernel.invalid/toolkernel/v1"
+)
+
+// Tools returns the tools that this credential may use, in order of name.
+func (c *Client) Tools(ctx context.Context) ([]Tool, error) {
+	var tools []Tool
+	request := &pb.ListToolsRequest{}
+	for {
+		page, err := unary(ctx, c, c.kernel.ListTools, request)
+		if err != nil {
+			return nil, err
+		}
+		tools = append(tools, mapped(page.Tools, readTool)...)
+		if request.PageToken = page.NextPageToken; request.PageToken == "" {
+			return tools, nil
+		}
+	}
+}
+
+// Verdict is what the server would do with a new call.
+type Verdict string
+
+// VerdictFail means that the tool is unknown, or the input is not acceptable.
+const (
+	VerdictRun  Verdict = "run"
+	VerdictAsk  Verdict = "ask"
+	VerdictDeny Verdict = "deny"
+	VerdictFail Verdict = "fail"
+)
+
+// Preview is what would become of a call.
+type Preview struct {
+	Verdict Verdict
+	// Reason is why the policy asks, or the message of the error whose kind is ErrorKind.
+	Reason    string
+	ErrorKind ErrorKind
+}
+
+// Preview tells whether a new call would run, ask for approval or be denied. It records, runs and
+// grants nothing. The execution context may be nil.
+func (c *Client) Preview(ctx context.Context, call Call, execution *ExecutionContext) (*Preview, error) {
+	request := &pb.PreviewRequest{Call: writeCall(call), Context: writeContext(orZero(execution))}
+	response, err := unary(ctx, c, c.kernel.Preview, request)
+	if err != nil {
+		return nil, err
+	}
+	return &Preview{verdicts[response.Verdict], response.Reason, errorKinds[response.ErrorKind]}, nil
+}
+
+// Cancel asks calls to stop, and returns how many of them were unfinished. The model reads the
+// reason. A call with one of these keys that arrives later ends as cancelled, without running.
+func (c *Client) Cancel(ctx context.Context, reason string, keys ...Key) (int, error) {
+	if len(keys) == 0 {
+		return 0, nil
+	}
+	return c.cancel(ctx, reason, &pb.CancelRequest{Calls: mapped(keys, writeKey)})
+}
+
+// CancelTurn is like [Client.Cancel], for every call of one turn.
+func (c *Client) CancelTurn(ctx context.Context, reason, sessionID string, turn int32) (int, error) {
+	return c.cancel(ctx, reason, &pb.CancelRequest{SessionId: sessionID, Turn: &turn})
+}
+
+// CancelSession is like [Client.Cancel], for the calls that a session has now. Later ones run.
+func (c *Client) CancelSession(ctx context.Context, reason, sessionID string) (int, error) {
+	return c.cancel(ctx, reason, &pb.CancelRequest{SessionId: sessionID})
+}
+
+func (c *Client) cancel(ctx context.Context, reason string, request *pb.CancelRequest) (int, error) {
+	request.Reason = wellFormed(reason)
+	response, err := unary(ctx, c, c.kernel.Cancel, request)
+	return int(response.GetCancelledCount()), err
+}
+
+// DecideOptions explain a decision.
+type DecideOptions struct {
+	// Reason is read by the model after a denial.
+	Reason string
+	// Actor is the person who decided, where one credential serves several.
+	Actor string
+}
+
+// Decide approves or denies a call that awaits approval. The options may be nil. The first decision
+// stands: the same one again is fine, and another is [ErrFailedPrecondition].
+func (c *Client) Decide(ctx context.Context, key Key, decision Decision, options *DecideOptions) (*RecordedCall, error) {
+	if decision != Approve && decision != Deny {
+		return nil, errors.New("toolkernel: a decision must be Approve or Deny")
+	}
+	number, _ := decisions.numberOf(decision)
+	response, err := unary(ctx, c, c.kernel.Decide, &pb.DecideRequest{
+		Call:     writeKey(key),
+		Decision: number,
+		Reason:   wellFormed(orZero(options).Reason),
+		Actor:    wellFormed(orZero(options).Actor),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return new(readCall(response.Call)), nil
+}
+
+// StoredCall is all that is recorded of a call.
+type StoredCall struct {
+	Call    RecordedCall
+	Context ExecutionContext
+	// Result is nil until the call ends.
+	Result *Result
+}
+
+// GetCall returns a call as it stands, or [ErrNotFound].
+func (c *Client) GetCall(ctx context.Context, key Key) (*StoredCall, error) {
+	response, err := unary(ctx, c, c.kernel.GetCall, &pb.GetCallRequest{Call: writeKey(key)})
+	if err != nil {
+		return nil, err
+	}
+	return &StoredCall{readCall(response.Call), readContext(response.Context), readResult(response.Result)}, nil
+}
+
+// CallFilter chooses calls. A call must match every field that is set.
+type CallFilter struct {
+	SessionID    string
+	CallID       string
+	Tool         string
+	States       []State
+	CreatedAfter time.Time
+	// PageSize is how many calls to fetch at a time. Zero means 100.
+	PageSize int32
+}
+
+// Calls yields calls, newest first and without their inputs. It fetches each page when the loop
+// reaches it. An error is the last thing that it yields.
+func (c *Client) Calls(ctx context.Context, filter CallFilter) iter.Seq2[RecordedCall, error] {
+	return func(yield func(RecordedCall, error) bool) {
+		wanted, err := states.numbersOf(filter.States)
+		if err != nil {
+			yield(RecordedCall{}, err)
+			return
+		}
+		request := &pb.ListCallsRequest{
+			SessionId: filter.SessionID,
+			CallId:    filter.CallID,
+			ToolName:  filter.Tool,
+			States:    wanted,
+			PageSize:  filter.PageSize,
+		}
+		if !filter.CreatedAfter.IsZero() {
+			request.CreatedAfter = timestamppb.New(filter.CreatedAfter)
+		}
+		for {
+			page, err := unary(ctx, c, c.kernel.ListCalls, request)
+			if err != nil {
+				yield(RecordedCall{}, err)
+				return
+			}
+			for _, call := range page.Calls {
+				if !yield(readCall(call), nil) {
+					return
+				}
+			}
+			if request.PageToken = page.NextPageToken; request.PageToken == "" {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,260 @@
+// This is the Go client's driver. harness.py describes the protocol.
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/big"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"sync"
+	"time"
+
+	"toolkernel.invalid/toolkernel"
+)
+
+type object = map[string]any
+
+type call struct {
+	ID        string
+	SessionID string `json:"session_id"`
+	Turn      int32
+	ToolName  string `json:"tool_name"`
+	InputJSON string `json:"input_json"`
+}
+
+func (c call) read() toolkernel.Call {
+	return toolkernel.Call{ID: c.ID, SessionID: c.SessionID, Turn: c.Turn, Tool: c.ToolName, Input: []byte(c.InputJSON)}
+}
+
+type request struct {
+	ID, Request      int
+	Op, Wait         string
+	Target, Token    string
+	TokenFile        string  `json:"token_file"`
+	ReconnectTimeout float64 `json:"reconnect_timeout"`
+	TLS              map[string]string
+	Call             call
+	Calls            []call
+	Secrets          map[string]string
+	Events           bool
+	MaxConcurrency   int32 `json:"max_concurrency"`
+	FailFast         bool  `json:"fail_fast"`
+	A, B             string
+	Decision         toolkernel.Decision
+	SessionID        string `json:"session_id"`
+	AfterSequence    int64  `json:"after_sequence"`
+	StopAtEnd        bool   `json:"stop_at_end"`
+	PageSize         int32  `json:"page_size"`
+	ArtifactID       string `json:"artifact_id"`
+}
+
+var output sync.Mutex
+
+func (r request) write(field string, value any) {
+	output.Lock()
+	defer output.Unlock()
+	must(0, json.NewEncoder(os.Stdout).Encode(object{"id": r.ID, field: value}))
+}
+
+func (r request) writeEvent(event toolkernel.Event) {
+	item := object{"sequence": event.Sequence, "kind": event.Kind, "call_id": event.Call.ID}
+	if event.Progress != nil {
+		item["message"] = event.Progress.Message
+	}
+	r.write("item", item)
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func showReply(reply *toolkernel.Reply) object {
+	shown := object{"id": reply.Call.ID, "state": reply.Call.State, "replayed": reply.Replayed}
+	if r := reply.Result; r != nil {
+		result := object{"outcome": r.Outcome, "effect": r.Effect, "content": r.Content, "output_json": string(r.Output)}
+		if r.Error != nil {
+			result["error_kind"] = r.Error.Kind
+		}
+		if r.OutputArtifact != nil {
+			result["output_artifact_id"] = r.OutputArtifact.ID
+		}
+		shown["result"] = result
+	}
+	return shown
+}
+
+func showError(err error) object {
+	if refused, ok := errors.AsType[*toolkernel.RefusedError](err); ok {
+		shown := object{"kind": "refused", "code": refused.Code, "message": refused.Message}
+		if refused.RetryDelay > 0 {
+			shown["retry_delay"] = refused.RetryDelay.Seconds()
+		}
+		return shown
+	}
+	if errors.Is(err, toolkernel.ErrUnavailable) {
+		ids := []string{}
+		if failure, ok := errors.AsType[*toolkernel.CallError](err); ok {
+			for _, call := range failure.Calls {
+				ids = append(ids, call.ID)
+			}
+		}
+		return object{"kind": "unavailable", "call_ids": ids}
+	}
+	if errors.Is(err, context.Canceled) {
+		return object{"kind": "aborted"}
+	}
+	return object{"kind": "other", "message": err.Error()}
+}
+
+func connect(r request) *toolkernel.Client {
+	timeout := cmp.Or(time.Duration(r.ReconnectTimeout*float64(time.Second)), -1)
+	config := toolkernel.Config{Target: r.Target, Token: r.Token, ReconnectTimeout: timeout}
+	if r.TokenFile != "" {
+		config.TokenFunc = func(context.Context) (string, error) {
+			token, err := os.ReadFile(r.TokenFile)
+			return string(token), err
+		}
+	}
+	if r.TLS != nil {
+		config.TLS = &tls.Config{}
+	}
+	if file := r.TLS["ca_file"]; file != "" {
+		config.TLS.RootCAs = x509.NewCertPool()
+		config.TLS.RootCAs.AppendCertsFromPEM(must(os.ReadFile(file)))
+	}
+	if file := r.TLS["cert_file"]; file != "" {
+		config.TLS.Certificates = []tls.Certificate{must(tls.LoadX509KeyPair(file, r.TLS["key_file"]))}
+	}
+	return must(toolkernel.New(config))
+}
+
+func answer(ctx context.Context, client *toolkernel.Client, r request) (any, error) {
+	waits := map[string]toolkernel.Wait{"approval": toolkernel.UntilPaused, "none": toolkernel.UntilRecorded}
+	options := toolkernel.Options{Wait: waits[r.Wait], Secrets: r.Secrets}
+	if r.Events {
+		options.OnEvent = r.writeEvent
+	}
+	list := []any{}
+	switch r.Op {
+	case "execute":
+		reply, err := client.Execute(ctx, r.Call.read(), &options)
+		if err != nil {
+			return nil, err
+		}
+		return showReply(reply), nil
+	case "batch":
+		var calls []toolkernel.Call
+		for _, call := range r.Calls {
+			calls = append(calls, call.read())
+		}
+		batch := toolkernel.BatchOptions{Options: options, MaxConcurrency: r.MaxConcurrency, FailFast: r.FailFast}
+		replies, err := client.ExecuteBatch(ctx, calls, &batch)
+		for _, reply := range replies {
+			list = append(list, showReply(reply))
+		}
+		return list, err
+	case "add":
+		a, _ := new(big.Int).SetString(r.A, 10)
+		b, _ := new(big.Int).SetString(r.B, 10)
+		reply, err := client.Execute(ctx, toolkernel.Call{Tool: "add", Input: must(json.Marshal(object{"a": a, "b": b}))}, nil)
+		if err != nil {
+			return nil, err
+		}
+		var sum any
+		err = client.DecodeOutput(ctx, reply.Result, &sum)
+		return fmt.Sprint(sum), err
+	case "cancel":
+		return client.Cancel(ctx, "", r.Call.read().Key())
+	case "preview":
+		preview, err := client.Preview(ctx, r.Call.read(), nil)
+		if err != nil {
+			return nil, err
+		}
+		return object{"verdict": preview.Verdict, "reason": preview.Reason}, nil
+	case "decide":
+		_, err := client.Decide(ctx, r.Call.read().Key(), r.Decision, nil)
+		return nil, err
+	case "watch":
+		filter := toolkernel.EventFilter{SessionID: r.SessionID, StopAtEnd: r.StopAtEnd}
+		for event, err := range client.Watch(ctx, r.AfterSequence, filter) {
+			if err != nil {
+				return nil, err
+			}
+			r.writeEvent(event)
+		}
+		return nil, nil
+	case "list_calls":
+		for call, err := range client.Calls(ctx, toolkernel.CallFilter{SessionID: r.SessionID, PageSize: r.PageSize}) {
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, call.ID)
+		}
+		return list, nil
+	case "list_tools":
+		tools, err := client.Tools(ctx)
+		for _, tool := range tools {
+			list = append(list, tool.Name)
+		}
+		return list, err
+	case "read_artifact":
+		artifact, err := client.OpenArtifact(ctx, r.ArtifactID)
+		if err != nil {
+			return nil, err
+		}
+		defer artifact.Close()
+		hash := sha256.New()
+		size, err := io.Copy(hash, artifact)
+		return object{"size": size, "sha256": hex.EncodeToString(hash.Sum(nil))}, err
+	}
+	return nil, fmt.Errorf("there is no op %q", r.Op)
+}
+
+func main() {
+	client := must(toolkernel.New(toolkernel.Config{}))
+	aborts := map[int]context.CancelFunc{}
+	for input := json.NewDecoder(os.Stdin); input.More(); {
+		var r request
+		must(0, input.Decode(&r))
+		switch r.Op {
+		case "connect":
+			must(0, client.Close())
+			client = connect(r)
+			r.write("value", nil)
+		case "abort":
+			aborts[r.Request]()
+			r.write("value", nil)
+		default:
+			ctx, abort := context.WithCancel(context.Background())
+			aborts[r.ID] = abort
+			go func(client *toolkernel.Client) {
+				if value, err := answer(ctx, client, r); err != nil {
+					r.write("error", showError(err))
+				} else {
+					r.write("value", value)
+				}
+			}(client)
+		}
+	}
+	must(0, client.Close())
+	for deadline := time.Now().Add(20 * time.Second); runtime.NumGoroutine() > 1; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
+			log.Fatal("the clients have left goroutines behind")
+		}
+	}
+}
