@@ -1,7 +1,7 @@
 # The stubs need buf. The tests need a server, so pytest runs them: see tests/interop/clients.
 STATICCHECK = $(shell go tool -modfile=tools/go.mod -n staticcheck)
 EXAMPLES := ../../examples/go
-DRIVER := ../../tests/interop/clients/programs/driver.go
+PROGRAMS := $(wildcard ../../tests/interop/clients/programs/*.go)
 
 .PHONY: proto check-proto lint
 
@@ -13,9 +13,9 @@ check-proto: ## Check that the committed stubs match proto/
 	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
 		buf generate ../../proto --output $$fresh && diff -r $$fresh/v1 v1
 
-lint: ## gofmt, go vet and staticcheck, also on the examples and the scenarios' driver
-	! gofmt -l . $(EXAMPLES) $(DRIVER) | grep .
+lint: ## gofmt, go vet and staticcheck, also on the examples and the tests' programs
+	! gofmt -l . $(EXAMPLES) $(PROGRAMS) | grep .
 	go mod tidy -diff
 	go vet ./... && $(STATICCHECK) ./...
-	go vet $(DRIVER) && $(STATICCHECK) $(DRIVER)
+	for program in $(PROGRAMS); do go vet $$program && $(STATICCHECK) $$program || exit; done
 	cd $(EXAMPLES) && go vet ./... && $(STATICCHECK) ./...

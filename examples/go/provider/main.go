@@ -16,7 +16,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	pb "toolkernel/v1"
+	pb "toolkernel.invalid/toolkernel/v1"
 )
 
 type provider struct {
