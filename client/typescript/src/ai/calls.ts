@@ -1,0 +1,156 @@
+// Sends one run's tool calls to the kernel.
+//
+// `Preview` tells whether a call needs approval, because sending the call to find out would run it
+// before the SDK has let it. A call that does need one is then recorded, so that it can also be
+// decided outside the application.
+
+import type { ModelMessage } from "ai";
+import type { Client } from "../client.js";
+import { RefusedError } from "../errors.js";
+import type { Event } from "../gen/toolkernel/v1/event_pb.js";
+import { Verdict } from "../gen/toolkernel/v1/kernel_pb.js";
+import { stringifyJson } from "../json.js";
+import type { Call, CallKey, ExecuteOptions, Result } from "../types.js";
+import { findApproval, findCall } from "./history.js";
+import type { RecordingModel } from "./model.js";
+import { type KernelToolOutput, type KernelToolProgress, readOutput } from "./outputs.js";
+import { keyOf } from "./stamps.js";
+
+const CANCEL_TIMEOUT_MS = 5000;
+
+export type Terms = Pick<ExecuteOptions, "context" | "secrets" | "timeoutMs" | "retry">;
+
+/** One of the model's tool calls, with the history that the SDK gave along with it. */
+export interface ToolUse {
+  toolName: string;
+  toolCallId: string;
+  input: unknown;
+  messages: ModelMessage[];
+}
+
+interface Settings {
+  sessionId: string;
+  approver: Client | undefined;
+  terms: Terms;
+  canWatch: boolean;
+}
+
+export class KernelCalls {
+  constructor(
+    readonly kernel: Client,
+    readonly recorder: RecordingModel,
+    readonly settings: Settings,
+  ) {}
+
+  async needsApproval(use: ToolUse): Promise<boolean> {
+    const { terms } = this.settings;
+    const { signal, isCutOff } = this.recorder;
+    const call = this.callOf(use);
+    // SDK 6 asks again on a resume, and reports a denial if the answer has become no.
+    if (findApproval(use.messages, use.toolCallId)) return true;
+    if (!isCutOff) await this.recorder.ensureSaved(use.messages);
+    const { verdict } = await this.kernel.preview(call, { context: terms.context, signal });
+    if (verdict !== Verdict.ASK) return false;
+    if (isCutOff) return true;
+    return !(await this.kernel.submit(call, { ...terms, signal, until: "pause" })).result;
+  }
+
+  /** Gives the tool's progress as it comes, and then its output. */
+  async *execute(
+    use: ToolUse,
+    signal: AbortSignal | undefined,
+  ): AsyncGenerator<KernelToolProgress | KernelToolOutput> {
+    const reports: KernelToolProgress[] = [];
+    let wake = () => {};
+    const onEvent = ({ progress }: Event) => {
+      if (!progress) return;
+      reports.push({ progress: { message: progress.message, fraction: progress.fraction } });
+      wake();
+    };
+    const output = this.#output(use, { signal, onEvent });
+    let hasEnded = false;
+    const end = () => {
+      hasEnded = true;
+      wake();
+    };
+    output.then(end, end);
+    while (!hasEnded || reports.length > 0) {
+      if (reports.length > 0) yield* reports.splice(0);
+      else await new Promise<void>((resolve) => (wake = resolve));
+    }
+    yield await output;
+  }
+
+  callOf({ toolName, toolCallId, input, messages }: ToolUse): Call & CallKey {
+    const key = keyOf(toolCallId, this.settings.sessionId);
+    const fresh = this.recorder.reply.find(
+      (part) => part.type === "tool-call" && part.toolCallId === toolCallId,
+    );
+    const metadata = fresh?.providerMetadata ?? findCall(messages, toolCallId)?.providerOptions;
+    const exact = metadata?.toolkernel?.input;
+    // The application may have repaired or refined the input, and then the model's text is stale.
+    const isCurrent = typeof exact === "string" && parsesTo(exact, input);
+    return { ...key, toolName, input: isCurrent ? exact : stringifyJson(input) };
+  }
+
+  async #output(use: ToolUse, options: ExecuteOptions): Promise<KernelToolOutput> {
+    try {
+      await this.recorder.ensureSaved(use.messages);
+      return await readOutput(this.kernel, await this.#result(use, options));
+    } catch (error) {
+      this.recorder.fail(error);
+      throw error;
+    }
+  }
+
+  async #result(use: ToolUse, { signal, onEvent }: ExecuteOptions): Promise<Result> {
+    const { terms, approver, canWatch } = this.settings;
+    const call = this.callOf(use);
+    const approval = findApproval(use.messages, use.toolCallId);
+    try {
+      if (approver && approval?.approved) {
+        // This is refused if the history's input is not the one that awaits approval.
+        const { result } = await this.kernel.submit(call, { ...terms, signal, until: "pause" });
+        if (result) return result;
+        await decideIfOpen(approver.approve(call, { reason: approval.reason, signal }));
+      }
+      const watching = canWatch ? { onEvent } : {};
+      return await this.kernel.execute(call, { ...terms, signal, ...watching });
+    } catch (error) {
+      if (!signal?.aborted) throw error;
+      // After a timeout of this tool alone the run goes on, and the model must learn how far it got.
+      const deadline = AbortSignal.timeout(CANCEL_TIMEOUT_MS);
+      await this.kernel.cancel(call, { reason: "the caller was interrupted", signal: deadline });
+      return await this.kernel.execute(call, { ...terms, signal: deadline });
+    }
+  }
+}
+
+/** Returns false if the call could no longer be decided so, or was never recorded. */
+export async function decideIfOpen(deciding: Promise<unknown>): Promise<boolean> {
+  try {
+    await deciding;
+    return true;
+  } catch (error) {
+    const code = error instanceof RefusedError && error.code;
+    if (code === "FAILED_PRECONDITION" || code === "NOT_FOUND") return false;
+    throw error;
+  }
+}
+
+function parsesTo(text: string, value: unknown): boolean {
+  try {
+    return sorted(JSON.parse(text)) === sorted(value);
+  } catch {
+    return false;
+  }
+}
+
+/** A database may have changed the order of an object's keys. */
+function sorted(value: unknown): string {
+  return JSON.stringify(value, (_, each) =>
+    each && typeof each === "object" && !Array.isArray(each)
+      ? Object.fromEntries(Object.entries(each).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : each,
+  );
+}

@@ -1,0 +1,19 @@
+// What both entry points export.
+
+export type { Client } from "./client.js";
+export { KernelError, type Refusal, RefusedError, UnavailableError } from "./errors.js";
+export {
+  type Approval,
+  type Artifact,
+  CallState,
+  Decision,
+  Effect,
+  ErrorKind,
+  Outcome,
+  type ToolCall,
+  type ToolSpec,
+} from "./gen/toolkernel/v1/call_pb.js";
+export { type Event, EventKind } from "./gen/toolkernel/v1/event_pb.js";
+export { Verdict } from "./gen/toolkernel/v1/kernel_pb.js";
+export { type Json, parseJson, stringifyJson } from "./json.js";
+export type * from "./types.js";
