@@ -55,9 +55,9 @@ export function stampStream(
       case "reasoning-delta":
       case "reasoning-end": {
         const type = part.type.startsWith("text") ? "text" : "reasoning";
-        let whole = prose.get(type + part.id);
+        let whole: Prose | undefined = prose.get(type + part.id);
         if (!whole || part.type.endsWith("start")) {
-          whole = { type, text: "" };
+          whole = { type, text: "" } as Prose;
           prose.set(type + part.id, whole);
           content.push(whole);
         }

@@ -1,0 +1,195 @@
+// The client's driver for the shared scenarios. tests/interop/clients/harness.py has the protocol.
+//
+//   node driver.js grpc|http
+
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import {
+  type Call,
+  CallState,
+  type Client,
+  createClient,
+  Effect,
+  ErrorKind,
+  type Event,
+  EventKind,
+  Outcome,
+  RefusedError,
+  type Reply,
+  UnavailableError,
+  Verdict,
+} from "toolkernel";
+import { createClient as createHttpClient } from "toolkernel/http";
+
+/** Each operation reads only the fields that the protocol gives it. */
+interface Request {
+  id: number;
+  op: keyof typeof operations;
+  target: string;
+  reconnect_timeout: number;
+  token?: string;
+  token_file?: string;
+  tls?: { ca_file?: string; cert_file?: string; key_file?: string };
+  call: WireCall;
+  calls: WireCall[];
+  wait?: keyof typeof UNTIL;
+  secrets?: Record<string, string>;
+  events?: boolean;
+  max_concurrency?: number;
+  fail_fast?: boolean;
+  a: string;
+  b: string;
+  request: number;
+  decision: "approve" | "deny";
+  session_id: string;
+  after_sequence: number;
+  stop_at_end?: boolean;
+  page_size: number;
+  artifact_id: string;
+}
+
+interface WireCall {
+  tool_name: string;
+  input_json: string;
+  session_id: string;
+  id?: string;
+  turn?: number;
+}
+
+const UNTIL = { result: "result", approval: "pause", none: "record" } as const;
+
+const controllers = new Map<number, AbortController>();
+let client: Client | undefined;
+
+function kernel(): Client {
+  if (!client) throw new Error("the first request must be connect");
+  return client;
+}
+
+const operations = {
+  connect({ target, reconnect_timeout, token, token_file, tls }: Request) {
+    client?.close();
+    const options = {
+      token: token_file ? () => readFileSync(token_file, "utf8") : token,
+      reconnectTimeoutMs: reconnect_timeout * 1000,
+    };
+    const pems = tls && { ca: read(tls.ca_file), cert: read(tls.cert_file), key: read(tls.key_file) };
+    client =
+      process.argv[2] === "http"
+        ? createHttpClient({ url: target, ...options })
+        : createClient({ target, tls: pems, ...options });
+  },
+
+  async execute({ id, call, wait = "result", secrets, events }: Request, signal: AbortSignal) {
+    const onEvent = events ? (event: Event) => writeEvent(id, event) : undefined;
+    const options = { until: UNTIL[wait], secrets, onEvent, signal };
+    return showReply(await kernel().submit(readCall(call), options));
+  },
+
+  async batch({ calls, max_concurrency, fail_fast, secrets }: Request, signal: AbortSignal) {
+    const options = { maxConcurrency: max_concurrency, failFast: fail_fast, secrets, signal };
+    return (await kernel().submitBatch(calls.map(readCall), options)).map(showReply);
+  },
+
+  async add({ a, b }: Request) {
+    const input = { a: BigInt(a), b: BigInt(b) };
+    return String((await kernel().execute({ toolName: "add", input })).output);
+  },
+
+  abort: ({ request }: Request) => controllers.get(request)?.abort(),
+
+  cancel: ({ call }: Request) => kernel().cancel(readKey(call)),
+
+  async preview({ call }: Request) {
+    const { verdict, reason } = await kernel().preview(readCall(call));
+    return { verdict: Verdict[verdict].toLowerCase(), reason };
+  },
+
+  async decide({ call, decision }: Request) {
+    await kernel()[decision](readKey(call));
+  },
+
+  async watch({ id, session_id, after_sequence, stop_at_end }: Request, signal: AbortSignal) {
+    const start = { afterSequence: BigInt(after_sequence), stopAtEnd: stop_at_end };
+    for await (const event of await kernel().watch({ sessionId: session_id, ...start, signal })) {
+      writeEvent(id, event);
+    }
+  },
+
+  async list_calls({ session_id, page_size }: Request) {
+    const ids = [];
+    for await (const call of kernel().listCalls({ sessionId: session_id, pageSize: page_size })) {
+      ids.push(call.id);
+    }
+    return ids;
+  },
+
+  list_tools: async () => (await kernel().listTools()).map((tool) => tool.name),
+
+  async read_artifact({ artifact_id }: Request) {
+    const data = await kernel().readArtifact(artifact_id);
+    return { size: data.length, sha256: createHash("sha256").update(data).digest("hex") };
+  },
+};
+
+function read(path: string | undefined) {
+  return path ? readFileSync(path) : undefined;
+}
+
+function readKey({ id = "", session_id, turn }: WireCall) {
+  return { id, sessionId: session_id, turn };
+}
+
+function readCall({ tool_name, input_json, session_id, ...key }: WireCall): Call {
+  return { ...key, sessionId: session_id, toolName: tool_name, input: input_json };
+}
+
+function write(id: number, line: object) {
+  console.log(JSON.stringify({ id, ...line }));
+}
+
+function writeEvent(id: number, { sequence, kind, call, progress }: Event) {
+  const item = { sequence: Number(sequence), kind: EventKind[kind].toLowerCase() };
+  write(id, { item: { ...item, call_id: call?.id, message: progress?.message } });
+}
+
+function showReply({ call, replayed, result }: Reply) {
+  return {
+    id: call.id,
+    state: CallState[call.state].toLowerCase(),
+    replayed,
+    result: result && {
+      outcome: Outcome[result.outcome].toLowerCase(),
+      effect: Effect[result.effect].toLowerCase(),
+      content: result.content,
+      output_json: result.outputJson,
+      error_kind: result.error && ErrorKind[result.error.kind].toLowerCase(),
+      output_artifact_id: result.outputArtifact?.id,
+    },
+  };
+}
+
+function showError(error: unknown, signal: AbortSignal) {
+  if (error instanceof RefusedError) {
+    const { code, message, retryDelayMs } = error;
+    return { kind: "refused", code, message, retry_delay: retryDelayMs && retryDelayMs / 1000 };
+  }
+  if (error instanceof UnavailableError) {
+    return { kind: "unavailable", call_ids: error.calls.map((call) => call.id) };
+  }
+  return error === signal.reason ? { kind: "aborted" } : { kind: "other", message: String(error) };
+}
+
+async function answer(request: Request) {
+  const controller = new AbortController();
+  controllers.set(request.id, controller);
+  try {
+    write(request.id, { value: await operations[request.op](request, controller.signal) });
+  } catch (error) {
+    write(request.id, { error: showError(error, controller.signal) });
+  }
+}
+
+for await (const line of createInterface({ input: process.stdin })) void answer(JSON.parse(line));
+client?.close();

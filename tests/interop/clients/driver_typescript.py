@@ -1,0 +1,16 @@
+from tests.interop.clients.harness import Driver
+from tests.interop.typescript import projects
+
+
+def build(directory):
+    projects.install(directory)
+    assert not (directory / "node_modules/ai").exists()
+    projects.copy_programs(directory, "driver.ts")
+    projects.compile_all(directory)
+    return ["node", "driver.js"]
+
+
+DRIVERS = [
+    Driver("typescript-grpc", build, ("grpc",)),
+    Driver("typescript-http", build, ("http",), "http", frozenset({"client certificates"})),
+]
