@@ -1,0 +1,129 @@
+"""One tool call of an agent, from its first request, through an approval, to its result.
+
+Every step is safe to repeat, because a framework repeats them all when it resumes. The code runs
+on either client, so it keeps to the rules that `_client.drivers` explains.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from toolkernel._client.dialects import media
+from toolkernel._client.exchange import Exchange
+from toolkernel._client.operations import Operations
+from toolkernel._client.replies import CallReply
+from toolkernel._client.sink import EventSink
+from toolkernel._shared.calls import CallState, Decision, ToolCall
+from toolkernel._shared.context import ExecutionContext
+from toolkernel._shared.errors import Refusal, RefusedError
+from toolkernel._shared.results import ToolResult
+from toolkernel.v1 import kernel_pb2 as pb
+
+
+class AgentCall:
+    """Interrupting a method that waits for the call cancels the call."""
+
+    def __init__(
+        self,
+        kernel: Operations,
+        approver: Operations | None,
+        call: ToolCall,
+        context: ExecutionContext,
+        secrets: Mapping[str, str] | None,
+    ) -> None:
+        self._kernel = kernel
+        self._approver = approver
+        self._call = call
+        self._context = context
+        self._secrets = secrets
+        # Every request uses this one cursor, so no event is lost between a decision and the next.
+        self._watch = pb.WatchEventsRequest(session_id=call.session_id, call_id=call.id)
+
+    async def send(self, sink: EventSink | None = None) -> CallReply:
+        """Run the call or attach to it. The reply has no result if the call awaits approval."""
+        return (await self._exchange(sink, through_approvals=False)).replies()[0]
+
+    async def wait(self, sink: EventSink | None = None) -> ToolResult:
+        """Like `send`, but this also waits for an approval to be decided."""
+        return (await self._exchange(sink, through_approvals=True)).results()[0]
+
+    async def approve(self, *, reason: str = "", actor: str = "") -> bool:
+        """Approve the paused call. Return False if there is no approver's client to do it with."""
+        if self._approver:
+            await self._decide(self._approver, Decision.APPROVE, reason, actor)
+        return self._approver is not None
+
+    async def deny(self, *, reason: str = "", actor: str = "") -> None:
+        """Deny the paused call. Without an approver it is cancelled, so that it cannot run later."""
+        if self._approver:
+            await self._decide(self._approver, Decision.DENY, reason, actor)
+        else:
+            await self.cancel(reason or "the user declined the call")
+
+    async def cancel(self, reason: str) -> None:
+        await self._kernel.cancel(self._call.id, session_id=self._call.session_id, reason=reason)
+
+    async def images(self, result: ToolResult) -> list[media.Attachment]:
+        """Return those of the result's images that a model can be shown."""
+        unread = media.unread_media([result])
+        read = {each: await self._kernel.read_artifact(each) for each in unread}
+        return media.images(media.attachments(result, read))
+
+    async def _decide(
+        self, approver: Operations, decision: Decision, reason: str, actor: str
+    ) -> None:
+        call = self._call
+        try:
+            await approver.decide(
+                call.id, decision, session_id=call.session_id, reason=reason, actor=actor
+            )
+        except RefusedError as error:  # If it is too late, the call's result will say so.
+            if error.code is not Refusal.FAILED_PRECONDITION:
+                raise
+
+    async def _exchange(self, sink: EventSink | None, *, through_approvals: bool) -> Exchange:
+        exchange = _AgentExchange(
+            self._call, self._context, self._secrets, sink, self._watch, through_approvals
+        )
+        return await self._kernel._requester.complete(exchange)
+
+
+class _AgentExchange(Exchange):
+    """Unlike a client's own exchange, this one can both feed a sink and stop at an approval."""
+
+    def __init__(
+        self,
+        call: ToolCall,
+        context: ExecutionContext,
+        secrets: Mapping[str, str] | None,
+        sink: EventSink | None,
+        watch: pb.WatchEventsRequest,
+        through_approvals: bool,
+    ) -> None:
+        self._watch = watch if sink and sink.listening() else None
+        self._stops_at_approval = not through_approvals
+        # With a sink, the request only records the call, and `awaits_events` decides when to stop.
+        through_approvals = through_approvals or self._watch is not None
+        super().__init__(
+            [call], context, None, None, secrets, through_approvals=through_approvals, sink=sink
+        )
+
+    def watch_request(self) -> pb.WatchEventsRequest | None:
+        return self._watch
+
+    @property
+    def awaits_events(self) -> bool:
+        is_paused = self.replies()[0].call.state is CallState.AWAITING_APPROVAL
+        return super().awaits_events and not (is_paused and self._stops_at_approval)
+
+
+def describe_approval(call: ToolCall) -> dict[str, Any]:
+    """Return what a person needs in order to decide a call, as JSON that a framework can store."""
+    assert call.approval
+    return {
+        "id": call.id,
+        "session_id": call.session_id,
+        "tool_name": call.tool_name,
+        "input": call.input,
+        "reason": call.approval.reason,
+        "expires_at": call.approval.expires_at.isoformat(),
+    }

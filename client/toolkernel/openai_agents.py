@@ -1,0 +1,218 @@
+"""Gives the kernel's tools to an agent of the OpenAI Agents SDK.
+
+It needs the extra `openai-agents`. A call's key comes from the ids that the provider gave the call
+and its response. `usage.requests` is not used, because it counts requests and is not a turn.
+
+Two facts about the SDK shape this module:
+
+- It asks whether a call needs approval before it runs the tool's guardrails. So that question is
+  answered with Preview, and the call is sent only when the SDK invokes the tool. A call that had
+  been sent earlier could run, or be approved elsewhere, although a guardrail then blocks it.
+- A run's state can be saved only at an interruption. So under `run`, every call of a kernel's tool
+  interrupts. `run` saves the state, and then lets the calls that need no person go on. It saves
+  before it approves them, so a saved approval of an unfinished call is always a person's.
+"""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from agents import (
+    Agent,
+    FunctionTool,
+    RunContextWrapper,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+    StreamEvent,
+    ToolApprovalItem,
+    ToolOutputImage,
+    ToolOutputText,
+    TResponseInputItem,
+    UserError,
+)
+from agents.models.fake_id import FAKE_RESPONSES_ID
+from agents.tool_context import ToolContext
+
+from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, parameters
+from toolkernel._client.aio import AsyncClient
+from toolkernel._client.connection import UnimplementedError
+from toolkernel._client.replies import Verdict
+from toolkernel._client.sink import EventSink
+from toolkernel._shared.calls import ToolCall
+
+__all__ = ["load_tools", "run"]
+
+_log = logging.getLogger("toolkernel")
+
+_Run: TypeAlias = RunContextWrapper[Any]
+_Input: TypeAlias = str | list[TResponseInputItem] | RunState[Any]
+
+# Under `run`, this holds the ids of the calls that `run` has approved without asking a person.
+_unasked: ContextVar[set[str | None] | None] = ContextVar("toolkernel_unasked", default=None)
+
+
+async def load_tools(
+    kernel: AsyncClient,
+    *,
+    approver: AsyncClient | None = None,
+    context: ContextOption[_Run] = None,
+    secrets: SecretsOption[_Run] = None,
+    sink: EventSink | None = None,
+) -> list[FunctionTool]:
+    """Return the kernel's tools, for an agent's `tools`.
+
+    `approver` decides the calls that a run's state approves. `context` and `secrets` are values, or
+    functions of the `RunContextWrapper`. The SDK has no event for progress, so `sink` gets each
+    call's events.
+    """
+    bridge = Bridge(AsyncClient, kernel, approver, context, secrets)
+    return [
+        FunctionTool(
+            name=spec.alias,
+            description=spec.description,
+            params_json_schema=parameters(spec),
+            # Strict mode takes only a subset of JSON Schema, and the kernel validates anyway.
+            strict_json_schema=False,
+            needs_approval=_NeedsApproval(bridge, spec.alias),
+            on_invoke_tool=_Invoke(bridge, spec.alias, sink),
+        )
+        for spec in await kernel.list_tools()
+    ]
+
+
+async def run(
+    agent: Agent[Any],
+    input: _Input,
+    *,
+    save: Callable[[RunState[Any]], object],
+    on_event: Callable[[StreamEvent], object] | None = None,
+    **options: Any,
+) -> RunResult | RunResultStreaming:
+    """Run like `Runner.run`, and call `save` with the run's state before a kernel's tool starts.
+
+    After a crash, pass the last saved state as `input`. With `on_event` the run is streamed, and
+    that function gets each event. Either function may be async. `options` go to the `Runner`.
+    """
+    unasked: set[str | None] = set()
+    token = _unasked.set(unasked)
+    try:
+        if isinstance(input, RunState):  # It may hold a person's new decisions.
+            await _call(save, input)
+        while True:
+            result = await _run_to_interruption(agent, input, on_event, options)
+            if not result.interruptions:
+                return result
+            input = result.to_state()
+            await _call(save, input)
+            wrapper = result.context_wrapper
+            ready = [item for item in result.interruptions if await _needs_nobody(item, wrapper)]
+            if not ready:
+                return result
+            for item in ready:
+                unasked.add(item.call_id)
+                input.approve(item)
+    finally:
+        _unasked.reset(token)
+
+
+class _NeedsApproval:
+    def __init__(self, bridge: Bridge[_Run], tool_name: str) -> None:
+        self._bridge = bridge
+        self._tool_name = tool_name
+
+    async def __call__(self, wrapper: _Run, arguments: dict[str, Any], call_id: str) -> bool:
+        return _unasked.get() is not None or await self.would_ask(wrapper, arguments)
+
+    async def would_ask(self, wrapper: _Run, arguments: dict[str, Any] | str | None) -> bool:
+        call = ToolCall.of(self._tool_name, arguments)
+        try:
+            preview = await self._bridge.kernel.preview(call, context=self._bridge.context(wrapper))
+        except UnimplementedError:
+            warnings.warn(
+                "The toolkernel server is too old to have Preview, so the kernel's approvals cannot "
+                "interrupt a run. A call that needs one waits until it is decided elsewhere, as "
+                "with `toolkernel approve`. Upgrade the server.",
+                stacklevel=1,
+            )
+            return False
+        return preview.verdict is Verdict.ASK
+
+
+class _Invoke:
+    def __init__(self, bridge: Bridge[_Run], tool_name: str, sink: EventSink | None) -> None:
+        self._bridge = bridge
+        self._tool_name = tool_name
+        self._sink = sink
+
+    async def __call__(self, ctx: ToolContext[Any], arguments: str) -> Any:
+        call = self._bridge.call(
+            ctx, self._tool_name, arguments, reply_id=_reply_id(ctx), call_id=ctx.tool_call_id
+        )
+        reply = await call.send(self._sink)
+        result = reply.result
+        if result is None:
+            # A tool that has been invoked cannot interrupt the run, so it can only wait.
+            if not (_is_approved_by_a_person(ctx) and await call.approve()):
+                message = "The call %s of %r in the session %r waits to be approved elsewhere."
+                _log.warning(message, reply.call.id, self._tool_name, reply.call.session_id)
+            result = await call.wait(self._sink)
+        images = [ToolOutputImage(image_url=image.data_url) for image in await call.images(result)]
+        return [ToolOutputText(text=result.content), *images] if images else result.content
+
+
+def _reply_id(ctx: ToolContext[Any]) -> str:
+    """The Responses API gives the call's item an id. Chat Completions gives only the reply one."""
+    item = ctx.tool_call
+    if item and item.id and item.id != FAKE_RESPONSES_ID:
+        return item.id
+    if response_id := (getattr(item, "provider_data", None) or {}).get("response_id"):
+        return str(response_id)
+    raise UserError(
+        f"The call {ctx.tool_call_id!r} of {ctx.tool_name!r} cannot have a key, because the model "
+        "gave no id to its item or to its response. Have the model set the item's `id`."
+    )
+
+
+def _is_approved_by_a_person(ctx: ToolContext[Any]) -> bool:
+    status = ctx.get_approval_status(
+        ctx.tool_name, ctx.tool_call_id, tool_namespace=ctx.tool_namespace
+    )
+    return status is True and ctx.tool_call_id not in (_unasked.get() or ())
+
+
+async def _needs_nobody(item: ToolApprovalItem, wrapper: _Run) -> bool:
+    """Return whether the call interrupted the run only so that the state could be saved."""
+    for tool in item.agent.tools:
+        if isinstance(tool, FunctionTool) and tool.qualified_name == item.qualified_name:
+            check = tool.needs_approval  # An application may have put its own check here.
+            if isinstance(check, _NeedsApproval):
+                return not await check.would_ask(wrapper, item.arguments)
+    return False
+
+
+async def _run_to_interruption(
+    agent: Agent[Any],
+    input: _Input,
+    on_event: Callable[[StreamEvent], object] | None,
+    options: dict[str, Any],
+) -> RunResult | RunResultStreaming:
+    if on_event is None:
+        return await Runner.run(agent, input, **options)
+    result = Runner.run_streamed(agent, input, **options)
+    try:
+        async for event in result.stream_events():
+            await _call(on_event, event)
+    except BaseException:  # The run is a task of its own, and would go on without its reader.
+        result.cancel()
+        raise
+    return result
+
+
+async def _call(function: Callable[[Any], object], argument: object) -> None:
+    if inspect.isawaitable(outcome := function(argument)):
+        await outcome
