@@ -121,6 +121,8 @@ def test_an_approval_with_edited_arguments_is_refused_and_nothing_runs(run, serv
         events = run(thread.input("r2", answer("c0"), answer("c1", editedArgs=edited)))
         assert ending(events) == "BAD_RESUME"
         assert "editedArgs" in events[-1]["message"]
+    beside = answer("c0") | {"editedArgs": edited}
+    assert ending(run(thread.input("r2", beside))) == "BAD_RESUME"
     assert set(states(server, thread).values()) == {CallState.AWAITING_APPROVAL}
     corrected = answer("c0", editedArgs=None), answer("c1", False, editedArgs=edited)
     assert ending(run(thread.input("r2", *corrected))) == "success"

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 import ssl
 import subprocess
 import sys
@@ -150,6 +151,21 @@ def test_a_connection_that_does_not_get_on_is_closed_and_a_waiting_call_is_not(s
         assert statuses == [b"", b"", b"408", b"200"]
         ledger.release()
         assert b'"content":"done"' in all_that_comes(waiting)
+
+
+def test_a_client_that_is_still_reading_is_not_idle(server):
+    meta = {"io.modelcontextprotocol/clientCapabilities": {}}
+    meta |= {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
+    params = {"name": "picture", "arguments": {"size": 12_000_000}, "_meta": meta}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    headers = {"accept": "application/json, text/event-stream", "mcp-name": "picture"}
+    headers |= {"mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call"}
+    size = 0
+    with server.http().stream("POST", "/mcp", json=request, headers=headers) as response:
+        for chunk in response.iter_bytes(1_000_000):
+            size += len(chunk)
+            time.sleep(0.15)  # The whole takes longer than the idle timeout.
+    assert size > 16_000_000
 
 
 def test_a_flood_of_pipelined_requests_ends_its_connection(server):

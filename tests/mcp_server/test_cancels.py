@@ -1,7 +1,9 @@
 """What cancels a call, and what does not."""
 
 import asyncio
+import json
 import signal
+import socket
 
 import pytest
 
@@ -71,6 +73,35 @@ def test_a_cancel_follows_a_dropped_connection_and_reaches_all_who_wait(mcp_serv
     assert result["isError"] and facts(result)["outcome"] == "cancelled" and not ledger.lines
 
 
+def test_a_cancel_that_is_accepted_as_its_session_ends_is_recorded(mcp_server, boss):
+    def raw(client, method, body=""):
+        headers = client.headers | {"host": "localhost", "content-length": len(body)}
+        headers |= {"content-type": "application/json", "authorization": "Bearer agent"}
+        lines = [f"{name}: {value}" for name, value in headers.items()]
+        return "\r\n".join([f"{method} /mcp HTTP/1.1", *lines, "", body]).encode()
+
+    host, port = mcp_server.http_address.split(":")
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
+    accepted = 0
+    for id in map(str, range(5)):
+        client = RawHttp(mcp_server, LEGACY, "agent")
+        with (
+            client.begin("succeed_when_stopped", {}, keyed(boss, id), id=7),
+            socket.create_connection((host, port), 20) as first,
+            socket.create_connection((host, port), 20) as second,
+        ):
+            mcp_server.signal(signal.SIGSTOP)  # The server then reads both in one turn of its loop.
+            first.sendall(raw(client, "POST", json.dumps(cancel)))
+            second.sendall(raw(client, "DELETE"))
+            mcp_server.signal(signal.SIGCONT)
+            if first.recv(12) == b"HTTP/1.1 202":
+                accepted += 1
+            else:
+                boss.cancel(id)
+            assert boss.result(id).is_cancelled
+    assert accepted
+
+
 def test_a_cancel_that_overtakes_its_call_stops_it_from_running(mcp_server, ledger):
     client = RawHttp(mcp_server, LEGACY, "agent")
     client.notify("notifications/cancelled", {"requestId": 7})
@@ -106,7 +137,7 @@ def test_a_shutdown_answers_running_calls_and_cancels_no_waiting_one(start_serve
         server.signal(signal.SIGTERM)
         for waiting in (modern, legacy):
             error = list(waiting)[-1]["error"]
-            assert error["data"]["code"] == "UNAVAILABLE" and "same key" in error["message"]
+            assert error["data"]["code"] == "UNAVAILABLE" and "has no key" in error["message"]
         ledger.release()
         assert list(running)[-1]["result"]["content"][0]["text"] == "done"
         assert server.wait() == 0

@@ -75,7 +75,10 @@ def test_nothing_else_is_a_key(mcp_server, ledger, era, meta):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("idempotencyKey", 1), ("idempotencyKey", ""), ("turn", -1), ("turn", "1"), ("sessionId", 1)],
+    [
+        *[("idempotencyKey", 1), ("idempotencyKey", ""), ("idempotency_key", "order-17")],
+        *[("turn", -1), ("turn", "1"), ("sessionId", 1)],
+    ],
 )
 def test_a_malformed_key_is_refused_by_name(mcp_server, ledger, name, value):
     client = RawHttp(mcp_server, MODERN, "agent")
@@ -94,6 +97,8 @@ def test_a_malformed_key_is_refused_by_name(mcp_server, ledger, name, value):
         "00000000-0000-0000-0000-000000000001",
         "functions.mcp__toolkernel__getS3ObjectV2ByETag:0",
         "createCustomerInvoiceDraft12",
+        "mcp__k8sprod__ec2describe_0",
+        "call_20261226T211842Z_0",
     ],
 )
 def test_an_id_that_a_provider_could_repeat_is_not_random(id):
@@ -108,6 +113,7 @@ def test_the_ids_of_real_providers_are_random():
             "toolu_bdrk_01" + "".join(chance.choices(base62, k=22)),
             "call_" + "".join(chance.choices(base62, k=24)),
             "call_" + chance.randbytes(16).hex(),
+            "tooluse_" + "".join(chance.choices(base62 + "-_", k=22)),
             str(uuid.UUID(bytes=chance.randbytes(16), version=4)),
         ):
             assert is_long_and_random(id, "charge"), id

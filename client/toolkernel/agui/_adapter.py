@@ -34,6 +34,10 @@ from toolkernel.v1.kernel_pb2 import CancelRequest
 
 _log = logging.getLogger("toolkernel")
 
+_SEND_AGAIN = (
+    "The run could not be finished, and its calls may have run. "
+    "Send it again, with a current credential, to get its ending."
+)
 _CANCELLED_EARLY = {"cancelled": True}
 
 # The event loop holds tasks weakly, and a run may outlive its adapter.
@@ -111,6 +115,8 @@ class Adapter:
             message = "The run could not be carried out."
             if code in (Refusal.INVALID_ARGUMENT, Refusal.ALREADY_EXISTS):  # The input is at fault.
                 message = f"The run could not be carried out: {error}."
+            elif code in ("UNAVAILABLE", Refusal.UNAUTHENTICATED):  # A JWT may have expired in it.
+                message = _SEND_AGAIN
         return [core.RunErrorEvent(message=message, code=code)]
 
     async def _execute(

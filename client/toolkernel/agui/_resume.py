@@ -44,7 +44,8 @@ class Resume:
         await self._check_role()
         for entry in self._entries:
             call = self._calls.get(entry.interrupt_id)
-            is_edited = _approves(entry) and _payload(entry).get("editedArgs") is not None
+            places = _payload(entry), entry.model_extra or {}
+            is_edited = _approves(entry) and any(p.get("editedArgs") is not None for p in places)
             if call and is_edited and not await self._was_approved(call):
                 raise BadRunError(
                     "BAD_RESUME",

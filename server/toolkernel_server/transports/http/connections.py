@@ -29,7 +29,8 @@ _NAME_KINDS = ("DNS", "URI", "email", "IP Address")
 class IdleConnections:
     """Closes a connection that has no request in progress for too long, or when too many have none.
 
-    One that is sending a request's head, or the body of a refused one, counts as idle.
+    One that is sending a request's head, or the body of a refused one, counts as idle. One
+    whose client is still reading a response gets more time.
     """
 
     def __init__(self, timeout: float) -> None:
@@ -38,13 +39,22 @@ class IdleConnections:
         self._timers: dict[asyncio.Transport, asyncio.TimerHandle] = {}
 
     def add(self, transport: asyncio.Transport) -> None:
-        self._timers[transport] = self._loop.call_later(self._timeout, self._close, transport)
+        unsent = transport.get_write_buffer_size()
+        timer = self._loop.call_later(self._timeout, self._on_timeout, transport, unsent)
+        self._timers[transport] = timer
         if len(self._timers) > _MAX_IDLE:
             self._close(next(iter(self._timers)))
 
     def discard(self, transport: asyncio.Transport) -> None:
         if timer := self._timers.pop(transport, None):
             timer.cancel()
+
+    def _on_timeout(self, transport: asyncio.Transport, unsent: int) -> None:
+        if transport.get_write_buffer_size() < unsent:
+            self.discard(transport)
+            self.add(transport)
+        else:
+            self._close(transport)
 
     def _close(self, transport: asyncio.Transport) -> None:
         self.discard(transport)

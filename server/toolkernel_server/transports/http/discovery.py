@@ -16,7 +16,7 @@ def challenge(exchange: Exchange, issuer: str | None) -> str:
     if "authorization" in exchange.headers:
         parameters.append('error="invalid_token"')
     if issuer:
-        resource = MCP_PATH if exchange.scope["path"] == MCP_PATH else ""
+        resource = MCP_PATH if exchange.asgi_scope["path"] == MCP_PATH else ""
         parameters.append(f'resource_metadata="{_base_url(exchange)}{_METADATA_PATH}{resource}"')
     return f"Bearer {', '.join(parameters)}"
 
@@ -24,7 +24,7 @@ def challenge(exchange: Exchange, issuer: str | None) -> str:
 async def serve_metadata(issuer: str, exchange: Exchange) -> None:
     await exchange.respond_json(
         {
-            "resource": _base_url(exchange) + exchange.scope["path"].removeprefix(_METADATA_PATH),
+            "resource": _base_url(exchange) + exchange.asgi_scope["path"].removeprefix(_METADATA_PATH),
             "authorization_servers": [issuer],
             "bearer_methods_supported": ["header"],
         }
@@ -34,4 +34,4 @@ async def serve_metadata(issuer: str, exchange: Exchange) -> None:
 def _base_url(exchange: Exchange) -> str:
     """Return the port's address as the client knows it. `origins` has checked the Host."""
     is_behind_tls = exchange.headers.get("x-forwarded-proto") == "https"
-    return f"{'https' if is_behind_tls else exchange.scope['scheme']}://{exchange.headers['host']}"
+    return f"{'https' if is_behind_tls else exchange.asgi_scope['scheme']}://{exchange.headers['host']}"

@@ -33,7 +33,7 @@ class BodyLimits(NamedTuple):
 
 class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: BodyLimits) -> None:
-        self.scope = scope
+        self.asgi_scope = scope
         self.receive = receive
         self.headers = _joined(scope["headers"])
         self.certificate_names: Sequence[str] = scope["state"]["certificate_names"]

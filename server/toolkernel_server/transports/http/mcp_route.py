@@ -17,7 +17,7 @@ async def serve_mcp(api: Api, endpoint: McpEndpoint, exchange: Exchange) -> None
         api, exchange.headers, exchange.certificate_names, exchange.release_memory
     )
     caller = await kernel.unary("GetCaller", GetCallerRequest())
-    if exchange.scope["method"] == "POST":
+    if exchange.asgi_scope["method"] == "POST":
         exchange.require_media_type([JSON])
     unread = [await exchange.read_body(caller.scope)]
     await check_value_count(caller.scope, unread[0])
@@ -27,4 +27,4 @@ async def serve_mcp(api: Api, endpoint: McpEndpoint, exchange: Exchange) -> None
             return {"type": "http.request", "body": unread.pop(), "more_body": False}
         return await exchange.receive()
 
-    await endpoint.serve(kernel, caller, exchange.scope, receive, exchange.send)
+    await endpoint.serve(kernel, caller, exchange.asgi_scope, receive, exchange.send)

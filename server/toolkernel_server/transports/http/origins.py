@@ -30,7 +30,7 @@ class OriginPolicy:
             raise _forbidden("Host", host, "http_hosts")
         origin = exchange.headers.get("origin")
         # A proxy in front of the port may have ended TLS.
-        if origin is None or origin in (f"https://{host}", f"{exchange.scope['scheme']}://{host}"):
+        if origin is None or origin in (f"https://{host}", f"{exchange.asgi_scope['scheme']}://{host}"):
             return
         if origin not in self._origins:
             raise _forbidden("Origin", origin, "http_origins")
@@ -43,7 +43,7 @@ class OriginPolicy:
     def _is_ours(self, host: str, exchange: Exchange) -> bool:
         if not (match := _HOST.fullmatch(host)):
             return False
-        name, (reached_at, _) = match[1] or match[2], exchange.scope["server"]
+        name, (reached_at, _) = match[1] or match[2], exchange.asgi_scope["server"]
         return name == reached_at or any(fnmatchcase(name, glob) for glob in self._hosts)
 
 

@@ -49,6 +49,10 @@ _MAY_BE_RECORDED = (
     ". The call may be recorded, and may have run or run later. The same request with the same key"
     " gets its result; a new call could repeat its effect."
 )
+_MAY_BE_RECORDED_WITHOUT_A_KEY = (
+    ". The call may be recorded, and may have run or run later. It has no key, so sending it again"
+    " makes a second call, which could repeat its effect."
+)
 
 
 class CallRequest:
@@ -87,7 +91,8 @@ class CallRequest:
         try:
             return await asyncio.shield(answering)
         except UnavailableError as error:
-            raise protocol_error(error, _MAY_BE_RECORDED) from None
+            advice = _MAY_BE_RECORDED if self._has_key else _MAY_BE_RECORDED_WITHOUT_A_KEY
+            raise protocol_error(error, advice) from None
         except KernelError as error:
             raise protocol_error(error) from None
         except asyncio.CancelledError:

@@ -25,6 +25,8 @@ from toolkernel_server.transports.mcp.access import Access
 _Turn = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_BEDROCK_ID = re.compile(r"tooluse_([A-Za-z0-9_-]{22})")  # Its separators are random too.
+_TIME = re.compile(r"[0-9]{8}T[0-9]{4,}Z?")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{5,}")
 _WORDS_AND_A_NUMBER = re.compile(r"[a-z]*(?:[A-Z][a-z]{2,})*[0-9]*")
 _MIN_RANDOM_CHARACTERS, _MIN_DISTINCT_CHARACTERS = 16, 8
@@ -44,8 +46,15 @@ class _OwnMeta(msgspec.Struct):
     turn: _Turn = msgspec.field(default=0, name="toolkernel/turn")
 
 
+_OWN_NAMES = _OwnMeta.__struct_encode_fields__
+
+
 def key_in(meta: Mapping[str, Any], tool_name: str, access: Access) -> CallRef:
     """Return the key that the client gave. Its `id` is empty if the client gave none."""
+    for name in meta:  # With a misspelt key, a resend would run the tool again.
+        if name.lower().startswith("toolkernel") and name not in _OWN_NAMES:
+            message = f"_meta has the unknown name {name[:80]!r}; use {', '.join(_OWN_NAMES)}"
+            raise MCPError(INVALID_PARAMS, message)
     try:
         own = msgspec.convert(meta, _OwnMeta)
     except msgspec.ValidationError as error:
@@ -67,13 +76,15 @@ def fresh_id() -> str:
 def is_long_and_random(id: str, tool_name: str) -> bool:
     """Words, counters, times and the tool's name count for nothing, as providers reuse them."""
     id = id[:_MAX_JUDGED_CHARACTERS]
-    runs = _UUID.findall(id) or [
-        run
-        for run in _LONG_RUN.findall(id)
-        if run not in tool_name and not _WORDS_AND_A_NUMBER.fullmatch(run)
-    ]
+    runs = _UUID.findall(id) or [run for run in _BEDROCK_ID.findall(id) if not run.islower()]
+    runs = runs or [r for r in _LONG_RUN.findall(_TIME.sub("-", id)) if _is_random(r, tool_name)]
     random = "".join(runs)
     return len(random) >= _MIN_RANDOM_CHARACTERS and len(set(random)) >= _MIN_DISTINCT_CHARACTERS
+
+
+def _is_random(run: str, tool_name: str) -> bool:
+    could_be_a_name = run.islower() and len(run) < _MIN_RANDOM_CHARACTERS  # Such as "k8sprod".
+    return not (could_be_a_name or run in tool_name or _WORDS_AND_A_NUMBER.fullmatch(run))
 
 
 def handle_for(key: CallRef, access: Access) -> str:

@@ -6,6 +6,7 @@ sends its request again. That is why a full table closes an idle session rather 
 one. The SDK's own manager refuses, and has one limit that a single tenant could use up.
 """
 
+import asyncio
 import logging
 import secrets
 from collections import Counter
@@ -42,6 +43,8 @@ class _Session:
         self.open_requests = 0
         self.transport = StreamableHTTPServerTransport(self.id, idle_timeout=_IDLE_TIMEOUT)
         self._connection = Connection(tools_digest, access)
+        self._arriving: set[asyncio.Future[None]] = set()
+        """Each stands for a POST whose message the SDK has yet to dispatch."""
 
     async def run(self, server: KernelServer, task_status: TaskStatus[None]) -> None:
         """Return when the session has been terminated, or idle for too long."""
@@ -54,11 +57,21 @@ class _Session:
     async def serve(self, access: Access, scope: Scope, receive: Receive, send: Send) -> int:
         """Serve one HTTP request, and return its status."""
         status = 0
+        dispatched = asyncio.get_running_loop().create_future()
+        if scope["method"] == "POST":
+            self._arriving.add(dispatched)
+            dispatched.add_done_callback(self._arriving.discard)
+        elif scope["method"] == "DELETE" and self._arriving:
+            # The SDK answers 202 before it dispatches. A client that cancels and leaves sends both
+            # at once, and the end of the session would drop a cancel that had been accepted.
+            await asyncio.wait(self._arriving)
 
         async def send_and_observe(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                if status != HTTPStatus.ACCEPTED:
+                    dispatched.cancel()
                 if scope["method"] == "GET" and status == HTTPStatus.OK:
                     group.start_soon(self._announce_changes, access)
             await send(message)
@@ -70,6 +83,7 @@ class _Session:
                 await self.transport.handle_request(scope, receive, send_and_observe)
                 group.cancel_scope.cancel()
         finally:
+            dispatched.cancel()
             self.open_requests -= 1
         return status
 
