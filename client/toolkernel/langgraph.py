@@ -18,6 +18,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Send, interrupt
 
@@ -121,16 +122,15 @@ class _Runner:
         sink = _progress_sink(runtime) if self._progress else None
         reply = await call.send(sink)
         result = reply.result
-        # A call that was decided elsewhere still takes its resume value. If that value were left,
-        # the next interrupt of a subgraph would take it, and nobody would have seen that question.
-        if result is None or (reply.replayed and reply.call.approval):
-            if _has_own_task(runtime) or len(self._reply(runtime).tool_calls) == 1:
-                result = await _ask(call, reply, runtime, sink)
-            elif result is None:
+        if result is None:
+            if not self._may_interrupt(runtime):
                 raise RuntimeError(
                     f"The call {reply.call.id} of {name!r} awaits approval, but it cannot pause "
                     f"in a task that it shares with other calls. {_USE_OUR_CONDITION}"
                 )
+            result = await _ask(call, reply, runtime, sink)
+        elif reply.replayed and reply.call.approval and self._may_interrupt(runtime):
+            _discard_answers()
         images = [
             {"type": "image", "base64": image.base64, "mime_type": image.media_type}
             for image in await call.images(result)
@@ -141,6 +141,9 @@ class _Runner:
             tool_call_id=runtime.tool_call_id,
             status="success" if result.is_success else "error",
         )
+
+    def _may_interrupt(self, runtime: _Runtime) -> bool:
+        return _has_own_task(runtime) or len(self._reply(runtime).tool_calls) == 1
 
     def _reply(self, runtime: _Runtime) -> AIMessage:
         """Return the message that made the call. Earlier ones may have used the same call id."""
@@ -169,13 +172,22 @@ async def _ask(
             message = "The resume value for the call %s is ignored, and it asks again: %s"
             _log.warning(message, reply.call.id, error)
             continue
-        if reply.result:
-            return reply.result
         if not answer.approved:
             await call.deny(reason=answer.reason, actor=answer.actor)
             return await call.wait(sink)
         if await call.approve(reason=answer.reason, actor=answer.actor):
             return await call.wait(sink)
+
+
+def _discard_answers() -> None:
+    """Take the resume values of a call that has already been decided, and do not pause it again.
+
+    If one were left, the next interrupt of a subgraph would take it, though nobody had seen that
+    question.
+    """
+    with suppress(GraphInterrupt):
+        while True:
+            interrupt(None)
 
 
 class _AsyncTool(BaseTool):

@@ -13,7 +13,6 @@ Two facts about the SDK shape this module:
   before it approves them, so a saved approval of an unfinished call is always a person's.
 """
 
-import inspect
 import logging
 import warnings
 from collections.abc import Callable
@@ -39,6 +38,7 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.tool_context import ToolContext
 
 from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, parameters
+from toolkernel._agents.callbacks import call_back
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.connection import UnimplementedError
 from toolkernel._client.replies import Verdict
@@ -102,13 +102,13 @@ async def run(
     token = _unasked.set(unasked)
     try:
         if isinstance(input, RunState):  # It may hold a person's new decisions.
-            await _call(save, input)
+            await call_back(save, input)
         while True:
             result = await _run_to_interruption(agent, input, on_event, options)
             if not result.interruptions:
                 return result
             input = result.to_state()
-            await _call(save, input)
+            await call_back(save, input)
             wrapper = result.context_wrapper
             ready = [item for item in result.interruptions if await _needs_nobody(item, wrapper)]
             if not ready:
@@ -179,9 +179,7 @@ def _reply_id(ctx: ToolContext[Any]) -> str:
 
 
 def _is_approved_by_a_person(ctx: ToolContext[Any]) -> bool:
-    status = ctx.get_approval_status(
-        ctx.tool_name, ctx.tool_call_id, tool_namespace=ctx.tool_namespace
-    )
+    status = ctx.is_tool_approved(ctx.qualified_tool_name, ctx.tool_call_id)
     return status is True and ctx.tool_call_id not in (_unasked.get() or ())
 
 
@@ -206,13 +204,8 @@ async def _run_to_interruption(
     result = Runner.run_streamed(agent, input, **options)
     try:
         async for event in result.stream_events():
-            await _call(on_event, event)
+            await call_back(on_event, event)
     except BaseException:  # The run is a task of its own, and would go on without its reader.
         result.cancel()
         raise
     return result
-
-
-async def _call(function: Callable[[Any], object], argument: object) -> None:
-    if inspect.isawaitable(outcome := function(argument)):
-        await outcome

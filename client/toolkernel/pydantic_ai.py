@@ -8,8 +8,10 @@ without asking its toolset. The call would then stay paused at the kernel, where
 approved and run after the model had been told that it did not.
 """
 
+from __future__ import annotations
+
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC
@@ -19,6 +21,7 @@ from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
     CallToolsNode,
+    ModelMessage,
     ModelRequestNode,
     ModelResponse,
     RunContext,
@@ -32,6 +35,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, kernel_id, parameters
+from toolkernel._agents.callbacks import call_back
 from toolkernel._agents.calls import AgentCall, describe_approval
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.sink import EventSink
@@ -60,13 +64,15 @@ class ProgressEvent(CapabilityEvent, namespace="toolkernel"):
 class KernelTools(AbstractCapability[Any]):
     """The kernel's tools, for an agent's `capabilities`.
 
-    `approver` decides the calls that deferred results answer. `context` and `secrets` are values,
-    or functions of the `RunContext`. With `progress`, which needs the role `watch`, a tool's
-    progress goes to the run's event stream.
+    `save` gets the history each time that it ends with a reply whose tools have yet to run. It may
+    be async. `approver` decides the calls that deferred results answer. `context` and `secrets`
+    are values, or functions of the `RunContext`. With `progress`, which needs the role `watch`, a
+    tool's progress goes to the run's event stream.
     """
 
     kernel: AsyncClient
     _: KW_ONLY
+    save: Callable[[list[ModelMessage]], object] | None = None
     approver: AsyncClient | None = None
     context: ContextOption[_Run] = None
     secrets: SecretsOption[_Run] = field(default=None, repr=False)
@@ -78,6 +84,13 @@ class KernelTools(AbstractCapability[Any]):
 
     def get_toolset(self) -> AbstractToolset[Any]:
         return self._toolset
+
+    async def before_node_run(self, ctx: _Run, *, node: AgentNode[Any]) -> AgentNode[Any]:
+        # A run that resumes with deferred results has a history that is already stored.
+        is_new_reply = isinstance(node, CallToolsNode) and node.tool_call_results is None
+        if self.save and is_new_reply and _last_response(ctx).tool_calls:
+            await call_back(self.save, list(ctx.messages))
+        return node
 
     async def after_node_run(
         self, ctx: _Run, *, node: AgentNode[Any], result: NodeResult[Any]

@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,3 +10,15 @@ def pytest_collection_modifyitems(items):
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.interop)
             item.add_marker(pytest.mark.timeout(600))
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Runs a driver's `build` once, and gives its command and its directory."""
+
+    @cache
+    def build_once(function):
+        directory = tmp_path_factory.mktemp("driver")
+        return function(directory), directory
+
+    return build_once

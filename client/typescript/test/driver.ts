@@ -21,6 +21,7 @@ import {
   Verdict,
 } from "toolkernel";
 import { createClient as createHttpClient } from "toolkernel/http";
+import { Agent } from "undici";
 
 /** Each operation reads only the fields that the protocol gives it. */
 interface Request {
@@ -74,10 +75,14 @@ const operations = {
       token: token_file ? () => readFileSync(token_file, "utf8") : token,
       reconnectTimeoutMs: reconnect_timeout * 1000,
     };
-    const pems = tls && { ca: read(tls.ca_file), cert: read(tls.cert_file), key: read(tls.key_file) };
+    const pems = tls && {
+      ca: read(tls.ca_file),
+      cert: read(tls.cert_file),
+      key: read(tls.key_file),
+    };
     client =
       process.argv[2] === "http"
-        ? createHttpClient({ url: target, ...options })
+        ? createHttpClient({ url: target, fetch: pems && fetchWith(pems), ...options })
         : createClient({ target, tls: pems, ...options });
   },
 
@@ -135,6 +140,12 @@ const operations = {
 
 function read(path: string | undefined) {
   return path ? readFileSync(path) : undefined;
+}
+
+/** A browser chooses its certificates itself. In Node they go to the agent behind `fetch`. */
+function fetchWith(connect: { ca?: Buffer; cert?: Buffer; key?: Buffer }): typeof fetch {
+  const extra = { dispatcher: new Agent({ connect }) };
+  return (url, init) => fetch(url, { ...init, ...extra });
 }
 
 function readKey({ id = "", session_id, turn }: WireCall) {

@@ -3,7 +3,7 @@ from tests.interop.typescript import projects
 
 
 def build(directory):
-    projects.install(directory)
+    projects.install(directory, "undici@6.21.3")
     assert not (directory / "node_modules/ai").exists()
     projects.copy_programs(directory, "driver.ts")
     projects.compile_all(directory)
@@ -12,5 +12,5 @@ def build(directory):
 
 DRIVERS = [
     Driver("typescript-grpc", build, ("grpc",)),
-    Driver("typescript-http", build, ("http",), "http", frozenset({"client certificates"})),
+    Driver("typescript-http", build, ("http",), "http"),
 ]

@@ -67,8 +67,6 @@ class Driver:
     arguments: tuple = ()
     over: str = "grpc"
     """This is "grpc" or "http"."""
-    lacks: frozenset = frozenset()
-    """What the client's platform rules out: "client certificates" or "leaving a replica"."""
 
 
 def all_drivers():
@@ -144,6 +142,11 @@ class RunningDriver:
         scheme = "https://" if "tls" in options else "http://"
         target = address if self.driver.over == "grpc" else scheme + address
         self.do("connect", target=target, reconnect_timeout=reconnect_timeout, **options)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+        self._process.stdin.close()
 
     def close(self):
         self._process.stdin.close()

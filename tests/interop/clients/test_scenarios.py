@@ -3,7 +3,6 @@
 import hashlib
 import json
 import uuid
-from functools import cache
 from itertools import repeat
 
 import pytest
@@ -17,16 +16,6 @@ from tests.support.servers import Server, closed_port, rule, token
 RULES = rule('tool == "order"', "approve", reason="it costs money")
 RULES += rule('tool == "leak"', "approve") + rule('tool == "pay"', "deny")
 SECRETS = {"key": "hush"}
-
-
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    @cache
-    def build_once(function):
-        directory = tmp_path_factory.mktemp("driver")
-        return function(directory), directory
-
-    return build_once
 
 
 @pytest.fixture(scope="module", params=all_drivers(), ids=lambda driver: driver.name)
@@ -97,11 +86,6 @@ def fails(kind, code=None):
 
 def outcomes(replies):
     return [reply["result"]["outcome"] for reply in replies]
-
-
-def needs(program, ability):
-    if ability in program.driver.lacks:
-        pytest.skip(f"its platform rules out {ability}")
 
 
 def test_a_call_and_its_replay(client, session, ledger):
@@ -295,7 +279,9 @@ def test_a_preview_records_nothing(client, session):
     assert session.events() == []
 
 
-def test_approvals(client, session):
+def test_approvals(client, server, session):
+    # With no credentials configured, deciding over HTTP takes this token.
+    client.connect(client.address_of(server), token=server.startup_token)
     order, key = call(session, "order", {"qty": 1}), {"session_id": session.id, "turn": 3}
     paused = client.do("execute", call=order | key, wait="approval")
     assert (paused["state"], paused.get("result")) == ("awaiting_approval", None)
@@ -370,7 +356,6 @@ def test_tokens(program, guarded, tmp_path):
 
 
 def test_tls_with_a_client_certificate(program, servers, certificates, mutual_config):
-    needs(program, "client certificates")
     address = program.address_of(servers(mutual_config))
     trusting = {"ca_file": str(certificates.ca_file)}
     program.connect(address, tls=trusting | certificates.issue("agent.test"))
@@ -385,7 +370,6 @@ def test_tls_with_a_client_certificate(program, servers, certificates, mutual_co
 
 
 def test_a_draining_replica_is_left(program, servers, server, session, ledger):
-    needs(program, "leaving a replica")
     draining = servers("", drain_timeout=600)
     with Balancer([program.address_of(draining)]) as balancer:
         program.connect(balancer.address, reconnect_timeout=10)

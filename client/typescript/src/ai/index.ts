@@ -5,6 +5,7 @@ import type { Client } from "../client.js";
 import type { ToolSpec } from "../gen/toolkernel/v1/call_pb.js";
 import type { ExecuteOptions } from "../types.js";
 import { KernelCalls } from "./calls.js";
+import { partsOf } from "./history.js";
 import { RecordingModel } from "./model.js";
 import { type KernelToolOutput, toModelOutput } from "./outputs.js";
 import { reconcile } from "./reconcile.js";
@@ -22,8 +23,8 @@ export interface KernelOptions<Tools extends ToolSet>
   /** The conversation's id. */
   sessionId: string;
   /**
-   * It stores the history, which ends with a reply whose tools have yet to run. No call is sent to
-   * the kernel until it has finished.
+   * It stores the history, which ends with a reply whose tools have yet to run, or with answers to
+   * approvals. No call is sent to the kernel until it has finished.
    */
   save: (messages: ModelMessage[]) => unknown;
   /** A client with the role `approve`, which passes the SDK's approvals and denials to the kernel. */
@@ -51,6 +52,8 @@ export async function withKernel<Tools extends ToolSet = Record<never, never>>(
   const [specs, { roles }] = await Promise.all([kernel.listTools(), kernel.getCaller()]);
   const clash = specs.find(({ alias }) => Object.hasOwn(tools ?? {}, alias));
   if (clash) throw new TypeError(`both the agent and the kernel have a tool "${clash.alias}"`);
+
+  if (partsOf(messages.slice(-1), "tool-approval-response").length > 0) await save(messages);
 
   const reply = savedReply(messages.at(-1));
   const recorder = new RecordingModel(model, save, reply);

@@ -1,0 +1,76 @@
+import json
+
+from common import serve, shout
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelMessagesTypeAdapter,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from toolkernel.pydantic_ai import KernelTools, ProgressEvent
+
+
+def last_prompt(messages):
+    return max(n for n, each in enumerate(messages) if isinstance(each.parts[-1], UserPromptPart))
+
+
+def results_in(messages):
+    parts = [part for message in messages for part in message.parts]
+    return [part for part in parts if isinstance(part, ToolReturnPart)]
+
+
+def seen(part):
+    images = [file.media_type for file in part.files]
+    return {"id": part.tool_call_id, "text": part.model_response_str(), "images": images}
+
+
+async def run_agent(run):
+    async def model(messages, _):
+        saw = [seen(part) for part in results_in(messages[last_prompt(messages) :])]
+        calls = run.scripted_calls(messages[last_prompt(messages)].parts[-1].content, saw)
+        if not calls:
+            yield json.dumps(saw)
+        for n, (id, name, input) in enumerate(calls):
+            yield {n: DeltaToolCall(name, json.dumps(input), tool_call_id=id)}
+
+    async def on_events(_, events):
+        async for event in events:
+            if isinstance(event, ProgressEvent):
+                run.emit(progress=event.message)
+
+    def save(messages):
+        run.save(ModelMessagesTypeAdapter.dump_json(messages).decode())
+
+    kernel, approver = run.clients()
+    agent = Agent(
+        FunctionModel(stream_function=model),
+        tools=[shout],
+        capabilities=[KernelTools(kernel, save=save, approver=approver, secrets=run.secrets)],
+        output_type=[str, DeferredToolRequests],
+    )
+    history, answers = ModelMessagesTypeAdapter.validate_json(run.load() or "[]"), None
+    if run.trim:
+        history = history[last_prompt(history) :]
+    if run.answer is not None:
+        last = max(n for n, message in enumerate(history) if message.kind == "response")
+        answered = {part.tool_call_id for part in results_in(history[last:])}
+        paused = {call.tool_call_id for call in history[last].tool_calls} - answered
+        answers = DeferredToolResults(approvals=dict.fromkeys(paused, run.answer))
+    result = await agent.run(
+        run.calls and json.dumps(run.calls),
+        message_history=history,
+        conversation_id=run.session,
+        deferred_tool_results=answers,
+        event_stream_handler=on_events,
+    )
+    save(result.all_messages())
+    if isinstance(result.output, DeferredToolRequests):
+        return {"paused": len(result.output.approvals)}
+    return {"saw": json.loads(result.output)}
+
+
+serve(run_agent)
