@@ -5,6 +5,7 @@ INSTALLED := $(VENV)/.installed
 # Stubs work with any runtime that is as new as their generator, so this is the oldest one allowed.
 GENERATOR := grpcio-tools==1.71.0
 PROTOC := .tools/protoc/bin/python
+AGENTS := .tools/agents-venv
 PROTO_OUT ?= client
 ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_batches.py \
 	tests/crash/test_every_commit.py tests/plans/test_plan_limits.py \
@@ -22,7 +23,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo serve test test-docs test-all callers programs lint lint-js proto check-proto pin bench soak clean
+.PHONY: install demo serve test test-docs test-all callers programs lint lint-agents lint-go lint-js proto python-stubs check-proto pin bench soak clean
 
 install: $(INSTALLED) ## A development environment, which the other targets make when they need it
 
@@ -38,12 +39,12 @@ test: $(INSTALLED) ## The tests that need only Python
 test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 	$(BIN)/pytest tests/interop/test_docs.py
 
-test-all: test callers tests/interop/dist ## Every test; docs/development.md lists what they need
+test-all: test callers tests/interop/dist $(AGENTS)/.installed ## Every test; docs/development.md lists what they need
 	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal $(SAMPLED)
 	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m interop
 	EXHAUSTIVE=1 $(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
 
-callers: ## Generate the stubs of the Go, TypeScript and Java examples, and build them
+callers: ## Build the TypeScript client, and the Go, TypeScript and Java examples
 	$(MAKE) -C examples go typescript java
 
 programs: ## Install the programs that test-all and check-proto run; needs micromamba
@@ -57,7 +58,17 @@ lint: $(INSTALLED) ## ruff, mypy and import-linter
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-proto: $(PROTOC) ## Generate the Python stubs from proto/
+lint-agents: $(AGENTS)/.installed ## mypy on the adapters, against their frameworks
+	$(AGENTS)/bin/mypy --cache-dir $(AGENTS)/mypy \
+		$(addprefix client/toolkernel/,langgraph.py openai_agents.py pydantic_ai.py)
+
+lint-go: ## gofmt and go vet
+	$(MAKE) -C client/go lint
+
+proto: python-stubs ## Generate the Python and Go stubs from proto/
+	$(MAKE) -C client/go proto
+
+python-stubs: $(PROTOC)
 	$(PROTOC) -m grpc_tools.protoc -I proto --python_out=$(PROTO_OUT) --pyi_out=$(PROTO_OUT) \
 		proto/toolkernel/v1/*.proto
 	$(PROTOC) -m grpc_tools.protoc -I proto --grpc_python_out=$(PROTO_OUT) \
@@ -69,8 +80,9 @@ check-proto: ## buf lint and breaking, and that the committed stubs match proto/
 	buf breaking $(RELEASED_PROTO) --against . >/dev/null || (echo 'proto/ has grown: make pin'; false)
 	buf format --diff --exit-code
 	rm -rf .tools/stubs && mkdir -p .tools/stubs
-	$(MAKE) --no-print-directory proto PROTO_OUT=.tools/stubs
+	$(MAKE) --no-print-directory python-stubs PROTO_OUT=.tools/stubs
 	diff -r -x __init__.py -x __pycache__ .tools/stubs/toolkernel/v1 client/toolkernel/v1
+	$(MAKE) -C client/go check-proto
 
 pin: $(INSTALLED) ## Make what has been added to the public surface permanent
 	buf breaking --against $(RELEASED_PROTO)
@@ -92,6 +104,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
+# The frameworks get the light client, as their users would. langchain-mcp-adapters is there to show
+# that it installs beside it.
+$(AGENTS)/.installed: client/pyproject.toml tests/interop/agents/constraints.txt
+	$(PYTHON) -m venv $(AGENTS)
+	$(AGENTS)/bin/pip install --quiet --constraint tests/interop/agents/constraints.txt \
+		--editable "client[langgraph,openai-agents,pydantic-ai]" \
+		langchain langchain-mcp-adapters langgraph-checkpoint-sqlite \
+		mypy types-grpcio types-grpcio-health-checking types-grpcio-status types-protobuf
+	touch $@
+
 $(PROTOC):
 	$(PYTHON) -m venv .tools/protoc
 	$(PROTOC) -m pip install --quiet $(GENERATOR) || (rm -rf .tools/protoc; false)
@@ -100,7 +122,8 @@ tests/interop/dist: tests/interop/node_modules $(wildcard tests/interop/clients/
 	cd tests/interop && buf generate ../../proto && node_modules/.bin/tsc
 	touch $@
 
-lint-js: tests/interop/dist ## Biome and tsc, on the clients that the tests drive
+lint-js: tests/interop/dist ## Biome and tsc, on all the TypeScript
+	$(MAKE) -C client/typescript lint
 	cd tests/interop && node_modules/.bin/biome ci --error-on-warnings
 	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts
 

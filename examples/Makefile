@@ -1,15 +1,14 @@
-# Each target generates stubs from ../proto and builds its program. Go and TypeScript need buf.
+# Go and TypeScript use the clients in ../client. Java generates its stubs from ../proto.
 .PHONY: go typescript java
 
 go:
-	cd go && buf generate ../../proto && go build -o bin/ ./...
+	cd go && go build -o bin/ ./...
 
-typescript: typescript/node_modules
-	cd typescript && buf generate ../../proto && npx tsc
+typescript:
+	$(MAKE) -C ../client/typescript
+	@# npm would keep an older build of the tarball, because its version is the same.
+	rm -rf typescript/node_modules/toolkernel typescript/node_modules/.package-lock.json
+	cd typescript && npm install --no-package-lock --no-audit --no-fund --prefer-offline && npx tsc
 
 java:
 	cd java && mvn --quiet --batch-mode compile
-
-typescript/node_modules: typescript/package.json
-	cd typescript && npm install --no-package-lock --no-audit --no-fund
-	touch $@

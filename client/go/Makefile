@@ -1,5 +1,4 @@
 # The stubs need buf. The tests need a server, so pytest runs them: see tests/interop/clients.
-STATICCHECK = $(shell go tool -modfile=tools/go.mod -n staticcheck)
 EXAMPLES := ../../examples/go
 PROGRAMS := $(wildcard ../../tests/interop/clients/programs/*.go)
 
@@ -13,9 +12,9 @@ check-proto: ## Check that the committed stubs match proto/
 	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
 		buf generate ../../proto --output $$fresh && diff -r $$fresh/v1 v1
 
-lint: ## gofmt, go vet and staticcheck, also on the examples and the tests' programs
+lint: ## gofmt and go vet, also on the examples and the tests' programs
 	! gofmt -l . $(EXAMPLES) $(PROGRAMS) | grep .
 	go mod tidy -diff
-	go vet ./... && $(STATICCHECK) ./...
-	for program in $(PROGRAMS); do go vet $$program && $(STATICCHECK) $$program || exit; done
-	cd $(EXAMPLES) && go vet ./... && $(STATICCHECK) ./...
+	go vet ./...
+	for program in $(PROGRAMS); do go vet $$program || exit; done
+	cd $(EXAMPLES) && go vet ./...

@@ -13,11 +13,14 @@ Two facts about the SDK shape this module:
   before it approves them, so a saved approval of an unfinished call is always a person's.
 """
 
+import asyncio
 import logging
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from agents import (
     Agent,
@@ -40,7 +43,7 @@ from agents.tool_context import ToolContext
 from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, parameters
 from toolkernel._agents.callbacks import call_back
 from toolkernel._client.aio import AsyncClient
-from toolkernel._client.connection import UnimplementedError
+from toolkernel._client.connection import CANCEL_TIMEOUT, UnimplementedError
 from toolkernel._client.replies import Verdict
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import ToolCall
@@ -52,8 +55,18 @@ _log = logging.getLogger("toolkernel")
 _Run: TypeAlias = RunContextWrapper[Any]
 _Input: TypeAlias = str | list[TResponseInputItem] | RunState[Any]
 
-# Under `run`, this holds the ids of the calls that `run` has approved without asking a person.
-_unasked: ContextVar[set[str | None] | None] = ContextVar("toolkernel_unasked", default=None)
+
+@dataclass
+class _SavedRun:
+    """What `run` shares with the tools that it invokes."""
+
+    unasked: set[str | None] = field(default_factory=set)
+    """These are the ids of the calls that `run` has approved without asking a person."""
+    tasks: WeakSet[asyncio.Task[Any]] = field(default_factory=WeakSet)
+    """The SDK invokes each tool in a task of its own."""
+
+
+_saved_run: ContextVar[_SavedRun | None] = ContextVar("toolkernel_run", default=None)
 
 
 async def load_tools(
@@ -98,8 +111,7 @@ async def run(
     After a crash, pass the last saved state as `input`. With `on_event` the run is streamed, and
     that function gets each event. Either function may be async. `options` go to the `Runner`.
     """
-    unasked: set[str | None] = set()
-    token = _unasked.set(unasked)
+    token = _saved_run.set(shared := _SavedRun())
     try:
         if isinstance(input, RunState):  # It may hold a person's new decisions.
             await call_back(save, input)
@@ -114,10 +126,13 @@ async def run(
             if not ready:
                 return result
             for item in ready:
-                unasked.add(item.call_id)
+                shared.unasked.add(item.call_id)
                 input.approve(item)
     finally:
-        _unasked.reset(token)
+        _saved_run.reset(token)
+        # The SDK does not wait for the tools that it cancels, and the caller may close the client.
+        if unfinished := [task for task in shared.tasks if not task.done()]:
+            await asyncio.wait(unfinished, timeout=CANCEL_TIMEOUT)
 
 
 class _NeedsApproval:
@@ -126,7 +141,7 @@ class _NeedsApproval:
         self._tool_name = tool_name
 
     async def __call__(self, wrapper: _Run, arguments: dict[str, Any], call_id: str) -> bool:
-        return _unasked.get() is not None or await self.would_ask(wrapper, arguments)
+        return _saved_run.get() is not None or await self.would_ask(wrapper, arguments)
 
     async def would_ask(self, wrapper: _Run, arguments: dict[str, Any] | str | None) -> bool:
         call = ToolCall.of(self._tool_name, arguments)
@@ -134,7 +149,7 @@ class _NeedsApproval:
             preview = await self._bridge.kernel.preview(call, context=self._bridge.context(wrapper))
         except UnimplementedError:
             warnings.warn(
-                "The toolkernel server is too old to have Preview, so the kernel's approvals cannot "
+                "The toolkernel server is too old to have Preview, so its approvals cannot "
                 "interrupt a run. A call that needs one waits until it is decided elsewhere, as "
                 "with `toolkernel approve`. Upgrade the server.",
                 stacklevel=1,
@@ -150,6 +165,8 @@ class _Invoke:
         self._sink = sink
 
     async def __call__(self, ctx: ToolContext[Any], arguments: str) -> Any:
+        if (shared := _saved_run.get()) and (task := asyncio.current_task()):
+            shared.tasks.add(task)
         call = self._bridge.call(
             ctx, self._tool_name, arguments, reply_id=_reply_id(ctx), call_id=ctx.tool_call_id
         )
@@ -180,7 +197,8 @@ def _reply_id(ctx: ToolContext[Any]) -> str:
 
 def _is_approved_by_a_person(ctx: ToolContext[Any]) -> bool:
     status = ctx.is_tool_approved(ctx.qualified_tool_name, ctx.tool_call_id)
-    return status is True and ctx.tool_call_id not in (_unasked.get() or ())
+    shared = _saved_run.get()
+    return status is True and not (shared and ctx.tool_call_id in shared.unasked)
 
 
 async def _needs_nobody(item: ToolApprovalItem, wrapper: _Run) -> bool:

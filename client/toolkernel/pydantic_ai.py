@@ -181,7 +181,7 @@ class _Toolset(AbstractToolset[Any]):
 
     @asynccontextmanager
     async def _progress_sink(self, ctx: _Run) -> AsyncIterator[EventSink]:
-        """A sink's handler cannot await, so each event is emitted by a task. They start in order."""
+        """A sink's handler cannot await, so a task emits each event. The tasks start in order."""
         emitting: list[asyncio.Task[ProgressEvent]] = []
 
         def emit(event: ToolProgress) -> None:

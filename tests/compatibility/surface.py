@@ -1,11 +1,13 @@
 """All that programs and stores rely on, beside proto/. Run it to pin what has been added."""
 
+import ast
 import inspect
 import re
 import sys
 import typing
 from enum import Enum
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec.inspect
@@ -24,12 +26,15 @@ from toolkernel_server.store.sql.rows import _Request, _Status, _Summary
 PINNED = Path(__file__).with_name("surface.txt")
 STORED_AS_JSON = [_Status, _Request, _Summary, ToolResult, RunRequest, ModelView, Checkpoint]
 PACKAGES = ["toolkernel", "toolkernel.agui", "toolkernel_server", "toolkernel_server.testing"]
+ADAPTERS = ["toolkernel.langgraph", "toolkernel.openai_agents", "toolkernel.pydantic_ai"]
 
 
 def lines():
     for package in map(import_module, PACKAGES):
         for name in package.__all__:
             yield from _python(f"{package.__name__}.{name}", getattr(package, name))
+    for adapter in ADAPTERS:
+        yield from _declared(adapter)
     yield from _members("toolkernel.Client.plans", Plans)
     yield from _members("toolkernel.AsyncClient.plans", AsyncPlans)
     yield from _keys("config ", Settings)
@@ -80,6 +85,23 @@ def _python(name, thing):
         bases = [b.__name__ for b in thing.__mro__[1:] if issubclass(b, Exception) or _is_public(b)]
         yield f"{name}{_constructor(thing)}" + (f" extends {bases[0]}" if bases else "")
         yield from _members(name, thing)
+
+
+def _declared(module):
+    """An adapter is read from its source, because its framework is not installed."""
+    body = ast.parse(Path(find_spec(module).origin).read_text("utf-8")).body
+    [names] = [n.value for n in body if isinstance(n, ast.Assign) and n.targets[0].id == "__all__"]
+    declared = {node.name: node for node in body if hasattr(node, "name")}
+    for node in map(declared.get, ast.literal_eval(names)):
+        if isinstance(node, ast.ClassDef):
+            fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
+            yield f"{module}.{node.name}({', '.join('*' if f == '_' else f for f in fields)})"
+            continue
+        for argument in ast.walk(node.args):
+            if isinstance(argument, ast.arg):
+                argument.annotation = None
+        is_async = isinstance(node, ast.AsyncFunctionDef)
+        yield f"{module}.{node.name}({ast.unparse(node.args)})" + " async" * is_async
 
 
 def _is_public(cls):

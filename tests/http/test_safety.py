@@ -2,10 +2,10 @@
 
 import json
 import socket
-import time
 import ssl
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import httpx2

@@ -1,7 +1,12 @@
+import subprocess
 from functools import cache
 from pathlib import Path
 
 import pytest
+
+from tests.support.servers import ROOT
+
+RELEASE = "4bd0b91"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,3 +27,12 @@ def build(tmp_path_factory):
         return function(directory), directory
 
     return build_once
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """An environment in which Python imports the released packages."""
+    directory = tmp_path_factory.mktemp("released")
+    archive = subprocess.check_output(["git", "archive", RELEASE, "client", "server"], cwd=ROOT)
+    subprocess.run(["tar", "x", "-C", directory], input=archive, check=True)
+    return {"PYTHONPATH": f"{directory}/client:{directory}/server"}

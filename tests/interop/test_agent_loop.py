@@ -1,13 +1,12 @@
 """The agent loop of docs/models.md, as it stands, with a scripted model."""
 
 import json
-import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.servers import ROOT
+from tests.support.pages import DOCS, blocks
 from toolkernel import EventKind
 
 # Like a real model, this one gives the call a new id each time that it is asked.
@@ -39,8 +38,7 @@ with Client(address) as kernel:
 def test_an_agent_that_is_killed_after_its_tool_acted(
     server, session, ledger, tmp_path, stores_the_reply, effects
 ):
-    page = (ROOT / "docs/models.md").read_text("utf-8")
-    [loop] = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    [loop] = blocks(DOCS / "models.md", "python")
     if not stores_the_reply:  # This is the mistake that the page warns of.
         loop = loop.replace('steps.save(turn, "reply", reply)', "")
     input = json.dumps(ledger.held | {"name": "paid"})

@@ -1,10 +1,12 @@
 """The Go, TypeScript and Java examples, against a kernel whose tools the Go provider runs."""
 
-import select
+import shutil
 import subprocess
 
 import pytest
 
+from tests.interop.clients.driver_go import depend_on_the_client, go
+from tests.interop.clients.harness import PROGRAMS
 from tests.support.servers import ROOT, Program, run_cli
 
 EXAMPLES = ROOT / "examples"
@@ -13,9 +15,9 @@ tool: go.add
 tool: go.sleep
 result: 9007199254740993, replayed: false
 result: 9007199254740993, replayed: true
-event: EVENT_KIND_TOOL_STARTED
-event: EVENT_KIND_TOOL_PROGRESS
-event: EVENT_KIND_TOOL_CANCELLED
+event: tool_started
+event: tool_progress
+event: tool_cancelled
 """
 
 
@@ -51,16 +53,18 @@ def test_the_go_provider_passes_the_contract_suite(provider):
     assert (done.returncode, done.stdout.count("ok ")) == (0, 10), done.stdout
 
 
-def test_pings_every_ten_seconds_on_a_quiet_watch(server):
-    command = [EXAMPLES / "go/bin/follow", server.address]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as go:
+def test_pings_every_ten_seconds_on_a_quiet_watch(server, tmp_path):
+    shutil.copy(PROGRAMS / "pinger.go", tmp_path)
+    depend_on_the_client(tmp_path)
+    go(tmp_path, "build", "-o", "pinger")
+    command = [tmp_path / "pinger", server.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as pinger:
         try:
-            assert go.stdout.readline() == "watching\n"
-            # A server that minds hangs up at the fourth ping, which the program would report.
-            assert select.select([go.stdout], [], [], 45)[0] == []
-            server.client().execute("nope", id="c")
-            assert go.stdout.readline() == "c EVENT_KIND_TOOL_FAILED\n"
+            assert pinger.stdout.readline() == "0 events\n"
+            # A server that minds hangs up at the fourth ping, and the program then exits.
+            with pytest.raises(subprocess.TimeoutExpired):
+                pinger.wait(45)
+            server.client().execute("nope")
+            assert "1 events\n" in pinger.stdout
         finally:
-            go.kill()
+            pinger.kill()

@@ -10,19 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.pages import DOCS, blocks
 from tests.support.servers import ROOT, Server, executor
 from toolkernel_server.config.loading import read_config
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 # The others start a server or need one of their own, and have tests of their own.
 COMMANDS = re.compile(r"^toolkernel (?:call|plan|store) .*", re.MULTILINE)
-
-
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
-    )
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +42,8 @@ def server(tmp_path_factory):
     server.close()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+# The code of agents.md needs the frameworks, so agents/test_page.py runs it.
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "agents"], ids=lambda p: p.stem)
 def test_a_pages_code_runs(server, page, monkeypatch):
     env = os.environ | {"TOOLKERNEL_TARGET": server.address}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"

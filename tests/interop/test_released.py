@@ -9,10 +9,7 @@ import pytest
 
 from tests.support.calls import Session, eventually, is_running
 from tests.support.dialects import answers, reply
-from tests.support.servers import ROOT
 from toolkernel import KernelError, UnavailableError
-
-RELEASE = "4bd0b91"
 
 PROGRAM = """
 import sys
@@ -39,15 +36,6 @@ with Client(sys.argv[1]) as kernel:
         for turn, (dialect, reply) in enumerate(json.load(sys.stdin))
     ]))
 """
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """An environment in which Python imports the released packages."""
-    directory = tmp_path_factory.mktemp("released")
-    archive = subprocess.check_output(["git", "archive", RELEASE, "client", "server"], cwd=ROOT)
-    subprocess.run(["tar", "x", "-C", directory], input=archive, check=True)
-    return {"PYTHONPATH": f"{directory}/client:{directory}/server"}
 
 
 @pytest.mark.parametrize("old_side", ["client", "server"])

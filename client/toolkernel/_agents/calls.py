@@ -53,7 +53,7 @@ class AgentCall:
         return self._approver is not None
 
     async def deny(self, *, reason: str = "", actor: str = "") -> None:
-        """Deny the paused call. Without an approver it is cancelled, so that it cannot run later."""
+        """Deny the paused call. Without an approver it is cancelled, so that it can never run."""
         if self._approver:
             await self._decide(self._approver, Decision.DENY, reason, actor)
         else:

@@ -39,6 +39,10 @@ export function translate(error: ConnectError, target: string): KernelError {
   }
   const refusal = REFUSALS[error.code];
   if (refusal) return new RefusedError(refusal, error.rawMessage, retryDelayMs(error));
+  if (error.code === Code.Unimplemented) {
+    const message = `${server} lacks this method, so it may be older than this client`;
+    return new KernelError(`${message}: ${error.rawMessage}`, cause);
+  }
   return new KernelError(`${server} answered ${Code[error.code]}: ${error.rawMessage}`, cause);
 }
 

@@ -5,19 +5,11 @@
 
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import {
-  generateText,
-  type ModelMessage,
-  simulateStreamingMiddleware,
-  stepCountIs,
-  streamText,
-  tool,
-  wrapLanguageModel,
-} from "ai";
-import { MockLanguageModelV3 } from "ai/test";
+import { generateText, type ModelMessage, stepCountIs, streamText, tool } from "ai";
 import { type Client, createClient } from "toolkernel";
 import { type KernelToolProgress, withKernel } from "toolkernel/ai";
 import { z } from "zod";
+import { fromLastPrompt, scriptedModel } from "./model.js";
 
 interface Run {
   id: number;
@@ -33,9 +25,6 @@ interface Run {
   secrets?: Record<string, string>;
 }
 
-type Generate = MockLanguageModelV3["doGenerate"];
-type Prompt = Parameters<Generate>[0]["prompt"];
-
 const shout = tool({
   inputSchema: z.object({ text: z.string() }),
   execute: ({ text }) => text.toUpperCase(),
@@ -45,57 +34,15 @@ function write(id: number, line: object) {
   console.log(JSON.stringify({ id, ...line }));
 }
 
-function fromLastPrompt<Message extends { role: string }>(messages: Message[]): Message[] {
-  return messages.slice(messages.map(({ role }) => role).lastIndexOf("user"));
-}
-
-function seenIn(prompt: Prompt) {
-  const parts = prompt.flatMap((message) => (message.role === "tool" ? message.content : []));
-  return parts.flatMap((part) => {
-    if (part.type !== "tool-result") return [];
-    const { toolCallId: id, output } = part;
-    if (output.type !== "content") {
-      return { id, text: "value" in output ? output.value : output.type, images: [] };
-    }
-    const [text] = output.value.flatMap((each) => ("text" in each ? each.text : []));
-    const images = output.value.flatMap((each) => ("mediaType" in each ? [each.mediaType] : []));
-    return { id, text, images };
-  });
-}
-
-function scriptedModel(run: Run) {
-  const doGenerate: Generate = async ({ prompt }) => {
-    const [asked, ...rest] = fromLastPrompt(prompt);
-    const saw = seenIn(rest);
-    const usage = {
-      inputTokens: { total: 1, noCache: 1, cacheRead: 0, cacheWrite: 0 },
-      outputTokens: { total: 1, text: 1, reasoning: 0 },
-    };
-    const common = { usage, warnings: [], finishReason: { unified: "stop", raw: "" } as const };
-    const calls: [string, object][] = JSON.parse((asked.content[0] as { text: string }).text);
-    if (saw.length >= calls.length * (run.rounds ?? 1)) {
-      return { ...common, content: [{ type: "text", text: JSON.stringify(saw) }] };
-    }
-    write(run.id, { item: { asked: true } });
-    const content = calls.map(([toolName, input], n) => ({
-      type: "tool-call" as const,
-      toolCallId: `call_${n}`,
-      toolName,
-      input: JSON.stringify(input),
-    }));
-    return { ...common, content };
-  };
-  const model = new MockLanguageModelV3({ doGenerate });
-  return wrapLanguageModel({ model, middleware: simulateStreamingMiddleware() });
-}
-
 function approvalIdsIn(messages: ModelMessage[]): string[] {
   const lastReply = messages.map(({ role }) => role).lastIndexOf("assistant");
-  return messages.slice(lastReply).flatMap(({ content }) =>
-    typeof content === "string"
-      ? []
-      : content.flatMap((part) => (part.type === "tool-approval-request" ? part.approvalId : [])),
-  );
+  return messages
+    .slice(lastReply)
+    .flatMap(({ content }) =>
+      typeof content === "string"
+        ? []
+        : content.flatMap((part) => (part.type === "tool-approval-request" ? part.approvalId : [])),
+    );
 }
 
 function historyOf(run: Run): ModelMessage[] {
@@ -113,7 +60,7 @@ function historyOf(run: Run): ModelMessage[] {
 async function runAgent(run: Run, abortSignal: AbortSignal, kernel: Client, approver?: Client) {
   const save = (messages: ModelMessage[]) => writeFileSync(run.store, JSON.stringify(messages));
   const agent = await withKernel(kernel, {
-    model: scriptedModel(run),
+    model: scriptedModel(run.rounds, () => write(run.id, { item: { asked: true } })),
     tools: { shout },
     messages: historyOf(run),
     sessionId: run.session,
@@ -150,8 +97,6 @@ async function answer(run: Run, signal: AbortSignal) {
   }
 }
 
-// This keeps the SDK's warnings, such as for a model of an older specification, out of stdout.
-globalThis.AI_SDK_LOG_WARNINGS = false;
 let latest = new AbortController();
 for await (const line of createInterface({ input: process.stdin })) {
   const run: Run = JSON.parse(line);

@@ -27,13 +27,14 @@ PROGRAMS = ROOT / "tests/interop/agents/programs"
 
 def _python(name):
     # The adapters warn of unsafe settings, and the programs must have none.
-    return lambda _: [PYTHON, "-W", "error::UserWarning", PROGRAMS / f"with_{name}.py"]
+    warnings = ["-W", "error::UserWarning", "-W", "default:The toolkernel server is too old"]
+    return lambda _: [PYTHON, *warnings, PROGRAMS / f"with_{name}.py"]
 
 
 def _ai_sdk(version):
     def build(directory):
         projects.install(directory, f"ai@{version}", "zod@4.6.7")
-        projects.copy_programs(directory, "agent.ts")
+        projects.copy_programs(directory, "agent.ts", "model.ts")
         projects.compile_all(directory)
         return ["node", "agent.js"]
 

@@ -26,6 +26,10 @@ def only(*prefixes, but=()):
     return pytest.mark.parametrize("process", chosen, ids=lambda each: each.name, indirect=True)
 
 
+# The OpenAI Agents SDK requires a model to give each call of one run an id of its own.
+REUSES_IDS_WITHIN_A_RUN = only("langgraph", "pydantic", "ai")
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("server"), CONFIG)
@@ -127,11 +131,13 @@ def test_a_reused_id_is_a_new_call_and_trimming_changes_no_key(agent, session, l
     assert ledger.lines == ["tea"] * 3
 
 
+@REUSES_IDS_WITHIN_A_RUN
 def test_an_id_that_is_reused_within_a_run_is_a_new_call(agent, ledger):
     ledger.release()
     assert agent.texts(charge(ledger), rounds=2) == ledger.lines == ["tea"] * 2
 
 
+@REUSES_IDS_WITHIN_A_RUN
 def test_an_approval_does_not_pass_to_a_later_call_with_its_id(agent, ledger):
     ledger.release()
     assert agent.run(charge(ledger, "rent"), rounds=2) == {"paused": 1}
@@ -217,3 +223,16 @@ def test_a_secret_reaches_the_tool_and_is_not_saved(agent, tmp_path):
     [text] = agent.texts(["leak", {}], secrets={"key": "hush-hush"})
     assert json.loads(text)["length"] == 9
     assert not any(b"hush-hush" in file.read_bytes() for file in tmp_path.glob("store*"))
+
+
+@only("langgraph", "pydantic", "openai")
+def test_it_works_with_the_released_server(agent, start_server, released):
+    old = start_server(CONFIG, env=released)
+    assert agent.texts(["add", {"a": 2, "b": 3}], target=old.address) == ["5"]
+
+
+@only("ai-7")
+def test_it_says_that_the_released_server_is_too_old(agent, start_server, released):
+    old = start_server(CONFIG, env=released)
+    with pytest.raises(ClientError, match="may be older than this client"):
+        agent.run(["add", {"a": 2, "b": 3}], target=old.address)

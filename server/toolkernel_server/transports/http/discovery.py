@@ -24,7 +24,8 @@ def challenge(exchange: Exchange, issuer: str | None) -> str:
 async def serve_metadata(issuer: str, exchange: Exchange) -> None:
     await exchange.respond_json(
         {
-            "resource": _base_url(exchange) + exchange.asgi_scope["path"].removeprefix(_METADATA_PATH),
+            "resource": _base_url(exchange)
+            + exchange.asgi_scope["path"].removeprefix(_METADATA_PATH),
             "authorization_servers": [issuer],
             "bearer_methods_supported": ["header"],
         }

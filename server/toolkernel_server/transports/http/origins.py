@@ -30,7 +30,10 @@ class OriginPolicy:
             raise _forbidden("Host", host, "http_hosts")
         origin = exchange.headers.get("origin")
         # A proxy in front of the port may have ended TLS.
-        if origin is None or origin in (f"https://{host}", f"{exchange.asgi_scope['scheme']}://{host}"):
+        if origin is None or origin in (
+            f"https://{host}",
+            f"{exchange.asgi_scope['scheme']}://{host}",
+        ):
             return
         if origin not in self._origins:
             raise _forbidden("Origin", origin, "http_origins")

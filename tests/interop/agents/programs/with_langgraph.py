@@ -36,6 +36,10 @@ class Scripted(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
+def scripted_model(run):
+    return Scripted(run=run)
+
+
 def seen(message):
     images = [block["mime_type"] for block in message.content_blocks if block["type"] == "image"]
     return {"id": message.tool_call_id, "text": message.text, "images": images}
@@ -46,7 +50,7 @@ def last_prompt(messages):
 
 
 async def build(run, saver):
-    model = Scripted(run=run)
+    model = scripted_model(run)
     if sys.argv[1] == "create_agent":
         kernel, approver = run.clients()
         tools = await aload_tools(kernel, approver=approver, secrets=run.secrets)
@@ -88,4 +92,5 @@ async def run_agent(run):
         return {"saw": json.loads(state.values["messages"][-1].content)}
 
 
-serve(run_agent)
+if __name__ == "__main__":
+    serve(run_agent)

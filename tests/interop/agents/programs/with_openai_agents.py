@@ -23,7 +23,7 @@ from toolkernel.openai_agents import load_tools
 from toolkernel.openai_agents import run as run_and_save
 
 set_tracing_disabled(True)
-IS_CHAT = sys.argv[1] == "chat"
+IS_CHAT = sys.argv[1] != "responses"
 
 
 @tool_input_guardrail
@@ -118,4 +118,5 @@ async def run_agent(run):
     return {"saw": json.loads(result.final_output)}
 
 
-serve(run_agent)
+if __name__ == "__main__":
+    serve(run_agent)

@@ -6,6 +6,9 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     ModelMessagesTypeAdapter,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -28,15 +31,24 @@ def seen(part):
     return {"id": part.tool_call_id, "text": part.model_response_str(), "images": images}
 
 
-async def run_agent(run):
-    async def model(messages, _):
+def scripted_model(run):
+    def reply(messages, _):
         saw = [seen(part) for part in results_in(messages[last_prompt(messages) :])]
         calls = run.scripted_calls(messages[last_prompt(messages)].parts[-1].content, saw)
-        if not calls:
-            yield json.dumps(saw)
-        for n, (id, name, input) in enumerate(calls):
-            yield {n: DeltaToolCall(name, json.dumps(input), tool_call_id=id)}
+        parts = [ToolCallPart(name, json.dumps(input), id) for id, name, input in calls]
+        return ModelResponse(parts or [TextPart(json.dumps(saw))])
 
+    async def stream(messages, info):
+        for n, part in enumerate(reply(messages, info).parts):
+            if isinstance(part, TextPart):
+                yield part.content
+            else:
+                yield {n: DeltaToolCall(part.tool_name, part.args, tool_call_id=part.tool_call_id)}
+
+    return FunctionModel(reply, stream_function=stream)
+
+
+async def run_agent(run):
     async def on_events(_, events):
         async for event in events:
             if isinstance(event, ProgressEvent):
@@ -47,7 +59,7 @@ async def run_agent(run):
 
     kernel, approver = run.clients()
     agent = Agent(
-        FunctionModel(stream_function=model),
+        scripted_model(run),
         tools=[shout],
         capabilities=[KernelTools(kernel, save=save, approver=approver, secrets=run.secrets)],
         output_type=[str, DeferredToolRequests],
@@ -73,4 +85,5 @@ async def run_agent(run):
     return {"saw": json.loads(result.output)}
 
 
-serve(run_agent)
+if __name__ == "__main__":
+    serve(run_agent)

@@ -1,5 +1,6 @@
 import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
+import java.util.Locale;
 import java.util.UUID;
 import java.util.concurrent.TimeUnit;
 import toolkernel.v1.CallRef;
@@ -48,7 +49,8 @@ public final class Caller {
     kernel.execute(request("call_1", "go.sleep", "{\"seconds\": 60}").setWait(Wait.WAIT_NONE).build());
     while (watch.hasNext()) {
       for (var event : watch.next().getEventsList()) {
-        System.out.println("event: " + event.getKind());
+        var kind = event.getKind().name().replace("EVENT_KIND_", "");
+        System.out.println("event: " + kind.toLowerCase(Locale.ROOT));
         if (event.hasResult()) {
           return;
         }
