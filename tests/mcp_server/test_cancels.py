@@ -82,24 +82,16 @@ def test_a_cancel_that_is_accepted_as_its_session_ends_is_recorded(mcp_server, b
 
     host, port = mcp_server.http_address.split(":")
     cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
-    accepted = 0
-    for id in map(str, range(5)):
-        client = RawHttp(mcp_server, LEGACY, "agent")
-        with (
-            client.begin("succeed_when_stopped", {}, keyed(boss, id), id=7),
-            socket.create_connection((host, port), 20) as first,
-            socket.create_connection((host, port), 20) as second,
-        ):
-            mcp_server.signal(signal.SIGSTOP)  # The server then reads both in one turn of its loop.
-            first.sendall(raw(client, "POST", json.dumps(cancel)))
-            second.sendall(raw(client, "DELETE"))
-            mcp_server.signal(signal.SIGCONT)
-            if first.recv(12) == b"HTTP/1.1 202":
-                accepted += 1
-            else:
-                boss.cancel(id)
-            assert boss.result(id).is_cancelled
-    assert accepted
+    client = RawHttp(mcp_server, LEGACY, "agent")
+    with (
+        client.begin("succeed_when_stopped", {}, keyed(boss, "c"), id=7),
+        socket.create_connection((host, port), 20) as connection,
+    ):
+        boss.next("tool_progress")
+        # The server reads the second request as soon as it has answered the first.
+        connection.sendall(raw(client, "POST", json.dumps(cancel)) + raw(client, "DELETE"))
+        assert connection.recv(12) == b"HTTP/1.1 202"
+        assert boss.result("c").is_cancelled
 
 
 def test_a_cancel_that_overtakes_its_call_stops_it_from_running(mcp_server, ledger):
