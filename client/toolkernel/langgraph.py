@@ -130,7 +130,7 @@ class _Runner:
                 )
             result = await _ask(call, reply, runtime, sink)
         elif reply.replayed and reply.call.approval and self._may_interrupt(runtime):
-            _discard_answers()
+            _take_answers(None)  # A subgraph's next interrupt would take an answer that was left.
         images = [
             {"type": "image", "base64": image.base64, "mime_type": image.media_type}
             for image in await call.images(result)
@@ -161,33 +161,39 @@ class _Runner:
 async def _ask(
     call: AgentCall, reply: CallReply, runtime: _Runtime, sink: EventSink | None
 ) -> ToolResult:
-    """Interrupt the graph until the call is decided. A resume replays the earlier answers first."""
-    question = {"tool_call_id": runtime.tool_call_id, **describe_approval(reply.call)}
-    while True:
-        value = interrupt(question)
-        try:
-            answer = _Answer(value) if isinstance(value, bool) else msgspec.convert(value, _Answer)
-        except msgspec.ValidationError as error:
-            # LangGraph has stored the value, so an exception would fail every later resume too.
-            message = "The resume value for the call %s is ignored, and it asks again: %s"
-            _log.warning(message, reply.call.id, error)
-            continue
-        if not answer.approved:
-            await call.deny(reason=answer.reason, actor=answer.actor)
-            return await call.wait(sink)
-        if await call.approve(reason=answer.reason, actor=answer.actor):
-            return await call.wait(sink)
+    """Act on the latest resume value, or interrupt the graph if that does not decide the call."""
+    values, pause = _take_answers(
+        {"tool_call_id": runtime.tool_call_id, **describe_approval(reply.call)}
+    )
+    if not values:
+        raise pause
+    # LangGraph has stored the value, so an error here would fail every later resume too.
+    ignored = "The resume value for the call %s is ignored, and it asks again: %s"
+    if not reply.replayed:
+        cause = "it was given for another call, so the model and its tools must be separate nodes"
+        _log.warning(ignored, reply.call.id, cause)
+        raise pause
+    try:
+        latest = values[-1]
+        answer = _Answer(latest) if isinstance(latest, bool) else msgspec.convert(latest, _Answer)
+    except msgspec.ValidationError as error:
+        _log.warning(ignored, reply.call.id, error)
+        raise pause from None
+    if not answer.approved:
+        await call.deny(reason=answer.reason, actor=answer.actor)
+    elif not await call.approve(reason=answer.reason, actor=answer.actor):
+        raise pause
+    return await call.wait(sink)
 
 
-def _discard_answers() -> None:
-    """Take the resume values of a call that has already been decided, and do not pause it again.
-
-    If one were left, the next interrupt of a subgraph would take it, though nobody had seen that
-    question.
-    """
-    with suppress(GraphInterrupt):
+def _take_answers(question: object) -> tuple[list[Any], GraphInterrupt]:
+    """Return all of the task's resume values, oldest first, and the exception that asks again."""
+    values = []
+    try:
         while True:
-            interrupt(None)
+            values.append(interrupt(question))
+    except GraphInterrupt as pause:
+        return values, pause
 
 
 class _AsyncTool(BaseTool):

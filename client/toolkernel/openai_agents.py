@@ -13,14 +13,11 @@ Two facts about the SDK shape this module:
   before it approves them, so a saved approval of an unfinished call is always a person's.
 """
 
-import asyncio
 import logging
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
-from weakref import WeakSet
 
 from agents import (
     Agent,
@@ -42,8 +39,9 @@ from agents.tool_context import ToolContext
 
 from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, parameters
 from toolkernel._agents.callbacks import call_back
+from toolkernel._agents.calls import AgentCall
 from toolkernel._client.aio import AsyncClient
-from toolkernel._client.connection import CANCEL_TIMEOUT, UnimplementedError
+from toolkernel._client.connection import UnimplementedError
 from toolkernel._client.replies import Verdict
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import ToolCall
@@ -55,18 +53,8 @@ _log = logging.getLogger("toolkernel")
 _Run: TypeAlias = RunContextWrapper[Any]
 _Input: TypeAlias = str | list[TResponseInputItem] | RunState[Any]
 
-
-@dataclass
-class _SavedRun:
-    """What `run` shares with the tools that it invokes."""
-
-    unasked: set[str | None] = field(default_factory=set)
-    """These are the ids of the calls that `run` has approved without asking a person."""
-    tasks: WeakSet[asyncio.Task[Any]] = field(default_factory=WeakSet)
-    """The SDK invokes each tool in a task of its own."""
-
-
-_saved_run: ContextVar[_SavedRun | None] = ContextVar("toolkernel_run", default=None)
+# Under `run`, this holds the ids of the calls that `run` has approved without asking a person.
+_unasked: ContextVar[set[str | None] | None] = ContextVar("toolkernel_unasked", default=None)
 
 
 async def load_tools(
@@ -111,10 +99,12 @@ async def run(
     After a crash, pass the last saved state as `input`. With `on_event` the run is streamed, and
     that function gets each event. Either function may be async. `options` go to the `Runner`.
     """
-    token = _saved_run.set(shared := _SavedRun())
+    unasked: set[str | None] = set()
+    token = _unasked.set(unasked)
     try:
         if isinstance(input, RunState):  # It may hold a person's new decisions.
             await call_back(save, input)
+            await _withdraw_rejected(input)
         while True:
             result = await _run_to_interruption(agent, input, on_event, options)
             if not result.interruptions:
@@ -126,13 +116,10 @@ async def run(
             if not ready:
                 return result
             for item in ready:
-                shared.unasked.add(item.call_id)
+                unasked.add(item.call_id)
                 input.approve(item)
     finally:
-        _saved_run.reset(token)
-        # The SDK does not wait for the tools that it cancels, and the caller may close the client.
-        if unfinished := [task for task in shared.tasks if not task.done()]:
-            await asyncio.wait(unfinished, timeout=CANCEL_TIMEOUT)
+        _unasked.reset(token)
 
 
 class _NeedsApproval:
@@ -141,7 +128,7 @@ class _NeedsApproval:
         self._tool_name = tool_name
 
     async def __call__(self, wrapper: _Run, arguments: dict[str, Any], call_id: str) -> bool:
-        return _saved_run.get() is not None or await self.would_ask(wrapper, arguments)
+        return _unasked.get() is not None or await self.would_ask(wrapper, arguments)
 
     async def would_ask(self, wrapper: _Run, arguments: dict[str, Any] | str | None) -> bool:
         call = ToolCall.of(self._tool_name, arguments)
@@ -165,11 +152,13 @@ class _Invoke:
         self._sink = sink
 
     async def __call__(self, ctx: ToolContext[Any], arguments: str) -> Any:
-        if (shared := _saved_run.get()) and (task := asyncio.current_task()):
-            shared.tasks.add(task)
-        call = self._bridge.call(
-            ctx, self._tool_name, arguments, reply_id=_reply_id(ctx), call_id=ctx.tool_call_id
-        )
+        if _unasked.get() is not None and _approval_of(ctx) is None:
+            warnings.warn(
+                f"The run was not saved before {self._tool_name!r} started, because its "
+                "needs_approval was replaced. Ask for approval with a rule of the kernel instead.",
+                stacklevel=1,
+            )
+        call = self._call(ctx, arguments, ctx.tool_call, ctx.tool_call_id)
         reply = await call.send(self._sink)
         result = reply.result
         if result is None:
@@ -181,34 +170,56 @@ class _Invoke:
         images = [ToolOutputImage(image_url=image.data_url) for image in await call.images(result)]
         return [ToolOutputText(text=result.content), *images] if images else result.content
 
+    async def withdraw(self, wrapper: _Run, item: ToolApprovalItem) -> None:
+        call = self._call(wrapper, item.arguments, item.raw_item, item.call_id or "")
+        await call.cancel("the user declined the call")
 
-def _reply_id(ctx: ToolContext[Any]) -> str:
+    def _call(self, wrapper: _Run, arguments: str | None, item: object, id: str) -> AgentCall:
+        reply_id = _reply_id(item, id)
+        return self._bridge.call(wrapper, self._tool_name, arguments, reply_id=reply_id, call_id=id)
+
+
+def _reply_id(item: object, call_id: str) -> str:
     """The Responses API gives the call's item an id. Chat Completions gives only the reply one."""
-    item = ctx.tool_call
-    if item and item.id and item.id != FAKE_RESPONSES_ID:
-        return item.id
+    if (id := getattr(item, "id", None)) and id != FAKE_RESPONSES_ID:
+        return str(id)
     if response_id := (getattr(item, "provider_data", None) or {}).get("response_id"):
         return str(response_id)
     raise UserError(
-        f"The call {ctx.tool_call_id!r} of {ctx.tool_name!r} cannot have a key, because the model "
-        "gave no id to its item or to its response. Have the model set the item's `id`."
+        f"The call {call_id!r} cannot have a key, because the model gave no id to its item or to "
+        "its response. Have the model set the item's `id`."
     )
 
 
+def _approval_of(ctx: ToolContext[Any]) -> bool | None:
+    return ctx.is_tool_approved(ctx.qualified_tool_name, ctx.tool_call_id)
+
+
 def _is_approved_by_a_person(ctx: ToolContext[Any]) -> bool:
-    status = ctx.is_tool_approved(ctx.qualified_tool_name, ctx.tool_call_id)
-    shared = _saved_run.get()
-    return status is True and not (shared and ctx.tool_call_id in shared.unasked)
+    return _approval_of(ctx) is True and ctx.tool_call_id not in (_unasked.get() or ())
+
+
+def _tool_of(item: ToolApprovalItem) -> FunctionTool | None:
+    tools = (tool for tool in item.agent.tools if isinstance(tool, FunctionTool))
+    return next((tool for tool in tools if tool.qualified_name == item.qualified_name), None)
+
+
+async def _withdraw_rejected(state: RunState[Any]) -> None:
+    """The SDK answers a rejected call itself, but an earlier resume may have sent it."""
+    wrapper = state._context  # A state has no public way to read its decisions.
+    for item in state.get_interruptions():
+        if not (wrapper and (tool := _tool_of(item))):
+            continue
+        is_rejected = wrapper.is_tool_approved(tool.qualified_name, item.call_id or "") is False
+        if is_rejected and isinstance(tool.on_invoke_tool, _Invoke):
+            await tool.on_invoke_tool.withdraw(wrapper, item)
 
 
 async def _needs_nobody(item: ToolApprovalItem, wrapper: _Run) -> bool:
     """Return whether the call interrupted the run only so that the state could be saved."""
-    for tool in item.agent.tools:
-        if isinstance(tool, FunctionTool) and tool.qualified_name == item.qualified_name:
-            check = tool.needs_approval  # An application may have put its own check here.
-            if isinstance(check, _NeedsApproval):
-                return not await check.would_ask(wrapper, item.arguments)
-    return False
+    tool = _tool_of(item)
+    check = tool.needs_approval if tool else None  # An application may have put its own here.
+    return isinstance(check, _NeedsApproval) and not await check.would_ask(wrapper, item.arguments)
 
 
 async def _run_to_interruption(

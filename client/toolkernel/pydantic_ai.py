@@ -149,7 +149,7 @@ class _Toolset(AbstractToolset[Any]):
     async def pass_on_denial(self, ctx: _Run, part: ToolReturnPart) -> None:
         """End a denied call at the kernel. If it was approved elsewhere first, correct `part`."""
         response = _last_response(ctx)
-        session_id = self._bridge.context(ctx, response.conversation_id or "").session_id
+        session_id = self._bridge.context(ctx, _conversation(ctx)).session_id
         id = kernel_id(_reply_id(response), part.tool_call_id)
         try:
             stored = await self._bridge.kernel.get_call(id, session_id=session_id)
@@ -169,13 +169,12 @@ class _Toolset(AbstractToolset[Any]):
     def _call(
         self, ctx: _Run, name: str, input: Mapping[str, Any] | str | None, call_id: str
     ) -> AgentCall:
-        response = _last_response(ctx)
         return self._bridge.call(
             ctx,
             name,
             input,
-            session_id=response.conversation_id or "",
-            reply_id=_reply_id(response),
+            session_id=_conversation(ctx),
+            reply_id=_reply_id(_last_response(ctx)),
             call_id=call_id,
         )
 
@@ -199,6 +198,11 @@ class _Toolset(AbstractToolset[Any]):
 
 def _last_response(ctx: _Run) -> ModelResponse:
     return next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
+
+
+def _conversation(ctx: _Run) -> str:
+    """A history that comes back from a user interface has lost its responses' conversation ids."""
+    return _last_response(ctx).conversation_id or ctx.conversation_id or ""
 
 
 def _reply_id(response: ModelResponse) -> str:

@@ -29,6 +29,7 @@ from tests.support.dialects import (
 )
 from tests.support.servers import Server
 from toolkernel import AsyncClient, Effect, ErrorKind, ExecutionContext
+from toolkernel.v1.kernel_pb2 import ListToolsRequest
 
 CALLS = [
     ("a", "add", '{"a": 1, "b": 2}'),
@@ -476,3 +477,17 @@ def test_a_view_of_what_the_client_gave_has_no_findings(session, dialect):
 def test_a_view_may_also_hold_the_original_schemas(session):
     tools = [{"name": s.alias, "input_schema": s.input_schema} for s in session.client.list_tools()]
     assert session.client.record_model_view(tools, session_id=session.id, turn=1).findings == ()
+
+
+def test_geminis_list_of_function_calls_is_not_taken_for_a_reply_without_calls(session):
+    with pytest.raises(ValueError, match="not a model's reply"):
+        session.client.answer("gemini", [{"name": "add", "args": {"a": 1, "b": 2}}])
+
+
+def test_the_server_lists_the_schemas_that_the_dialects_give(server, session):
+    def listed(**options):
+        tools = server.stub().ListTools(ListToolsRequest(**options)).tools
+        return {tool.alias: json.loads(tool.input_schema_json) for tool in tools}
+
+    shown = {t["name"]: t["input_schema"] for t in session.client.tool_definitions("anthropic")}
+    assert listed(portable_schemas=True) == shown != listed()

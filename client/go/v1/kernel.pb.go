@@ -1202,9 +1202,12 @@ type ListToolsRequest struct {
 	// 0 means 1,000, which is also the most. A page may hold fewer without being the last.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The `next_page_token` of the page before.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Give each `input_schema_json` in a form that every model provider accepts. That form may allow
+	// more than the tool's own schema, against which the server still holds each input.
+	PortableSchemas bool `protobuf:"varint,3,opt,name=portable_schemas,json=portableSchemas,proto3" json:"portable_schemas,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ListToolsRequest) Reset() {
@@ -1249,6 +1252,13 @@ func (x *ListToolsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListToolsRequest) GetPortableSchemas() bool {
+	if x != nil {
+		return x.PortableSchemas
+	}
+	return false
 }
 
 // A page of tools.
@@ -2062,11 +2072,12 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x03R\bsequence\"N\n" +
+	"\bsequence\x18\x03 \x01(\x03R\bsequence\"y\n" +
 	"\x10ListToolsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"j\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12)\n" +
+	"\x10portable_schemas\x18\x03 \x01(\bR\x0fportableSchemas\"j\n" +
 	"\x11ListToolsResponse\x12-\n" +
 	"\x05tools\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolSpecR\x05tools\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"=\n" +

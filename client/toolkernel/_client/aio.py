@@ -39,7 +39,10 @@ class AsyncClient(Operations):
         await self.close()
 
     async def close(self) -> None:
-        await self._transport.close()
+        try:
+            await self._requester.finish_cancels()
+        finally:
+            await self._transport.close()
 
     async def watch(
         self,

@@ -1,6 +1,9 @@
 """Sends a client's requests until they are answered, through outages and overload."""
 
-from contextlib import aclosing, suppress
+import logging
+import math
+import time
+from contextlib import aclosing
 from typing import Any, Self
 
 from toolkernel._client import requests
@@ -10,6 +13,10 @@ from toolkernel._client.exchange import Exchange
 from toolkernel._shared.errors import KernelError, UnavailableError
 from toolkernel.v1 import kernel_pb2 as pb
 
+_log = logging.getLogger("toolkernel")
+
+_CANCEL_TRAVEL_TIME = 0.05
+
 
 class Requester:
     """Both clients run this code, so it keeps to the rules that `drivers` explains."""
@@ -17,6 +24,8 @@ class Requester:
     def __init__(self, driver: Driver, reconnect_timeout: float) -> None:
         self.driver = driver
         self._reconnect_timeout = reconnect_timeout
+        self._open: set[Exchange] = set()
+        self._cancelling: set[Exchange] = set()
 
     async def unary(self, method: str, request: Any) -> Any:
         resend = self._new_resend()
@@ -50,6 +59,7 @@ class Requester:
 
     async def complete(self, exchange: Exchange) -> Exchange:
         """Get a reply for each of the exchange's calls. An interruption cancels the calls."""
+        self._open.add(exchange)
         try:
             watch = exchange.watch_request()
             if watch is not None:
@@ -61,10 +71,41 @@ class Requester:
             error.calls = exchange.calls
             raise
         except self.driver.interruptions:
-            with self.driver.cleaning_up(), suppress(KernelError):
-                await self.driver.unary("Cancel", exchange.cancel_request(), CANCEL_TIMEOUT)
+            self._cancelling.add(exchange)
+            with self.driver.cleaning_up():
+                await self._cancel(exchange)
             raise
+        finally:
+            self._open.discard(exchange)
+            self._cancelling.discard(exchange)
         return exchange
+
+    async def finish_cancels(self) -> None:
+        """Wait for interrupted calls to be cancelled, before the connection closes.
+
+        A framework may cancel its tools' tasks without waiting for them, so a cancel that is still
+        on its way down to one gets a moment to arrive.
+        """
+        with self.driver.cleaning_up():
+            if self._open:
+                await self.driver.sleep(_CANCEL_TRAVEL_TIME)
+            while self._cancelling:
+                await self.driver.sleep(_CANCEL_TRAVEL_TIME)
+
+    async def _cancel(self, exchange: Exchange) -> None:
+        """Try through a short outage too, or a restarted server would go on with the calls."""
+        deadline = time.monotonic() + CANCEL_TIMEOUT
+        resend = self._new_resend(at_most=CANCEL_TIMEOUT)
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                try:
+                    await self.driver.unary("Cancel", exchange.cancel_request(), left)
+                    return
+                except KernelError as error:
+                    await self.driver.sleep(resend.delay_after(error))
+            raise UnavailableError(f"the server did not answer within {CANCEL_TIMEOUT:g} s")
+        except KernelError as error:
+            _log.warning("an interrupted call was not cancelled, so it may go on: %s", error)
 
     async def _follow_events(self, exchange: Exchange, watch: Any) -> None:
         async with aclosing(self.stream("WatchEvents", watch)) as responses:
@@ -100,8 +141,8 @@ class Requester:
                 for item in response.items:
                     exchange.take_reply(item.index, item)
 
-    def _new_resend(self) -> Resend:
-        return Resend(0 if self.driver.is_gone else self._reconnect_timeout)
+    def _new_resend(self, at_most: float = math.inf) -> Resend:
+        return Resend(0 if self.driver.is_gone else min(self._reconnect_timeout, at_most))
 
 
 class _ResumingStream:

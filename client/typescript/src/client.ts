@@ -139,11 +139,19 @@ export class Client {
     return this.#requester.unary(rpc.listCalls, request, signal);
   }
 
-  async listTools({ signal }: RequestOptions = {}): Promise<ToolSpec[]> {
+  /** With `portableSchemas`, each input schema is in a form that every model provider accepts. */
+  async listTools(
+    options: RequestOptions & { portableSchemas?: boolean } = {},
+  ): Promise<ToolSpec[]> {
+    const { signal, portableSchemas } = options;
     const tools: ToolSpec[] = [];
     let pageToken = "";
     do {
-      const page = await this.#requester.unary(rpc.listTools, { pageToken }, signal);
+      const page = await this.#requester.unary(
+        rpc.listTools,
+        { pageToken, portableSchemas },
+        signal,
+      );
       tools.push(...page.tools);
       pageToken = page.nextPageToken;
     } while (pageToken);

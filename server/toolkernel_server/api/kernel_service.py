@@ -5,8 +5,12 @@ from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from typing import TypeVar
 
+import msgspec
+from msgspec.structs import replace
+
 from toolkernel import Decision, ErrorKind, Event, ModelView, ToolSpec
 from toolkernel._shared import wire
+from toolkernel._shared.model_schemas import portable_schema
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
@@ -137,7 +141,8 @@ class KernelService:
             for spec in self._kernel.catalog.specs()
             if spec.name > request.page_token and caller.grant.allows(spec.name)
         ]
-        page = next(packed(map(_spec_message, specs[:size])), [])
+        shown = map(_portable, specs[:size]) if request.portable_schemas else specs[:size]
+        page = next(packed(map(_spec_message, shown)), [])
         token = page[-1].name if len(page) < len(specs) else ""
         return pb.ListToolsResponse(tools=page, next_page_token=token)
 
@@ -225,6 +230,11 @@ def _with_call(reply: _Reply, record: CallRecord) -> _Reply:
 def _event_message(event: Event) -> event_pb2.Event:
     wire.write_event(message := event_pb2.Event(), event)
     return message
+
+
+def _portable(spec: ToolSpec) -> ToolSpec:
+    schema = msgspec.json.encode(portable_schema(spec.input_schema))
+    return replace(spec, input_schema_json=schema.decode())
 
 
 def _spec_message(spec: ToolSpec) -> call_pb2.ToolSpec:

@@ -162,6 +162,19 @@ def test_a_denied_call_can_never_run(agent, session, ledger, approver):
     assert ledger.lines == []
 
 
+@only("langgraph", "pydantic", "openai")  # In the AI SDK, a request takes only one answer.
+def test_a_denial_ends_a_call_that_an_earlier_resume_could_not_approve(agent, session, ledger):
+    assert agent.run(charge(ledger, "rent")) == {"paused": 1}
+    run = agent.start(answer=True)
+    id = session.next("approval_requested").call.id
+    if agent.process.name.startswith(("langgraph", "pydantic")):
+        assert run.value() == {"paused": 1}
+    agent.process.kill()
+    ledger.release()
+    assert agent.texts(answer=False, approver="boss") != ["rent"]
+    assert session.get(id).result.effect == "none"
+
+
 def test_without_an_approver_a_call_is_decided_elsewhere(agent, session, ledger):
     ledger.release()
     assert agent.run(charge(ledger, "rent")) == {"paused": 1}

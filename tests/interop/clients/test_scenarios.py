@@ -210,6 +210,19 @@ def test_an_abort_stops_the_tool(client, session, ledger, events):
     assert session.result(id).is_cancelled
 
 
+def test_an_abort_during_a_restart_reaches_the_call(client, server, session, ledger):
+    request = client.start("execute", call=call(session, "fetch", ledger.held))
+    id = session.next("tool_progress").call.id
+    server.kill()
+    abort = client.start("abort", request=request.id)
+    server.start()
+    abort.value()
+    with fails("aborted"):
+        request.value()
+    assert not session.result(id).is_success
+    assert session.get(id).call.state in ("cancelled", "lost")
+
+
 def test_an_abort_stops_a_whole_batch(client, session, ledger):
     calls = [call(session, "charge", ledger.held, id=id) for id in "ab"]
     request = client.start("batch", calls=calls, max_concurrency=1)

@@ -51,6 +51,8 @@ def _read_reply(reply: Any) -> Reply:
     calls = []
     for part in parts:
         refuse_other_dialects(part, "type", "toolUse")
+        if "name" in part:
+            raise TypeError("it is a list of function calls; pass the response that has them")
         if (call := _either(part, "function_call", "functionCall")) is None:
             continue
         name = alias_of(call.get("name") or "")

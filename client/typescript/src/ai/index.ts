@@ -49,7 +49,10 @@ export async function withKernel<Tools extends ToolSet = Record<never, never>>(
   if (typeof save !== "function") {
     throw new TypeError("withKernel needs save, a function that stores the history");
   }
-  const [specs, { roles }] = await Promise.all([kernel.listTools(), kernel.getCaller()]);
+  const [specs, { roles }] = await Promise.all([
+    kernel.listTools({ portableSchemas: true }),
+    kernel.getCaller(),
+  ]);
   const clash = specs.find(({ alias }) => Object.hasOwn(tools ?? {}, alias));
   if (clash) throw new TypeError(`both the agent and the kernel have a tool "${clash.alias}"`);
 

@@ -53,10 +53,10 @@ async def build(run, saver):
     model = scripted_model(run)
     if sys.argv[1] == "create_agent":
         kernel, approver = run.clients()
-        tools = await aload_tools(kernel, approver=approver, secrets=run.secrets)
+        tools = await aload_tools(kernel, approver=approver, secrets=lambda _: run.secrets)
         return create_agent(model, [*tools, shout], checkpointer=saver)
     kernel, approver = run.clients(Client)
-    tools = load_tools(kernel, approver=approver, secrets=run.secrets)
+    tools = load_tools(kernel, approver=approver, secrets=lambda _: run.secrets)
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
     graph.add_node("tools", ToolNode([*tools, shout]))

@@ -89,7 +89,7 @@ async def run_agent(run):
     sink.on(ToolProgress, lambda event: run.emit(progress=event.message))
     context = ExecutionContext(session_id=run.session)
     tools = await load_tools(
-        kernel, approver=approver, context=context, secrets=run.secrets, sink=sink
+        kernel, approver=approver, context=context, secrets=lambda _: run.secrets, sink=sink
     )
     for tool in tools if run.guard else ():
         tool.tool_input_guardrails = [block]

@@ -61,7 +61,9 @@ async def run_agent(run):
     agent = Agent(
         scripted_model(run),
         tools=[shout],
-        capabilities=[KernelTools(kernel, save=save, approver=approver, secrets=run.secrets)],
+        capabilities=[
+            KernelTools(kernel, save=save, approver=approver, secrets=lambda _: run.secrets)
+        ],
         output_type=[str, DeferredToolRequests],
     )
     history, answers = ModelMessagesTypeAdapter.validate_json(run.load() or "[]"), None
