@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.test_released import released  # noqa: F401
 from tests.support.agui import CONFIG, Thread, answer, charge, ending, front_end
 from tests.support.servers import ROOT, Program, token
 
@@ -99,7 +98,7 @@ def test_each_way_that_a_run_ends(start_server, endpoint, decided_by):
     assert approved.approval.decided_by == decided_by
 
 
-def test_runs_of_the_released_adapter_replay(start_server, released, ledger):  # noqa: F811
+def test_runs_of_the_released_adapter_replay(start_server, released, ledger):
     server = start_server(CONFIG)
     mixed = Thread(("confirm", {}), charge(ledger, "small"))
     paused = Thread(charge(ledger, "large"))

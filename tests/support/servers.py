@@ -17,6 +17,7 @@ import httpx2
 import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.support import forks
 from tests.support.over_http import OverHttp
 from toolkernel import Client
 from toolkernel._client.transports import BlockingTransport
@@ -72,14 +73,10 @@ class Server:
     def start(self, *arguments):
         if self.http_address:
             arguments = ("--http", self.http_address, *arguments)
-        with (self.directory / "server.log").open("ab") as log:
-            self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--listen", self.address, *arguments],
-                cwd=self.directory,
-                env=os.environ | self._env,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
+        command = [*COMMAND, "serve", "--listen", self.address, *arguments]
+        self.process = forks.launch(
+            command, self.directory, self._env, self.directory / "server.log"
+        )
         line = self.process.stdout.readline().decode()
         assert line.startswith("listening on "), self.log
         self.address = line.removeprefix("listening on ").strip()
@@ -180,8 +177,7 @@ class Server:
 
 
 def run_cli(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+    return forks.run([*COMMAND, *map(str, arguments)], **options)
 
 
 class Program:
