@@ -12,9 +12,12 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_b
 	tests/plans/test_runs.py tests/plans/test_effects.py tests/plans/test_masking.py \
 	tests/isolation/test_memory.py tests/isolation/test_writes.py \
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
-	tests/compatibility/test_stores.py
+	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \
+	tests/operations/test_resolve.py tests/operations/test_switches.py \
+	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
-SAMPLED := tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \
+SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call_and_leave_nothing_behind \
+	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \
 	tests/plans/test_example.py::test_a_kill_at_each_position_of_the_ledger \
 	tests/executors/test_command.py::test_many_commands_with_a_watch_open
 RELEASED_PROTO := tests/compatibility/proto.binpb

@@ -6,7 +6,7 @@ The names in `__all__` and the stubs in `toolkernel.v1` are the public API.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall, Verdict
+from toolkernel._client.replies import CallPage, CallReply, Preview, RunPage, StoredCall, Verdict
 from toolkernel._client.sink import EventSink, NullSink
 from toolkernel._shared.artifacts import Artifact, Artifacts, Audio, Image, Media
 from toolkernel._shared.calls import (
@@ -14,6 +14,8 @@ from toolkernel._shared.calls import (
     Backoff,
     CallState,
     Decision,
+    Erasure,
+    Resolution,
     RetryPolicy,
     ToolCall,
     ToolSpec,
@@ -30,6 +32,7 @@ from toolkernel._shared.errors import (
 from toolkernel._shared.events import (
     ApprovalDecided,
     ApprovalRequested,
+    CallResolved,
     Event,
     EventKind,
     ToolCancelled,
@@ -39,10 +42,12 @@ from toolkernel._shared.events import (
     ToolLost,
     ToolProgress,
     ToolQueued,
+    ToolReconciling,
     ToolRetrying,
     ToolStarted,
     ToolTimedOut,
 )
+from toolkernel._shared.operating import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
 from toolkernel._shared.plans import (
     CallRef,
     Checkpoint,
@@ -55,6 +60,7 @@ from toolkernel._shared.plans import (
     Plan,
     Run,
     RunState,
+    RunSummary,
     Task,
     TaskState,
     TaskStatus,
@@ -80,14 +86,17 @@ __all__ = [
     "CallPage",
     "CallRef",
     "CallReply",
+    "CallResolved",
     "CallState",
     "Canceller",
     "Checkpoint",
     "Client",
     "Compensation",
     "Decision",
+    "DeletedSession",
     "Edge",
     "Effect",
+    "Erasure",
     "ErrorDetail",
     "ErrorKind",
     "Event",
@@ -110,9 +119,13 @@ __all__ = [
     "Preview",
     "Refusal",
     "RefusedError",
+    "ReloadReport",
+    "Resolution",
     "RetryPolicy",
     "Run",
+    "RunPage",
     "RunState",
+    "RunSummary",
     "StoredCall",
     "Task",
     "TaskState",
@@ -127,10 +140,13 @@ __all__ = [
     "ToolLost",
     "ToolProgress",
     "ToolQueued",
+    "ToolReconciling",
     "ToolResult",
     "ToolRetrying",
     "ToolSpec",
     "ToolStarted",
+    "ToolStatus",
+    "ToolSwitch",
     "ToolTimedOut",
     "UnavailableError",
     "Verdict",

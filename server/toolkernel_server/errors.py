@@ -29,6 +29,10 @@ def invalid(message: str) -> RefusedError:
     return RefusedError(Refusal.INVALID_ARGUMENT, message)
 
 
+def not_recorded(call: object) -> RefusedError:
+    return RefusedError(Refusal.NOT_FOUND, f"{call} is not recorded")
+
+
 class InvalidPlanError(RefusedError):
     def __init__(self, faults: Sequence[str]) -> None:
         super().__init__(Refusal.INVALID_ARGUMENT, "; ".join(faults))

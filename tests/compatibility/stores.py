@@ -52,12 +52,22 @@ def fill(server):
     kernel.execute("echo", {"value": [], "password": "long " * 2000}, id="large")
     for run_id in _RUNS:
         run_plan(kernel, run_id)
+    operate(server.client(token="acme"))
     server.client(token="other").execute("echo", {"value": []}, id="big")
     for name in ("hang", "hang_harmlessly"):
         kernel.submit(ToolCall.of(name, id=name), wait=False)
     narrow = server.client(token="narrow")
     for id in ("hang_first", "hang_behind"):
         narrow.submit(ToolCall.of("hang_in_line", id=id), secrets={"key": "abc"}, wait=False)
+
+
+def operate(kernel):
+    kernel.execute("hang", id="timed_out", timeout=0.01)
+    kernel.execute("hang", id="resolved", timeout=0.01)
+    kernel.resolve("resolved", "applied", output={"n": 2**70}, reason="checked", actor="support")
+    kernel.execute("produce", id="erased", session_id="gone")
+    kernel.delete_session("gone")
+    kernel.disable_tool("fail", reason="it is broken")
 
 
 def leave_a_watermark(server):

@@ -21,8 +21,8 @@ from toolkernel_server.store.sql.database import bundled_migrations
 FIXTURES = sorted(Path(__file__).parent.glob("format_*"))
 # Stores out there have been through these, so an edit would never reach them.
 RELEASED_MIGRATIONS = {
-    "sqlite": ["01fa3765c137e674", "7406a2ab62c3016e", "ec7c78cfc37712fa"],
-    "postgres": ["30a28c7103227de3", "d88d26bc0daf6cdc", "382f9df90ae661b7"],
+    "sqlite": ["01fa3765c137e674", "7406a2ab62c3016e", "ec7c78cfc37712fa", "62f27120497364cd"],
+    "postgres": ["30a28c7103227de3", "d88d26bc0daf6cdc", "382f9df90ae661b7", "c08c340e8d83faa3"],
 }
 
 
@@ -134,6 +134,34 @@ def test_calls_replay_and_unfinished_work_goes_on(old_server):
     kernel.decide("paused/b", "approve", turn=-1)
     assert stores.run_plan(kernel, "paused", through_approvals=True).state is RunState.SUCCEEDED
     assert kernel.plans.verify_ledger("paused")
+
+
+def test_its_runs_are_listed(old_server):
+    kernel = old_server.client(token="acme")
+    runs = kernel.plans.list_runs().runs
+    assert [(run.run_id, run.state) for run in runs] == [
+        ("paused", "awaiting_approval"),
+        ("ended", "succeeded"),
+    ]
+    assert kernel.plans.list_runs(states=["succeeded"]).runs == runs[1:]
+    assert len(kernel.list_calls(caller_id="me").calls) == len(stores.ENDED)
+
+
+def test_its_calls_in_doubt_are_unresolved_after_the_migration(tmp_path):
+    """The stores of the earlier formats have no such call, so one is made of a failed call."""
+    server = unstarted_server(FIXTURES[2], tmp_path)
+    server.sql("UPDATE calls SET state = 'lost' WHERE id IN ('retried', 'invalid')")
+    with closing(server.start()):
+        unresolved = server.client(token="acme").list_calls(unresolved=True).calls
+        assert [call.id for call in unresolved if "hang" not in call.id] == ["retried"]
+
+
+def test_what_an_operator_did_is_kept(tmp_path):
+    with closing(unstarted_server(FIXTURES[3], tmp_path).start()) as server:
+        kernel = server.client(token="acme")
+        assert kernel.get_call("resolved").call.resolution.output == {"n": 2**70}
+        assert kernel.get_call("erased", session_id="gone").call.erasure.erased_by == "acme"
+        assert "it is broken" in kernel.execute("fail").content
 
 
 def test_a_key_gives_the_idempotency_key_that_it_gave(fixture, tmp_path):

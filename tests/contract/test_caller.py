@@ -19,7 +19,9 @@ def signed(name):
 
 def test_without_credentials_the_caller_has_no_name_and_every_role(server):
     caller = server.stub().GetCaller(pb.GetCallerRequest())
-    assert caller == pb.GetCallerResponse(scope="default", roles=["approve", "execute", "watch"])
+    assert caller == pb.GetCallerResponse(
+        scope="default", roles=["approve", "execute", "operate", "watch"]
+    )
 
 
 def test_a_credential_hears_only_of_its_own_tools_until_the_server_closes(start_server):

@@ -15,14 +15,22 @@ from tests.support.calls import Session
 from tests.support.mcp_clients import ERAS, RawHttp, keyed
 from tests.support.servers import Server, rule, token
 from toolkernel import RefusedError
+from toolkernel.v1.call_pb2 import EFFECT_NONE
 
-ROLES = ["execute", "watch", "approve"]
+ROLES = ["execute", "watch", "approve", "operate"]
 MARK = b"only-for-acme"
 # Any other RPC is taken to need `execute`.
 READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ListModelViews"}
-READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint"}
-ALLOWED = {**dict.fromkeys(READS, ROLES), "WatchEvents": ["watch"], "Decide": ["approve"]}
+READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint", "ListRuns"}
+ALLOWED = {
+    **dict.fromkeys(READS, ROLES),
+    "WatchEvents": ["watch", "operate"],
+    "Decide": ["approve"],
+}
 ALLOWED |= {"GetCaller": ROLES, "WatchTools": ROLES}
+ALLOWED |= {name: ["execute", "operate"] for name in ("Cancel", "CancelRun", "ResumeRun")}
+ALLOWED |= {name: ["operate"] for name in ("Resolve", "DisableTool", "EnableTool", "GetTool")}
+ALLOWED |= {"DeleteSession": ["operate"], "ListScopes": [], "Reload": []}  # Two need all_scopes.
 Code = grpc.StatusCode
 
 
@@ -30,6 +38,7 @@ Code = grpc.StatusCode
 def server(tmp_path_factory):
     config = token("acme", roles=ROLES) + token("rival", "rival", roles=ROLES)
     config += "".join(token(role, "spare", roles=[role]) for role in ROLES)
+    config += token("root", "spare", roles=ROLES[1:], all_scopes=True)
     config += rule('tool == "charge"', "approve")
     server = Server(tmp_path_factory.mktemp("scoped"), config, http=True)
     yield server.start()
@@ -46,7 +55,8 @@ def ids(server):
     )
     acme.client.record_model_view(MARK, session_id="s", turn=0, part=mark)
     tasks = [{"id": mark, "tool_name": "echo"}, {"id": "ask", "tool_name": "charge"}]
-    plan = {"tasks": tasks, "edges": [{"source": mark, "target": "ask"}]}
+    acme.execute("die", id="lost")
+    plan = {"id": mark, "tasks": tasks, "edges": [{"source": mark, "target": "ask"}]}
     acme.client.plans.run(plan, run_id="r", checkpoint_interval=1, through_approvals=False)
     return {"run_id": "r", "ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
 
@@ -78,12 +88,21 @@ def aimed_at(ids, message):
         message.plan.tasks.add(id="own", tool_name="echo")
     if message.DESCRIPTOR.name == "CancelRequest":
         message.ClearField("call")
+    if message.DESCRIPTOR.name == "ResolveRequest":
+        message.call.id, message.effect = "lost", EFFECT_NONE
+    if message.DESCRIPTOR.name in ("DisableToolRequest", "EnableToolRequest", "GetToolRequest"):
+        message.tool_name = "charge"
+    if message.DESCRIPTOR.name == "ListRunsRequest":
+        message.session_id = ""
     return message
 
 
-def attempt(server, method, ids, who):
+def attempt(server, method, ids, who, scope=""):
     """The status, and all the bytes that came back."""
-    request, transport = aimed_at(ids, GetMessageClass(method.input_type)()), server.transport(who)
+    request, transport = (
+        aimed_at(ids, GetMessageClass(method.input_type)()),
+        server.transport(who, scope),
+    )
     try:
         if method.server_streaming:
             never_ends = method.name == "WatchTools"
@@ -98,7 +117,7 @@ def attempt(server, method, ids, who):
 
 def test_every_rpc_needs_a_credential_and_the_right_role(server, ids, each_transport):
     found = methods(server)
-    assert len(found) >= 19
+    assert len(found) >= 30
     for method in found:
         for who in (None, "unknown"):
             assert attempt(server, method, ids, who)[0] is Code.UNAUTHENTICATED, method.name
@@ -125,7 +144,28 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
     assert {name: len(seen) for name, seen in after.items()} == {
         n: len(s) for n, s in before.items()
     }
-    assert Session(server.client(token="acme"), "s").get().call.state == "awaiting_approval"
+    acme = Session(server.client(token="acme"), "s")
+    assert acme.get().call.state == "awaiting_approval"
+    assert not acme.get("lost").call.resolution
+    assert not acme.client.get_tool("charge").switches
+
+
+def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_transport):
+    for method in methods(server):
+        for who, scope in (("rival", "acme"), ("acme", "acme")):
+            assert attempt(server, method, ids, who, scope)[0] is Code.PERMISSION_DENIED
+        if method.name in READS - {"ListTools", "ListCheckpoints"}:
+            assert MARK in attempt(server, method, ids, "root", "acme")[1], method.name
+            assert MARK not in attempt(server, method, ids, "root", "rival")[1], method.name
+            assert MARK not in attempt(server, method, ids, "root")[1], method.name
+        if ALLOWED.get(method.name, ["execute"]) == ["execute"]:
+            assert attempt(server, method, ids, "root", "acme")[0] is Code.PERMISSION_DENIED
+    assert server.client(token="root").list_scopes() == ["acme", "rival", "spare"]
+
+
+def test_mcp_and_ag_ui_refuse_a_scope(server):
+    for path in ("/mcp", "/ag-ui", "/ag-ui/cancel"):
+        assert server.http("rival", "acme").post(path, json={}).status_code == 403
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -45,7 +45,8 @@ def _serve(deployment):
     for database in (SqliteDatabase, PostgresDatabase):
         database.write = counter.around(database.write)
         database.try_shortcut = counter.around(database.try_shortcut)
-    serve(read_config(Path("toolkernel.toml")).with_server(listen=address), allow_anonymous=False)
+    config = read_config(Path("toolkernel.toml")).with_server(listen=address)
+    serve(lambda: config, allow_anonymous=False)
 
 
 class _CommitCounter:

@@ -140,20 +140,22 @@ class Server:
         self._closing.append(client)
         return client
 
-    def transport(self, token=None):
+    def transport(self, token=None, scope=""):
         """It sends a message once, with none of the client's help."""
         if self.over == "mcp":
             from tests.support.over_mcp import OverMcp  # It imports this module.
 
             return OverMcp(self, token)
         if self.over == "http":
-            return OverHttp(self.http(token))
-        self._closing.append(transport := BlockingTransport(Endpoint(self.address, token, False)))
+            return OverHttp(self.http(token, scope))
+        endpoint = Endpoint(self.address, token, False, scope)
+        self._closing.append(transport := BlockingTransport(endpoint))
         return transport
 
-    def http(self, token=None, **options):
+    def http(self, token=None, scope="", **options):
         """A plain HTTP client, for a server that was made with `http=True`."""
         headers = {"authorization": f"Bearer {token}"} if token else {}
+        headers |= {"toolkernel-scope": scope} if scope else {}
         options = {"verify": False, "trust_env": False, "timeout": 30} | options
         self._closing.append(client := httpx2.Client(base_url=self.url, headers=headers, **options))
         return client

@@ -13,6 +13,7 @@ from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operations import OPERATIONS
+from toolkernel_server.api.operator_service import OperatorService
 from toolkernel_server.api.plan_service import PlanService
 from toolkernel_server.api.status import status_of
 from toolkernel_server.assembly import open_kernel
@@ -37,7 +38,7 @@ def test_every_rpc_has_an_operation():
 def test_every_operation_has_a_role_and_a_method_of_its_shape():
     methods = {
         name: inspect.isasyncgenfunction(method)
-        for service in (KernelService, PlanService)
+        for service in (KernelService, OperatorService, PlanService)
         for name, method in vars(service).items()
         if not name.startswith("_")
     }

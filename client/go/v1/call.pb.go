@@ -93,8 +93,8 @@ type CallState int32
 const (
 	// Never sent by the server.
 	CallState_CALL_STATE_UNSPECIFIED CallState = 0
-	// Recorded, and waiting for a free slot, a rate limit, its place in a batch, a retry, or the
-	// secrets that a restart lost.
+	// Recorded, and waiting for a free slot, a rate limit, its place in a batch, a retry, the secrets
+	// that a restart lost, or the answer of its tool's `reconcile` tool.
 	CallState_CALL_STATE_PENDING CallState = 1
 	// Handed to the tool.
 	CallState_CALL_STATE_RUNNING CallState = 2
@@ -180,7 +180,8 @@ const (
 	// The last attempt ran past its timeout.
 	Outcome_OUTCOME_TIMEOUT Outcome = 4
 	// The tool's process, or the server, went away in mid-call. The tool may or may not have taken
-	// effect, and the server will not run it again.
+	// effect, and the server will not run it again. If the tool has a `reconcile` tool, that could
+	// not settle it. A person can, with Resolve.
 	Outcome_OUTCOME_UNKNOWN Outcome = 5
 )
 
@@ -237,11 +238,12 @@ type Effect int32
 const (
 	// Never sent by the server.
 	Effect_EFFECT_UNSPECIFIED Effect = 0
-	// The tool never ran.
+	// The tool never ran, or its `reconcile` tool found that it had not acted.
 	Effect_EFFECT_NONE Effect = 1
 	// The tool started and did not return a success. It may have done none, some or all of its work.
 	Effect_EFFECT_POSSIBLE Effect = 2
 	// The tool returned a success, even if a cancel, a timeout or a bad output then set the outcome.
+	// Or it was lost, and its `reconcile` tool found that it had acted.
 	Effect_EFFECT_APPLIED Effect = 3
 )
 
@@ -307,7 +309,8 @@ const (
 	ErrorKind_ERROR_KIND_OUTPUT_ERROR ErrorKind = 5
 	// The tool provably never received the call.
 	ErrorKind_ERROR_KIND_UNAVAILABLE ErrorKind = 6
-	// The credential, the policy or an approver did not allow the call, or its output.
+	// The credential, the policy or an approver did not allow the call or its output, or the tool is
+	// disabled.
 	ErrorKind_ERROR_KIND_DENIED ErrorKind = 7
 	// Goes with OUTCOME_TIMEOUT.
 	ErrorKind_ERROR_KIND_TIMEOUT ErrorKind = 8
@@ -472,7 +475,11 @@ type ToolCall struct {
 	// When the result was recorded. Absent until then.
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	// Present once the server's policy has asked for one.
-	Approval      *Approval `protobuf:"bytes,14,opt,name=approval,proto3" json:"approval,omitempty"`
+	Approval *Approval `protobuf:"bytes,14,opt,name=approval,proto3" json:"approval,omitempty"`
+	// Present once a person has recorded what the tool did.
+	Resolution *Resolution `protobuf:"bytes,15,opt,name=resolution,proto3" json:"resolution,omitempty"`
+	// Present if the call's session was erased. It then has no input, metadata or output.
+	Erasure       *Erasure `protobuf:"bytes,16,opt,name=erasure,proto3" json:"erasure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -616,6 +623,20 @@ func (x *ToolCall) GetApproval() *Approval {
 	return nil
 }
 
+func (x *ToolCall) GetResolution() *Resolution {
+	if x != nil {
+		return x.Resolution
+	}
+	return nil
+}
+
+func (x *ToolCall) GetErasure() *Erasure {
+	if x != nil {
+		return x.Erasure
+	}
+	return nil
+}
+
 type isToolCall_Arguments interface {
 	isToolCall_Arguments()
 }
@@ -634,6 +655,143 @@ type ToolCall_Input struct {
 func (*ToolCall_InputJson) isToolCall_Arguments() {}
 
 func (*ToolCall_Input) isToolCall_Arguments() {}
+
+// A person's finding on a call that ended with EFFECT_POSSIBLE. The call's result stays as it was.
+type Resolution struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// APPLIED or NONE.
+	Effect Effect `protobuf:"varint,1,opt,name=effect,proto3,enum=toolkernel.v1.Effect" json:"effect,omitempty"`
+	// What the tool would have returned, as JSON, if that was given. ListCalls leaves it out.
+	OutputJson string `protobuf:"bytes,2,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	// How it is known.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// As `decided_by` in Approval.
+	ResolvedBy string `protobuf:"bytes,4,opt,name=resolved_by,json=resolvedBy,proto3" json:"resolved_by,omitempty"`
+	// When it was recorded.
+	ResolvedAt    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=resolved_at,json=resolvedAt,proto3" json:"resolved_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resolution) Reset() {
+	*x = Resolution{}
+	mi := &file_toolkernel_v1_call_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resolution) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resolution) ProtoMessage() {}
+
+func (x *Resolution) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_call_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resolution.ProtoReflect.Descriptor instead.
+func (*Resolution) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Resolution) GetEffect() Effect {
+	if x != nil {
+		return x.Effect
+	}
+	return Effect_EFFECT_UNSPECIFIED
+}
+
+func (x *Resolution) GetOutputJson() string {
+	if x != nil {
+		return x.OutputJson
+	}
+	return ""
+}
+
+func (x *Resolution) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Resolution) GetResolvedBy() string {
+	if x != nil {
+		return x.ResolvedBy
+	}
+	return ""
+}
+
+func (x *Resolution) GetResolvedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ResolvedAt
+	}
+	return nil
+}
+
+// The mark that DeleteSession leaves.
+type Erasure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As `decided_by` in Approval.
+	ErasedBy string `protobuf:"bytes,1,opt,name=erased_by,json=erasedBy,proto3" json:"erased_by,omitempty"`
+	// When it was asked for.
+	ErasedAt      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=erased_at,json=erasedAt,proto3" json:"erased_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erasure) Reset() {
+	*x = Erasure{}
+	mi := &file_toolkernel_v1_call_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erasure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erasure) ProtoMessage() {}
+
+func (x *Erasure) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_call_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erasure.ProtoReflect.Descriptor instead.
+func (*Erasure) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Erasure) GetErasedBy() string {
+	if x != nil {
+		return x.ErasedBy
+	}
+	return ""
+}
+
+func (x *Erasure) GetErasedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ErasedAt
+	}
+	return nil
+}
 
 // A person's say on one call, with exactly its input.
 type Approval struct {
@@ -654,7 +812,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[1]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +824,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[1]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +837,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{1}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Approval) GetReason() string {
@@ -732,7 +890,7 @@ type CallRef struct {
 
 func (x *CallRef) Reset() {
 	*x = CallRef{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[2]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +902,7 @@ func (x *CallRef) String() string {
 func (*CallRef) ProtoMessage() {}
 
 func (x *CallRef) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[2]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +915,7 @@ func (x *CallRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRef.ProtoReflect.Descriptor instead.
 func (*CallRef) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{2}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CallRef) GetId() string {
@@ -812,7 +970,7 @@ type ExecutionContext struct {
 
 func (x *ExecutionContext) Reset() {
 	*x = ExecutionContext{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[3]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +982,7 @@ func (x *ExecutionContext) String() string {
 func (*ExecutionContext) ProtoMessage() {}
 
 func (x *ExecutionContext) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[3]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +995,7 @@ func (x *ExecutionContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecutionContext.ProtoReflect.Descriptor instead.
 func (*ExecutionContext) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{3}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ExecutionContext) GetSessionId() string {
@@ -903,7 +1061,8 @@ func (x *ExecutionContext) GetMetadata() map[string]string {
 	return nil
 }
 
-// How a call ended. Every recorded call gets exactly one, and a replay gives the same bytes.
+// How a call ended. Every recorded call gets exactly one, and a replay gives the same bytes, unless
+// the call's session has been erased.
 type ToolResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What became of the call.
@@ -935,7 +1094,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[4]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1106,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[4]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1119,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{4}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolResult) GetOutcome() Outcome {
@@ -1043,7 +1202,7 @@ type ErrorDetail struct {
 
 func (x *ErrorDetail) Reset() {
 	*x = ErrorDetail{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[5]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1214,7 @@ func (x *ErrorDetail) String() string {
 func (*ErrorDetail) ProtoMessage() {}
 
 func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[5]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1227,7 @@ func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorDetail.ProtoReflect.Descriptor instead.
 func (*ErrorDetail) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{5}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ErrorDetail) GetKind() ErrorKind {
@@ -1118,7 +1277,7 @@ type Artifact struct {
 
 func (x *Artifact) Reset() {
 	*x = Artifact{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[6]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1289,7 @@ func (x *Artifact) String() string {
 func (*Artifact) ProtoMessage() {}
 
 func (x *Artifact) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[6]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1302,7 @@ func (x *Artifact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Artifact.ProtoReflect.Descriptor instead.
 func (*Artifact) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{6}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Artifact) GetId() string {
@@ -1194,7 +1353,7 @@ type Media struct {
 
 func (x *Media) Reset() {
 	*x = Media{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[7]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1365,7 @@ func (x *Media) String() string {
 func (*Media) ProtoMessage() {}
 
 func (x *Media) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[7]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1378,7 @@ func (x *Media) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Media.ProtoReflect.Descriptor instead.
 func (*Media) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{7}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Media) GetArtifact() *Artifact {
@@ -1242,6 +1401,9 @@ func (x *Media) GetData() []byte {
 // idempotent tools alone, timeouts, unhandled errors and lost workers. No attempt starts while an
 // earlier one is still alive. A tool's `retry_after` lengthens the wait; if that is more than
 // `max`, the call ends instead.
+//
+// Apart from this policy, a tool is started again up to three times if an attempt was lost and its
+// `reconcile` tool answers that the attempt did not act.
 type RetryPolicy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Attempts in total, at most 100. 0 means 1.
@@ -1260,7 +1422,7 @@ type RetryPolicy struct {
 
 func (x *RetryPolicy) Reset() {
 	*x = RetryPolicy{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[8]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1434,7 @@ func (x *RetryPolicy) String() string {
 func (*RetryPolicy) ProtoMessage() {}
 
 func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[8]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1447,7 @@ func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPolicy.ProtoReflect.Descriptor instead.
 func (*RetryPolicy) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{8}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RetryPolicy) GetAttempts() int32 {
@@ -1348,7 +1510,7 @@ type ToolSpec struct {
 
 func (x *ToolSpec) Reset() {
 	*x = ToolSpec{}
-	mi := &file_toolkernel_v1_call_proto_msgTypes[9]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1522,7 @@ func (x *ToolSpec) String() string {
 func (*ToolSpec) ProtoMessage() {}
 
 func (x *ToolSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_call_proto_msgTypes[9]
+	mi := &file_toolkernel_v1_call_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1535,7 @@ func (x *ToolSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolSpec.ProtoReflect.Descriptor instead.
 func (*ToolSpec) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{9}
+	return file_toolkernel_v1_call_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ToolSpec) GetName() string {
@@ -1429,7 +1591,7 @@ var File_toolkernel_v1_call_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x05\n" +
+	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x06\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\ttool_name\x18\x02 \x01(\tR\btoolName\x12\x1f\n" +
@@ -1450,11 +1612,28 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"started_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12;\n" +
 	"\vfinished_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishedAt\x123\n" +
-	"\bapproval\x18\x0e \x01(\v2\x17.toolkernel.v1.ApprovalR\bapproval\x1a;\n" +
+	"\bapproval\x18\x0e \x01(\v2\x17.toolkernel.v1.ApprovalR\bapproval\x129\n" +
+	"\n" +
+	"resolution\x18\x0f \x01(\v2\x19.toolkernel.v1.ResolutionR\n" +
+	"resolution\x120\n" +
+	"\aerasure\x18\x10 \x01(\v2\x16.toolkernel.v1.ErasureR\aerasure\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
-	"\targuments\"\xda\x01\n" +
+	"\targuments\"\xd2\x01\n" +
+	"\n" +
+	"Resolution\x12-\n" +
+	"\x06effect\x18\x01 \x01(\x0e2\x15.toolkernel.v1.EffectR\x06effect\x12\x1f\n" +
+	"\voutput_json\x18\x02 \x01(\tR\n" +
+	"outputJson\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vresolved_by\x18\x04 \x01(\tR\n" +
+	"resolvedBy\x12;\n" +
+	"\vresolved_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"resolvedAt\"_\n" +
+	"\aErasure\x12\x1b\n" +
+	"\terased_by\x18\x01 \x01(\tR\berasedBy\x127\n" +
+	"\terased_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\berasedAt\"\xda\x01\n" +
 	"\bApproval\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x129\n" +
 	"\n" +
@@ -1588,7 +1767,7 @@ func file_toolkernel_v1_call_proto_rawDescGZIP() []byte {
 }
 
 var file_toolkernel_v1_call_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_toolkernel_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_toolkernel_v1_call_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_toolkernel_v1_call_proto_goTypes = []any{
 	(Decision)(0),                 // 0: toolkernel.v1.Decision
 	(CallState)(0),                // 1: toolkernel.v1.CallState
@@ -1597,53 +1776,60 @@ var file_toolkernel_v1_call_proto_goTypes = []any{
 	(ErrorKind)(0),                // 4: toolkernel.v1.ErrorKind
 	(Backoff)(0),                  // 5: toolkernel.v1.Backoff
 	(*ToolCall)(nil),              // 6: toolkernel.v1.ToolCall
-	(*Approval)(nil),              // 7: toolkernel.v1.Approval
-	(*CallRef)(nil),               // 8: toolkernel.v1.CallRef
-	(*ExecutionContext)(nil),      // 9: toolkernel.v1.ExecutionContext
-	(*ToolResult)(nil),            // 10: toolkernel.v1.ToolResult
-	(*ErrorDetail)(nil),           // 11: toolkernel.v1.ErrorDetail
-	(*Artifact)(nil),              // 12: toolkernel.v1.Artifact
-	(*Media)(nil),                 // 13: toolkernel.v1.Media
-	(*RetryPolicy)(nil),           // 14: toolkernel.v1.RetryPolicy
-	(*ToolSpec)(nil),              // 15: toolkernel.v1.ToolSpec
-	nil,                           // 16: toolkernel.v1.ToolCall.MetadataEntry
-	nil,                           // 17: toolkernel.v1.ExecutionContext.TagsEntry
-	nil,                           // 18: toolkernel.v1.ExecutionContext.MetadataEntry
-	(*structpb.Struct)(nil),       // 19: google.protobuf.Struct
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*Resolution)(nil),            // 7: toolkernel.v1.Resolution
+	(*Erasure)(nil),               // 8: toolkernel.v1.Erasure
+	(*Approval)(nil),              // 9: toolkernel.v1.Approval
+	(*CallRef)(nil),               // 10: toolkernel.v1.CallRef
+	(*ExecutionContext)(nil),      // 11: toolkernel.v1.ExecutionContext
+	(*ToolResult)(nil),            // 12: toolkernel.v1.ToolResult
+	(*ErrorDetail)(nil),           // 13: toolkernel.v1.ErrorDetail
+	(*Artifact)(nil),              // 14: toolkernel.v1.Artifact
+	(*Media)(nil),                 // 15: toolkernel.v1.Media
+	(*RetryPolicy)(nil),           // 16: toolkernel.v1.RetryPolicy
+	(*ToolSpec)(nil),              // 17: toolkernel.v1.ToolSpec
+	nil,                           // 18: toolkernel.v1.ToolCall.MetadataEntry
+	nil,                           // 19: toolkernel.v1.ExecutionContext.TagsEntry
+	nil,                           // 20: toolkernel.v1.ExecutionContext.MetadataEntry
+	(*structpb.Struct)(nil),       // 21: google.protobuf.Struct
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
 }
 var file_toolkernel_v1_call_proto_depIdxs = []int32{
-	19, // 0: toolkernel.v1.ToolCall.input:type_name -> google.protobuf.Struct
-	16, // 1: toolkernel.v1.ToolCall.metadata:type_name -> toolkernel.v1.ToolCall.MetadataEntry
+	21, // 0: toolkernel.v1.ToolCall.input:type_name -> google.protobuf.Struct
+	18, // 1: toolkernel.v1.ToolCall.metadata:type_name -> toolkernel.v1.ToolCall.MetadataEntry
 	1,  // 2: toolkernel.v1.ToolCall.state:type_name -> toolkernel.v1.CallState
-	20, // 3: toolkernel.v1.ToolCall.created_at:type_name -> google.protobuf.Timestamp
-	20, // 4: toolkernel.v1.ToolCall.started_at:type_name -> google.protobuf.Timestamp
-	20, // 5: toolkernel.v1.ToolCall.finished_at:type_name -> google.protobuf.Timestamp
-	7,  // 6: toolkernel.v1.ToolCall.approval:type_name -> toolkernel.v1.Approval
-	20, // 7: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 8: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
-	17, // 9: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
-	18, // 10: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
-	2,  // 11: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
-	3,  // 12: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
-	13, // 13: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
-	11, // 14: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
-	21, // 15: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	12, // 16: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
-	12, // 17: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
-	4,  // 18: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
-	21, // 19: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
-	12, // 20: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
-	5,  // 21: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
-	21, // 22: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
-	21, // 23: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
-	21, // 24: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	22, // 3: toolkernel.v1.ToolCall.created_at:type_name -> google.protobuf.Timestamp
+	22, // 4: toolkernel.v1.ToolCall.started_at:type_name -> google.protobuf.Timestamp
+	22, // 5: toolkernel.v1.ToolCall.finished_at:type_name -> google.protobuf.Timestamp
+	9,  // 6: toolkernel.v1.ToolCall.approval:type_name -> toolkernel.v1.Approval
+	7,  // 7: toolkernel.v1.ToolCall.resolution:type_name -> toolkernel.v1.Resolution
+	8,  // 8: toolkernel.v1.ToolCall.erasure:type_name -> toolkernel.v1.Erasure
+	3,  // 9: toolkernel.v1.Resolution.effect:type_name -> toolkernel.v1.Effect
+	22, // 10: toolkernel.v1.Resolution.resolved_at:type_name -> google.protobuf.Timestamp
+	22, // 11: toolkernel.v1.Erasure.erased_at:type_name -> google.protobuf.Timestamp
+	22, // 12: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 13: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
+	19, // 14: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
+	20, // 15: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
+	2,  // 16: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
+	3,  // 17: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
+	15, // 18: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
+	13, // 19: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
+	23, // 20: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	14, // 21: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
+	14, // 22: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
+	4,  // 23: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
+	23, // 24: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
+	14, // 25: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
+	5,  // 26: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
+	23, // 27: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
+	23, // 28: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
+	23, // 29: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_call_proto_init() }
@@ -1661,7 +1847,7 @@ func file_toolkernel_v1_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolkernel_v1_call_proto_rawDesc), len(file_toolkernel_v1_call_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -53,6 +53,11 @@ const (
 	EventKind_EVENT_KIND_APPROVAL_REQUESTED EventKind = 10
 	// The approval was granted, denied or expired.
 	EventKind_EVENT_KIND_APPROVAL_DECIDED EventKind = 11
+	// An attempt was lost, and the server asks the tool's `reconcile` tool whether it acted. It comes
+	// again if that question has to be repeated. A terminal event or TOOL_RETRYING has the answer.
+	EventKind_EVENT_KIND_TOOL_RECONCILING EventKind = 12
+	// A person recorded what an ended call did. See `call.resolution`.
+	EventKind_EVENT_KIND_CALL_RESOLVED EventKind = 13
 )
 
 // Enum value maps for EventKind.
@@ -70,6 +75,8 @@ var (
 		9:  "EVENT_KIND_TOOL_LOST",
 		10: "EVENT_KIND_APPROVAL_REQUESTED",
 		11: "EVENT_KIND_APPROVAL_DECIDED",
+		12: "EVENT_KIND_TOOL_RECONCILING",
+		13: "EVENT_KIND_CALL_RESOLVED",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED":        0,
@@ -84,6 +91,8 @@ var (
 		"EVENT_KIND_TOOL_LOST":          9,
 		"EVENT_KIND_APPROVAL_REQUESTED": 10,
 		"EVENT_KIND_APPROVAL_DECIDED":   11,
+		"EVENT_KIND_TOOL_RECONCILING":   12,
+		"EVENT_KIND_CALL_RESOLVED":      13,
 	}
 )
 
@@ -118,6 +127,7 @@ func (EventKind) EnumDescriptor() ([]byte, []int) {
 //
 // Every call has exactly one terminal event, which is its last, and one TOOL_STARTED for each
 // attempt. A plain success has just those two; a call that never ran has no TOOL_STARTED.
+// Only CALL_RESOLVED can follow the terminal event, and it is sent only to a watch that names it.
 // What the tool's `redact` setting names is masked.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -135,7 +145,7 @@ type Event struct {
 	Result *ToolResult `protobuf:"bytes,6,opt,name=result,proto3" json:"result,omitempty"`
 	// Present on TOOL_PROGRESS.
 	Progress *Progress `protobuf:"bytes,7,opt,name=progress,proto3" json:"progress,omitempty"`
-	// On TOOL_RETRYING, what went wrong with the attempt before.
+	// On TOOL_RETRYING and TOOL_RECONCILING, what went wrong with the attempt before.
 	Reason        string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -299,7 +309,7 @@ const file_toolkernel_v1_event_proto_rawDesc = "" +
 	"\bProgress\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x1f\n" +
 	"\bfraction\x18\x02 \x01(\x01H\x00R\bfraction\x88\x01\x01B\v\n" +
-	"\t_fraction*\xf3\x02\n" +
+	"\t_fraction*\xb2\x03\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16EVENT_KIND_TOOL_QUEUED\x10\x01\x12\x1b\n" +
@@ -313,7 +323,9 @@ const file_toolkernel_v1_event_proto_rawDesc = "" +
 	"\x14EVENT_KIND_TOOL_LOST\x10\t\x12!\n" +
 	"\x1dEVENT_KIND_APPROVAL_REQUESTED\x10\n" +
 	"\x12\x1f\n" +
-	"\x1bEVENT_KIND_APPROVAL_DECIDED\x10\vB\xa3\x01\n" +
+	"\x1bEVENT_KIND_APPROVAL_DECIDED\x10\v\x12\x1f\n" +
+	"\x1bEVENT_KIND_TOOL_RECONCILING\x10\f\x12\x1c\n" +
+	"\x18EVENT_KIND_CALL_RESOLVED\x10\rB\xa3\x01\n" +
 	"\x11com.toolkernel.v1B\n" +
 	"EventProtoP\x01Z-toolkernel.invalid/toolkernel/v1;toolkernelv1\xa2\x02\x03TXX\xaa\x02\rToolkernel.V1\xca\x02\rToolkernel\\V1\xe2\x02\x19Toolkernel\\V1\\GPBMetadata\xea\x02\x0eToolkernel::V1b\x06proto3"
 

@@ -659,7 +659,7 @@ type WatchEventsRequest struct {
 	CallId string `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	// Only calls to the tool with this name or alias.
 	ToolName string `protobuf:"bytes,4,opt,name=tool_name,json=toolName,proto3" json:"tool_name,omitempty"`
-	// Only these kinds.
+	// Only these kinds. With none, it is every kind but CALL_RESOLVED.
 	Kinds []EventKind `protobuf:"varint,5,rep,packed,name=kinds,proto3,enum=toolkernel.v1.EventKind" json:"kinds,omitempty"`
 	// End the stream with OK at what was the end of the log when it began.
 	StopAtEnd     bool `protobuf:"varint,6,opt,name=stop_at_end,json=stopAtEnd,proto3" json:"stop_at_end,omitempty"`
@@ -976,9 +976,15 @@ type GetCallResponse struct {
 	// The context that it was first sent with.
 	Context *ExecutionContext `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
 	// Absent if the call has not ended.
-	Result        *ToolResult `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Result *ToolResult `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	// The name of the credential that first sent it. Empty if the server had no credentials.
+	SentBy string `protobuf:"bytes,4,opt,name=sent_by,json=sentBy,proto3" json:"sent_by,omitempty"`
+	// If that was a JWT, its issuer.
+	SentByIssuer string `protobuf:"bytes,5,opt,name=sent_by_issuer,json=sentByIssuer,proto3" json:"sent_by_issuer,omitempty"`
+	// The key that the tool was given to pass on, by which to look the call up at another service.
+	IdempotencyKey string `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetCallResponse) Reset() {
@@ -1032,7 +1038,29 @@ func (x *GetCallResponse) GetResult() *ToolResult {
 	return nil
 }
 
-// Which calls to list. A call must pass every filter that is set.
+func (x *GetCallResponse) GetSentBy() string {
+	if x != nil {
+		return x.SentBy
+	}
+	return ""
+}
+
+func (x *GetCallResponse) GetSentByIssuer() string {
+	if x != nil {
+		return x.SentByIssuer
+	}
+	return ""
+}
+
+func (x *GetCallResponse) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+// Which calls to list. A call must pass every filter that is set. A server without Resolve ignores
+// the filters from `outcomes` on.
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this session's calls.
@@ -1048,7 +1076,16 @@ type ListCallsRequest struct {
 	// 0 means 100; more than 1,000 means 1,000. A page may hold fewer without being the last.
 	PageSize int32 `protobuf:"varint,6,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The `next_page_token` of the page before, with the same filters.
-	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only calls that ended with one of these outcomes.
+	Outcomes []Outcome `protobuf:"varint,8,rep,packed,name=outcomes,proto3,enum=toolkernel.v1.Outcome" json:"outcomes,omitempty"`
+	// Only calls whose result has one of these effects. A page may be empty without being the last.
+	Effects []Effect `protobuf:"varint,9,rep,packed,name=effects,proto3,enum=toolkernel.v1.Effect" json:"effects,omitempty"`
+	// Only calls whose outcome is UNKNOWN or TIMEOUT, whose effect is POSSIBLE, and that nobody has
+	// resolved.
+	Unresolved bool `protobuf:"varint,10,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
+	// Only calls whose context has this `caller_id`. A page may be empty without being the last.
+	CallerId      string `protobuf:"bytes,11,opt,name=caller_id,json=callerId,proto3" json:"caller_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1128,6 +1165,34 @@ func (x *ListCallsRequest) GetPageSize() int32 {
 func (x *ListCallsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetOutcomes() []Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+func (x *ListCallsRequest) GetEffects() []Effect {
+	if x != nil {
+		return x.Effects
+	}
+	return nil
+}
+
+func (x *ListCallsRequest) GetUnresolved() bool {
+	if x != nil {
+		return x.Unresolved
+	}
+	return false
+}
+
+func (x *ListCallsRequest) GetCallerId() string {
+	if x != nil {
+		return x.CallerId
 	}
 	return ""
 }
@@ -1838,8 +1903,10 @@ type GetCallerResponse struct {
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// A JWT's issuer. Empty for any other credential.
 	Issuer string `protobuf:"bytes,3,opt,name=issuer,proto3" json:"issuer,omitempty"`
-	// Some of "approve", "execute" and "watch", in that order.
-	Roles         []string `protobuf:"bytes,4,rep,name=roles,proto3" json:"roles,omitempty"`
+	// Some of "approve", "execute", "operate" and "watch", in that order.
+	Roles []string `protobuf:"bytes,4,rep,name=roles,proto3" json:"roles,omitempty"`
+	// The credential may pick any scope, and `scope` is the one that this request picked.
+	AllScopes     bool `protobuf:"varint,5,opt,name=all_scopes,json=allScopes,proto3" json:"all_scopes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1900,6 +1967,13 @@ func (x *GetCallerResponse) GetRoles() []string {
 		return x.Roles
 	}
 	return nil
+}
+
+func (x *GetCallerResponse) GetAllScopes() bool {
+	if x != nil {
+		return x.AllScopes
+	}
+	return false
 }
 
 // Asks about the tools of the request's own credential.
@@ -1989,7 +2063,7 @@ var File_toolkernel_v1_kernel_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\n" +
-	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x18toolkernel/v1/view.proto\"\x8a\x03\n" +
+	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x1ctoolkernel/v1/operator.proto\x1a\x18toolkernel/v1/view.proto\"\x8a\x03\n" +
 	"\x0eExecuteRequest\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x123\n" +
@@ -2054,11 +2128,14 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x0eCancelResponse\x12'\n" +
 	"\x0fcancelled_count\x18\x01 \x01(\x05R\x0ecancelledCount\"<\n" +
 	"\x0eGetCallRequest\x12*\n" +
-	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\"\xac\x01\n" +
+	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\"\x94\x02\n" +
 	"\x0fGetCallResponse\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x121\n" +
-	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\"\x96\x02\n" +
+	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x17\n" +
+	"\asent_by\x18\x04 \x01(\tR\x06sentBy\x12$\n" +
+	"\x0esent_by_issuer\x18\x05 \x01(\tR\fsentByIssuer\x12'\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xb8\x03\n" +
 	"\x10ListCallsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2068,7 +2145,14 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\rcreated_after\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fcreatedAfter\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\a \x01(\tR\tpageToken\"\x86\x01\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x122\n" +
+	"\boutcomes\x18\b \x03(\x0e2\x16.toolkernel.v1.OutcomeR\boutcomes\x12/\n" +
+	"\aeffects\x18\t \x03(\x0e2\x15.toolkernel.v1.EffectR\aeffects\x12\x1e\n" +
+	"\n" +
+	"unresolved\x18\n" +
+	" \x01(\bR\n" +
+	"unresolved\x12\x1b\n" +
+	"\tcaller_id\x18\v \x01(\tR\bcallerId\"\x86\x01\n" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
@@ -2112,12 +2196,14 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x16ListModelViewsResponse\x12.\n" +
 	"\x05views\x18\x01 \x03(\v2\x18.toolkernel.v1.ModelViewR\x05views\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x12\n" +
-	"\x10GetCallerRequest\"k\n" +
+	"\x10GetCallerRequest\"\x8a\x01\n" +
 	"\x11GetCallerResponse\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
 	"\x06issuer\x18\x03 \x01(\tR\x06issuer\x12\x14\n" +
-	"\x05roles\x18\x04 \x03(\tR\x05roles\"\x13\n" +
+	"\x05roles\x18\x04 \x03(\tR\x05roles\x12\x1d\n" +
+	"\n" +
+	"all_scopes\x18\x05 \x01(\bR\tallScopes\"\x13\n" +
 	"\x11WatchToolsRequest\",\n" +
 	"\x12WatchToolsResponse\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest*<\n" +
@@ -2130,7 +2216,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\vVERDICT_RUN\x10\x01\x12\x0f\n" +
 	"\vVERDICT_ASK\x10\x02\x12\x10\n" +
 	"\fVERDICT_DENY\x10\x03\x12\x10\n" +
-	"\fVERDICT_FAIL\x10\x042\x8f\t\n" +
+	"\fVERDICT_FAIL\x10\x042\xc2\r\n" +
 	"\rKernelService\x12H\n" +
 	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n" +
 	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12H\n" +
@@ -2146,7 +2232,16 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x0eListModelViews\x12$.toolkernel.v1.ListModelViewsRequest\x1a%.toolkernel.v1.ListModelViewsResponse\x12N\n" +
 	"\tGetCaller\x12\x1f.toolkernel.v1.GetCallerRequest\x1a .toolkernel.v1.GetCallerResponse\x12S\n" +
 	"\n" +
-	"WatchTools\x12 .toolkernel.v1.WatchToolsRequest\x1a!.toolkernel.v1.WatchToolsResponse0\x01B\xa4\x01\n" +
+	"WatchTools\x12 .toolkernel.v1.WatchToolsRequest\x1a!.toolkernel.v1.WatchToolsResponse0\x01\x12H\n" +
+	"\aResolve\x12\x1d.toolkernel.v1.ResolveRequest\x1a\x1e.toolkernel.v1.ResolveResponse\x12T\n" +
+	"\vDisableTool\x12!.toolkernel.v1.DisableToolRequest\x1a\".toolkernel.v1.DisableToolResponse\x12Q\n" +
+	"\n" +
+	"EnableTool\x12 .toolkernel.v1.EnableToolRequest\x1a!.toolkernel.v1.EnableToolResponse\x12H\n" +
+	"\aGetTool\x12\x1d.toolkernel.v1.GetToolRequest\x1a\x1e.toolkernel.v1.GetToolResponse\x12Z\n" +
+	"\rDeleteSession\x12#.toolkernel.v1.DeleteSessionRequest\x1a$.toolkernel.v1.DeleteSessionResponse\x12Q\n" +
+	"\n" +
+	"ListScopes\x12 .toolkernel.v1.ListScopesRequest\x1a!.toolkernel.v1.ListScopesResponse\x12E\n" +
+	"\x06Reload\x12\x1c.toolkernel.v1.ReloadRequest\x1a\x1d.toolkernel.v1.ReloadResponseB\xa4\x01\n" +
 	"\x11com.toolkernel.v1B\vKernelProtoP\x01Z-toolkernel.invalid/toolkernel/v1;toolkernelv1\xa2\x02\x03TXX\xaa\x02\rToolkernel.V1\xca\x02\rToolkernel\\V1\xe2\x02\x19Toolkernel\\V1\\GPBMetadata\xea\x02\x0eToolkernel::V1b\x06proto3"
 
 var (
@@ -2208,11 +2303,27 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*CallRef)(nil),                 // 41: toolkernel.v1.CallRef
 	(CallState)(0),                  // 42: toolkernel.v1.CallState
 	(*timestamppb.Timestamp)(nil),   // 43: google.protobuf.Timestamp
-	(*ToolSpec)(nil),                // 44: toolkernel.v1.ToolSpec
-	(Decision)(0),                   // 45: toolkernel.v1.Decision
-	(*Artifact)(nil),                // 46: toolkernel.v1.Artifact
-	(*Finding)(nil),                 // 47: toolkernel.v1.Finding
-	(*ModelView)(nil),               // 48: toolkernel.v1.ModelView
+	(Outcome)(0),                    // 44: toolkernel.v1.Outcome
+	(Effect)(0),                     // 45: toolkernel.v1.Effect
+	(*ToolSpec)(nil),                // 46: toolkernel.v1.ToolSpec
+	(Decision)(0),                   // 47: toolkernel.v1.Decision
+	(*Artifact)(nil),                // 48: toolkernel.v1.Artifact
+	(*Finding)(nil),                 // 49: toolkernel.v1.Finding
+	(*ModelView)(nil),               // 50: toolkernel.v1.ModelView
+	(*ResolveRequest)(nil),          // 51: toolkernel.v1.ResolveRequest
+	(*DisableToolRequest)(nil),      // 52: toolkernel.v1.DisableToolRequest
+	(*EnableToolRequest)(nil),       // 53: toolkernel.v1.EnableToolRequest
+	(*GetToolRequest)(nil),          // 54: toolkernel.v1.GetToolRequest
+	(*DeleteSessionRequest)(nil),    // 55: toolkernel.v1.DeleteSessionRequest
+	(*ListScopesRequest)(nil),       // 56: toolkernel.v1.ListScopesRequest
+	(*ReloadRequest)(nil),           // 57: toolkernel.v1.ReloadRequest
+	(*ResolveResponse)(nil),         // 58: toolkernel.v1.ResolveResponse
+	(*DisableToolResponse)(nil),     // 59: toolkernel.v1.DisableToolResponse
+	(*EnableToolResponse)(nil),      // 60: toolkernel.v1.EnableToolResponse
+	(*GetToolResponse)(nil),         // 61: toolkernel.v1.GetToolResponse
+	(*DeleteSessionResponse)(nil),   // 62: toolkernel.v1.DeleteSessionResponse
+	(*ListScopesResponse)(nil),      // 63: toolkernel.v1.ListScopesResponse
+	(*ReloadResponse)(nil),          // 64: toolkernel.v1.ReloadResponse
 }
 var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	33, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
@@ -2246,47 +2357,63 @@ var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	37, // 28: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
 	42, // 29: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
 	43, // 30: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	33, // 31: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	44, // 32: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	41, // 33: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	45, // 34: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	33, // 35: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	46, // 36: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	47, // 37: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	48, // 38: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	2,  // 39: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	4,  // 40: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	7,  // 41: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	9,  // 42: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	11, // 43: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	13, // 44: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	15, // 45: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	17, // 46: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	19, // 47: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	21, // 48: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	23, // 49: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	25, // 50: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	27, // 51: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	29, // 52: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	3,  // 53: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	5,  // 54: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	8,  // 55: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	10, // 56: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	12, // 57: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	14, // 58: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	16, // 59: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	18, // 60: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	20, // 61: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	22, // 62: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	24, // 63: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	26, // 64: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	28, // 65: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	30, // 66: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	53, // [53:67] is the sub-list for method output_type
-	39, // [39:53] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	44, // 31: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	45, // 32: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	33, // 33: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	46, // 34: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	41, // 35: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	47, // 36: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	33, // 37: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	48, // 38: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	49, // 39: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	50, // 40: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	2,  // 41: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	4,  // 42: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	7,  // 43: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	9,  // 44: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	11, // 45: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	13, // 46: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	15, // 47: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	17, // 48: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	19, // 49: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	21, // 50: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	23, // 51: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	25, // 52: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	27, // 53: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	29, // 54: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	51, // 55: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	52, // 56: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	53, // 57: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	54, // 58: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	55, // 59: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	56, // 60: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	57, // 61: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	3,  // 62: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	5,  // 63: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	8,  // 64: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	10, // 65: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	12, // 66: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	14, // 67: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	16, // 68: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	18, // 69: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	20, // 70: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	22, // 71: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	24, // 72: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	26, // 73: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	28, // 74: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	30, // 75: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	58, // 76: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	59, // 77: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	60, // 78: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	61, // 79: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	62, // 80: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	63, // 81: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	64, // 82: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	62, // [62:83] is the sub-list for method output_type
+	41, // [41:62] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }
@@ -2296,6 +2423,7 @@ func file_toolkernel_v1_kernel_proto_init() {
 	}
 	file_toolkernel_v1_call_proto_init()
 	file_toolkernel_v1_event_proto_init()
+	file_toolkernel_v1_operator_proto_init()
 	file_toolkernel_v1_view_proto_init()
 	file_toolkernel_v1_kernel_proto_msgTypes[7].OneofWrappers = []any{}
 	file_toolkernel_v1_kernel_proto_msgTypes[9].OneofWrappers = []any{}

@@ -35,6 +35,13 @@ const (
 	KernelService_ListModelViews_FullMethodName  = "/toolkernel.v1.KernelService/ListModelViews"
 	KernelService_GetCaller_FullMethodName       = "/toolkernel.v1.KernelService/GetCaller"
 	KernelService_WatchTools_FullMethodName      = "/toolkernel.v1.KernelService/WatchTools"
+	KernelService_Resolve_FullMethodName         = "/toolkernel.v1.KernelService/Resolve"
+	KernelService_DisableTool_FullMethodName     = "/toolkernel.v1.KernelService/DisableTool"
+	KernelService_EnableTool_FullMethodName      = "/toolkernel.v1.KernelService/EnableTool"
+	KernelService_GetTool_FullMethodName         = "/toolkernel.v1.KernelService/GetTool"
+	KernelService_DeleteSession_FullMethodName   = "/toolkernel.v1.KernelService/DeleteSession"
+	KernelService_ListScopes_FullMethodName      = "/toolkernel.v1.KernelService/ListScopes"
+	KernelService_Reload_FullMethodName          = "/toolkernel.v1.KernelService/Reload"
 )
 
 // KernelServiceClient is the client API for KernelService service.
@@ -56,8 +63,10 @@ const (
 //
 // If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
 // certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-// The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
-// may read and decide. Send "traceparent" to make a call's span a child of yours.
+// Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
+// decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
+// `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
+// may send that. Send "traceparent" to make a call's span a child of yours.
 //
 // Any RPC can end with:
 //
@@ -170,6 +179,50 @@ type KernelServiceClient interface {
 	// It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
 	// restart and on another replica.
 	WatchTools(ctx context.Context, in *WatchToolsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchToolsResponse], error)
+	// Records that an ended call whose effect is POSSIBLE did or did not act. Its result stays as it
+	// is, and it gains a `resolution`. The first one wins; the same one again is fine, so this is safe
+	// to repeat. The call is then kept for the server's `retention` from now.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such call.
+	//   - FAILED_PRECONDITION: it has not ended, its effect is known, or it was resolved otherwise.
+	//   - PERMISSION_DENIED: the policy withholds this output.
+	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error)
+	// Switches a tool off, on every replica and through restarts. Its new and waiting calls end with
+	// ERROR_KIND_DENIED, its running ones go on, and replays still answer. Safe to repeat.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	DisableTool(ctx context.Context, in *DisableToolRequest, opts ...grpc.CallOption) (*DisableToolResponse, error)
+	// Switches a tool on again. Safe to repeat.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	//   - FAILED_PRECONDITION: the request is for one scope, and the tool is off for all.
+	EnableTool(ctx context.Context, in *EnableToolRequest, opts ...grpc.CallOption) (*EnableToolResponse, error)
+	// Returns a tool's settings, whether it is disabled, and its executor's health.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	GetTool(ctx context.Context, in *GetToolRequest, opts ...grpc.CallOption) (*GetToolResponse, error)
+	// Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
+	// call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
+	// and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
+	// to repeat.
+	//
+	// Errors:
+	//   - INVALID_ARGUMENT: the id is empty.
+	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
+	// Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+	ListScopes(ctx context.Context, in *ListScopesRequest, opts ...grpc.CallOption) (*ListScopesResponse, error)
+	// Has the one server that gets this request take up its config and its tools' code anew. If the
+	// server has credentials, this needs one with `all_scopes`.
+	//
+	// Errors:
+	//   - FAILED_PRECONDITION: the new config cannot be used, or the kernel is embedded in a program.
+	//     Nothing has changed.
+	Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error)
 }
 
 type kernelServiceClient struct {
@@ -356,6 +409,76 @@ func (c *kernelServiceClient) WatchTools(ctx context.Context, in *WatchToolsRequ
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_WatchToolsClient = grpc.ServerStreamingClient[WatchToolsResponse]
 
+func (c *kernelServiceClient) Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveResponse)
+	err := c.cc.Invoke(ctx, KernelService_Resolve_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) DisableTool(ctx context.Context, in *DisableToolRequest, opts ...grpc.CallOption) (*DisableToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DisableToolResponse)
+	err := c.cc.Invoke(ctx, KernelService_DisableTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) EnableTool(ctx context.Context, in *EnableToolRequest, opts ...grpc.CallOption) (*EnableToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EnableToolResponse)
+	err := c.cc.Invoke(ctx, KernelService_EnableTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) GetTool(ctx context.Context, in *GetToolRequest, opts ...grpc.CallOption) (*GetToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetToolResponse)
+	err := c.cc.Invoke(ctx, KernelService_GetTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteSessionResponse)
+	err := c.cc.Invoke(ctx, KernelService_DeleteSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) ListScopes(ctx context.Context, in *ListScopesRequest, opts ...grpc.CallOption) (*ListScopesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListScopesResponse)
+	err := c.cc.Invoke(ctx, KernelService_ListScopes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReloadResponse)
+	err := c.cc.Invoke(ctx, KernelService_Reload_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // KernelServiceServer is the server API for KernelService service.
 // All implementations must embed UnimplementedKernelServiceServer
 // for forward compatibility.
@@ -375,8 +498,10 @@ type KernelService_WatchToolsClient = grpc.ServerStreamingClient[WatchToolsRespo
 //
 // If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
 // certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-// The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
-// may read and decide. Send "traceparent" to make a call's span a child of yours.
+// Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
+// decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
+// `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
+// may send that. Send "traceparent" to make a call's span a child of yours.
 //
 // Any RPC can end with:
 //
@@ -489,6 +614,50 @@ type KernelServiceServer interface {
 	// It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
 	// restart and on another replica.
 	WatchTools(*WatchToolsRequest, grpc.ServerStreamingServer[WatchToolsResponse]) error
+	// Records that an ended call whose effect is POSSIBLE did or did not act. Its result stays as it
+	// is, and it gains a `resolution`. The first one wins; the same one again is fine, so this is safe
+	// to repeat. The call is then kept for the server's `retention` from now.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such call.
+	//   - FAILED_PRECONDITION: it has not ended, its effect is known, or it was resolved otherwise.
+	//   - PERMISSION_DENIED: the policy withholds this output.
+	Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error)
+	// Switches a tool off, on every replica and through restarts. Its new and waiting calls end with
+	// ERROR_KIND_DENIED, its running ones go on, and replays still answer. Safe to repeat.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	DisableTool(context.Context, *DisableToolRequest) (*DisableToolResponse, error)
+	// Switches a tool on again. Safe to repeat.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	//   - FAILED_PRECONDITION: the request is for one scope, and the tool is off for all.
+	EnableTool(context.Context, *EnableToolRequest) (*EnableToolResponse, error)
+	// Returns a tool's settings, whether it is disabled, and its executor's health.
+	//
+	// Errors:
+	//   - NOT_FOUND: there is no such tool.
+	GetTool(context.Context, *GetToolRequest) (*GetToolResponse, error)
+	// Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
+	// call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
+	// and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
+	// to repeat.
+	//
+	// Errors:
+	//   - INVALID_ARGUMENT: the id is empty.
+	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
+	// Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+	ListScopes(context.Context, *ListScopesRequest) (*ListScopesResponse, error)
+	// Has the one server that gets this request take up its config and its tools' code anew. If the
+	// server has credentials, this needs one with `all_scopes`.
+	//
+	// Errors:
+	//   - FAILED_PRECONDITION: the new config cannot be used, or the kernel is embedded in a program.
+	//     Nothing has changed.
+	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
 	mustEmbedUnimplementedKernelServiceServer()
 }
 
@@ -540,6 +709,27 @@ func (UnimplementedKernelServiceServer) GetCaller(context.Context, *GetCallerReq
 }
 func (UnimplementedKernelServiceServer) WatchTools(*WatchToolsRequest, grpc.ServerStreamingServer[WatchToolsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchTools not implemented")
+}
+func (UnimplementedKernelServiceServer) Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resolve not implemented")
+}
+func (UnimplementedKernelServiceServer) DisableTool(context.Context, *DisableToolRequest) (*DisableToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DisableTool not implemented")
+}
+func (UnimplementedKernelServiceServer) EnableTool(context.Context, *EnableToolRequest) (*EnableToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EnableTool not implemented")
+}
+func (UnimplementedKernelServiceServer) GetTool(context.Context, *GetToolRequest) (*GetToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTool not implemented")
+}
+func (UnimplementedKernelServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
+}
+func (UnimplementedKernelServiceServer) ListScopes(context.Context, *ListScopesRequest) (*ListScopesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListScopes not implemented")
+}
+func (UnimplementedKernelServiceServer) Reload(context.Context, *ReloadRequest) (*ReloadResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reload not implemented")
 }
 func (UnimplementedKernelServiceServer) mustEmbedUnimplementedKernelServiceServer() {}
 func (UnimplementedKernelServiceServer) testEmbeddedByValue()                       {}
@@ -786,6 +976,132 @@ func _KernelService_WatchTools_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_WatchToolsServer = grpc.ServerStreamingServer[WatchToolsResponse]
 
+func _KernelService_Resolve_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).Resolve(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_Resolve_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).Resolve(ctx, req.(*ResolveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_DisableTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DisableToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).DisableTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_DisableTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).DisableTool(ctx, req.(*DisableToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_EnableTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EnableToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).EnableTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_EnableTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).EnableTool(ctx, req.(*EnableToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_GetTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).GetTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_GetTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).GetTool(ctx, req.(*GetToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_DeleteSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).DeleteSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_DeleteSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).DeleteSession(ctx, req.(*DeleteSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_ListScopes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListScopesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).ListScopes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_ListScopes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).ListScopes(ctx, req.(*ListScopesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_Reload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReloadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).Reload(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_Reload_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).Reload(ctx, req.(*ReloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // KernelService_ServiceDesc is the grpc.ServiceDesc for KernelService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -832,6 +1148,34 @@ var KernelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCaller",
 			Handler:    _KernelService_GetCaller_Handler,
+		},
+		{
+			MethodName: "Resolve",
+			Handler:    _KernelService_Resolve_Handler,
+		},
+		{
+			MethodName: "DisableTool",
+			Handler:    _KernelService_DisableTool_Handler,
+		},
+		{
+			MethodName: "EnableTool",
+			Handler:    _KernelService_EnableTool_Handler,
+		},
+		{
+			MethodName: "GetTool",
+			Handler:    _KernelService_GetTool_Handler,
+		},
+		{
+			MethodName: "DeleteSession",
+			Handler:    _KernelService_DeleteSession_Handler,
+		},
+		{
+			MethodName: "ListScopes",
+			Handler:    _KernelService_ListScopes_Handler,
+		},
+		{
+			MethodName: "Reload",
+			Handler:    _KernelService_Reload_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -234,11 +234,13 @@ type LedgerEntryType int32
 const (
 	// Never sent by the server.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_UNSPECIFIED LedgerEntryType = 0
-	// The run began (plan_id, goal, sha256), or was resumed (resumed, retry_lost, checkpoint_id).
+	// The run began (plan_id, goal, sha256), or was resumed (resumed, resumed_by, retry_lost,
+	// checkpoint_id, and resolved, which has the tasks that go on from a resolution).
 	LedgerEntryType_LEDGER_ENTRY_TYPE_PLAN_SELECTED LedgerEntryType = 1
 	// edge (its position in the plan), source, target, guard, holds.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_GUARD_EVAL LedgerEntryType = 2
-	// task_id, generation, tool_name, input (if small). It is recorded before the call is made.
+	// task_id, generation, tool_name, input (if small). It is recorded before the call is made. With
+	// resolved, no call is made, and the task takes the resolution of its call of that generation.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_TASK_START LedgerEntryType = 3
 	// task_id, state, effect, error, output_json (if small), narrative.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_TASK_END LedgerEntryType = 4
@@ -2036,6 +2038,234 @@ func (x *PruneCheckpointsResponse) GetPrunedCount() int32 {
 	return 0
 }
 
+// Which runs to list. A run must pass every filter that is set.
+type ListRunsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this session's runs.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Only runs in these states.
+	States []RunState `protobuf:"varint,2,rep,packed,name=states,proto3,enum=toolkernel.v1.RunState" json:"states,omitempty"`
+	// 0 means 100; more than 1,000 means 1,000. A page may hold fewer without being the last.
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The `next_page_token` of the page before, with the same filters.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRunsRequest) Reset() {
+	*x = ListRunsRequest{}
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRunsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRunsRequest) ProtoMessage() {}
+
+func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
+func (*ListRunsRequest) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_plan_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListRunsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListRunsRequest) GetStates() []RunState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListRunsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListRunsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// A page of runs.
+type ListRunsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Runs []*RunSummary `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRunsResponse) Reset() {
+	*x = ListRunsResponse{}
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRunsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRunsResponse) ProtoMessage() {}
+
+func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
+func (*ListRunsResponse) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_plan_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListRunsResponse) GetRuns() []*RunSummary {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *ListRunsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A run without its tasks.
+type RunSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its id.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The session of its calls.
+	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Where it stands. UNSPECIFIED if it ended under a server without ListRuns, and was then erased.
+	State RunState `protobuf:"varint,3,opt,name=state,proto3,enum=toolkernel.v1.RunState" json:"state,omitempty"`
+	// Its plan's id.
+	PlanId string `protobuf:"bytes,4,opt,name=plan_id,json=planId,proto3" json:"plan_id,omitempty"`
+	// When it was recorded.
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// When it last ended. Absent while it is under way.
+	EndedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// Present if its session was erased. It can then be neither read nor run again.
+	Erasure       *Erasure `protobuf:"bytes,7,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunSummary) Reset() {
+	*x = RunSummary{}
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunSummary) ProtoMessage() {}
+
+func (x *RunSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_plan_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
+func (*RunSummary) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_plan_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RunSummary) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *RunSummary) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RunSummary) GetState() RunState {
+	if x != nil {
+		return x.State
+	}
+	return RunState_RUN_STATE_UNSPECIFIED
+}
+
+func (x *RunSummary) GetPlanId() string {
+	if x != nil {
+		return x.PlanId
+	}
+	return ""
+}
+
+func (x *RunSummary) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *RunSummary) GetEndedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndedAt
+	}
+	return nil
+}
+
+func (x *RunSummary) GetErasure() *Erasure {
+	if x != nil {
+		return x.Erasure
+	}
+	return nil
+}
+
 var File_toolkernel_v1_plan_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_plan_proto_rawDesc = "" +
@@ -2183,7 +2413,28 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1b\n" +
 	"\tkeep_last\x18\x02 \x01(\x05R\bkeepLast\"=\n" +
 	"\x18PruneCheckpointsResponse\x12!\n" +
-	"\fpruned_count\x18\x01 \x01(\x05R\vprunedCount*8\n" +
+	"\fpruned_count\x18\x01 \x01(\x05R\vprunedCount\"\x9d\x01\n" +
+	"\x0fListRunsRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12/\n" +
+	"\x06states\x18\x02 \x03(\x0e2\x17.toolkernel.v1.RunStateR\x06states\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"i\n" +
+	"\x10ListRunsResponse\x12-\n" +
+	"\x04runs\x18\x01 \x03(\v2\x19.toolkernel.v1.RunSummaryR\x04runs\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xae\x02\n" +
+	"\n" +
+	"RunSummary\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12-\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x17.toolkernel.v1.RunStateR\x05state\x12\x17\n" +
+	"\aplan_id\x18\x04 \x01(\tR\x06planId\x129\n" +
+	"\n" +
+	"created_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x125\n" +
+	"\bended_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x120\n" +
+	"\aerasure\x18\a \x01(\v2\x16.toolkernel.v1.ErasureR\aerasure*8\n" +
 	"\x04Join\x12\x14\n" +
 	"\x10JOIN_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bJOIN_ALL\x10\x01\x12\f\n" +
@@ -2217,7 +2468,7 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x1dLEDGER_ENTRY_TYPE_POLICY_POST\x10\x06\x12\"\n" +
 	"\x1eLEDGER_ENTRY_TYPE_VERIFICATION\x10\a\x12\x1b\n" +
 	"\x17LEDGER_ENTRY_TYPE_ERROR\x10\b\x12\"\n" +
-	"\x1eLEDGER_ENTRY_TYPE_COMPENSATION\x10\t2\xb6\x05\n" +
+	"\x1eLEDGER_ENTRY_TYPE_COMPENSATION\x10\t2\x83\x06\n" +
 	"\vPlanService\x12H\n" +
 	"\aRunPlan\x12\x1d.toolkernel.v1.RunPlanRequest\x1a\x1e.toolkernel.v1.RunPlanResponse\x12E\n" +
 	"\x06GetRun\x12\x1c.toolkernel.v1.GetRunRequest\x1a\x1d.toolkernel.v1.GetRunResponse\x12N\n" +
@@ -2227,7 +2478,8 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"ReadLedger\x12 .toolkernel.v1.ReadLedgerRequest\x1a!.toolkernel.v1.ReadLedgerResponse0\x01\x12`\n" +
 	"\x0fListCheckpoints\x12%.toolkernel.v1.ListCheckpointsRequest\x1a&.toolkernel.v1.ListCheckpointsResponse\x12Z\n" +
 	"\rGetCheckpoint\x12#.toolkernel.v1.GetCheckpointRequest\x1a$.toolkernel.v1.GetCheckpointResponse\x12c\n" +
-	"\x10PruneCheckpoints\x12&.toolkernel.v1.PruneCheckpointsRequest\x1a'.toolkernel.v1.PruneCheckpointsResponseB\xa2\x01\n" +
+	"\x10PruneCheckpoints\x12&.toolkernel.v1.PruneCheckpointsRequest\x1a'.toolkernel.v1.PruneCheckpointsResponse\x12K\n" +
+	"\bListRuns\x12\x1e.toolkernel.v1.ListRunsRequest\x1a\x1f.toolkernel.v1.ListRunsResponseB\xa2\x01\n" +
 	"\x11com.toolkernel.v1B\tPlanProtoP\x01Z-toolkernel.invalid/toolkernel/v1;toolkernelv1\xa2\x02\x03TXX\xaa\x02\rToolkernel.V1\xca\x02\rToolkernel\\V1\xe2\x02\x19Toolkernel\\V1\\GPBMetadata\xea\x02\x0eToolkernel::V1b\x06proto3"
 
 var (
@@ -2243,7 +2495,7 @@ func file_toolkernel_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_toolkernel_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_toolkernel_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_toolkernel_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_toolkernel_v1_plan_proto_goTypes = []any{
 	(Join)(0),                        // 0: toolkernel.v1.Join
 	(RunState)(0),                    // 1: toolkernel.v1.RunState
@@ -2274,68 +2526,80 @@ var file_toolkernel_v1_plan_proto_goTypes = []any{
 	(*GetCheckpointResponse)(nil),    // 26: toolkernel.v1.GetCheckpointResponse
 	(*PruneCheckpointsRequest)(nil),  // 27: toolkernel.v1.PruneCheckpointsRequest
 	(*PruneCheckpointsResponse)(nil), // 28: toolkernel.v1.PruneCheckpointsResponse
-	nil,                              // 29: toolkernel.v1.Task.InputFromEntry
-	nil,                              // 30: toolkernel.v1.Task.MetadataEntry
-	nil,                              // 31: toolkernel.v1.Compensation.InputFromEntry
-	(*RetryPolicy)(nil),              // 32: toolkernel.v1.RetryPolicy
-	(*durationpb.Duration)(nil),      // 33: google.protobuf.Duration
-	(*CallRef)(nil),                  // 34: toolkernel.v1.CallRef
-	(*timestamppb.Timestamp)(nil),    // 35: google.protobuf.Timestamp
-	(*ExecutionContext)(nil),         // 36: toolkernel.v1.ExecutionContext
-	(Wait)(0),                        // 37: toolkernel.v1.Wait
+	(*ListRunsRequest)(nil),          // 29: toolkernel.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),         // 30: toolkernel.v1.ListRunsResponse
+	(*RunSummary)(nil),               // 31: toolkernel.v1.RunSummary
+	nil,                              // 32: toolkernel.v1.Task.InputFromEntry
+	nil,                              // 33: toolkernel.v1.Task.MetadataEntry
+	nil,                              // 34: toolkernel.v1.Compensation.InputFromEntry
+	(*RetryPolicy)(nil),              // 35: toolkernel.v1.RetryPolicy
+	(*durationpb.Duration)(nil),      // 36: google.protobuf.Duration
+	(*CallRef)(nil),                  // 37: toolkernel.v1.CallRef
+	(*timestamppb.Timestamp)(nil),    // 38: google.protobuf.Timestamp
+	(*ExecutionContext)(nil),         // 39: toolkernel.v1.ExecutionContext
+	(Wait)(0),                        // 40: toolkernel.v1.Wait
+	(*Erasure)(nil),                  // 41: toolkernel.v1.Erasure
 }
 var file_toolkernel_v1_plan_proto_depIdxs = []int32{
 	5,  // 0: toolkernel.v1.Plan.tasks:type_name -> toolkernel.v1.Task
 	7,  // 1: toolkernel.v1.Plan.edges:type_name -> toolkernel.v1.Edge
-	29, // 2: toolkernel.v1.Task.input_from:type_name -> toolkernel.v1.Task.InputFromEntry
-	30, // 3: toolkernel.v1.Task.metadata:type_name -> toolkernel.v1.Task.MetadataEntry
-	32, // 4: toolkernel.v1.Task.retry:type_name -> toolkernel.v1.RetryPolicy
-	33, // 5: toolkernel.v1.Task.timeout:type_name -> google.protobuf.Duration
+	32, // 2: toolkernel.v1.Task.input_from:type_name -> toolkernel.v1.Task.InputFromEntry
+	33, // 3: toolkernel.v1.Task.metadata:type_name -> toolkernel.v1.Task.MetadataEntry
+	35, // 4: toolkernel.v1.Task.retry:type_name -> toolkernel.v1.RetryPolicy
+	36, // 5: toolkernel.v1.Task.timeout:type_name -> google.protobuf.Duration
 	0,  // 6: toolkernel.v1.Task.join:type_name -> toolkernel.v1.Join
 	6,  // 7: toolkernel.v1.Task.compensation:type_name -> toolkernel.v1.Compensation
-	31, // 8: toolkernel.v1.Compensation.input_from:type_name -> toolkernel.v1.Compensation.InputFromEntry
+	34, // 8: toolkernel.v1.Compensation.input_from:type_name -> toolkernel.v1.Compensation.InputFromEntry
 	1,  // 9: toolkernel.v1.Run.state:type_name -> toolkernel.v1.RunState
 	10, // 10: toolkernel.v1.Run.tasks:type_name -> toolkernel.v1.TaskStatus
 	2,  // 11: toolkernel.v1.TaskStatus.state:type_name -> toolkernel.v1.TaskState
-	34, // 12: toolkernel.v1.TaskStatus.call:type_name -> toolkernel.v1.CallRef
+	37, // 12: toolkernel.v1.TaskStatus.call:type_name -> toolkernel.v1.CallRef
 	7,  // 13: toolkernel.v1.TaskStatus.edges:type_name -> toolkernel.v1.Edge
 	3,  // 14: toolkernel.v1.LedgerEntry.type:type_name -> toolkernel.v1.LedgerEntryType
-	35, // 15: toolkernel.v1.LedgerEntry.timestamp:type_name -> google.protobuf.Timestamp
-	35, // 16: toolkernel.v1.Checkpoint.created_at:type_name -> google.protobuf.Timestamp
+	38, // 15: toolkernel.v1.LedgerEntry.timestamp:type_name -> google.protobuf.Timestamp
+	38, // 16: toolkernel.v1.Checkpoint.created_at:type_name -> google.protobuf.Timestamp
 	8,  // 17: toolkernel.v1.RunPlanRequest.goal:type_name -> toolkernel.v1.Goal
 	4,  // 18: toolkernel.v1.RunPlanRequest.plan:type_name -> toolkernel.v1.Plan
-	36, // 19: toolkernel.v1.RunPlanRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	37, // 20: toolkernel.v1.RunPlanRequest.wait:type_name -> toolkernel.v1.Wait
+	39, // 19: toolkernel.v1.RunPlanRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	40, // 20: toolkernel.v1.RunPlanRequest.wait:type_name -> toolkernel.v1.Wait
 	9,  // 21: toolkernel.v1.RunPlanResponse.run:type_name -> toolkernel.v1.Run
 	9,  // 22: toolkernel.v1.GetRunResponse.run:type_name -> toolkernel.v1.Run
 	9,  // 23: toolkernel.v1.CancelRunResponse.run:type_name -> toolkernel.v1.Run
-	37, // 24: toolkernel.v1.ResumeRunRequest.wait:type_name -> toolkernel.v1.Wait
+	40, // 24: toolkernel.v1.ResumeRunRequest.wait:type_name -> toolkernel.v1.Wait
 	9,  // 25: toolkernel.v1.ResumeRunResponse.run:type_name -> toolkernel.v1.Run
 	11, // 26: toolkernel.v1.ReadLedgerResponse.entries:type_name -> toolkernel.v1.LedgerEntry
 	12, // 27: toolkernel.v1.ListCheckpointsResponse.checkpoints:type_name -> toolkernel.v1.Checkpoint
 	12, // 28: toolkernel.v1.GetCheckpointResponse.checkpoint:type_name -> toolkernel.v1.Checkpoint
 	9,  // 29: toolkernel.v1.GetCheckpointResponse.run:type_name -> toolkernel.v1.Run
-	13, // 30: toolkernel.v1.PlanService.RunPlan:input_type -> toolkernel.v1.RunPlanRequest
-	15, // 31: toolkernel.v1.PlanService.GetRun:input_type -> toolkernel.v1.GetRunRequest
-	17, // 32: toolkernel.v1.PlanService.CancelRun:input_type -> toolkernel.v1.CancelRunRequest
-	19, // 33: toolkernel.v1.PlanService.ResumeRun:input_type -> toolkernel.v1.ResumeRunRequest
-	21, // 34: toolkernel.v1.PlanService.ReadLedger:input_type -> toolkernel.v1.ReadLedgerRequest
-	23, // 35: toolkernel.v1.PlanService.ListCheckpoints:input_type -> toolkernel.v1.ListCheckpointsRequest
-	25, // 36: toolkernel.v1.PlanService.GetCheckpoint:input_type -> toolkernel.v1.GetCheckpointRequest
-	27, // 37: toolkernel.v1.PlanService.PruneCheckpoints:input_type -> toolkernel.v1.PruneCheckpointsRequest
-	14, // 38: toolkernel.v1.PlanService.RunPlan:output_type -> toolkernel.v1.RunPlanResponse
-	16, // 39: toolkernel.v1.PlanService.GetRun:output_type -> toolkernel.v1.GetRunResponse
-	18, // 40: toolkernel.v1.PlanService.CancelRun:output_type -> toolkernel.v1.CancelRunResponse
-	20, // 41: toolkernel.v1.PlanService.ResumeRun:output_type -> toolkernel.v1.ResumeRunResponse
-	22, // 42: toolkernel.v1.PlanService.ReadLedger:output_type -> toolkernel.v1.ReadLedgerResponse
-	24, // 43: toolkernel.v1.PlanService.ListCheckpoints:output_type -> toolkernel.v1.ListCheckpointsResponse
-	26, // 44: toolkernel.v1.PlanService.GetCheckpoint:output_type -> toolkernel.v1.GetCheckpointResponse
-	28, // 45: toolkernel.v1.PlanService.PruneCheckpoints:output_type -> toolkernel.v1.PruneCheckpointsResponse
-	38, // [38:46] is the sub-list for method output_type
-	30, // [30:38] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	1,  // 30: toolkernel.v1.ListRunsRequest.states:type_name -> toolkernel.v1.RunState
+	31, // 31: toolkernel.v1.ListRunsResponse.runs:type_name -> toolkernel.v1.RunSummary
+	1,  // 32: toolkernel.v1.RunSummary.state:type_name -> toolkernel.v1.RunState
+	38, // 33: toolkernel.v1.RunSummary.created_at:type_name -> google.protobuf.Timestamp
+	38, // 34: toolkernel.v1.RunSummary.ended_at:type_name -> google.protobuf.Timestamp
+	41, // 35: toolkernel.v1.RunSummary.erasure:type_name -> toolkernel.v1.Erasure
+	13, // 36: toolkernel.v1.PlanService.RunPlan:input_type -> toolkernel.v1.RunPlanRequest
+	15, // 37: toolkernel.v1.PlanService.GetRun:input_type -> toolkernel.v1.GetRunRequest
+	17, // 38: toolkernel.v1.PlanService.CancelRun:input_type -> toolkernel.v1.CancelRunRequest
+	19, // 39: toolkernel.v1.PlanService.ResumeRun:input_type -> toolkernel.v1.ResumeRunRequest
+	21, // 40: toolkernel.v1.PlanService.ReadLedger:input_type -> toolkernel.v1.ReadLedgerRequest
+	23, // 41: toolkernel.v1.PlanService.ListCheckpoints:input_type -> toolkernel.v1.ListCheckpointsRequest
+	25, // 42: toolkernel.v1.PlanService.GetCheckpoint:input_type -> toolkernel.v1.GetCheckpointRequest
+	27, // 43: toolkernel.v1.PlanService.PruneCheckpoints:input_type -> toolkernel.v1.PruneCheckpointsRequest
+	29, // 44: toolkernel.v1.PlanService.ListRuns:input_type -> toolkernel.v1.ListRunsRequest
+	14, // 45: toolkernel.v1.PlanService.RunPlan:output_type -> toolkernel.v1.RunPlanResponse
+	16, // 46: toolkernel.v1.PlanService.GetRun:output_type -> toolkernel.v1.GetRunResponse
+	18, // 47: toolkernel.v1.PlanService.CancelRun:output_type -> toolkernel.v1.CancelRunResponse
+	20, // 48: toolkernel.v1.PlanService.ResumeRun:output_type -> toolkernel.v1.ResumeRunResponse
+	22, // 49: toolkernel.v1.PlanService.ReadLedger:output_type -> toolkernel.v1.ReadLedgerResponse
+	24, // 50: toolkernel.v1.PlanService.ListCheckpoints:output_type -> toolkernel.v1.ListCheckpointsResponse
+	26, // 51: toolkernel.v1.PlanService.GetCheckpoint:output_type -> toolkernel.v1.GetCheckpointResponse
+	28, // 52: toolkernel.v1.PlanService.PruneCheckpoints:output_type -> toolkernel.v1.PruneCheckpointsResponse
+	30, // 53: toolkernel.v1.PlanService.ListRuns:output_type -> toolkernel.v1.ListRunsResponse
+	45, // [45:54] is the sub-list for method output_type
+	36, // [36:45] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_plan_proto_init() }
@@ -2352,7 +2616,7 @@ func file_toolkernel_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolkernel_v1_plan_proto_rawDesc), len(file_toolkernel_v1_plan_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ const (
 	PlanService_ListCheckpoints_FullMethodName  = "/toolkernel.v1.PlanService/ListCheckpoints"
 	PlanService_GetCheckpoint_FullMethodName    = "/toolkernel.v1.PlanService/GetCheckpoint"
 	PlanService_PruneCheckpoints_FullMethodName = "/toolkernel.v1.PlanService/PruneCheckpoints"
+	PlanService_ListRuns_FullMethodName         = "/toolkernel.v1.PlanService/ListRuns"
 )
 
 // PlanServiceClient is the client API for PlanService service.
@@ -37,10 +38,11 @@ const (
 //
 // Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
 // approvals, events and promises of KernelService, whose credentials and errors apply here too.
-// Starting, resuming, cancelling and pruning need the role "execute"; any role can read.
+// Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
+// any role can read.
 //
-// An RPC that names an unknown or pruned run ends with NOT_FOUND, and one that needs a run's state
-// from a ledger that has been tampered with, FAILED_PRECONDITION.
+// An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
+// needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
 type PlanServiceClient interface {
 	// Records a run and starts it. Sending the same request again attaches to it.
 	//
@@ -62,6 +64,9 @@ type PlanServiceClient interface {
 	// If a task's tool never reported (it timed out, was lost, or was stopped by a cancel), and the
 	// input is the same, the new call has the same idempotency key. Otherwise it has a new one.
 	//
+	// A call that has been resolved needs no `retry_lost`. If it acted, its task goes on from the
+	// resolution's output, without a new call. If it did not, its task runs again.
+	//
 	// Errors:
 	//   - FAILED_PRECONDITION: `retry_lost` is not set, and a task is LOST, or would run again though
 	//     its tool succeeded (it failed `verify`, say), or though its tool never reported and is not
@@ -75,6 +80,11 @@ type PlanServiceClient interface {
 	GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error)
 	// Forgets all but the latest checkpoints. The ledger stays whole.
 	PruneCheckpoints(ctx context.Context, in *PruneCheckpointsRequest, opts ...grpc.CallOption) (*PruneCheckpointsResponse, error)
+	// Lists runs, newest first.
+	//
+	// Errors:
+	//   - INVALID_ARGUMENT: the page token is not one that this RPC gave.
+	ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (*ListRunsResponse, error)
 }
 
 type planServiceClient struct {
@@ -174,16 +184,27 @@ func (c *planServiceClient) PruneCheckpoints(ctx context.Context, in *PruneCheck
 	return out, nil
 }
 
+func (c *planServiceClient) ListRuns(ctx context.Context, in *ListRunsRequest, opts ...grpc.CallOption) (*ListRunsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRunsResponse)
+	err := c.cc.Invoke(ctx, PlanService_ListRuns_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PlanServiceServer is the server API for PlanService service.
 // All implementations must embed UnimplementedPlanServiceServer
 // for forward compatibility.
 //
 // Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
 // approvals, events and promises of KernelService, whose credentials and errors apply here too.
-// Starting, resuming, cancelling and pruning need the role "execute"; any role can read.
+// Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
+// any role can read.
 //
-// An RPC that names an unknown or pruned run ends with NOT_FOUND, and one that needs a run's state
-// from a ledger that has been tampered with, FAILED_PRECONDITION.
+// An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
+// needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
 type PlanServiceServer interface {
 	// Records a run and starts it. Sending the same request again attaches to it.
 	//
@@ -205,6 +226,9 @@ type PlanServiceServer interface {
 	// If a task's tool never reported (it timed out, was lost, or was stopped by a cancel), and the
 	// input is the same, the new call has the same idempotency key. Otherwise it has a new one.
 	//
+	// A call that has been resolved needs no `retry_lost`. If it acted, its task goes on from the
+	// resolution's output, without a new call. If it did not, its task runs again.
+	//
 	// Errors:
 	//   - FAILED_PRECONDITION: `retry_lost` is not set, and a task is LOST, or would run again though
 	//     its tool succeeded (it failed `verify`, say), or though its tool never reported and is not
@@ -218,6 +242,11 @@ type PlanServiceServer interface {
 	GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error)
 	// Forgets all but the latest checkpoints. The ledger stays whole.
 	PruneCheckpoints(context.Context, *PruneCheckpointsRequest) (*PruneCheckpointsResponse, error)
+	// Lists runs, newest first.
+	//
+	// Errors:
+	//   - INVALID_ARGUMENT: the page token is not one that this RPC gave.
+	ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error)
 	mustEmbedUnimplementedPlanServiceServer()
 }
 
@@ -251,6 +280,9 @@ func (UnimplementedPlanServiceServer) GetCheckpoint(context.Context, *GetCheckpo
 }
 func (UnimplementedPlanServiceServer) PruneCheckpoints(context.Context, *PruneCheckpointsRequest) (*PruneCheckpointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PruneCheckpoints not implemented")
+}
+func (UnimplementedPlanServiceServer) ListRuns(context.Context, *ListRunsRequest) (*ListRunsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRuns not implemented")
 }
 func (UnimplementedPlanServiceServer) mustEmbedUnimplementedPlanServiceServer() {}
 func (UnimplementedPlanServiceServer) testEmbeddedByValue()                     {}
@@ -410,6 +442,24 @@ func _PlanService_PruneCheckpoints_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlanService_ListRuns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRunsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanServiceServer).ListRuns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanService_ListRuns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanServiceServer).ListRuns(ctx, req.(*ListRunsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PlanService_ServiceDesc is the grpc.ServiceDesc for PlanService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -444,6 +494,10 @@ var PlanService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PruneCheckpoints",
 			Handler:    _PlanService_PruneCheckpoints_Handler,
+		},
+		{
+			MethodName: "ListRuns",
+			Handler:    _PlanService_ListRuns_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

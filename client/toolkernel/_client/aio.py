@@ -26,9 +26,12 @@ class AsyncClient(Operations):
         token: Token | None = None,
         tls: Tls | bool = False,
         reconnect_timeout: float = 30.0,
+        scope: str = "",
         _transport: Transport | None = None,
     ) -> None:
-        self._transport: Transport = _transport or AsyncTransport(Endpoint(target, token, tls))
+        self._transport: Transport = _transport or AsyncTransport(
+            Endpoint(target, token, tls, scope)
+        )
         super().__init__(Requester(AsyncioDriver(self._transport), reconnect_timeout))
         self.plans = AsyncPlans(self._requester)
 

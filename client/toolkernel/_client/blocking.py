@@ -26,7 +26,8 @@ class Client:
     `target` is "HOST:PORT" or "unix:PATH"; the default is $TOOLKERNEL_TARGET, or 127.0.0.1:50051.
     `token` is a bearer token or a JWT, or a function that gives the current one; the default is
     $TOOLKERNEL_TOKEN. While the server is away or overloaded, each request is sent again for up to
-    `reconnect_timeout` seconds, which never runs a tool twice.
+    `reconnect_timeout` seconds, which never runs a tool twice. A credential with `all_scopes` picks
+    its tenant with `scope`.
     """
 
     def __init__(
@@ -36,8 +37,9 @@ class Client:
         token: Token | None = None,
         tls: Tls | bool = False,
         reconnect_timeout: float = 30.0,
+        scope: str = "",
     ) -> None:
-        self._transport = BlockingTransport(Endpoint(target, token, tls))
+        self._transport = BlockingTransport(Endpoint(target, token, tls, scope))
         self._requester = Requester(BlockingDriver(self._transport), reconnect_timeout)
         self._operations = Operations(self._requester)
         self.plans = Plans(self._requester)
@@ -66,6 +68,13 @@ class Client:
     record_model_view = blocking_method(Operations.record_model_view)
     list_model_views = blocking_method(Operations.list_model_views)
     read_artifact = blocking_method(Operations.read_artifact)
+    resolve = blocking_method(Operations.resolve)
+    disable_tool = blocking_method(Operations.disable_tool)
+    enable_tool = blocking_method(Operations.enable_tool)
+    get_tool = blocking_method(Operations.get_tool)
+    delete_session = blocking_method(Operations.delete_session)
+    list_scopes = blocking_method(Operations.list_scopes)
+    reload = blocking_method(Operations.reload)
 
     def tool_definitions(self, dialect: Dialect) -> list[Any]:
         """Return the tools in the form of a model provider's `tools` parameter."""

@@ -13,22 +13,20 @@ from toolkernel._client import dialects, requests, views
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.dialects.running import run_reply
 from toolkernel._client.exchange import Exchange
+from toolkernel._client.operating import OperatorOperations
 from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall
-from toolkernel._client.requester import Requester
 from toolkernel._client.sink import EventSink
+from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
 from toolkernel._shared.calls import CallState, Decision, RetryPolicy, ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
-from toolkernel._shared.results import ToolResult
+from toolkernel._shared.results import Effect, Outcome, ToolResult
 from toolkernel._shared.views import ModelView
 from toolkernel._shared.wire import read_call, read_spec, read_view
 from toolkernel.v1 import kernel_pb2 as pb
 
 
-class Operations:
-    def __init__(self, requester: Requester) -> None:
-        self._requester = requester
-
+class Operations(OperatorOperations):
     async def execute(
         self,
         tool_name: str,
@@ -177,11 +175,26 @@ class Operations:
         created_after: datetime | None = None,
         page_size: int = 0,
         page_token: str = "",
+        outcomes: Sequence[Outcome] = (),
+        effects: Sequence[Effect] = (),
+        unresolved: bool = False,
+        caller_id: str = "",
     ) -> CallPage:
         """Return one page of the calls that pass every filter, newest first."""
-        request = requests.list_calls(
-            session_id, call_id, tool_name, states, created_after, page_size, page_token
+        request = pb.ListCallsRequest(
+            session_id=session_id,
+            call_id=call_id,
+            tool_name=tool_name,
+            states=[wire.STATES.number[CallState(state)] for state in states],
+            page_size=page_size,
+            page_token=page_token,
+            outcomes=[wire.OUTCOMES.number[Outcome(outcome)] for outcome in outcomes],
+            effects=[wire.EFFECTS.number[Effect(effect)] for effect in effects],
+            unresolved=unresolved,
+            caller_id=caller_id,
         )
+        if created_after:
+            wire.write_time(request.created_after, created_after)
         return requests.read_call_page(await self._requester.unary("ListCalls", request))
 
     async def list_tools(self) -> list[ToolSpec]:

@@ -1,18 +1,19 @@
 """A client's `plans`. AsyncPlans holds the operations, and Plans runs them on a blocking driver."""
 
 import os
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypedDict, Unpack
 
 from toolkernel._client.drivers import blocking_method, iterate_blocking
+from toolkernel._client.replies import RunPage
 from toolkernel._client.requester import Requester
 from toolkernel._shared import plan_wire
 from toolkernel._shared.calls import ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.errors import KernelError
 from toolkernel._shared.plan_documents import plan_from
-from toolkernel._shared.plans import Checkpoint, Goal, LedgerEntry, Plan, Run, follows
+from toolkernel._shared.plans import Checkpoint, Goal, LedgerEntry, Plan, Run, RunState, follows
 from toolkernel._shared.text import well_formed
 from toolkernel._shared.wire import write_context
 from toolkernel.v1 import kernel_pb2
@@ -46,6 +47,25 @@ class AsyncPlans:
     async def get(self, run_id: str, *, with_edges: bool = False) -> Run:
         request = pb.GetRunRequest(run_id=run_id, with_edges=with_edges)
         return await self._request_run("GetRun", request, with_edges)
+
+    async def list_runs(
+        self,
+        *,
+        session_id: str = "",
+        states: Sequence[RunState] = (),
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> RunPage:
+        """Return one page of the runs that pass every filter, newest first."""
+        request = pb.ListRunsRequest(
+            session_id=session_id,
+            states=[plan_wire.RUN_STATES.number[RunState(state)] for state in states],
+            page_size=page_size,
+            page_token=page_token,
+        )
+        page = await self._requester.unary("ListRuns", request)
+        runs = tuple(map(plan_wire.read_summary, page.runs))
+        return RunPage(runs=runs, next_page_token=page.next_page_token)
 
     async def cancel(self, run_id: str, *, reason: str = "") -> Run:
         request = pb.CancelRunRequest(run_id=run_id, reason=well_formed(reason))
@@ -134,6 +154,7 @@ class Plans:
 
     run = blocking_method(AsyncPlans.run)
     get = blocking_method(AsyncPlans.get)
+    list_runs = blocking_method(AsyncPlans.list_runs)
     cancel = blocking_method(AsyncPlans.cancel)
     resume = blocking_method(AsyncPlans.resume)
     verify_ledger = blocking_method(AsyncPlans.verify_ledger)

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from toolkernel._shared.calls import ToolCall
 from toolkernel._shared.context import ExecutionContext
+from toolkernel._shared.plans import RunSummary
 from toolkernel._shared.results import ErrorKind, ToolResult
 from toolkernel._shared.value import Value
 
@@ -39,6 +40,10 @@ class StoredCall(Value, frozen=True, kw_only=True):
     call: ToolCall
     context: ExecutionContext
     result: ToolResult | None
+    sent_by: str = ""
+    """This is the name of the credential that first sent the call."""
+    sent_by_issuer: str = ""
+    idempotency_key: str = ""
 
 
 class CallPage(Value, frozen=True, kw_only=True):
@@ -47,3 +52,10 @@ class CallPage(Value, frozen=True, kw_only=True):
     calls: tuple[ToolCall, ...]
     next_page_token: str
     sequence: int
+
+
+class RunPage(Value, frozen=True, kw_only=True):
+    """Runs, newest first."""
+
+    runs: tuple[RunSummary, ...]
+    next_page_token: str

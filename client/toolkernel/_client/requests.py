@@ -1,14 +1,13 @@
 """Builds the clients' requests and reads their responses, with no I/O."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from msgspec.structs import replace
 
 from toolkernel._client.replies import CallPage, Preview, StoredCall, Verdict
 from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
-from toolkernel._shared.calls import CallState, Decision, ToolCall
+from toolkernel._shared.calls import Decision, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, EventKind
 from toolkernel._shared.text import well_formed
@@ -62,29 +61,10 @@ def read_stored_call(response: pb.GetCallResponse) -> StoredCall:
         call=wire.read_call(response.call),
         context=wire.read_context(response.context),
         result=wire.read_result(response.result) if response.HasField("result") else None,
+        sent_by=response.sent_by,
+        sent_by_issuer=response.sent_by_issuer,
+        idempotency_key=response.idempotency_key,
     )
-
-
-def list_calls(
-    session_id: str,
-    call_id: str,
-    tool_name: str,
-    states: Sequence[CallState],
-    created_after: datetime | None,
-    page_size: int,
-    page_token: str,
-) -> pb.ListCallsRequest:
-    request = pb.ListCallsRequest(
-        session_id=session_id,
-        call_id=call_id,
-        tool_name=tool_name,
-        states=[wire.STATES.number[CallState(state)] for state in states],
-        page_size=page_size,
-        page_token=page_token,
-    )
-    if created_after:
-        wire.write_time(request.created_after, created_after)
-    return request
 
 
 def read_call_page(response: pb.ListCallsResponse) -> CallPage:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
+from toolkernel._shared.results import Effect
 from toolkernel._shared.value import EMPTY_MAP, FrozenMap, Value, freeze_map
 
 
@@ -39,6 +40,27 @@ class Approval(Value, frozen=True, kw_only=True):
     decision_reason: str = ""
 
 
+class Resolution(Value, frozen=True, kw_only=True):
+    """A person's finding that a call whose effect was in doubt did or did not act."""
+
+    effect: Effect
+    resolved_by: str
+    resolved_at: datetime
+    output_json: str = ""
+    reason: str = ""
+
+    @property
+    def output(self) -> Any:
+        return msgspec.json.decode(self.output_json or "null")
+
+
+class Erasure(Value, frozen=True, kw_only=True):
+    """The mark on a call or a run whose session was erased."""
+
+    erased_by: str
+    erased_at: datetime
+
+
 class ToolCall(Value, frozen=True, kw_only=True):
     """One request by a model to run one tool. Its key is (session_id, turn, id)."""
 
@@ -56,6 +78,8 @@ class ToolCall(Value, frozen=True, kw_only=True):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     approval: Approval | None = None
+    resolution: Resolution | None = None
+    erasure: Erasure | None = None
 
     def __post_init__(self) -> None:
         # This method also runs for every copy, so it skips a map that is already frozen.

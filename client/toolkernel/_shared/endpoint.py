@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 
 from toolkernel._shared.tls import Tls, read_pem
 from toolkernel._shared.tracing import trace_headers
+from toolkernel._shared.transport import SCOPE_HEADER
 
 DEFAULT_TARGET = "127.0.0.1:50051"
 
@@ -32,7 +34,10 @@ _Options = Sequence[tuple[str, Any]]
 class Endpoint:
     """A server's address, and the credentials to present to it."""
 
-    def __init__(self, target: str | None, token: Token | None, tls: Tls | bool) -> None:
+    def __init__(
+        self, target: str | None, token: Token | None, tls: Tls | bool, scope: str = ""
+    ) -> None:
+        self._scope = {SCOPE_HEADER: quote(scope)} if scope else {}
         self.target = target or os.environ.get("TOOLKERNEL_TARGET") or DEFAULT_TARGET
         self._token = os.environ.get("TOOLKERNEL_TOKEN", "") if token is None else token
         self._tls = Tls() if tls is True else tls
@@ -51,7 +56,7 @@ class Endpoint:
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token must be one line of ASCII")  # gRPC's own error would show it.
         own = {"authorization": f"Bearer {token}"} if token else {}
-        return tuple((own | trace_headers()).items())
+        return tuple((own | self._scope | trace_headers()).items())
 
 
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:

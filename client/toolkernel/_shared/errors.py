@@ -1,8 +1,10 @@
 """What a tool raises, and what a client raises."""
 
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from toolkernel._shared.calls import ToolCall
+if TYPE_CHECKING:
+    from toolkernel._shared.calls import ToolCall
 
 
 class ToolError(Exception):
@@ -55,4 +57,4 @@ class UnavailableError(KernelError):
     those again is safe.
     """
 
-    calls: tuple[ToolCall, ...] = ()
+    calls: tuple["ToolCall", ...] = ()

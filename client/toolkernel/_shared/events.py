@@ -22,6 +22,16 @@ class EventKind(StrEnum):
     TOOL_CANCELLED = auto()
     TOOL_TIMED_OUT = auto()
     TOOL_LOST = auto()
+    TOOL_RECONCILING = auto()
+    CALL_RESOLVED = auto()
+
+
+def kind_named(name: object) -> EventKind:
+    """Return the kind of event with this name, in which `tool_` may be left out."""
+    for kind in EventKind:
+        if str(name).lower() in (kind, kind.removeprefix("tool_")):
+            return kind
+    raise ValueError(f"use {', '.join(kind.removeprefix('tool_') for kind in EventKind)}")
 
 
 class Event(Value, frozen=True, kw_only=True):
@@ -51,6 +61,19 @@ class ToolProgress(Event, frozen=True, kw_only=True):
 class ToolRetrying(Event, frozen=True, kw_only=True):
     kind = EventKind.TOOL_RETRYING
     reason: str
+
+
+class ToolReconciling(Event, frozen=True, kw_only=True):
+    """An attempt was lost, and the server asks the tool's `reconcile` tool whether it acted."""
+
+    kind = EventKind.TOOL_RECONCILING
+    reason: str
+
+
+class CallResolved(Event, frozen=True):
+    """It follows the call's terminal event, so only a watch that names its kind gets it."""
+
+    kind = EventKind.CALL_RESOLVED
 
 
 class ApprovalRequested(Event, frozen=True):
@@ -102,13 +125,13 @@ def make_event(
     note: str,
     fraction: float | None,
 ) -> Event:
-    """Build the event of this kind. `note` is a progress message or the reason for a retry."""
+    """Build the event of this kind. `note` is a progress message, or why an attempt ended."""
     own: dict[str, object] = {}
     if kind in TERMINAL_KINDS:
         own = {"result": result}
     elif kind is EventKind.TOOL_PROGRESS:
         own = {"message": note, "fraction": fraction}
-    elif kind is EventKind.TOOL_RETRYING:
+    elif kind in (EventKind.TOOL_RETRYING, EventKind.TOOL_RECONCILING):
         own = {"reason": note}
     cls = EVENT_TYPES[kind]
     return cls(sequence=sequence, timestamp=timestamp, call=call, context=context, **own)

@@ -13,15 +13,18 @@ from toolkernel._shared.plans import (
     Plan,
     Run,
     RunState,
+    RunSummary,
     Task,
     TaskState,
     TaskStatus,
 )
 from toolkernel._shared.wire import (
     EnumMap,
+    read_erasure,
     read_retry,
     read_seconds,
     read_time,
+    write_erasure,
     write_retry,
     write_seconds,
     write_time,
@@ -131,6 +134,30 @@ def _read_status(message: pb.TaskStatus) -> TaskStatus:
         error=message.error,
         narrative=tuple(message.narrative),
         edges=tuple(map(_read_edge, message.edges)),
+    )
+
+
+def summary_message(run: RunSummary) -> pb.RunSummary:
+    message = pb.RunSummary(run_id=run.run_id, session_id=run.session_id, plan_id=run.plan_id)
+    write_time(message.created_at, run.created_at)
+    if run.state:
+        message.state = RUN_STATES.number[run.state]
+    if run.ended_at:
+        write_time(message.ended_at, run.ended_at)
+    if run.erasure:
+        write_erasure(message.erasure, run.erasure)
+    return message
+
+
+def read_summary(message: pb.RunSummary) -> RunSummary:
+    return RunSummary(
+        run_id=message.run_id,
+        session_id=message.session_id,
+        state=RUN_STATES.member.get(message.state),
+        plan_id=message.plan_id,
+        created_at=read_time(message.created_at),
+        ended_at=read_time(message.ended_at) if message.HasField("ended_at") else None,
+        erasure=read_erasure(message.erasure) if message.HasField("erasure") else None,
     )
 
 

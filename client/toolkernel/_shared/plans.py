@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolkernel._shared.calls import RetryPolicy
+from toolkernel._shared.calls import Erasure, RetryPolicy
 from toolkernel._shared.times import microseconds
 from toolkernel._shared.value import EMPTY_MAP, Value, freeze_map, freeze_names
 
@@ -116,6 +116,18 @@ class Run(Value, frozen=True, kw_only=True):
     error: str = ""
     tasks: tuple[TaskStatus, ...] = ()
     resumes: int = 0
+
+
+class RunSummary(Value, frozen=True, kw_only=True):
+    """A run without its tasks. `state` is None only for an erased run of an earlier release."""
+
+    run_id: str
+    session_id: str
+    state: RunState | None
+    plan_id: str
+    created_at: datetime
+    ended_at: datetime | None = None
+    erasure: Erasure | None = None
 
 
 class LedgerEntryType(StrEnum):

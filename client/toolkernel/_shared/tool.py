@@ -13,6 +13,7 @@ _MARK = "__toolkernel_tool__"
 class _Settings(TypedDict, total=False):
     timeout: float
     idempotent: bool
+    reconcile: str
     strict: bool
     expose_errors: bool
     max_concurrency: int

@@ -3,6 +3,9 @@
 from collections.abc import AsyncGenerator
 from typing import Any, Protocol
 
+SCOPE_HEADER = "toolkernel-scope"
+"""Its value is percent-encoded, because a header holds only ASCII and a scope need not."""
+
 
 class Transport(Protocol):
     """Carries one try of a request, over gRPC or to an embedded kernel. Raises KernelError."""

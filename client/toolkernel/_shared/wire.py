@@ -17,6 +17,8 @@ from toolkernel._shared.calls import (
     Backoff,
     CallState,
     Decision,
+    Erasure,
+    Resolution,
     RetryPolicy,
     ToolCall,
     ToolSpec,
@@ -27,6 +29,7 @@ from toolkernel._shared.events import (
     EventKind,
     ToolFinished,
     ToolProgress,
+    ToolReconciling,
     ToolRetrying,
     make_event,
 )
@@ -47,8 +50,8 @@ class EnumMap(Generic[_E]):
 
 STATES = EnumMap(CallState, call_pb2.CallState, "CALL_STATE_")
 EVENT_KINDS = EnumMap(EventKind, event_pb2.EventKind, "EVENT_KIND_")
-_OUTCOMES = EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
-_EFFECTS = EnumMap(Effect, call_pb2.Effect, "EFFECT_")
+OUTCOMES = EnumMap(Outcome, call_pb2.Outcome, "OUTCOME_")
+EFFECTS = EnumMap(Effect, call_pb2.Effect, "EFFECT_")
 ERROR_KINDS = EnumMap(ErrorKind, call_pb2.ErrorKind, "ERROR_KIND_")
 DECISIONS = EnumMap(Decision, call_pb2.Decision, "DECISION_")
 _FINDING_KINDS = EnumMap(FindingKind, view_pb2.FindingKind, "FINDING_KIND_")
@@ -93,6 +96,10 @@ def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
         write_time(message.finished_at, call.finished_at)
     if call.approval:
         _write_approval(message.approval, call.approval)
+    if call.resolution:
+        _write_resolution(message.resolution, call.resolution)
+    if call.erasure:
+        write_erasure(message.erasure, call.erasure)
 
 
 def _write_approval(message: call_pb2.Approval, approval: Approval) -> None:
@@ -114,8 +121,36 @@ def _read_approval(message: call_pb2.Approval) -> Approval:
     )
 
 
+def _write_resolution(message: call_pb2.Resolution, resolution: Resolution) -> None:
+    message.effect = EFFECTS.number[resolution.effect]
+    message.output_json = resolution.output_json
+    message.reason = resolution.reason
+    message.resolved_by = resolution.resolved_by
+    write_time(message.resolved_at, resolution.resolved_at)
+
+
+def _read_resolution(message: call_pb2.Resolution) -> Resolution:
+    return Resolution(
+        effect=EFFECTS.member[message.effect],
+        output_json=message.output_json,
+        reason=message.reason,
+        resolved_by=message.resolved_by,
+        resolved_at=read_time(message.resolved_at),
+    )
+
+
+def write_erasure(message: call_pb2.Erasure, erasure: Erasure) -> None:
+    message.erased_by = erasure.erased_by
+    write_time(message.erased_at, erasure.erased_at)
+
+
+def read_erasure(message: call_pb2.Erasure) -> Erasure:
+    return Erasure(erased_by=message.erased_by, erased_at=read_time(message.erased_at))
+
+
 def read_call(message: call_pb2.ToolCall) -> ToolCall:
     """Read a call as a server reports it."""
+    has = message.HasField
     return ToolCall(
         id=message.id,
         tool_name=message.tool_name,
@@ -126,10 +161,12 @@ def read_call(message: call_pb2.ToolCall) -> ToolCall:
         state=STATES.member.get(message.state),
         attempt=message.attempt,
         repairs=tuple(message.repairs),
-        created_at=read_time(message.created_at) if message.HasField("created_at") else None,
-        started_at=read_time(message.started_at) if message.HasField("started_at") else None,
-        finished_at=read_time(message.finished_at) if message.HasField("finished_at") else None,
-        approval=_read_approval(message.approval) if message.HasField("approval") else None,
+        created_at=read_time(message.created_at) if has("created_at") else None,
+        started_at=read_time(message.started_at) if has("started_at") else None,
+        finished_at=read_time(message.finished_at) if has("finished_at") else None,
+        approval=_read_approval(message.approval) if has("approval") else None,
+        resolution=_read_resolution(message.resolution) if has("resolution") else None,
+        erasure=read_erasure(message.erasure) if has("erasure") else None,
     )
 
 
@@ -181,8 +218,8 @@ def _read_artifact(message: call_pb2.Artifact) -> Artifact:
 
 
 def write_result(message: call_pb2.ToolResult, result: ToolResult) -> None:
-    message.outcome = _OUTCOMES.number[result.outcome]
-    message.effect = _EFFECTS.number[result.effect]
+    message.outcome = OUTCOMES.number[result.outcome]
+    message.effect = EFFECTS.number[result.effect]
     message.output_json = result.output_json
     message.content = result.content
     write_seconds(message.duration, result.duration)
@@ -212,8 +249,8 @@ def read_result(message: call_pb2.ToolResult) -> ToolResult:
         )
     has_artifact = message.HasField("output_artifact")
     return ToolResult(
-        outcome=_OUTCOMES.member[message.outcome],
-        effect=_EFFECTS.member[message.effect],
+        outcome=OUTCOMES.member[message.outcome],
+        effect=EFFECTS.member[message.effect],
         output_json=message.output_json,
         content=message.content,
         media=tuple(Media(artifact=_read_artifact(m.artifact), data=m.data) for m in message.media),
@@ -273,7 +310,7 @@ def write_event(message: event_pb2.Event, event: Event) -> None:
     write_context(message.context, event.context)
     if isinstance(event, ToolFinished):
         write_result(message.result, event.result)
-    elif isinstance(event, ToolRetrying):
+    elif isinstance(event, ToolRetrying | ToolReconciling):
         message.reason = event.reason
     elif isinstance(event, ToolProgress):
         message.progress.message = event.message

@@ -102,7 +102,7 @@ BACKOFF_FIXED: Backoff
 BACKOFF_EXPONENTIAL: Backoff
 
 class ToolCall(_message.Message):
-    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval")
+    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +124,8 @@ class ToolCall(_message.Message):
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     FINISHED_AT_FIELD_NUMBER: _ClassVar[int]
     APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    RESOLUTION_FIELD_NUMBER: _ClassVar[int]
+    ERASURE_FIELD_NUMBER: _ClassVar[int]
     id: str
     tool_name: str
     input_json: str
@@ -138,7 +140,31 @@ class ToolCall(_message.Message):
     started_at: _timestamp_pb2.Timestamp
     finished_at: _timestamp_pb2.Timestamp
     approval: Approval
-    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ...) -> None: ...
+    resolution: Resolution
+    erasure: Erasure
+    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ...) -> None: ...
+
+class Resolution(_message.Message):
+    __slots__ = ("effect", "output_json", "reason", "resolved_by", "resolved_at")
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_JSON_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    RESOLVED_BY_FIELD_NUMBER: _ClassVar[int]
+    RESOLVED_AT_FIELD_NUMBER: _ClassVar[int]
+    effect: Effect
+    output_json: str
+    reason: str
+    resolved_by: str
+    resolved_at: _timestamp_pb2.Timestamp
+    def __init__(self, effect: _Optional[_Union[Effect, str]] = ..., output_json: _Optional[str] = ..., reason: _Optional[str] = ..., resolved_by: _Optional[str] = ..., resolved_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class Erasure(_message.Message):
+    __slots__ = ("erased_by", "erased_at")
+    ERASED_BY_FIELD_NUMBER: _ClassVar[int]
+    ERASED_AT_FIELD_NUMBER: _ClassVar[int]
+    erased_by: str
+    erased_at: _timestamp_pb2.Timestamp
+    def __init__(self, erased_by: _Optional[str] = ..., erased_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Approval(_message.Message):
     __slots__ = ("reason", "expires_at", "decision", "decided_by", "decision_reason")

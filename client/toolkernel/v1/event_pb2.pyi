@@ -21,6 +21,8 @@ class EventKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     EVENT_KIND_TOOL_LOST: _ClassVar[EventKind]
     EVENT_KIND_APPROVAL_REQUESTED: _ClassVar[EventKind]
     EVENT_KIND_APPROVAL_DECIDED: _ClassVar[EventKind]
+    EVENT_KIND_TOOL_RECONCILING: _ClassVar[EventKind]
+    EVENT_KIND_CALL_RESOLVED: _ClassVar[EventKind]
 EVENT_KIND_UNSPECIFIED: EventKind
 EVENT_KIND_TOOL_QUEUED: EventKind
 EVENT_KIND_TOOL_STARTED: EventKind
@@ -33,6 +35,8 @@ EVENT_KIND_TOOL_TIMED_OUT: EventKind
 EVENT_KIND_TOOL_LOST: EventKind
 EVENT_KIND_APPROVAL_REQUESTED: EventKind
 EVENT_KIND_APPROVAL_DECIDED: EventKind
+EVENT_KIND_TOOL_RECONCILING: EventKind
+EVENT_KIND_CALL_RESOLVED: EventKind
 
 class Event(_message.Message):
     __slots__ = ("sequence", "kind", "timestamp", "call", "context", "result", "progress", "reason")

@@ -2,6 +2,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from toolkernel.v1 import call_pb2 as _call_pb2
 from toolkernel.v1 import event_pb2 as _event_pb2
+from toolkernel.v1 import operator_pb2 as _operator_pb2
 from toolkernel.v1 import view_pb2 as _view_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -180,17 +181,23 @@ class GetCallRequest(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ...) -> None: ...
 
 class GetCallResponse(_message.Message):
-    __slots__ = ("call", "context", "result")
+    __slots__ = ("call", "context", "result", "sent_by", "sent_by_issuer", "idempotency_key")
     CALL_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    SENT_BY_FIELD_NUMBER: _ClassVar[int]
+    SENT_BY_ISSUER_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     call: _call_pb2.ToolCall
     context: _call_pb2.ExecutionContext
     result: _call_pb2.ToolResult
-    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ...) -> None: ...
+    sent_by: str
+    sent_by_issuer: str
+    idempotency_key: str
+    def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., sent_by: _Optional[str] = ..., sent_by_issuer: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class ListCallsRequest(_message.Message):
-    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token")
+    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +205,10 @@ class ListCallsRequest(_message.Message):
     CREATED_AFTER_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    UNRESOLVED_FIELD_NUMBER: _ClassVar[int]
+    CALLER_ID_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     call_id: str
     tool_name: str
@@ -205,7 +216,11 @@ class ListCallsRequest(_message.Message):
     created_after: _timestamp_pb2.Timestamp
     page_size: int
     page_token: str
-    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    outcomes: _containers.RepeatedScalarFieldContainer[_call_pb2.Outcome]
+    effects: _containers.RepeatedScalarFieldContainer[_call_pb2.Effect]
+    unresolved: bool
+    caller_id: str
+    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ...) -> None: ...
 
 class ListCallsResponse(_message.Message):
     __slots__ = ("calls", "next_page_token", "sequence")
@@ -312,16 +327,18 @@ class GetCallerRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetCallerResponse(_message.Message):
-    __slots__ = ("scope", "name", "issuer", "roles")
+    __slots__ = ("scope", "name", "issuer", "roles", "all_scopes")
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ISSUER_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
+    ALL_SCOPES_FIELD_NUMBER: _ClassVar[int]
     scope: str
     name: str
     issuer: str
     roles: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, scope: _Optional[str] = ..., name: _Optional[str] = ..., issuer: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ...) -> None: ...
+    all_scopes: bool
+    def __init__(self, scope: _Optional[str] = ..., name: _Optional[str] = ..., issuer: _Optional[str] = ..., roles: _Optional[_Iterable[str]] = ..., all_scopes: bool = ...) -> None: ...
 
 class WatchToolsRequest(_message.Message):
     __slots__ = ()

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from toolkernel.v1 import kernel_pb2 as toolkernel_dot_v1_dot_kernel__pb2
+from toolkernel.v1 import operator_pb2 as toolkernel_dot_v1_dot_operator__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
@@ -41,8 +42,10 @@ class KernelServiceStub(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
-    may read and decide. Send "traceparent" to make a call's span a child of yours.
+    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
+    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
+    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
+    may send that. Send "traceparent" to make a call's span a child of yours.
 
     Any RPC can end with:
 
@@ -136,6 +139,41 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.FromString,
                 _registered_method=True)
+        self.Resolve = channel.unary_unary(
+                '/toolkernel.v1.KernelService/Resolve',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.ResolveRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.ResolveResponse.FromString,
+                _registered_method=True)
+        self.DisableTool = channel.unary_unary(
+                '/toolkernel.v1.KernelService/DisableTool',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.DisableToolRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.DisableToolResponse.FromString,
+                _registered_method=True)
+        self.EnableTool = channel.unary_unary(
+                '/toolkernel.v1.KernelService/EnableTool',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.EnableToolRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.EnableToolResponse.FromString,
+                _registered_method=True)
+        self.GetTool = channel.unary_unary(
+                '/toolkernel.v1.KernelService/GetTool',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.GetToolRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.GetToolResponse.FromString,
+                _registered_method=True)
+        self.DeleteSession = channel.unary_unary(
+                '/toolkernel.v1.KernelService/DeleteSession',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.DeleteSessionRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.DeleteSessionResponse.FromString,
+                _registered_method=True)
+        self.ListScopes = channel.unary_unary(
+                '/toolkernel.v1.KernelService/ListScopes',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.ListScopesRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.ListScopesResponse.FromString,
+                _registered_method=True)
+        self.Reload = channel.unary_unary(
+                '/toolkernel.v1.KernelService/Reload',
+                request_serializer=toolkernel_dot_v1_dot_operator__pb2.ReloadRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_operator__pb2.ReloadResponse.FromString,
+                _registered_method=True)
 
 
 class KernelServiceServicer(object):
@@ -154,8 +192,10 @@ class KernelServiceServicer(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
-    may read and decide. Send "traceparent" to make a call's span a child of yours.
+    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
+    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
+    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
+    may send that. Send "traceparent" to make a call's span a child of yours.
 
     Any RPC can end with:
 
@@ -339,6 +379,85 @@ class KernelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Resolve(self, request, context):
+        """Records that an ended call whose effect is POSSIBLE did or did not act. Its result stays as it
+        is, and it gains a `resolution`. The first one wins; the same one again is fine, so this is safe
+        to repeat. The call is then kept for the server's `retention` from now.
+
+        Errors:
+        * NOT_FOUND: there is no such call.
+        * FAILED_PRECONDITION: it has not ended, its effect is known, or it was resolved otherwise.
+        * PERMISSION_DENIED: the policy withholds this output.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisableTool(self, request, context):
+        """Switches a tool off, on every replica and through restarts. Its new and waiting calls end with
+        ERROR_KIND_DENIED, its running ones go on, and replays still answer. Safe to repeat.
+
+        Errors:
+        * NOT_FOUND: there is no such tool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnableTool(self, request, context):
+        """Switches a tool on again. Safe to repeat.
+
+        Errors:
+        * NOT_FOUND: there is no such tool.
+        * FAILED_PRECONDITION: the request is for one scope, and the tool is off for all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTool(self, request, context):
+        """Returns a tool's settings, whether it is disabled, and its executor's health.
+
+        Errors:
+        * NOT_FOUND: there is no such tool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSession(self, request, context):
+        """Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
+        call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
+        and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
+        to repeat.
+
+        Errors:
+        * INVALID_ARGUMENT: the id is empty.
+        * FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListScopes(self, request, context):
+        """Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reload(self, request, context):
+        """Has the one server that gets this request take up its config and its tools' code anew. If the
+        server has credentials, this needs one with `all_scopes`.
+
+        Errors:
+        * FAILED_PRECONDITION: the new config cannot be used, or the kernel is embedded in a program.
+        Nothing has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_KernelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -412,6 +531,41 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.SerializeToString,
             ),
+            'Resolve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resolve,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.ResolveRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.ResolveResponse.SerializeToString,
+            ),
+            'DisableTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisableTool,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.DisableToolRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.DisableToolResponse.SerializeToString,
+            ),
+            'EnableTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnableTool,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.EnableToolRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.EnableToolResponse.SerializeToString,
+            ),
+            'GetTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTool,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.GetToolRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.GetToolResponse.SerializeToString,
+            ),
+            'DeleteSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSession,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.DeleteSessionRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'ListScopes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListScopes,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.ListScopesRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.ListScopesResponse.SerializeToString,
+            ),
+            'Reload': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reload,
+                    request_deserializer=toolkernel_dot_v1_dot_operator__pb2.ReloadRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_operator__pb2.ReloadResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'toolkernel.v1.KernelService', rpc_method_handlers)
@@ -436,8 +590,10 @@ class KernelService(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    The role "execute" may use all but WatchEvents and Decide; "watch" may read and watch; "approve"
-    may read and decide. Send "traceparent" to make a call's span a child of yours.
+    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
+    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
+    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
+    may send that. Send "traceparent" to make a call's span a child of yours.
 
     Any RPC can end with:
 
@@ -823,6 +979,195 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/WatchTools',
             toolkernel_dot_v1_dot_kernel__pb2.WatchToolsRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.WatchToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resolve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/Resolve',
+            toolkernel_dot_v1_dot_operator__pb2.ResolveRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.ResolveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisableTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/DisableTool',
+            toolkernel_dot_v1_dot_operator__pb2.DisableToolRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.DisableToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnableTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/EnableTool',
+            toolkernel_dot_v1_dot_operator__pb2.EnableToolRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.EnableToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/GetTool',
+            toolkernel_dot_v1_dot_operator__pb2.GetToolRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.GetToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/DeleteSession',
+            toolkernel_dot_v1_dot_operator__pb2.DeleteSessionRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListScopes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/ListScopes',
+            toolkernel_dot_v1_dot_operator__pb2.ListScopesRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.ListScopesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/Reload',
+            toolkernel_dot_v1_dot_operator__pb2.ReloadRequest.SerializeToString,
+            toolkernel_dot_v1_dot_operator__pb2.ReloadResponse.FromString,
             options,
             channel_credentials,
             insecure,

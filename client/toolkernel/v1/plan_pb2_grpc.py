@@ -28,10 +28,11 @@ if _version_not_supported:
 class PlanServiceStub(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting, resuming, cancelling and pruning need the role "execute"; any role can read.
+    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
+    any role can read.
 
-    An RPC that names an unknown or pruned run ends with NOT_FOUND, and one that needs a run's state
-    from a ledger that has been tampered with, FAILED_PRECONDITION.
+    An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
+    needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
     """
 
     def __init__(self, channel):
@@ -80,15 +81,21 @@ class PlanServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsResponse.FromString,
                 _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/toolkernel.v1.PlanService/ListRuns',
+                request_serializer=toolkernel_dot_v1_dot_plan__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_plan__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
 
 
 class PlanServiceServicer(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting, resuming, cancelling and pruning need the role "execute"; any role can read.
+    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
+    any role can read.
 
-    An RPC that names an unknown or pruned run ends with NOT_FOUND, and one that needs a run's state
-    from a ledger that has been tampered with, FAILED_PRECONDITION.
+    An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
+    needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
     """
 
     def RunPlan(self, request, context):
@@ -127,6 +134,9 @@ class PlanServiceServicer(object):
         If a task's tool never reported (it timed out, was lost, or was stopped by a cancel), and the
         input is the same, the new call has the same idempotency key. Otherwise it has a new one.
 
+        A call that has been resolved needs no `retry_lost`. If it acted, its task goes on from the
+        resolution's output, without a new call. If it did not, its task runs again.
+
         Errors:
         * FAILED_PRECONDITION: `retry_lost` is not set, and a task is LOST, or would run again though
         its tool succeeded (it failed `verify`, say), or though its tool never reported and is not
@@ -159,6 +169,16 @@ class PlanServiceServicer(object):
 
     def PruneCheckpoints(self, request, context):
         """Forgets all but the latest checkpoints. The ledger stays whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """Lists runs, newest first.
+
+        Errors:
+        * INVALID_ARGUMENT: the page token is not one that this RPC gave.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -207,6 +227,11 @@ def add_PlanServiceServicer_to_server(servicer, server):
                     request_deserializer=toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsResponse.SerializeToString,
             ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=toolkernel_dot_v1_dot_plan__pb2.ListRunsRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_plan__pb2.ListRunsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'toolkernel.v1.PlanService', rpc_method_handlers)
@@ -218,10 +243,11 @@ def add_PlanServiceServicer_to_server(servicer, server):
 class PlanService(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting, resuming, cancelling and pruning need the role "execute"; any role can read.
+    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
+    any role can read.
 
-    An RPC that names an unknown or pruned run ends with NOT_FOUND, and one that needs a run's state
-    from a ledger that has been tampered with, FAILED_PRECONDITION.
+    An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
+    needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
     """
 
     @staticmethod
@@ -430,6 +456,33 @@ class PlanService(object):
             '/toolkernel.v1.PlanService/PruneCheckpoints',
             toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsRequest.SerializeToString,
             toolkernel_dot_v1_dot_plan__pb2.PruneCheckpointsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.PlanService/ListRuns',
+            toolkernel_dot_v1_dot_plan__pb2.ListRunsRequest.SerializeToString,
+            toolkernel_dot_v1_dot_plan__pb2.ListRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,21 +4,31 @@ import hashlib
 import hmac
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from toolkernel import Refusal, RefusedError
-from toolkernel_server.api.tls import read_tls
+from toolkernel_server.api.tls import TlsPems, read_tls
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import Grant
-from toolkernel_server.config.credentials import Credentials, Identity
+from toolkernel_server.config.credentials import Credentials, Identity, Token, check_token
+from toolkernel_server.config.files import reading
 from toolkernel_server.errors import ConfigError
+
+if TYPE_CHECKING:
+    from toolkernel_server.api.jwts import Jwts
 
 
 class Authenticator:
     def __init__(self, credentials: Credentials, base_dir: Path) -> None:
         """Load the credentials, or raise ConfigError."""
         self.is_needed = credentials.are_required
+        self.scopes = credentials.known_scopes
+        self.issuer = credentials.jwt.issuer if credentials.jwt else None
+        self.version = 0
+        """It rises at each reload, after which an open stream is checked again."""
         self._tokens = [
-            (_digest(each.token), _caller(each, base_dir)) for each in credentials.tokens
+            (_digest(_text_of(each, base_dir)), _caller(each, base_dir))
+            for each in credentials.tokens
         ]
         if len(dict(self._tokens)) < len(self._tokens):
             raise ConfigError("two [[tokens]] have the same token")
@@ -27,12 +37,19 @@ class Authenticator:
         }
         if self._certificates and not (credentials.tls and credentials.tls.client_ca_file):
             raise ConfigError("[[certificates]] need a client_ca_file under [tls]")
-        self._jwts = None
+        self._jwts: Jwts | None = None
         if credentials.jwt:
-            from toolkernel_server.api.jwts import Jwts
+            from toolkernel_server.api import jwts
 
-            self._jwts = Jwts(credentials.jwt, base_dir)
-        self.tls = read_tls(credentials.tls, base_dir) if credentials.tls else None
+            self._jwts = jwts.Jwts(credentials.jwt, base_dir)
+        self.tls: TlsPems | None = read_tls(credentials.tls, base_dir) if credentials.tls else None
+
+    def adopt(self, new: "Authenticator") -> None:
+        """Take another's credentials in place of these."""
+        if new._jwts and self._jwts:
+            new._jwts.keep_keys_of(self._jwts)
+        new.version = self.version + 1
+        vars(self).update(vars(new))
 
     async def identify(self, token: str | None, certificate_names: Iterable[str]) -> Caller:
         """Return who is calling, or raise UNAUTHENTICATED. A token counts before a certificate."""
@@ -52,6 +69,13 @@ class Authenticator:
         raise RefusedError(Refusal.UNAUTHENTICATED, "the bearer token is not known")
 
 
+def _text_of(token: Token, base_dir: Path) -> str:
+    if token.token_file is None:
+        return token.token or ""
+    with reading(base_dir / token.token_file) as text:
+        return check_token(text)
+
+
 def _digest(token: str) -> bytes:
     return hashlib.sha256(token.strip().encode(errors="replace")).digest()
 
@@ -60,4 +84,5 @@ def _caller(identity: Identity, base_dir: Path) -> Caller:
     if not (root := base_dir / identity.workspace_root).is_dir():
         raise ConfigError(f"the workspace root {root} of {identity.name!r} is not a directory")
     grant = Grant(identity.name, tuple(identity.allowed_tools or ()), identity.workspace_root)
-    return Caller(identity.scope, frozenset(identity.roles), grant, tuple(identity.capabilities))
+    roles, capabilities = frozenset(identity.roles), tuple(identity.capabilities)
+    return Caller(identity.scope, roles, grant, capabilities, all_scopes=identity.all_scopes)

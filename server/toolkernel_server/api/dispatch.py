@@ -15,25 +15,32 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from google.protobuf.message import Message
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel._shared.tracing import TRACE_HEADERS
+from toolkernel._shared.transport import SCOPE_HEADER
 from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.kernel_service import KernelService
-from toolkernel_server.api.operations import KERNEL_SERVICE, OPERATIONS, PLAN_SERVICE
+from toolkernel_server.api.operations import OPERATIONS
+from toolkernel_server.api.operator_service import OperatorService, Reload
 from toolkernel_server.api.plan_service import PlanService
 from toolkernel_server.calls.callers import ANONYMOUS, ANONYMOUS_AGENT, READING, Caller
-from toolkernel_server.config.credentials import Role
-from toolkernel_server.errors import StoreError
+from toolkernel_server.config.credentials import Credentials, Role, check_scope
+from toolkernel_server.errors import StoreError, invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.views.service import ViewService
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _MAX_TRACE_HEADER = 512
+
+_Credential = tuple[Mapping[str, str], Iterable[str]]
+"""These are a request's headers, and the names in its client certificate."""
 
 
 class Authorized:
@@ -43,11 +50,17 @@ class Authorized:
     hours and its input may be large. A transport should not keep the request either.
     """
 
-    __slots__ = ("_caller", "_implementation")
+    __slots__ = ("_api", "_caller", "_credential", "_name", "_version")
 
-    def __init__(self, caller: Caller, implementation: Callable[[Caller, Any], Any]) -> None:
+    def __init__(
+        self, api: "Api", name: str, caller: Caller, credential: _Credential, version: int
+    ) -> None:
+        """`version` is that of the server's credentials when these were checked."""
+        self._api = api
+        self._name = name
         self._caller = caller
-        self._implementation = implementation
+        self._credential = credential
+        self._version = version
 
     @property
     def scope(self) -> str:
@@ -62,7 +75,7 @@ class Authorized:
         self._caller = self._caller._replace(on_recorded=callback)
 
     async def unary(self, request: Message) -> Message:
-        answering = self._implementation(self._caller, request)
+        answering = self._api._implementations[self._name](self._caller, request)
         del request
         try:
             response: Message = await answering
@@ -71,18 +84,27 @@ class Authorized:
         return response
 
     async def stream(self, request: Message) -> AsyncGenerator[Message, None]:
-        caller = self._caller
+        caller, implementation = self._caller, self._api._implementations[self._name]
         try:
-            async with aclosing(self._implementation(caller, request)) as responses:
+            async with aclosing(implementation(caller, request)) as responses:
                 del request
                 async for response in responses:
                     if caller.on_recorded:  # A watch records nothing, and may never end.
                         caller.on_recorded()
                     if caller.expires_at and time.time() > caller.expires_at:
                         raise UnavailableError("the token has expired; resume with a new one")
+                    if self._version != self._api._authenticator.version:
+                        await self._check_again()
                     yield response
         except StoreError as error:
             raise UnavailableError(str(error)) from None
+
+    async def _check_again(self) -> None:
+        """A reload may have revoked the stream's credential, or changed what it may see."""
+        self._version, before = self._api._authenticator.version, self._caller
+        now = await self._api._identify(self._credential, OPERATIONS[self._name].roles)
+        if (now.scope, now.grant) != (before.scope, before.grant) or before.roles - now.roles:
+            raise UnavailableError("the credential's rights have changed; resume the stream")
 
 
 class Api:
@@ -92,24 +114,28 @@ class Api:
         runs: RunService,
         views: ViewService,
         authenticator: Authenticator | None,
+        reload: Reload | None = None,
     ) -> None:
         """With no authenticator, every caller has every role in the default scope."""
         self._kernel = kernel
-        self._authenticator = authenticator if authenticator and authenticator.is_needed else None
+        self._authenticator = authenticator or Authenticator(Credentials(), Path())
         self._startup_token: str | None = None
-        services = {
-            KERNEL_SERVICE.full_name: KernelService(kernel, views),
-            PLAN_SERVICE.full_name: PlanService(runs),
-        }
-        self._implementations = {
-            name: getattr(services[operation.service], name)
-            for name, operation in OPERATIONS.items()
+        services = (
+            KernelService(kernel, views),
+            OperatorService(kernel, self._authenticator, reload),
+            PlanService(runs),
+        )
+        self._implementations: dict[str, Callable[[Caller, Any], Any]] = {
+            name: getattr(service, name)
+            for service in services
+            for name in OPERATIONS
+            if hasattr(service, name)
         }
 
     def with_startup_token(self, token: str) -> "Api":
         """Return this API for a port that an agent could reach by fetching a URL.
 
-        With no credentials configured, only a caller who sends the token may decide there.
+        With no credentials configured, only a caller who sends the token may decide or operate.
         """
         guarded = copy.copy(self)
         guarded._startup_token = token
@@ -119,6 +145,11 @@ class Api:
     def is_serving(self) -> bool:
         """Anybody may ask this, with no credential."""
         return self._kernel.serving
+
+    @property
+    def issuer(self) -> str | None:
+        """Return the issuer of the JWTs that are accepted, if any are."""
+        return self._authenticator.issuer
 
     def on_health_change(self, listener: Callable[[], None]) -> None:
         """Add a listener that is called whenever `is_serving` may have changed."""
@@ -138,23 +169,39 @@ class Api:
         The headers' names must be in lower case. `certificate_names` are believed, so they must
         come from a client certificate that the transport has verified.
         """
-        caller = ANONYMOUS
-        if self._authenticator:
-            caller = await self._authenticator.identify(_bearer_token(headers), certificate_names)
-        elif self._startup_token and not _has_token(headers, self._startup_token):
-            caller = ANONYMOUS_AGENT
-        _check_role(caller, OPERATIONS[name].roles)
+        version = self._authenticator.version
+        if self._authenticator.is_needed and "authorization" not in headers:
+            certificate_names = list(certificate_names)  # A stream may have to read them again.
+        credential = headers, certificate_names
+        caller = await self._identify(credential, OPERATIONS[name].roles)
         if "traceparent" in headers and _TRACEPARENT.fullmatch(headers["traceparent"]):
             caller = caller._replace(trace=_trace(headers))
-        return Authorized(caller, self._implementations[name])
+        return Authorized(self, name, caller, credential, version)
 
     async def authorize_reflection(
         self, headers: Mapping[str, str], certificate_names: Iterable[str] = ()
     ) -> None:
         """Check that the caller may read a description of the operations."""
-        if self._authenticator:
+        await self._identify((headers, certificate_names), READING)
+
+    async def _identify(self, credential: _Credential, roles: frozenset[Role]) -> Caller:
+        caller, (headers, certificate_names) = ANONYMOUS, credential
+        if self._authenticator.is_needed:
             caller = await self._authenticator.identify(_bearer_token(headers), certificate_names)
-            _check_role(caller, READING)
+        elif self._startup_token and not _has_token(headers, self._startup_token):
+            caller = ANONYMOUS_AGENT
+        _check_role(caller, roles)
+        return _in_scope(caller, headers[SCOPE_HEADER]) if SCOPE_HEADER in headers else caller
+
+
+def _in_scope(caller: Caller, header: str) -> Caller:
+    if not caller.all_scopes:
+        message = f"only a credential with all_scopes may send {SCOPE_HEADER}"
+        raise RefusedError(Refusal.PERMISSION_DENIED, message)
+    try:
+        return caller._replace(scope=check_scope(unquote(header, errors="strict")))
+    except ValueError:
+        raise invalid(f"{SCOPE_HEADER} does not hold the name of a scope") from None
 
 
 def _check_role(caller: Caller, roles: frozenset[Role]) -> None:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jwt
 import msgspec
@@ -23,6 +23,9 @@ from toolkernel_server.api.claims import caller_of
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.config.credentials import Jwt
 from toolkernel_server.errors import ConfigError
+
+if TYPE_CHECKING:
+    from toolkernel_server.api.jwks import KeySet
 
 _REMEMBER_FOR = 60.0
 _MAX_REMEMBERED_BYTES = 8 << 20
@@ -49,18 +52,23 @@ class Jwts:
         self._settings = settings
         self._base_dir = base_dir
         self._key: Any = settings.secret
-        self._key_set = None
+        self._key_set: KeySet | None = None
         try:
             if settings.key_file:
                 self._key = load_pem_public_key(read_pem(base_dir / settings.key_file))
             if settings.jwks_url:
-                from toolkernel_server.api.jwks import KeySet
+                from toolkernel_server.api import jwks
 
-                self._key_set = KeySet(settings.jwks_url)
+                self._key_set = jwks.KeySet(settings.jwks_url)
         except (OSError, ValueError) as error:
             raise ConfigError(f"jwt: cannot use the key: {str(error)[:200]}") from None
         self._verified: OrderedDict[bytes, _Verified] = OrderedDict()
         self._verified_bytes = 0
+
+    def keep_keys_of(self, earlier: "Jwts") -> None:
+        """Keep the keys that were fetched before a reload, since their provider may be down now."""
+        if self._settings.jwks_url == earlier._settings.jwks_url:
+            self._key_set = earlier._key_set
 
     async def verify(self, token: str, digest: bytes) -> Caller:
         """Return who the token names. It is remembered by its digest, because it may be large."""

@@ -1,5 +1,6 @@
 """The operations of KernelService. `dispatch` has checked the caller's role before each runs."""
 
+import logging
 import re
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
@@ -25,6 +26,8 @@ from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import keep_offering_secrets
 from toolkernel_server.units import MIB
 from toolkernel_server.views.service import ViewService
+
+_log = logging.getLogger("toolkernel")
 
 _MAX_PAGE = 1000
 
@@ -112,12 +115,19 @@ class KernelService:
     async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
         targets = requests.cancel_targets(request, self._limits)
         count = await self._kernel.cancel(caller.scope, targets, request.reason)
+        if "execute" not in caller.roles:
+            message = "%r has cancelled %d calls of the session %r in the scope %r"
+            _log.info(message, caller.grant.name, count, targets[0].session_id, caller.scope)
         return pb.CancelResponse(cancelled_count=count)
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call, self._limits))
         record = await shown_record(self._kernel, caller, record)
-        response = _with_call(pb.GetCallResponse(), record)
+        grant, key = record.options.grant, record.idempotency_key
+        response = pb.GetCallResponse(
+            sent_by=grant.name, sent_by_issuer=grant.issuer, idempotency_key=key
+        )
+        _with_call(response, record)
         wire.write_context(response.context, record.context)
         return response
 
@@ -159,12 +169,11 @@ class KernelService:
         decision = wire.DECISIONS.member.get(request.decision)
         if decision is None or decision is Decision.EXPIRED:
             raise invalid("decision must be APPROVE or DENY")
-        check_id("actor", request.actor, self._limits)
-        by = " via ".join(filter(None, [request.actor, caller.grant.name])) or "anonymous"
+        by = requests.who(caller, request.actor, self._limits)
         key = requests.key(caller.scope, request.call, self._limits)
         record = await self._kernel.decide(key, decision, by, request.reason)
         response = pb.DecideResponse()
-        wire.write_call(response.call, record.call)
+        wire.write_call(response.call, (await shown_record(self._kernel, caller, record)).call)
         return response
 
     async def RecordModelView(
@@ -197,6 +206,7 @@ class KernelService:
             name=caller.grant.name,
             issuer=caller.grant.issuer,
             roles=sorted(caller.roles),
+            all_scopes=caller.all_scopes,
         )
 
     async def WatchTools(

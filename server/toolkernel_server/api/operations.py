@@ -14,8 +14,9 @@ from toolkernel_server.config.credentials import Role
 KERNEL_SERVICE: ServiceDescriptor = kernel_pb2.DESCRIPTOR.services_by_name["KernelService"]
 PLAN_SERVICE: ServiceDescriptor = plan_pb2.DESCRIPTOR.services_by_name["PlanService"]
 
-_WATCHING: frozenset[Role] = frozenset(["watch"])
+_WATCHING: frozenset[Role] = frozenset(["watch", "operate"])
 _APPROVING: frozenset[Role] = frozenset(["approve"])
+_OPERATING: frozenset[Role] = frozenset(["operate"])
 
 
 class Operation(NamedTuple):
@@ -42,7 +43,7 @@ OPERATIONS: Mapping[str, Operation] = {
         _operation(KERNEL_SERVICE, "ExecuteBatch", RUNNING),
         _operation(KERNEL_SERVICE, "Preview", RUNNING),
         _operation(KERNEL_SERVICE, "WatchEvents", _WATCHING),
-        _operation(KERNEL_SERVICE, "Cancel", RUNNING),
+        _operation(KERNEL_SERVICE, "Cancel", RUNNING | _OPERATING),
         _operation(KERNEL_SERVICE, "GetCall", READING),
         _operation(KERNEL_SERVICE, "ListCalls", READING),
         _operation(KERNEL_SERVICE, "ListTools", READING),
@@ -52,13 +53,21 @@ OPERATIONS: Mapping[str, Operation] = {
         _operation(KERNEL_SERVICE, "ListModelViews", READING),
         _operation(KERNEL_SERVICE, "GetCaller", READING),
         _operation(KERNEL_SERVICE, "WatchTools", READING),
+        _operation(KERNEL_SERVICE, "Resolve", _OPERATING),
+        _operation(KERNEL_SERVICE, "DisableTool", _OPERATING),
+        _operation(KERNEL_SERVICE, "EnableTool", _OPERATING),
+        _operation(KERNEL_SERVICE, "GetTool", _OPERATING),
+        _operation(KERNEL_SERVICE, "DeleteSession", _OPERATING),
+        _operation(KERNEL_SERVICE, "ListScopes", READING),
+        _operation(KERNEL_SERVICE, "Reload", _OPERATING),
         _operation(PLAN_SERVICE, "RunPlan", RUNNING),
         _operation(PLAN_SERVICE, "GetRun", READING),
-        _operation(PLAN_SERVICE, "CancelRun", RUNNING),
-        _operation(PLAN_SERVICE, "ResumeRun", RUNNING),
+        _operation(PLAN_SERVICE, "CancelRun", RUNNING | _OPERATING),
+        _operation(PLAN_SERVICE, "ResumeRun", RUNNING | _OPERATING),
         _operation(PLAN_SERVICE, "ReadLedger", READING),
         _operation(PLAN_SERVICE, "ListCheckpoints", READING),
         _operation(PLAN_SERVICE, "GetCheckpoint", READING),
         _operation(PLAN_SERVICE, "PruneCheckpoints", RUNNING),
+        _operation(PLAN_SERVICE, "ListRuns", READING),
     ]
 }

@@ -1,6 +1,8 @@
 """The operations of PlanService. `dispatch` has checked the caller's role before each runs."""
 
+import logging
 import os
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext
 from functools import partial
@@ -10,19 +12,24 @@ from msgspec.structs import replace
 from toolkernel import Goal, Plan, RunState
 from toolkernel._shared import plan_wire, wire
 from toolkernel._shared.text import capped
+from toolkernel._shared.times import microseconds
 from toolkernel.v1 import kernel_pb2
 from toolkernel.v1 import plan_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed
 from toolkernel_server.calls.callers import Caller
+from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.errors import invalid
 from toolkernel_server.plans.checking import check_counts, check_entries
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.service import RunService, run_key
 from toolkernel_server.plans.sizes import entries_in
+from toolkernel_server.store.protocol import RunFilter
 from toolkernel_server.store.runs import RunKey, RunRequest
 from toolkernel_server.units import KIB, MIB
+
+_log = logging.getLogger("toolkernel")
 
 _MAX_PAGE = 1000
 _MAX_CONCURRENCY = 1000
@@ -60,6 +67,9 @@ class PlanService:
 
     async def CancelRun(self, caller: Caller, request: pb.CancelRunRequest) -> pb.CancelRunResponse:
         await self._runs.cancel(key := run_key(caller.scope, request.run_id), request.reason)
+        if "execute" not in caller.roles:
+            name = caller.grant.name
+            _log.info("%r has cancelled the run %r in the scope %r", name, key.run_id, key.scope)
         return pb.CancelRunResponse(run=await self._after(key, kernel_pb2.WAIT_NONE))
 
     async def ResumeRun(self, caller: Caller, request: pb.ResumeRunRequest) -> pb.ResumeRunResponse:
@@ -108,6 +118,22 @@ class PlanService:
         key = run_key(caller.scope, request.run_id)
         count = await self._runs.prune_checkpoints(key, request.keep_last)
         return pb.PruneCheckpointsResponse(pruned_count=count)
+
+    async def ListRuns(self, caller: Caller, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
+        check_id("session_id", request.session_id, self._runs.limits)
+        states = requests.members("states", request.states, plan_wire.RUN_STATES.member)
+        token = re.fullmatch(r"([0-9]{1,18}):([^\0]+)", request.page_token)
+        if request.page_token and not token:
+            raise invalid("page_token is not one that ListRuns gave")
+        size = requests.page_size(request.page_size, 100, _MAX_PAGE)
+        filter = RunFilter(request.session_id, states, (int(token[1]), token[2]) if token else None)
+        runs = await self._runs.page(caller.scope, filter, size + 1)
+        page = [run for run in runs[:size] if not states or run.state in states]
+        response = pb.ListRunsResponse(runs=map(plan_wire.summary_message, page))
+        if len(runs) > size:
+            last = runs[size - 1]
+            response.next_page_token = f"{microseconds(last.created_at)}:{last.run_id}"
+        return response
 
     async def _submit(self, caller: Caller, key: RunKey, request: pb.RunPlanRequest) -> bool:
         if request.max_concurrency < 0 or request.checkpoint_interval < 0:

@@ -12,11 +12,13 @@ from toolkernel._shared import wire
 from toolkernel._shared.value import EMPTY_MAP, frozen_copy
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import NO_CONTEXT, CallKey
+from toolkernel_server.calls.states import final_state
 from toolkernel_server.calls.submissions import Submission, check_batch_size, check_id
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
-from toolkernel_server.store.protocol import CancelTarget, Filter
+from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget, Filter
 
 _E = TypeVar("_E")
 
@@ -119,8 +121,8 @@ def cancel_targets(request: pb.CancelRequest, limits: Limits) -> list[CancelTarg
 def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:
     if request.after_sequence < 0:
         raise invalid("after_sequence cannot be negative")
-    kinds = _members("kinds", request.kinds, wire.EVENT_KINDS.member)
-    return Filter(**_names(request, limits), kinds=kinds)
+    kinds = members("kinds", request.kinds, wire.EVENT_KINDS.member)
+    return Filter(**_names(request, limits), kinds=kinds or KINDS_BY_DEFAULT)
 
 
 def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
@@ -128,11 +130,26 @@ def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
         since = wire.read_time(request.created_after)
     except OverflowError:
         raise invalid("created_after is not a date") from None
+    check_id("caller_id", request.caller_id, limits)
+    states = members("states", request.states, wire.STATES.member)
+    if outcomes := members("outcomes", request.outcomes, wire.OUTCOMES.member):
+        final = frozenset(map(final_state, outcomes))
+        if not (states := states & final if states else final):
+            raise invalid("no call has both one of these states and one of these outcomes")
     return Filter(
         **_names(request, limits),
-        states=_members("states", request.states, wire.STATES.member),
+        states=states,
         created_after=since if request.HasField("created_after") else None,
+        effects=members("effects", request.effects, wire.EFFECTS.member),
+        unresolved=request.unresolved,
+        caller_id=request.caller_id,
     )
+
+
+def who(caller: Caller, actor: str, limits: Limits) -> str:
+    """Return the name under which an action is recorded."""
+    check_id("actor", actor, limits)
+    return " via ".join(filter(None, [actor, caller.grant.name])) or "anonymous"
 
 
 def number_in(page_token: str) -> int:
@@ -154,7 +171,7 @@ def _names(request: pb.WatchEventsRequest | pb.ListCallsRequest, limits: Limits)
     return names
 
 
-def _members(field: str, numbers: Iterable[int], known: Mapping[int, _E]) -> frozenset[_E]:
+def members(field: str, numbers: Iterable[int], known: Mapping[int, _E]) -> frozenset[_E]:
     try:
         return frozenset(known[number] for number in numbers)
     except KeyError as error:

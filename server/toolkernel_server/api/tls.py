@@ -1,6 +1,7 @@
 """Reads and checks the files that `[tls]` names, for any transport to serve with."""
 
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ class TlsPems(NamedTuple):
     """If this is set, a transport must refuse a connection with no certificate signed by it."""
     context: ssl.SSLContext
     """It serves with the same files, and has that rule."""
+
+
+CurrentTls = Callable[[], TlsPems | None]
+"""It gives the files as the last reload read them. A reload never turns TLS on or off."""
 
 
 def read_tls(tls: ServerTls, base_dir: Path) -> TlsPems:

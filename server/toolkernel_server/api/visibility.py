@@ -25,19 +25,26 @@ async def shown_record(kernel: Kernel, caller: Caller, record: CallRecord) -> Ca
         return record
     shown, _ = await masked_off_the_loop(record)
     is_approver = "approve" in caller.roles and record.call.approval
-    return replace(shown, call=record.call) if is_approver else shown
+    if not is_approver:
+        return shown
+    return replace(shown, call=replace(record.call, resolution=shown.call.resolution))
 
 
 async def shown_in_a_list(kernel: Kernel, scope: str, listed: ListedCall) -> ToolCall | None:
     """A list is masked for everybody. Return None if the call has just been pruned."""
     call = listed.call
-    if not (listed.is_masked and (call.metadata or call.approval)):
-        return call
+    if not (listed.is_masked and (call.metadata or call.approval or call.resolution)):
+        return _without_texts(call) if call.resolution else call
     if not (record := await kernel.find(CallKey(scope, call.session_id, call.turn, call.id))):
         return None
     as_listed = replace(record, call=replace(call, input_json=record.call.input_json))
     shown, _ = await masked_off_the_loop(as_listed)
-    return replace(shown.call, input_json="")
+    return _without_texts(shown.call)
+
+
+def _without_texts(call: ToolCall) -> ToolCall:
+    resolution = call.resolution and replace(call.resolution, output_json="")
+    return replace(call, input_json="", resolution=resolution)
 
 
 async def shown_events(scope: str, events: Sequence[LoggedEvent]) -> list[Event]:

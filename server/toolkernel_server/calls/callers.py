@@ -21,6 +21,8 @@ class Caller(NamedTuple):
     capabilities: tuple[str, ...] | None = None
     """It is None if the server has no credentials, and the request's own are then believed."""
     expires_at: float | None = None
+    all_scopes: bool = False
+    """The credential may pick any scope, and `scope` is then the one that the request picked."""
     trace: Mapping[str, str] = EMPTY_MAP
     on_recorded: Callable[[], None] | None = None
     """A large request counts against its scope's memory until it ends, or until this is called."""

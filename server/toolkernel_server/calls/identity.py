@@ -14,6 +14,8 @@ def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
     # Aliases are compared, so either spelling matches even after the tool has left the catalog.
     if alias_for(stored.call.tool_name) != alias_for(sent.call.tool_name):
         differs = "tool"
+    elif stored.call.erasure:  # Nothing else is left to compare.
+        return
     elif stored.context.caller_id != sent.context.caller_id:
         differs = "caller_id"
     elif _workspace(stored) != _workspace(sent):

@@ -17,7 +17,7 @@ from toolkernel_server.results.outputs import (
     within_limit,
 )
 
-_EFFECT_SENTENCES = {
+EFFECT_SENTENCES = {
     Effect.NONE: "The tool did not run.",
     Effect.POSSIBLE: "The tool had started, so it may have taken effect.",
     Effect.APPLIED: "The tool did run, and took effect.",
@@ -43,7 +43,7 @@ def package(
         blobs, output = [*files, *((media.artifact, media.data) for media in result.media)], None
     account = ""
     if result.error:
-        account = f"{result.error.message}\n{_EFFECT_SENTENCES[effect]}"
+        account = f"{result.error.message}\n{EFFECT_SENTENCES[effect]}"
         account += "\nIts output:\n" if summary.text.size else ""
         account = capped(account, limits.max_content_bytes * 3 // 4)
 

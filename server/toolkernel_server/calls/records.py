@@ -16,6 +16,8 @@ from toolkernel import (
     Event,
     EventKind,
     ExecutionContext,
+    Outcome,
+    Resolution,
     RetryPolicy,
     ToolCall,
     ToolResult,
@@ -128,7 +130,11 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     """This is the most that any ended attempt may have done."""
     recoveries: int = 0
     not_before: datetime | None = None
-    """This is the end of a retry's backoff."""
+    """This is the end of a backoff."""
+    loss: str = ""
+    """While a lost attempt is being reconciled, this says how it was lost."""
+    questions: int = 0
+    """The reconciler has been asked this many times about that attempt."""
     cancel_reason: str | None = None
     result: ToolResult | None = None
     size: int = 0
@@ -176,6 +182,34 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def idempotency_key(self) -> str:
         return self.options.idempotency_key or self.key.digest()
+
+    @property
+    def is_unresolved(self) -> bool:
+        """The tool never said whether it acted, and nor has any person."""
+        result = self.result
+        return (
+            result is not None
+            and result.effect is Effect.POSSIBLE
+            and result.outcome in (Outcome.UNKNOWN, Outcome.TIMEOUT)
+            and self.call.resolution is None
+        )
+
+    @property
+    def resolved_effect(self) -> Effect | None:
+        return self.call.resolution.effect if self.call.resolution else None
+
+    def as_resolved(self) -> "CallRecord":
+        """Return the call as the success that a person has found it to be, if one has."""
+        resolution = self.call.resolution
+        if resolution is None or resolution.effect is not Effect.APPLIED:
+            return self
+        return replace(self, call=replace(self.call, resolution=None), result=result_of(resolution))
+
+
+def result_of(resolution: Resolution) -> ToolResult:
+    """Return the success that a tool would have had with the resolution's output."""
+    output_json = resolution.output_json or "null"
+    return ToolResult(outcome=Outcome.SUCCESS, effect=Effect.APPLIED, output_json=output_json)
 
 
 class Change(msgspec.Struct, frozen=True):

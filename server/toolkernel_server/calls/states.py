@@ -7,12 +7,15 @@ I/O. `kernel/live.py` stores the change, and asks again if the stored record has
 
 Invariants:
 
-- No step leaves a final state, and a record has a result exactly when its state is final.
+- No step leaves a final state, though a resolution may follow it. A record has a result exactly
+  when its state is final.
 - Every step but progress raises the record's revision. So does a cancel, which is not a step: it
   only sets `cancel_reason`.
 - Once `cancel_reason` is set, no attempt starts, and `finish` turns any result into a cancelled
   one. The effect still says what the tool did.
 - A call's effect never falls. It is the greatest of its attempts' effects.
+- While a lost attempt is being reconciled, the call is PENDING with its `loss` set, and that
+  attempt's effect is not yet counted. Only `ask_reconciler` and `reconciled` lead on from there.
 """
 
 from datetime import datetime, timedelta
@@ -30,15 +33,18 @@ from toolkernel import (
     Outcome,
     Refusal,
     RefusedError,
+    Resolution,
     RetryPolicy,
     ToolResult,
 )
 from toolkernel import EventKind as Kind
 from toolkernel_server.calls.packaging import package
+from toolkernel_server.calls.reconciling import Finding
 from toolkernel_server.calls.records import Blob, CallRecord, Change
 from toolkernel_server.config.settings import Limits
 
 MAX_RECOVERIES = 3
+_MAX_QUESTIONS = 4
 
 # None is a call that is not recorded yet.
 TRANSITIONS: dict[tuple[CallState | None, Kind], CallState] = {
@@ -49,6 +55,7 @@ TRANSITIONS: dict[tuple[CallState | None, Kind], CallState] = {
     (None, Kind.APPROVAL_REQUESTED): CallState.AWAITING_APPROVAL,
     (CallState.AWAITING_APPROVAL, Kind.APPROVAL_DECIDED): CallState.PENDING,
     (CallState.AWAITING_APPROVAL, Kind.TOOL_CANCELLED): CallState.CANCELLED,
+    (CallState.AWAITING_APPROVAL, Kind.TOOL_FAILED): CallState.FAILED,
     (CallState.PENDING, Kind.APPROVAL_REQUESTED): CallState.AWAITING_APPROVAL,
     (CallState.PENDING, Kind.TOOL_STARTED): CallState.RUNNING,
     (CallState.PENDING, Kind.TOOL_FAILED): CallState.FAILED,
@@ -60,6 +67,15 @@ TRANSITIONS: dict[tuple[CallState | None, Kind], CallState] = {
     (CallState.RUNNING, Kind.TOOL_CANCELLED): CallState.CANCELLED,
     (CallState.RUNNING, Kind.TOOL_TIMED_OUT): CallState.TIMED_OUT,
     (CallState.RUNNING, Kind.TOOL_LOST): CallState.LOST,
+    (CallState.RUNNING, Kind.TOOL_RECONCILING): CallState.PENDING,
+    (CallState.PENDING, Kind.TOOL_RECONCILING): CallState.PENDING,
+    (CallState.PENDING, Kind.TOOL_RETRYING): CallState.PENDING,
+    (CallState.PENDING, Kind.TOOL_COMPLETED): CallState.COMPLETED,
+    (CallState.PENDING, Kind.TOOL_LOST): CallState.LOST,
+    (CallState.FAILED, Kind.CALL_RESOLVED): CallState.FAILED,
+    (CallState.CANCELLED, Kind.CALL_RESOLVED): CallState.CANCELLED,
+    (CallState.TIMED_OUT, Kind.CALL_RESOLVED): CallState.TIMED_OUT,
+    (CallState.LOST, Kind.CALL_RESOLVED): CallState.LOST,
 }
 
 _ENDINGS = {
@@ -73,11 +89,15 @@ _EFFECT_RANK = {Effect.NONE: 0, Effect.POSSIBLE: 1, Effect.APPLIED: 2}
 _RETRIED_IF_IDEMPOTENT = {ErrorKind.TIMEOUT, ErrorKind.UNHANDLED_ERROR, ErrorKind.WORKER_LOST}
 
 NEVER_RAN = ToolResult.failure("The tool never received the call.", kind=ErrorKind.UNAVAILABLE)
-_SERVER_STOPPED = "The server stopped while the tool was running."
+SERVER_STOPPED = "The server stopped while the tool was running."
 
 
 class IllegalTransitionError(Exception):
     """The table has no such step, so the kernel has a bug."""
+
+
+def final_state(outcome: Outcome) -> CallState:
+    return TRANSITIONS[CallState.RUNNING, _ENDINGS[outcome]]
 
 
 def request_cancel(record: CallRecord, reason: str) -> CallRecord:
@@ -122,6 +142,8 @@ def decide(
         obstacle = f"already has the decision {approval.decision.name}"
     elif record.cancel_reason is not None:
         obstacle = "was cancelled"
+    elif record.result:
+        obstacle = "has ended"
     elif now >= approval.expires_at and decision is not Decision.EXPIRED:
         obstacle = "has expired"
     else:
@@ -190,18 +212,70 @@ def recover(
 
     `seen` is what the tool gave when a shutdown stopped it. A crash leaves nothing.
     """
-    lost = ToolResult.failure(_SERVER_STOPPED, kind=ErrorKind.WORKER_LOST)
+    lost = ToolResult.failure(SERVER_STOPPED, kind=ErrorKind.WORKER_LOST)
     effect = (seen or lost).effect
     if record.cancel_reason is not None:
         # Only a server that saw the tool stop may say that the cancel is what ended it.
         return finish(record, seen, now, limits, files) if seen else _end(record, lost, now, limits)
     if (idempotent or effect is Effect.NONE) and record.recoveries < MAX_RECOVERIES:
-        return _requeue(record, effect, _SERVER_STOPPED, now, recoveries=record.recoveries + 1)
+        return _requeue(record, effect, SERVER_STOPPED, now, recoveries=record.recoveries + 1)
     if seen is None:
         return _end(record, lost, now, limits)
     # A tool that was told to stop may return early, so its success is not passed off as one.
     kind = ErrorKind.WORKER_LOST if effect is Effect.POSSIBLE else ErrorKind.CANCELLED
-    return _end(record, overrule(seen, kind, _SERVER_STOPPED), now, limits, files)
+    return _end(record, overrule(seen, kind, SERVER_STOPPED), now, limits, files)
+
+
+def ask_reconciler(
+    record: CallRecord, loss: str, now: datetime, limits: Limits, *, backs_off: bool = False
+) -> Change:
+    """Record that the reconciler is to be asked about a lost attempt, or asked again."""
+    if record.questions >= _MAX_QUESTIONS:
+        return reconciled(record, Finding.NO_ANSWER, now, limits)
+    wait = timedelta(seconds=0.25 * 2**record.questions if backs_off else 0)
+    own = {"loss": loss, "questions": record.questions + 1, "not_before": now + wait}
+    return _step(record, Kind.TOOL_RECONCILING, now, {}, loss, (), **own)
+
+
+def reconciled(
+    record: CallRecord, finding: ToolResult | Finding, now: datetime, limits: Limits
+) -> Change:
+    """Settle a lost attempt. `finding` is a result if the attempt acted."""
+    if finding is Finding.ASK_AGAIN:
+        return ask_reconciler(record, record.loss, now, limits, backs_off=True)
+    loss, record = record.loss, replace(record, loss="", questions=0)
+    if isinstance(finding, ToolResult):
+        return finish(record, finding, now, limits)
+    if finding is Finding.NO_ANSWER:
+        why = f"{loss} Its reconciler could not tell whether it had acted."
+    elif record.cancel_reason is not None:
+        return finish(record, NEVER_RAN, now, limits)
+    elif record.recoveries < MAX_RECOVERIES:
+        why = f"{loss} Its reconciler found that it had not acted."
+        return _requeue(record, Effect.NONE, why, now, recoveries=record.recoveries + 1)
+    else:
+        why = f"{loss} It was lost too often to be started again."
+    return _end(record, ToolResult.failure(why, kind=ErrorKind.WORKER_LOST), now, limits)
+
+
+def resolve(record: CallRecord, resolution: Resolution) -> Change | None:
+    """Return None if this resolution already stands, and refuse one that cannot be made."""
+    call, result = record.call, record.result
+    if earlier := call.resolution:
+        is_same_output = call.erasure or earlier.output_json == resolution.output_json
+        if earlier.effect is resolution.effect and is_same_output:
+            return None
+        obstacle = f"was already resolved as {earlier.effect.name} by {earlier.resolved_by}"
+        obstacle += ", with another output" if earlier.effect is resolution.effect else ""
+    elif result is None:
+        obstacle = "has not ended"
+    elif result.effect is not Effect.POSSIBLE:
+        obstacle = f"has the effect {result.effect.name}, so there is nothing to resolve"
+    elif call.erasure and resolution.output_json:
+        obstacle = "was erased, so it cannot be given an output"
+    else:
+        return _step(record, Kind.CALL_RESOLVED, resolution.resolved_at, {"resolution": resolution})
+    raise RefusedError(Refusal.FAILED_PRECONDITION, f"{record.key} {obstacle}")
 
 
 def finish(

@@ -17,6 +17,10 @@ def plan_turn(generation: int) -> int:
     return -generation
 
 
+def plan_generation(turn: int) -> int:
+    return -turn
+
+
 def plan_turns_through(turn: int) -> range:
     """Return this turn and those of the generations before it, the latest first."""
     return range(turn, FIRST_CALLER_TURN)

@@ -16,7 +16,13 @@ class ToolFeed:
         self._catalog = catalog
         self._changed = asyncio.Event()  # Each change sets this one and puts a new one here.
         self._closed = False
+        self._beats = 0
         catalog.on_change = self._wake
+
+    def beat(self) -> None:
+        """Have every watcher get a heartbeat now."""
+        self._beats += 1
+        self._wake()
 
     def close(self) -> None:
         self._closed = True
@@ -24,14 +30,15 @@ class ToolFeed:
 
     async def watch(self, is_allowed: Callable[[str], bool]) -> AsyncGenerator[str, None]:
         """Yield the allowed tools' digest now, when it changes, and as a heartbeat."""
-        sent, due = "", 0.0
+        sent, due = ("", 0), 0.0
         while not self._closed:
             changed = self._changed  # We take it first, so that no change during a yield is lost.
             digest = self._catalog.digest(is_allowed)
             # A watcher is not told of a change to tools that it may not see.
-            if digest != sent or time.monotonic() >= due:
+            if (digest, self._beats) != sent or time.monotonic() >= due:
+                sent = digest, self._beats
                 yield digest
-                sent, due = digest, time.monotonic() + _HEARTBEAT
+                due = time.monotonic() + _HEARTBEAT
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     await changed.wait()

@@ -1,11 +1,14 @@
 """The tools on offer, each with its settings, compiled schema and limits."""
 
+import dataclasses
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,6 +16,7 @@ from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
+from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.config.settings import Limits, ToolSettings, resolve_settings
 from toolkernel_server.errors import ConfigError
@@ -28,66 +32,86 @@ _MAX_SPEC_BYTES = 2 * MIB  # One must fit in a page of ListTools.
 _NAMES_TO_SUGGEST = 5
 
 
+class _Bound(NamedTuple):
+    """What a gate is made from. A gate outlives a reload under its name, and keeps its queue."""
+
+    name: tuple[str, str]
+    size: int
+    hold: float | None = None
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Tool:
     spec: ToolSpec
     schema: InputSchema
     settings: ToolSettings
     retry: RetryPolicy
-    executor: ToolExecutor
+    source: Source
+    bounds: tuple[_Bound, ...]
     gates: tuple[Gate, ...]
     reattaches: bool
     digest: bytes
     """This is a hash of the spec."""
 
+    @property
+    def reconciler(self) -> str:
+        """Return its reconciler's name, if it has one. A glob may have named the tool itself."""
+        name = self.settings.reconcile
+        return "" if name in (self.spec.name, self.spec.alias) else name
+
 
 class Catalog:
     def __init__(self, overrides: Mapping[str, ToolSettings], limits: Limits) -> None:
         self.on_change: Callable[[], None] = lambda: None
-        """It is called when a server has listed its tools anew."""
+        """It is called after a reload, and when a server has listed its tools anew."""
         self._overrides = overrides
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
         self._by_alias: dict[str, Tool] = {}
         self._remotes: dict[RemoteCatalog, list[Tool]] = {}
-        self._shared_gates: dict[Capacity, Gate] = {}
-        # These are kept by name, so that a tool which is listed again keeps its queue.
-        self._tool_gates: dict[str, tuple[Gate, ...]] = {}
+        self._first_users: dict[Capacity, str] = {}
+        self._gates: dict[tuple[str, str], Gate] = {}
 
-    def add(self, executor: ToolExecutor, definitions: Iterable[ToolDefinition]) -> None:
+    @property
+    def has_remotes(self) -> bool:
+        return bool(self._remotes)
+
+    @property
+    def is_complete(self) -> bool:
+        """Every server has listed its tools."""
+        return all(remote.tools is not None for remote in self._remotes)
+
+    def add(self, source: Source, definitions: Iterable[ToolDefinition]) -> None:
         """Add an executor's tools, or raise ConfigError if one cannot be used."""
         for definition in definitions:
-            self._insert(self._compile(executor, definition))
+            self._insert(self._compile(source, definition))
 
-    def follow(self, remote: RemoteCatalog) -> None:
-        """Keep up with a server's tools. One that cannot be used is left out, with a warning."""
-
-        def relist() -> None:
-            self._remotes[remote] = []
-            for definition in remote.tools or ():
-                try:
-                    self._remotes[remote].append(self._compile(remote, definition))
-                except ConfigError as error:
-                    _log.warning("%s: a tool is left out: %s", remote.label, error)
-            self._merge_remotes()
-            self.on_change()
-
-        remote.on_change = relist
-        relist()
+    def adopt(self, staged: "Catalog", sources: Iterable[Source]) -> None:
+        """Replace every tool with another catalog's and the remote sources'. This cannot fail."""
+        for earlier in self._remotes:
+            earlier.on_change = lambda: None
+        self._overrides = staged._overrides
+        self._by_name, self._by_alias, self._remotes = {}, {}, {}
+        # Local tools are added first, so that no server can take their names.
+        for tool in staged._by_name.values():
+            self._insert(dataclasses.replace(tool, gates=tuple(map(self._gate, tool.bounds))))
+        for source in sources:
+            if remote := source.remote:
+                remote.on_change = partial(self._relist, source, remote)
+                self._remotes[remote] = self._compile_remote(source, remote)
+        self._merge_remotes()
+        in_use = {bound.name for tool in self._by_name.values() for bound in tool.bounds}
+        for name in self._gates.keys() - in_use:  # Its queue goes on to the gates that apply now.
+            gate = self._gates.pop(name)
+            gate.resize(sys.maxsize, gate.hold)
+        self.on_change()
 
     def tools_of(self, executor: ToolExecutor) -> list[Tool]:
-        return [tool for tool in self._by_name.values() if tool.executor is executor]
+        return [tool for tool in self._by_name.values() if tool.source.executor is executor]
 
     def may_be_unlisted(self, name: str) -> bool:
         """Return whether the name could belong to a server that has yet to answer."""
         return any(remote.tools is None and remote.could_offer(name) for remote in self._remotes)
-
-    def warn_of_gaps(self) -> None:
-        if not (self._by_name or self._remotes):
-            _log.warning("there are no tools; a config names them under [[executors]]")
-        for pattern in () if any(r.tools is None for r in self._remotes) else self._overrides:
-            if not any(name == pattern or fnmatchcase(name, pattern) for name in self._by_name):
-                _log.warning("[tools.%r] matches no tool", pattern)
 
     def find(self, name_or_alias: str) -> Tool | None:
         return self._by_name.get(name_or_alias) or self._by_alias.get(name_or_alias)
@@ -111,6 +135,21 @@ class Catalog:
         settings = [*self._overrides.values(), *(tool.settings for tool in self._by_name.values())]
         return ("/input",) if any(each.redact for each in settings) else ()
 
+    def _relist(self, source: Source, remote: RemoteCatalog) -> None:
+        self._remotes[remote] = self._compile_remote(source, remote)
+        self._merge_remotes()
+        self.on_change()
+
+    def _compile_remote(self, source: Source, remote: RemoteCatalog) -> list[Tool]:
+        """A tool that cannot be used is left out, with a warning."""
+        tools = []
+        for definition in remote.tools or ():
+            try:
+                tools.append(self._compile(source, definition))
+            except ConfigError as error:
+                _log.warning("%s: a tool is left out: %s", remote.label, error)
+        return tools
+
     def _merge_remotes(self) -> None:
         """Follow the config's order, so that a name does not go to whichever server is faster."""
         for tool in [tool for remote in self._remotes for tool in self.tools_of(remote)]:
@@ -127,7 +166,7 @@ class Catalog:
             raise ConfigError(f"two tools are named {tool.spec.name!r}")
         self._by_name[tool.spec.name] = self._by_alias[tool.spec.alias] = tool
 
-    def _compile(self, executor: ToolExecutor, definition: ToolDefinition) -> Tool:
+    def _compile(self, source: Source, definition: ToolDefinition) -> Tool:
         name = definition.name
         if not name or not name.isprintable() or utf8_size(name) > self._limits.max_id_bytes:
             limit = self._limits.max_id_bytes
@@ -139,21 +178,26 @@ class Catalog:
         except (SchemaError, OutputError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
         retry = RetryPolicy(**dict(settings.retry or ()))
-        gates = self._tool_gates.setdefault(name, self._gates(definition, settings))
+        bounds = tuple(self._bounds(definition, settings))
+        gates = tuple(map(self._gate, bounds))
         reattaches = isinstance(definition, BuiltinTool) and definition.reattaches
         digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
-        return Tool(spec, schema, settings, retry, executor, gates, reattaches, digest)
+        return Tool(spec, schema, settings, retry, source, bounds, gates, reattaches, digest)
 
-    def _gates(self, definition: ToolDefinition, settings: ToolSettings) -> tuple[Gate, ...]:
-        # The shared gate is last, so that a call which waits for its own tool blocks no other.
-        gates = []
+    def _bounds(self, definition: ToolDefinition, settings: ToolSettings) -> Iterator[_Bound]:
+        name = definition.name
         if settings.max_concurrency:
-            gates.append(Gate(settings.max_concurrency))
+            yield _Bound(("concurrency", name), settings.max_concurrency)
         if settings.rate_limit:
-            gates.append(Gate(settings.rate_limit.calls, settings.rate_limit.per))
+            yield _Bound(("rate", name), settings.rate_limit.calls, settings.rate_limit.per)
+        # The shared gate is last, so that a call which waits for its own tool blocks no other.
         if isinstance(definition, BuiltinTool) and (capacity := definition.capacity):
-            gates.append(self._shared_gates.setdefault(capacity, Gate(capacity.size)))
-        return tuple(gates)
+            yield _Bound(("executor", self._first_users.setdefault(capacity, name)), capacity.size)
+
+    def _gate(self, bound: _Bound) -> Gate:
+        gate = self._gates.setdefault(bound.name, Gate(bound.size, bound.hold))
+        gate.resize(bound.size, bound.hold)
+        return gate
 
 
 def _specify(definition: ToolDefinition, settings: ToolSettings, limits: Limits) -> ToolSpec:

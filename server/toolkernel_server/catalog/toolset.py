@@ -1,85 +1,143 @@
-"""Builds all of a config that needs no store: executors, their tools, hooks and policy."""
+"""Builds all of a config that needs no store: executors, their tools, hooks and policy.
+
+A load builds the new set beside the one in use, and then swaps them with no await in between. So a
+load that fails changes nothing, and no call meets half of each. An executor that is replaced stays
+open until its last attempt has ended.
+"""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
+from toolkernel_server.catalog.mistakes import likely_mistakes
+from toolkernel_server.catalog.sources import Source
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.loading import load_object
-from toolkernel_server.executors.protocol import Hook, ToolExecutor
+from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.executors.registry import create_executors
 from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.policy.rules import rule_evaluators
 
-_log = logging.getLogger("toolkernel")
-
 # A server that takes longer holds up no other's tools. Its own are added when it answers.
 _WAIT_FOR_REMOTES = 10.0
 
 
-class Toolset(NamedTuple):
-    catalog: Catalog
-    executors: list[tuple[str, ToolExecutor]]
-    """Each executor comes with a description of its place in the config."""
-    hooks: list[Hook]
-    policy_enforcer: PolicyEnforcer
-    spawner: Spawner
+class Guards(NamedTuple):
+    """What stands around every tool. Each load makes a new one, which marks the calls it judged."""
+
+    hooks: Sequence[Hook]
+    policy: PolicyEnforcer
+
+
+class Toolset:
+    def __init__(self, config: Config, hooks: Sequence[Hook], policy: PolicyEngine | None) -> None:
+        """These hooks follow the config's, and this policy replaces its engine."""
+        self.catalog = Catalog(config.settings.tools, config.settings.limits)
+        self.guards = Guards((), PolicyEnforcer())
+        self.sources: list[Source] = []
+        self.spawner = Spawner()
+        self._config = config
+        self._own_hooks, self._own_policy = hooks, policy
+        self._evaluators = rule_evaluators(self.spawner)
+        self._unclosed: list[Source] = []
+
+    async def load(self, config: Config, *, python_only: bool = False) -> None:
+        """Take up a config, or raise ConfigError and change nothing.
+
+        With `python_only` the config must be the one in use, and only its Python tools are loaded.
+        """
+        guards = Guards(*self.guards) if python_only else self._build_guards(config)
+        sources = [each for each in self.sources if python_only and each.kind != "python"]
+        try:
+            self._create_sources(config, sources, python_only)
+            staged = await _stage(config, sources)
+        except BaseException:
+            self._retire_all_but(self.sources)
+            raise
+        self.catalog.adopt(staged, sources)
+        self.guards, self.sources, self._config = guards, sources, config
+        self._retire_all_but(sources)
+
+    def warnings(self) -> list[str]:
+        return list(likely_mistakes(self._config.settings, self.catalog))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(source.close() for source in self._unclosed))
+        self._evaluators.close()
+        await self.spawner.close()
+
+    def _build_guards(self, config: Config) -> Guards:
+        server, engine = config.settings.server, self._own_policy
+        hooks = [_load_function("hooks", reference, config) for reference in server.hooks]
+        if engine is None and server.policy:
+            engine = _load_function("policy", server.policy, config)
+        policy = PolicyEnforcer(config.settings.rules, engine, self._evaluators)
+        return Guards([*hooks, *self._own_hooks], policy)
+
+    def _create_sources(self, config: Config, sources: list[Source], python_only: bool) -> None:
+        settings, base_dir = config
+        host = Host(base_dir, self.spawner, settings.limits, settings.tools)
+        for number, table in enumerate(settings.executors, start=1):
+            kind = str(table.get("kind", "no kind"))
+            if python_only and kind != "python":
+                continue
+            with _blame(place := f"executor {number} ({kind})"):
+                made = [Source(each, kind, place) for each in create_executors(table, host)]
+            self._unclosed += made
+            for source in made:
+                sources.append(self._already_connected(source, sources) or source)
+
+    def _already_connected(self, new: Source, taken: Sequence[Source]) -> Source | None:
+        """A server whose entry is unchanged keeps its connection, and so any state that it has."""
+        if remote := new.remote:
+            for old in self.sources:
+                if old not in taken and remote.is_same_as(old.remote):
+                    return old
+        return None
+
+    def _retire_all_but(self, kept: Sequence[Source]) -> None:
+        self._unclosed = [source for source in self._unclosed if not source.is_closed]
+        for source in self._unclosed:
+            if source not in kept:
+                source.retire()
 
 
 @asynccontextmanager
 async def open_toolset(
-    config: Config, policy: PolicyEngine | None = None
+    config: Config, hooks: Sequence[Hook] = (), policy: PolicyEngine | None = None
 ) -> AsyncIterator[Toolset]:
     """Start the executors and list their tools, or raise ConfigError."""
-    settings, base_dir = config
-    if not (workspace_root := base_dir / settings.server.workspace_root).is_dir():
+    if not (workspace_root := config.base_dir / config.settings.server.workspace_root).is_dir():
         raise ConfigError(f"the workspace root {workspace_root} is not a directory")
-    host = Host(base_dir, Spawner(), settings.limits, settings.tools)
-    hooks = [_load_function("hooks", reference, config) for reference in settings.server.hooks]
-    if policy is None and settings.server.policy:
-        policy = _load_function("policy", settings.server.policy, config)
-    evaluators = rule_evaluators(host.spawner)
-    policy_enforcer = PolicyEnforcer(settings.rules, policy, evaluators)
-    toolset = Toolset(
-        Catalog(settings.tools, settings.limits), [], hooks, policy_enforcer, host.spawner
-    )
+    toolset = Toolset(config, hooks, policy)
     try:
-        for number, table in enumerate(settings.executors, start=1):
-            place = f"executor {number} ({table.get('kind', 'no kind')})"
-            with _blame(place):
-                toolset.executors.extend((place, each) for each in create_executors(table, host))
-        await _fill_catalog(toolset)
+        await toolset.load(config)
         yield toolset
     finally:
-        await close_all([executor for _, executor in toolset.executors])
-        evaluators.close()
-        await host.spawner.close()
+        await toolset.close()
 
 
-async def _fill_catalog(toolset: Toolset) -> None:
-    remotes = [each for _, each in toolset.executors if isinstance(each, RemoteCatalog)]
-    reaching = [asyncio.ensure_future(remote.reach()) for remote in remotes]
+async def _stage(config: Config, sources: Sequence[Source]) -> Catalog:
+    """Return a catalog of the local tools, once the servers have had time to list theirs."""
+    staged = Catalog(config.settings.tools, config.settings.limits)
+    reaching = [asyncio.ensure_future(each.remote.reach()) for each in sources if each.remote]
     try:
-        # Local tools are added first, so that no server can take their names.
-        for place, executor in toolset.executors:
-            if not isinstance(executor, RemoteCatalog):
-                with _blame(place):
-                    toolset.catalog.add(executor, await executor.list_tools())
+        for source in sources:
+            if not source.remote:
+                with _blame(source.place):
+                    staged.add(source, await source.executor.list_tools())
         if reaching:
             await asyncio.wait(reaching, timeout=_WAIT_FOR_REMOTES)
     finally:
         for task in reaching:
             task.cancel()
-    for remote in remotes:
-        toolset.catalog.follow(remote)
+    return staged
 
 
 def _load_function(key: str, reference: str, config: Config) -> Any:
@@ -98,13 +156,3 @@ def _blame(place: str) -> Iterator[None]:
         raise ConfigError(f"{place}: {error}") from None
     except Exception as error:  # A plug-in may raise anything.
         raise ConfigError(f"{place}: {type(error).__name__}: {error}") from error
-
-
-async def close_all(executors: Sequence[ToolExecutor]) -> None:
-    async def close(executor: ToolExecutor) -> None:
-        try:
-            await executor.close()
-        except Exception:
-            _log.exception("%s failed to close", type(executor).__name__)
-
-    await asyncio.gather(*map(close, executors))

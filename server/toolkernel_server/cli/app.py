@@ -8,10 +8,12 @@ from toolkernel_server.cli import (
     approve_deny,
     call_cancel,
     mcp_command,
+    operator_commands,
     plan_commands,
     proto_command,
     read_commands,
     serve_check,
+    show_command,
     store_commands,
 )
 
@@ -51,8 +53,15 @@ for command in (
     approve_deny.deny,
     read_commands.tools,
     read_commands.calls,
+    show_command.show,
     read_commands.watch,
     read_commands.artifact,
+    operator_commands.resolve,
+    operator_commands.disable,
+    operator_commands.enable,
+    operator_commands.delete_session,
+    operator_commands.scopes,
+    operator_commands.reload,
     proto_command.proto,
 ):
     app.command()(command)

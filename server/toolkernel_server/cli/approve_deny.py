@@ -1,6 +1,5 @@
 """`approve` and `deny`."""
 
-import getpass
 import json
 import sys
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from toolkernel import CallState, Decision, ToolCall
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import Exit
-from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
+from toolkernel_server.cli.options import text_option, utf8
 from toolkernel_server.cli.read_commands import every_call
 
 if TYPE_CHECKING:
@@ -25,13 +24,13 @@ def _command(decision: Decision) -> Callable[..., None]:
         id: Annotated[
             str | None, typer.Argument(help="Without it, show what is pending.", callback=utf8)
         ] = None,
-        session: Annotated[str | None, text_option(help="The session's id.")] = None,
-        turn: Annotated[int | None, typer.Option(min=-MAX_INT32, max=MAX_INT32)] = None,
+        session: options.AnySession = None,
+        turn: options.AnyTurn = None,
         reason: Annotated[
             str, text_option(help="Recorded. After a denial, the model reads it.")
         ] = "",
-        actor: Annotated[str, text_option(help="Who decides; your user name by default.")] = "",
-        yes: Annotated[bool, typer.Option("--yes", help="On a terminal, do not ask.")] = False,
+        actor: options.Actor = "",
+        yes: options.Yes = False,
         as_json: options.Json = False,
     ) -> None:
         pending = [
@@ -57,7 +56,7 @@ def _command(decision: Decision) -> Callable[..., None]:
             session_id=session or "",
             turn=turn or 0,
             reason=reason,
-            actor=actor or getpass.getuser(),
+            actor=options.actor_or_user(actor),
         )
         if as_json:
             terminal.print_json(call)
@@ -86,10 +85,7 @@ def _show(calls: list[ToolCall], as_json: bool) -> None:
         # The values are escaped, so that nothing in the input can hide or pass for something else.
         print(json.dumps(call.id), f"--session {json.dumps(call.session_id)} --turn {call.turn}")
         print("  tool:   ", terminal.one_line(call.tool_name))
-        print(
-            "  input:  ",
-            "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in call.input_json),
-        )
+        print("  input:  ", terminal.escaped(call.input_json))
         print("  reason: ", terminal.one_line(call.approval.reason))
         print("  expires:", terminal.clock(call.approval.expires_at))
     return None if calls else print("no call awaits approval")

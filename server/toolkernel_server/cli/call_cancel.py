@@ -21,6 +21,7 @@ from toolkernel import (
     RetryPolicy,
     ToolCall,
     ToolProgress,
+    ToolReconciling,
     ToolRetrying,
 )
 from toolkernel_server.cli import options, terminal
@@ -86,9 +87,7 @@ def cancel(
         str | None, typer.Argument(help="Without it, the whole session or turn.", callback=utf8)
     ] = None,
     session: options.Session = "",
-    turn: Annotated[
-        int | None, typer.Option(min=-MAX_INT32, max=MAX_INT32, help="The turn.")
-    ] = None,
+    turn: options.AnyTurn = None,
     reason: Annotated[str, text_option(help="The model will read this.")] = "",
     as_json: options.Json = False,
 ) -> None:
@@ -126,7 +125,13 @@ def _live_progress(tool: str) -> Iterator[EventSink]:
     """Show progress on standard error: a status line on a terminal, or else a line per step."""
     sink = EventSink()
     if not sys.stderr.isatty():
-        for kind in (ToolProgress, ToolRetrying, ApprovalRequested, ApprovalDecided):
+        for kind in (
+            ToolProgress,
+            ToolRetrying,
+            ToolReconciling,
+            ApprovalRequested,
+            ApprovalDecided,
+        ):
             sink.on(kind, lambda event: print(describe_step(event), file=sys.stderr))
         yield sink
         return

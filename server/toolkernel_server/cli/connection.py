@@ -27,6 +27,7 @@ class Connection(NamedTuple):
     target: str
     token: str | None
     tls: Tls | bool
+    scope: str
 
     def reach(self) -> "Endpoint":
         """Fail at once if no server answers. A client waits for a server that goes away later."""
@@ -50,9 +51,13 @@ def _connection(
     ca_file: Annotated[Path | None, _option("ca-file", "The authority to trust.", "PEM")] = None,
     cert_file: Annotated[Path | None, _option("cert-file", "A client certificate.", "PEM")] = None,
     key_file: Annotated[Path | None, _option("key-file", "Its key.", "PEM")] = None,
+    scope: Annotated[
+        str,
+        _option("scope", "The tenant, for a credential with all_scopes.", "NAME", callback=utf8),
+    ] = "",
 ) -> Connection:
     files = Tls(ca_file=ca_file, cert_file=cert_file, key_file=key_file)
-    return Connection(target, token, tls if files == Tls() else files)
+    return Connection(target, token, tls if files == Tls() else files, scope)
 
 
 def _require_server(endpoint: "Endpoint") -> None:
@@ -79,7 +84,8 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         from toolkernel import Client
 
         connection.reach()
-        with Client(connection.target, token=connection.token, tls=connection.tls) as client:
+        target, token, tls, scope = connection
+        with Client(target, token=token, tls=tls, scope=scope) as client:
             command(client, **arguments)
 
     return with_connection(run)

@@ -58,12 +58,14 @@ def check(config: Config, samples_file: Path | None) -> tuple[list[Finding], lis
 async def _reach_executors(config: Config) -> list[Finding]:
     async with open_toolset(config) as toolset:
         findings = []
-        for place, executor in toolset.executors:
+        for source in toolset.sources:
+            place, executor = source.place, source.executor
             fault = await executor.reach() if isinstance(executor, Reachable) else None
             subject = f"{place}, {executor.label}" if isinstance(executor, RemoteCatalog) else place
             names = sorted(tool.spec.name for tool in toolset.catalog.tools_of(executor))
             findings.append(Finding(subject, fault, names))
-        toolset.catalog.warn_of_gaps()
+        for warning in toolset.warnings():
+            logging.getLogger("toolkernel").warning("%s", warning)
         return findings
 
 

@@ -48,7 +48,7 @@ def mcp(
         raise typer.BadParameter(
             "it cannot be combined with a config or with files of tools", param_hint="--target"
         )
-    config = serve_check._load(modules or [], config_file)
+    config = serve_check.config_reader(modules or [], config_file)()
     if store is not None or config_file is None:
         config = config.with_store(_default_store(config) if store is None else store)
     from toolkernel_server.serving.stdio import embed

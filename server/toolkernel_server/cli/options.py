@@ -1,5 +1,7 @@
 """The options that commands share."""
 
+import getpass
+import sys
 from typing import Annotated, TypeVar
 
 import typer
@@ -27,3 +29,18 @@ Session = Annotated[str, text_option("--session", help="The session's id.")]
 CallId = Annotated[str, text_option("--id", help="The call's id.")]
 ToolName = Annotated[str, text_option("--tool", help="Only this tool's calls.")]
 Workspace = Annotated[str, text_option("--workspace", help="A directory in the workspace root.")]
+CallIdArgument = Annotated[str, typer.Argument(help="The call's id.", callback=utf8)]
+AnySession = Annotated[str | None, text_option("--session", help="The session's id.")]
+AnyTurn = Annotated[
+    int | None, typer.Option("--turn", min=-MAX_INT32, max=MAX_INT32, help="The turn.")
+]
+Actor = Annotated[str, text_option("--actor", help="Who acts; your user name by default.")]
+Yes = Annotated[bool, typer.Option("--yes", help="On a terminal, do not ask.")]
+Limit = Annotated[int, typer.Option("--limit", min=1, max=sys.maxsize, help="The most to list.")]
+
+
+def actor_or_user(actor: str) -> str:
+    try:
+        return actor or getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        return ""

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,6 +59,39 @@ def run(
         wait=False,
     )
     _follow(client, started, as_json)
+
+
+@app.command("list")
+@connected
+def list_runs(
+    client: "Client",
+    session: options.Session = "",
+    state: Annotated[
+        list[RunState] | None, typer.Option(case_sensitive=False, help="Only these states.")
+    ] = None,
+    limit: options.Limit = 50,
+    as_json: options.Json = False,
+) -> None:
+    """List runs, newest first."""
+    read_page = partial(client.plans.list_runs, session_id=session, states=state or ())
+    page = read_page()
+    runs = list(page.runs)
+    while page.next_page_token and len(runs) < limit:
+        runs += (page := read_page(page_token=page.next_page_token)).runs
+    if as_json:
+        return terminal.print_json(runs[:limit])
+    rows = [
+        (
+            terminal.clock(each.created_at),
+            each.session_id,
+            each.run_id,
+            "(erased)" if each.erasure else each.plan_id,
+            terminal.coloured(each.state or ""),
+        )
+        for each in runs[:limit]
+    ]
+    headers = ["CREATED", "SESSION", "RUN", "PLAN", "STATE"]
+    return terminal.console().print(terminal.table(headers, rows))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+import json
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -10,15 +11,21 @@ import typer
 from toolkernel import (
     ApprovalDecided,
     ApprovalRequested,
+    CallResolved,
     CallState,
+    Effect,
     Event,
     EventKind,
+    Outcome,
     ToolCall,
     ToolFinished,
     ToolProgress,
+    ToolReconciling,
     ToolRetrying,
     ToolSpec,
+    ToolStatus,
 )
+from toolkernel._shared.events import kind_named
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 
@@ -26,18 +33,42 @@ if TYPE_CHECKING:
     from toolkernel import Client
 
 _SUMMARY_LENGTH = 120
+# People know some final states by the names of their outcomes.
+_STATES = {str(state): state for state in CallState} | {
+    "unknown": CallState.LOST,
+    "timeout": CallState.TIMED_OUT,
+    "success": CallState.COMPLETED,
+    "failure": CallState.FAILED,
+}
 
 
 def _kind(name: str) -> EventKind:
-    for kind in EventKind:
-        if name.lower() in (kind, kind.removeprefix("tool_")):
-            return kind
-    raise typer.BadParameter(f"use {', '.join(kind.removeprefix('tool_') for kind in EventKind)}")
+    try:
+        return kind_named(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _state(name: str) -> CallState:
+    try:
+        return _STATES[name.lower()]
+    except KeyError:
+        raise typer.BadParameter(f"use {', '.join(_STATES)}") from None
 
 
 @connected
-def tools(client: "Client", as_json: options.Json = False) -> None:
-    """List the server's tools."""
+def tools(
+    client: "Client",
+    name: Annotated[
+        str | None,
+        typer.Argument(help="Show this tool's settings and health.", callback=options.utf8),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the server's tools, or describe one."""
+    if name is not None:
+        status = client.get_tool(name)
+        return terminal.print_json(status) if as_json else terminal.print_fields(_about(status))
     specs = client.list_tools()
     if as_json:
         return terminal.print_json(specs)
@@ -52,14 +83,36 @@ def calls(
     id: options.CallId = "",
     tool: options.ToolName = "",
     state: Annotated[
-        list[CallState] | None, typer.Option(case_sensitive=False, help="Only these states.")
+        list[CallState] | None,
+        typer.Option("--state", parser=_state, metavar="STATE", help="Such as running or unknown."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=sys.maxsize, help="The most to list.")] = 50,
+    limit: options.Limit = 50,
     as_json: options.Json = False,
+    outcome: Annotated[
+        list[Outcome] | None, typer.Option(case_sensitive=False, help="Only these outcomes.")
+    ] = None,
+    effect: Annotated[
+        list[Effect] | None, typer.Option(case_sensitive=False, help="Only these effects.")
+    ] = None,
+    unresolved: Annotated[
+        bool, typer.Option("--unresolved", help="Only those that a person has yet to resolve.")
+    ] = False,
+    caller: Annotated[str, options.text_option(help="Only those with this caller_id.")] = "",
 ) -> None:
     """List calls, newest first."""
-    filters = {"session_id": session, "call_id": id, "tool_name": tool, "states": state or ()}
-    found = list(islice(every_call(client, page_size=min(limit, 1000), **filters), limit))
+    matching = every_call(
+        client,
+        page_size=min(limit, 1000),
+        session_id=session,
+        call_id=id,
+        tool_name=tool,
+        states=state or (),
+        outcomes=outcome or (),
+        effects=effect or (),
+        unresolved=unresolved,
+        caller_id=caller,
+    )
+    found = list(islice(matching, limit))
     if as_json:
         return terminal.print_json(found)
     rows = [
@@ -145,16 +198,28 @@ def describe_step(event: Event) -> str:
     if isinstance(event, ToolProgress):
         share = "" if event.fraction is None else f"{event.fraction:.0%} "
         return terminal.one_line(share + event.message)
-    if isinstance(event, ToolRetrying):
+    if isinstance(event, ToolRetrying | ToolReconciling):
         return terminal.one_line(f"attempt {event.call.attempt} ended: {event.reason}")
     if isinstance(event, ApprovalRequested | ApprovalDecided) and (approval := event.call.approval):
         decided = f"{approval.decision} {approval.decided_by}"
         waiting = f"{event.call.id} awaits approval: {approval.reason}"
         return terminal.one_line(decided if approval.decision else waiting)
+    if isinstance(event, CallResolved) and (found := event.call.resolution):
+        return terminal.one_line(f"{found.effect}, by {found.resolved_by}")
     if isinstance(event, ToolFinished):
         error = event.result.error.message[:_SUMMARY_LENGTH] if event.result.error else ""
         return terminal.one_line(f"{event.result.duration * 1000:.1f} ms {error}")
     return ""
+
+
+def _about(tool: ToolStatus) -> Iterator[tuple[str, str]]:
+    yield "tool", tool.spec.name
+    yield "description", " ".join(tool.spec.description.split())
+    yield "arguments", _arguments(tool.spec)
+    yield "state", "disabled" if tool.disabled else "enabled"
+    yield from (("switch", terminal.describe_switch(switch)) for switch in tool.switches)
+    yield "executor", f"{tool.executor_kind}: {tool.executor_fault or 'healthy'}"
+    yield from ((key, json.dumps(value)) for key, value in tool.settings.items() if value)
 
 
 def _arguments(spec: ToolSpec) -> str:

@@ -1,7 +1,9 @@
 """Commands that start from a config."""
 
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -45,22 +47,24 @@ def serve(
         bool,
         typer.Option("--allow-anonymous", help="Listen beyond loopback without credentials."),
     ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Reload the Python tools whenever their code is saved.")
+    ] = False,
 ) -> None:
-    """Run the server."""
+    """Run the server. SIGHUP has it read its config and its tools' code again."""
+    from toolkernel_server.config.loading import absolute_store
     from toolkernel_server.serving import server
     from toolkernel_server.transports.addresses import parse_address
 
-    config = _load(modules or [], config_file)
     # Paths on the command line are relative to the working directory, not to the config.
-    if listen is not None:
-        config = config.with_server(listen=str(parse_address(listen, Path.cwd())))
-    if http is not None:
-        config = config.with_server(http_listen=str(parse_address(http, Path.cwd())))
-    if log_format is not None:
-        config = config.with_server(log_format=log_format)
+    flags: dict[str, str] = {"log_format": log_format} if log_format else {}
+    for key, address in (("listen", listen), ("http_listen", http)):
+        if address is not None:
+            flags[key] = str(parse_address(address, Path.cwd()))
     if store is not None:
-        config = config.with_store(store)
-    server.serve(config, allow_anonymous=allow_anonymous)
+        flags["store"] = absolute_store(store)
+    read = config_reader(modules or [], config_file)
+    server.serve(lambda: read().with_server(**flags), allow_anonymous=allow_anonymous, watch=watch)
 
 
 def check(
@@ -80,7 +84,7 @@ def check(
     from toolkernel_server.transports.addresses import parse_address
 
     if target is None:
-        config = _load(modules or [], config_file)
+        config = config_reader(modules or [], config_file)()
     elif modules or config_file:
         raise typer.BadParameter(
             "it cannot be combined with a config or with files of tools", param_hint="--target"
@@ -104,8 +108,9 @@ def check(
     raise typer.Exit(Exit.FAILURE if any(finding.fault for finding in findings) else Exit.OK)
 
 
-def _load(modules: list[str], file: Path | None) -> "Config":
-    from toolkernel_server.config.loading import DEFAULT_FILE, default_config, read_config
+def config_reader(modules: list[str], file: Path | None) -> Callable[[], "Config"]:
+    """Return a function that reads the config, even if a tool has changed the working directory."""
+    from toolkernel_server.config.loading import DEFAULT_FILE, Config, default_config, read_config
 
     if file is None and not modules:
         file = Path(DEFAULT_FILE)
@@ -113,9 +118,17 @@ def _load(modules: list[str], file: Path | None) -> "Config":
             raise ConfigError(f"there is no {file} here; name a file of tools, or pass --config")
     elif file is None and Path(DEFAULT_FILE).exists():
         terminal.complain(f"{DEFAULT_FILE} and its rules are not used; for that, pass --config")
-    config = read_config(file) if file else default_config()
+    named = default_config()
     for module in modules:
         if module.endswith(".toml"):
             raise ConfigError(f"to use {module} as the config, pass --config {module}")
-        config = config.with_module(module)
-    return config
+        named = named.with_module(module)
+    directory = Path.cwd()
+
+    def read() -> Config:
+        if file is None:
+            return named
+        config = read_config(file if Path.cwd() == directory else directory / file)
+        return reduce(Config.with_executor, named.settings.executors, config)
+
+    return read

@@ -7,7 +7,9 @@ import typer
 
 from toolkernel_server.errors import ConfigError
 
-app = typer.Typer(help="Back up a store, or move it.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Back up, vacuum or move a store.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Store = Annotated[str, typer.Argument(help="The SQLite store.")]
 
@@ -34,6 +36,15 @@ def copy(store: Store, url: Annotated[str, typer.Argument(help="postgresql://...
     print(
         f"copied {counts['calls']:,} calls, {counts['events']:,} events and {counts['runs']:,} runs"
     )
+
+
+@app.command()
+def vacuum(store: Store) -> None:
+    """Rewrite a SQLite store, whose server has stopped, without any trace of deleted data."""
+    from toolkernel_server.store import transfer
+
+    transfer.vacuum(_path(store))
+    print(f"vacuumed {store}")
 
 
 def _path(store: str) -> Path:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from toolkernel import Event, ToolResult
+from toolkernel import Event, ToolResult, ToolSwitch
 from toolkernel._shared.text import inert
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _COLOURS = {
     "timed_out": "red",
     "cancelled": "yellow",
     "retrying": "yellow",
+    "reconciling": "yellow",
     "awaiting_approval": "magenta",
     "approval_requested": "magenta",
     "running": "cyan",
@@ -38,6 +39,25 @@ _PIPE_WIDTH = 10_000  # A script that greps a table needs each row whole.
 
 def one_line(text: str) -> str:
     return inert(" ".join(text.split()))
+
+
+def escaped(text: str) -> str:
+    """Escape what is not printable, so that nothing can hide or pass for something else."""
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+def print_fields(fields: Iterable[tuple[str, str]]) -> None:
+    """Print each label beside its value, and leave out those that have none."""
+    for label, value in fields:
+        if value:
+            print(f"{label:<16}", escaped(value))
+
+
+def describe_switch(switch: ToolSwitch) -> str:
+    state = "disabled" if switch.disabled else "enabled"
+    where = " for every scope" if switch.all_scopes else ""
+    why = f": {switch.reason}" if switch.reason else ""
+    return one_line(f"{state}{where} by {switch.switched_by} at {clock(switch.switched_at)}{why}")
 
 
 def complain(message: str) -> None:

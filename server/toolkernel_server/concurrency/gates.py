@@ -24,17 +24,24 @@ class Gate:
     With `hold` it is a rate limit: a slot comes free that many seconds after its use begins.
     """
 
-    __slots__ = ("_clock", "_free", "_held", "_per_scope", "_queues", "_served_at", "hold")
+    __slots__ = ("_clock", "_free", "_held", "_per_scope", "_queues", "_served_at", "_size", "hold")
 
     def __init__(self, size: int, hold: float | None = None, *, per_scope: int | None = None):
         self.hold = hold
-        self._free = size
+        self._size = self._free = size
         self._per_scope = per_scope or size
         self._held: Counter[str] = Counter()
         # A scope's tickets are grouped by the gates that they hold, each with its time of arrival.
         self._queues: dict[str, dict[tuple[Gate, ...], OrderedDict[Ticket, int]]] = {}
         self._served_at: dict[str, int] = {}
         self._clock = count(1)
+
+    def resize(self, size: int, hold: float | None) -> None:
+        """Change a gate that has no `per_scope`. Whoever holds a slot keeps it."""
+        self._free += size - self._size
+        self._size = self._per_scope = size
+        self.hold = hold
+        self._serve_the_queues()
 
     async def acquire(self, scope: str, weight: int = 1) -> "Ticket":
         """Wait for a slot. The caller must release the ticket."""
@@ -91,7 +98,7 @@ class Gate:
         )
 
     def _serve_the_queues(self) -> None:
-        while self._free and self._queues:
+        while self._free > 0 and self._queues:
             firsts = map(self._first_of, self._queues)
             if not (ready := list(filter(self._has_room_for, firsts))):
                 return

@@ -1,14 +1,14 @@
 """The config's tables that say who may call."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from toolkernel_server.config.settings import Section
 
 DEFAULT_SCOPE = "default"
-Role = Literal["execute", "watch", "approve"]
+Role = Literal["execute", "watch", "approve", "operate"]
 
 
 def check_scope(scope: str) -> str:
@@ -18,9 +18,9 @@ def check_scope(scope: str) -> str:
     return scope
 
 
-def _check_token(token: str) -> str:
+def check_token(token: str) -> str:
     if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise ValueError("must be ASCII without spaces, and not empty")
+        raise ValueError("a token must be ASCII without spaces, and not empty")
     return token.strip()
 
 
@@ -34,10 +34,24 @@ class Rights(Section):
 class Identity(Rights):
     name: Annotated[str, Field(min_length=1)]
     scope: Annotated[str, AfterValidator(check_scope)] = DEFAULT_SCOPE
+    all_scopes: bool = False
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        if self.all_scopes and "execute" in self.roles:
+            raise ValueError("with all_scopes, roles must be set and must not have execute")
+        return self
 
 
 class Token(Identity):
-    token: Annotated[str, AfterValidator(_check_token)]
+    token: Annotated[str, AfterValidator(check_token)] | None = None
+    token_file: str | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if (self.token is None) == (self.token_file is None):
+            raise ValueError("it needs one of token and token_file")
+        return self
 
 
 class Jwt(Rights):
@@ -67,3 +81,9 @@ class Credentials(Section):
     @property
     def are_required(self) -> bool:
         return bool(self.tokens or self.certificates or self.jwt)
+
+    @property
+    def known_scopes(self) -> set[str]:
+        """Return the scopes that the config names. A JWT can name any other."""
+        named = {each.scope for each in (*self.tokens, *self.certificates) if not each.all_scopes}
+        return named if self.are_required else {DEFAULT_SCOPE}

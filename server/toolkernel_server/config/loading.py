@@ -20,6 +20,7 @@ from toolkernel_server.config.settings import (
     parse,
 )
 from toolkernel_server.config.variables import expand
+from toolkernel_server.config.webhooks import Webhook, check_distinct
 
 DEFAULT_FILE = "toolkernel.toml"
 
@@ -65,6 +66,7 @@ class Settings(Credentials):
     executors: list[dict[str, Any]] = Field(default_factory=list)
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
+    webhooks: Annotated[list[Webhook], AfterValidator(check_distinct)] = Field(default_factory=list)
 
 
 class Config(NamedTuple):
@@ -77,8 +79,7 @@ class Config(NamedTuple):
         return self._replace(settings=self.settings.model_copy(update={"server": server}))
 
     def with_store(self, store: str) -> "Config":
-        """A path here is named from the working directory."""
-        return self.with_server(store=store if "://" in store else str(Path(store).absolute()))
+        return self.with_server(store=absolute_store(store))
 
     def with_module(self, module: str) -> "Config":
         """Also serve a file of tools, which is named from the working directory."""
@@ -89,6 +90,11 @@ class Config(NamedTuple):
     def with_executor(self, table: dict[str, Any]) -> "Config":
         executors = [*self.settings.executors, table]
         return self._replace(settings=self.settings.model_copy(update={"executors": executors}))
+
+
+def absolute_store(store: str) -> str:
+    """Return a URL as it is, and a path as it is named from the working directory."""
+    return store if "://" in store else str(Path(store).absolute())
 
 
 def default_config() -> Config:

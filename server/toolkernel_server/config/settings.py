@@ -85,6 +85,7 @@ def _check_pointer(pointer: str) -> str:
 class ToolSettings(Section):
     timeout: PositiveSeconds | None = None
     idempotent: bool = False
+    reconcile: str = ""
     strict: bool = False
     expose_errors: bool = False
     max_concurrency: Count | None = None

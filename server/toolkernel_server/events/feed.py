@@ -55,6 +55,7 @@ class _WatcherBuffer:
     def __init__(self, filter: Filter) -> None:
         self.events: list[LoggedEvent] = []
         self.overflowed = False
+        self.is_heartbeat_due = False
         self.changed = asyncio.Event()
         self._filter = filter
         self._bytes = 0
@@ -147,6 +148,13 @@ class Feed:
         for watchers in self._watchers.values():
             watchers.catching_up.ask()
 
+    def beat(self) -> None:
+        """Have every live watcher get a heartbeat now."""
+        for watchers in self._watchers.values():
+            for buffer in watchers.all_buffers():
+                buffer.is_heartbeat_due = True
+                buffer.changed.set()
+
     def close(self) -> None:
         self._closed = True
         for watchers in self._watchers.values():
@@ -189,7 +197,8 @@ class Feed:
         due = time.monotonic() + _HEARTBEAT
         while not buffer.overflowed:
             events = buffer.take(cursor)
-            if events or time.monotonic() >= due:
+            if events or buffer.is_heartbeat_due or time.monotonic() >= due:
+                buffer.is_heartbeat_due = False
                 return EventBatch(events, max(cursor, self._watchers[scope].head))
             if self._closed:
                 raise UnavailableError("it is shutting down")

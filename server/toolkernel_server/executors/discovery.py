@@ -71,6 +71,10 @@ class RemoteCatalog(ABC):
             self._supervisor.cancel()
             await asyncio.wait([self._supervisor], timeout=10)
 
+    def is_same_as(self, other: "RemoteCatalog | None") -> bool:
+        """Return whether both were made from the same entry of a config."""
+        return other is not None and other._discovery == self._discovery
+
     def could_offer(self, name_or_alias: str) -> bool:
         prefix = self._discovery.prefix
         return name_or_alias.startswith((prefix, re.sub(r"[^A-Za-z0-9_-]", "_", prefix)))

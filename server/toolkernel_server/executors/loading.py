@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from toolkernel_server.errors import ConfigError, suggestion
+from toolkernel_server.executors import user_modules
 
 
 def load_module(reference: str, base_dir: Path) -> ModuleType:
@@ -23,7 +24,7 @@ def load_module(reference: str, base_dir: Path) -> ModuleType:
         sys.path.append(directory)
     importlib.invalidate_caches()
     try:
-        return _import_file(path) if is_file else importlib.import_module(reference)
+        return _import_file(path) if is_file else _import(reference)
     except (Exception, SystemExit) as error:
         raise ConfigError(f"cannot import {reference}: {_summary(error)}") from None
 
@@ -40,14 +41,20 @@ def load_object(reference: str, base_dir: Path) -> Any:
     return getattr(module, name)
 
 
+def _import(name: str) -> ModuleType:
+    user_modules.note_import(name)
+    return importlib.import_module(name)
+
+
 def _import_file(path: Path) -> ModuleType:
     # The file is imported under its own name if that is free, so that `import tools` in a file
     # beside it gets the same module.
     own = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
     if own and own.origin and Path(own.origin).resolve() == path:
-        return importlib.import_module(path.stem)
+        return _import(path.stem)
     name = f"toolkernel_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name not in sys.modules:
+        user_modules.note_import(name)
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None:
             raise ImportError("it is not a .py file")

@@ -16,6 +16,8 @@ _T = TypeVar("_T")
 _W = TypeVar("_W")
 
 _OVERLOAD_DELAY = 1.0
+# Thousands of calls that all woke at once would fill the event loop for a second.
+_CALLS_PER_SLICE, _PAUSE_BETWEEN_SLICES = 200, 0.005
 
 
 class ActiveCalls:
@@ -60,6 +62,23 @@ class ActiveCalls:
         """Start work that nobody waits for, but that a drain does."""
         self._work[work] = task = self._loop.create_task(work)
         task.add_done_callback(lambda _: self._work.pop(work))
+
+    def tell_each(self, lives: list[LiveCall], tell: Callable[[LiveCall], None]) -> None:
+        """Tell the first few calls now, and the rest in slices.
+
+        The news must be such that a call which has yet to hear it can neither start nor succeed.
+        """
+
+        async def tell_the_rest() -> None:
+            for start in range(_CALLS_PER_SLICE, len(lives), _CALLS_PER_SLICE):
+                await asyncio.sleep(_PAUSE_BETWEEN_SLICES)
+                for live in lives[start : start + _CALLS_PER_SLICE]:
+                    tell(live)
+
+        for live in lives[:_CALLS_PER_SLICE]:
+            tell(live)
+        if len(lives) > _CALLS_PER_SLICE:
+            self.in_background(tell_the_rest())
 
     def launch(self, live: LiveCall) -> None:
         if self._aborting:  # Its task could be cancelled before it starts, or not at all.

@@ -10,19 +10,28 @@ from msgspec.structs import replace
 from toolkernel import ErrorKind, Refusal, RefusedError, ToolResult
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.catalog.tools import Catalog, Tool
+from toolkernel_server.catalog.tools import Tool
+from toolkernel_server.catalog.toolset import Guards, Toolset
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.inputs.decoding import InputError, digest
-from toolkernel_server.policy.enforcer import PolicyEnforcer, denial
+from toolkernel_server.kernel.switches import Switches
+from toolkernel_server.policy.enforcer import denial
 from toolkernel_server.policy.protocol import PolicyDecision
 from toolkernel_server.policy.rules import ALLOW
 
 
 class Permit(msgspec.Struct, frozen=True):
     tool: Tool
+    guards: Guards
+    """The attempt runs under the hooks and the policy that admitted it, whatever is reloaded."""
     decision: PolicyDecision = ALLOW
     """It may still ask for approval, and tighten the call's bounds."""
+    is_for_a_reconciler: bool = False
+
+    @property
+    def reads_the_output(self) -> bool:
+        return self.is_for_a_reconciler or self.guards.policy.checks_outputs
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -35,17 +44,26 @@ class Verdict(msgspec.Struct, frozen=True):
 class Admission:
     def __init__(
         self,
-        catalog: Catalog,
-        policy: PolicyEnforcer,
+        toolset: Toolset,
+        switches: Switches,
         base_dir: Path,
         workspace_root: str,
         limits: Limits,
     ) -> None:
-        self.policy = policy
-        self._catalog = catalog
+        self.switches = switches
+        self._toolset = toolset
+        self._catalog = toolset.catalog
         self._base_dir = base_dir
         self._root = os.path.realpath(base_dir / workspace_root)
         self._limits = limits
+
+    @property
+    def guards(self) -> Guards:
+        return self._toolset.guards
+
+    def is_current(self, permit: Permit) -> bool:
+        """Return whether there has been no reload since the permit was given."""
+        return permit.guards is self._toolset.guards
 
     async def judge(self, record: CallRecord) -> Verdict:
         sent = record.call
@@ -90,8 +108,26 @@ class Admission:
             return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
         return await self._permit(tool, record)
 
+    def judge_reconciler(self, record: CallRecord) -> Permit | ToolResult:
+        """The call's own admission covers its reconciler, so no rule or list of tools applies."""
+        if not (tool := self.next_tool(record)):
+            return ToolResult.failure("It is not in the catalog.", kind=ErrorKind.UNAVAILABLE)
+        call = replace(record.call, tool_name=tool.spec.name)
+        if denied := self.switches.denial(replace(record, call=call)):
+            return denied
+        try:
+            tool.schema.accept(call.input_json, True, self._limits)
+        except InputError as error:
+            return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
+        return Permit(tool, self.guards, is_for_a_reconciler=True)
+
     def tool_of(self, record: CallRecord) -> Tool | None:
         return self._catalog.find(record.call.tool_name)
+
+    def next_tool(self, record: CallRecord) -> Tool | None:
+        """Return the tool that is to run next for a call, which may be its reconciler."""
+        tool = self.tool_of(record)
+        return self._catalog.find(tool.reconciler) if tool and record.loss else tool
 
     def workspace(self, record: CallRecord) -> str:
         """Return the directory in which the call runs, or raise RefusedError."""
@@ -111,8 +147,11 @@ class Admission:
         return str(path)
 
     async def _permit(self, tool: Tool, record: CallRecord) -> Permit | ToolResult:
-        decision = await self.policy.before(record) if self.policy.checks_calls else ALLOW
-        return denial(decision) if decision.effect == "deny" else Permit(tool, decision)
+        guards, switches = self.guards, self.switches
+        if switches.denial(record) and (disabled := await switches.confirmed_denial(record)):
+            return disabled
+        decision = await guards.policy.before(record) if guards.policy.checks_calls else ALLOW
+        return denial(decision) if decision.effect == "deny" else Permit(tool, guards, decision)
 
     def _check_access(self, tool: Tool | None, record: CallRecord) -> ToolResult | None:
         if tool is None:

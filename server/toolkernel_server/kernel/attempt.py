@@ -75,7 +75,7 @@ class Attempt(RunningAttempt):
         self.idempotency_key = record.idempotency_key
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
-        self.needs_whole_output = bool(runtime.hooks) or runtime.admission.policy.checks_outputs
+        self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output
         self.spooled: Summarized | None = None
         self.is_reattaching = is_reattaching
         self.result: ToolResult | None = None
@@ -83,6 +83,7 @@ class Attempt(RunningAttempt):
         self.abandoned = False
         """It has a result, but the tool would not stop, and lives on until `task` is done."""
         self._runtime = runtime
+        self._permit = permit
         self._record = record
         self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
         self._files: tuple[Blob, ...] = ()
@@ -97,7 +98,8 @@ class Attempt(RunningAttempt):
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         context = replace(record.context, workspace=workspace, _attempt=self)
-        invocation = Invocation(permit.tool, runtime.hooks, record.call, context, is_reattaching)
+        hooks = permit.guards.hooks
+        invocation = Invocation(permit.tool, hooks, record.call, context, is_reattaching)
         self.task = runtime.loop.create_task(self._run(invocation))
 
     @property
@@ -234,7 +236,7 @@ class Attempt(RunningAttempt):
         if size_of(result, files) <= MAX_BYTES_IN_MEMORY:
             return result, files
         result, spool = write_spool(result, files, limits)
-        if not self._runtime.admission.policy.checks_outputs:
+        if not self._permit.reads_the_output:
             result = without_output(result)
         return result, spool.blobs() if spool else ()
 

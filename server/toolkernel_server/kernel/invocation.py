@@ -86,7 +86,7 @@ class Invocation:
         self._own_result = STOPPED
         self._executing = asyncio.current_task()
         try:
-            result = await self._tool.executor.execute(self._call, self._context)
+            result = await self._tool.source.executor.execute(self._call, self._context)
             if (size := unchecked_size(result)) <= MAX_BYTES_ON_LOOP:
                 result = checked(result)
             else:

@@ -28,14 +28,14 @@ from toolkernel_server.clock import now
 from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.config.settings import Limits
-from toolkernel_server.errors import StoreError
+from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.events.feed import EventBatch, Feed
-from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.active import ActiveCalls
 from toolkernel_server.kernel.admission import Admission, Permit
 from toolkernel_server.kernel.batch_tracker import BatchTracker
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
+from toolkernel_server.kernel.operating import Operating
 from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
 from toolkernel_server.kernel.runtime import Runtime
@@ -46,8 +46,7 @@ from toolkernel_server.units import KIB
 
 _PRUNE_EVERY = 60.0
 _LONGEST_SLICE = 0.02
-# Thousands of calls that all woke to a cancel at once would fill the event loop for a second.
-_CANCELS_PER_SLICE, _PAUSE_BETWEEN_CANCELS = 200, 0.005
+_COUNT_EVERY = 2.0
 _MOST_WAITING_FOR_ROOM = 16  # The others queue behind these, and cost nothing when a call ends.
 # After `kill_grace`, this many seconds remain to kill the tools and store their results.
 _WIND_UP = 3.0
@@ -62,7 +61,6 @@ class Kernel:
         catalog: Catalog,
         *,
         writer: RetryingWriter,
-        hooks: Sequence[Hook],
         limits: Limits,
         admission: Admission,
         observer: Observer | None,
@@ -81,18 +79,20 @@ class Kernel:
             writer=writer,
             admission=admission,
             observer=observer,
-            hooks=hooks,
             limits=limits,
             kill_grace=kill_grace,
         )
         self.waiting = Waiting(self._runtime, self._active, self._feed)
         self._batches = BatchTracker(self._runtime, self._active, self.waiting)
         self.replica = Replica(self._runtime, self._active, self._batches, self._feed)
+        self.operating = Operating(self._runtime, self._active)
+        self.switches = admission.switches
+        self.switches.on_disabled = self._deny_waiting_calls
         self.pacer = self._runtime.pacer
         self._waiting_for_room = Budget(_MOST_WAITING_FOR_ROOM)
         if observer:
             observer.measure_queue(self._active.depths)
-        self._pruning: asyncio.Task[None] | None = None
+        self._upkeep: list[asyncio.Task[None]] = []
         store.listen(self)
 
     @property
@@ -105,8 +105,11 @@ class Kernel:
 
     async def start(self, retention: float) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
+        await self.switches.refresh()
         await self.replica.take_over()
-        self._pruning = asyncio.create_task(self._prune(retention))
+        self._upkeep.append(asyncio.create_task(self._prune(retention)))
+        if observer := self._runtime.observer:
+            self._upkeep.append(asyncio.create_task(self._count_calls_for_people(observer)))
 
     async def drain(self) -> None:
         """Take no new calls, leave the waiting ones, and return when the others have ended."""
@@ -128,8 +131,8 @@ class Kernel:
         self._runtime.writer.close()
         self._feed.close()
         self.tool_feed.close()
-        if self._pruning:
-            self._pruning.cancel()
+        for task in self._upkeep:
+            task.cancel()
 
     async def submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
         """Record the calls, or attach to them. They run whether or not the caller stays."""
@@ -205,7 +208,7 @@ class Kernel:
     async def get(self, key: CallKey) -> CallRecord:
         if record := await self.find(key):
             return record
-        raise RefusedError(Refusal.NOT_FOUND, f"{key} is not recorded")
+        raise not_recorded(key)
 
     async def list_calls(
         self, scope: str, filter: Filter, before: int | None, limit: int
@@ -216,6 +219,14 @@ class Kernel:
         self, scope: str, filter: Filter, after: int | None, stop_at_end: bool
     ) -> AsyncGenerator[EventBatch, None]:
         return self._feed.watch(scope, self._by_real_name(filter), after, stop_at_end)
+
+    def wake_watchers(self) -> None:
+        """Have every watch send a message now, as it does when it has been idle."""
+        self._feed.beat()
+        self.tool_feed.beat()
+
+    async def scopes(self) -> list[str]:
+        return await self._store.scopes()
 
     async def read_artifact(self, scope: str, id: str, offset: int) -> AsyncGenerator[bytes, None]:
         while chunk := await self._store.read_artifact(scope, id, offset):
@@ -234,17 +245,11 @@ class Kernel:
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
         lives = list(filter(None, map(self._active.calls.get, keys)))
         lives.sort(key=lambda live: live.record.call.state is not CallState.RUNNING)
-        for live in lives[:_CANCELS_PER_SLICE]:
-            live.cancel(reason)
-        if rest := lives[_CANCELS_PER_SLICE:]:
-            self._active.in_background(self._cancel_in_slices(rest, reason))
+        self._active.tell_each(lives, lambda live: live.cancel(reason))
 
-    async def _cancel_in_slices(self, lives: list[LiveCall], reason: str) -> None:
-        """A call that has yet to hear cannot start or succeed, because its write would conflict."""
-        for start in range(0, len(lives), _CANCELS_PER_SLICE):
-            await asyncio.sleep(_PAUSE_BETWEEN_CANCELS)
-            for live in lives[start : start + _CANCELS_PER_SLICE]:
-                live.cancel(reason)
+    def _deny_waiting_calls(self) -> None:
+        lives = [live for live in self._active.calls.values() if self.switches.denial(live.record)]
+        self._active.tell_each(lives, LiveCall.wake)
 
     async def _decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
         record = await self.get(key)
@@ -264,5 +269,12 @@ class Kernel:
     async def _prune(self, retention: float) -> None:
         while True:
             with suppress(StoreError):  # The writer reports a store that cannot commit.
+                await self.operating.finish_erasures()
                 await self._store.prune(now() - timedelta(seconds=retention))
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
+
+    async def _count_calls_for_people(self, observer: Observer) -> None:
+        while True:
+            with suppress(StoreError):
+                observer.note_backlog(await self._store.backlog())
+            await asyncio.sleep(_COUNT_EVERY)

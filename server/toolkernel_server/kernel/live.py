@@ -7,15 +7,17 @@ is why a cancelled call never succeeds: its result is decided from a record that
 """
 
 import asyncio
+import logging
 import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from toolkernel import CallState, Decision, Effect, ErrorKind, RefusedError, ToolResult
+from toolkernel import CallState, Decision, Effect, ErrorKind, RefusedError, ToolResult, ToolSwitch
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import states
+from toolkernel_server.calls.reconciling import Finding, finding_in
 from toolkernel_server.calls.records import Blob, CallRecord, Change
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
@@ -25,6 +27,9 @@ from toolkernel_server.kernel.attempt import Attempt, Stop
 from toolkernel_server.kernel.progress import Report
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.slots import Slots, approval_request
+from toolkernel_server.store.operating import SwitchKey
+
+_log = logging.getLogger("toolkernel")
 
 _NARRATIVE_LENGTH = 20
 _RETRY_INTERVAL = 0.25
@@ -48,6 +53,9 @@ class LiveCall:
     - AWAITING_APPROVAL holds none of the tool's slots, and nor does PENDING during a backoff.
       Otherwise PENDING queues for them, once it has its secrets and its batch's slot. RUNNING holds
       them all, unless it was reattached. A batch's slot, once granted, is kept until the call ends.
+    - A lost attempt is reconciled only once nothing of it is alive here. Its reconciler runs while
+      the call is PENDING, with its own tool's slots. A cancel does not stop it, because the result
+      must say what the attempt did.
     - `ActiveCalls` calls `release` exactly once, which frees the slots and the secrets. An attempt
       that ignores its stop keeps the tool's slots until it ends.
     - A large call holds only its summary while it waits. It reads the rest back for each step,
@@ -76,6 +84,8 @@ class LiveCall:
         self._narrative = record.narrative
         self._cancel_reason: str | None = None
         self._wakeup: asyncio.Future[None] | None = None
+        self._is_question_recorded = False
+        """Each start of a reconciler is counted first, since it may be what kills the server."""
         slots.on_granted = self.wake
         if self._batch:
             self._batch.on_slot[record.key] = self.wake
@@ -92,10 +102,12 @@ class LiveCall:
                 return
             if state is CallState.RUNNING:
                 await self._run_attempt()
-            elif self.record.cancel_reason is not None or states.denial_of(self.record):
-                await self._commit(self._start)  # This ends the call without running it.
+            elif not self.record.loss and self._must_not_start(self.record):
+                await self._commit(self._end_unstarted)
             elif self._runtime.draining:
                 return
+            elif self.record.loss:
+                await self._reconcile()
             elif state is CallState.AWAITING_APPROVAL:
                 await self._await_decision()
             elif await self._wait_for_slots():
@@ -184,42 +196,41 @@ class LiveCall:
             await self._load()
         if self.record.size > QUICK_BYTES:
             await self._runtime.pacer.wait_for_slice(self.record.key.scope)
-        outcome = await admission.judge_again(self.record)
-        try:
-            self._workspace = admission.workspace(self.record)
-        except RefusedError as error:
-            outcome = ToolResult.failure(f"The call cannot run: {error}.", kind=ErrorKind.DENIED)
-        if isinstance(outcome, Permit):
+        outcome = self._within_workspace(await admission.judge_again(self.record))
+        if not isinstance(outcome, Permit):
+            await self._commit(lambda record: states.finish(record, outcome, now(), limits))
+        elif self._slots.keep_open(outcome):
             self._permit = outcome
             await self._commit(
-                lambda record: approval_request(record, outcome, limits) or self._start(record)
+                lambda record: (
+                    self._end_unstarted(record)
+                    or approval_request(record, outcome, limits)
+                    or states.start(record, now(), limits)
+                )
             )
-        else:
-            await self._commit(lambda record: states.finish(record, outcome, now(), limits))
 
-    def _start(self, record: CallRecord) -> Change:
-        return states.start(record, now(), self._runtime.limits)
+    def _within_workspace(self, outcome: Permit | ToolResult) -> Permit | ToolResult:
+        try:
+            self._workspace = self._runtime.admission.workspace(self.record)
+        except RefusedError as error:
+            return ToolResult.failure(f"The call cannot run: {error}.", kind=ErrorKind.DENIED)
+        return outcome
+
+    def _must_not_start(self, record: CallRecord) -> ToolResult | None:
+        if record.cancel_reason is not None:
+            return states.NEVER_RAN
+        return states.denial_of(record) or self._runtime.admission.switches.denial(record)
+
+    def _end_unstarted(self, record: CallRecord) -> Change | None:
+        result = self._must_not_start(record)
+        return states.finish(record, result, now(), self._runtime.limits) if result else None
 
     async def _run_attempt(self, *, is_reattaching: bool = False) -> None:
-        permit, runtime = self._permit, self._runtime
+        permit = self._permit
         assert permit, "only an admitted call is recorded as running"
-        self._slots.start_rate_clock()
-        attempt = Attempt(
-            runtime, permit, self.record, self._workspace, self._secrets, self.wake, is_reattaching
-        )
-        self._attempt = attempt
-        self._stop_if_cancelled()
-        if runtime.writer.lease_in_doubt:
-            self.interrupt(0)
-        while attempt.result is None:
-            if reports := attempt.take_reports():
-                await self._commit(lambda _: None, reports)
-            else:
-                await self._sleep()
-        if attempt.abandoned:
-            release = self._slots.detach()
-            attempt.task.add_done_callback(lambda _: release())
-        result, files, policy = attempt.result, attempt.files(), runtime.admission.policy
+        attempt = await self._run_tool(permit, self.record, is_reattaching)
+        assert attempt.result
+        result, files, policy = attempt.result, attempt.files(), permit.guards.policy
         if policy.checks_outputs and (
             instead := await policy.after(self.record, result, bool(files))
         ):
@@ -230,6 +241,25 @@ class LiveCall:
         if self.record.result is None:
             self._slots.release()
 
+    async def _run_tool(self, permit: Permit, record: CallRecord, is_reattaching: bool) -> Attempt:
+        """Return the attempt once it has a result. It stays in `_attempt` until that is stored."""
+        self._slots.start_rate_clock()
+        self._attempt = attempt = Attempt(
+            self._runtime, permit, record, self._workspace, self._secrets, self.wake, is_reattaching
+        )
+        self._stop_if_cancelled()
+        if self._runtime.writer.lease_in_doubt:
+            self.interrupt(0)
+        while attempt.result is None:
+            if (reports := attempt.take_reports()) and not permit.is_for_a_reconciler:
+                await self._commit(lambda _: None, reports)
+            else:
+                await self._sleep()
+        if attempt.abandoned:
+            release = self._slots.detach()
+            attempt.task.add_done_callback(lambda _: release())
+        return attempt
+
     def _settle(
         self,
         permit: Permit,
@@ -239,6 +269,8 @@ class LiveCall:
         record: CallRecord,
     ) -> Change:
         idempotent, limits = permit.tool.spec.idempotent, self._runtime.limits
+        if permit.tool.reconciler and (loss := _loss_of(attempt, result)):
+            return self._question(loss, record)
         if attempt.stopped_by is Stop.SHUTDOWN:
             return states.recover(record, result, idempotent, now(), limits, files)
         if result.error and not attempt.abandoned:
@@ -251,16 +283,63 @@ class LiveCall:
 
     async def _recover(self) -> None:
         """Go on from an attempt whose server died."""
-        tool, limits = self._runtime.admission.tool_of(self.record), self._runtime.limits
-        if tool and tool.reattaches:
+        admission, limits = self._runtime.admission, self._runtime.limits
+        if (tool := admission.tool_of(self.record)) and tool.reattaches:
             await self._load()
-            self._permit = Permit(tool)
+            tool = admission.tool_of(self.record)  # There may have been a reload meanwhile.
+        if tool and tool.reattaches:
+            self._permit = Permit(tool, admission.guards)
+            self._slots.keep_open(self._permit)
             await self._run_attempt(is_reattaching=True)
+        elif tool and tool.reconciler:
+            await self._commit(partial(self._question, states.SERVER_STOPPED))
         else:
             idempotent = tool is not None and tool.spec.idempotent
             await self._commit(
                 lambda record: states.recover(record, None, idempotent, now(), limits)
             )
+
+    def _question(self, loss: str, record: CallRecord) -> Change:
+        self._is_question_recorded = True
+        return states.ask_reconciler(record, loss, now(), self._runtime.limits)
+
+    async def _reconcile(self) -> None:
+        """Take the next step towards learning what the lost attempt did."""
+        finding: ToolResult | Finding
+        if self._lacks_secrets() and self.record.cancel_reason is not None:
+            finding = Finding.NO_ANSWER  # Nobody will send the secrets of a cancelled call.
+        elif not await self._wait_for_slots():
+            return
+        elif not self._is_question_recorded:
+            await self._commit(partial(self._question, self.record.loss))
+            return
+        else:
+            finding = await self._ask_reconciler()
+        limits = self._runtime.limits
+        await self._commit(lambda record: states.reconciled(record, finding, now(), limits))
+        self._attempt = None
+        if self.record.result is None:
+            self._slots.release()
+
+    async def _ask_reconciler(self) -> ToolResult | Finding:
+        await self._load()
+        record, admission = self.record, self._runtime.admission
+        outcome = self._within_workspace(admission.judge_reconciler(record))
+        if isinstance(outcome, Permit):
+            self._permit = outcome
+            self._slots.keep_open(outcome)
+            attempt = await self._run_tool(outcome, _for_reconciler(record, outcome), False)
+            assert attempt.result
+            if attempt.stopped_by is Stop.SHUTDOWN:
+                return Finding.ASK_AGAIN
+            outcome = attempt.result
+        finding, policy = finding_in(outcome), admission.guards.policy
+        if finding is Finding.NO_ANSWER or finding is Finding.ASK_AGAIN:
+            cause = outcome.error.kind if outcome.error else 'it gave no boolean "applied"'
+            _log.warning("the reconciler of %s has not answered: %s", record.key, cause)
+        elif isinstance(finding, ToolResult) and policy.checks_outputs:
+            return await policy.after(record, finding, False) or finding
+        return finding
 
     async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:
         """Store the reports and the next step, and decide afresh if another write got in first."""
@@ -304,8 +383,14 @@ class LiveCall:
             cancel = self._batch.note_failure(after.key)
         conflicts = await self._runtime.writer.commit(changes, cancel)
         stored = conflicts[after.key] if conflicts else after
-        assert isinstance(stored, CallRecord), "only a new call meets a remembered cancel"
+        if isinstance(stored, ToolSwitch):
+            key = SwitchKey(after.call.tool_name, after.key.scope)
+            self._runtime.admission.switches.learn(key, stored)
+            return False
+        assert isinstance(stored, CallRecord), "a stored, unfinished call meets no other conflict"
         self._adopt(stored)
+        if not conflicts and after.result and after.result.is_unknown:
+            _warn_of_unknown(after)
         return not conflicts
 
     async def _load(self) -> None:
@@ -331,8 +416,32 @@ class LiveCall:
                 follower(self.record, False)
 
     def _stop_if_cancelled(self) -> None:
-        if self._attempt and (reason := self.record.cancel_reason) is not None:
+        reason = self.record.cancel_reason
+        if self._attempt and reason is not None and not self.record.loss:
             self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")
+
+
+def _loss_of(attempt: Attempt, result: ToolResult) -> str | None:
+    """Say how the attempt was lost, if it was and if nothing of it is still alive."""
+    if attempt.abandoned or result.effect is not Effect.POSSIBLE or not result.error:
+        return None
+    if attempt.stopped_by is Stop.SHUTDOWN:
+        return states.SERVER_STOPPED
+    return result.error.message if result.is_unknown else None
+
+
+def _for_reconciler(record: CallRecord, permit: Permit) -> CallRecord:
+    """Return the call as its reconciler gets it. The request's timeout was for the first tool."""
+    name = permit.tool.spec.name
+    call = replace(record.call, tool_name=name, created_at=now(), attempt=record.questions)
+    return replace(record, call=call, options=replace(record.options, timeout=None))
+
+
+def _warn_of_unknown(record: CallRecord) -> None:
+    _log.warning(
+        "the outcome of %s to %r in the scope %r is unknown; its idempotency key is %s",
+        *(record.key, record.call.tool_name, record.key.scope, record.idempotency_key),
+    )
 
 
 def _expire(record: CallRecord) -> Change | None:

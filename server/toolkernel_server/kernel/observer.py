@@ -9,6 +9,7 @@ import msgspec
 
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.store.protocol import Backlog
 
 
 class Observer(Protocol):
@@ -17,6 +18,9 @@ class Observer(Protocol):
 
     def measure_queue(self, depths: Callable[[], Mapping[str, int]]) -> None:
         """`depths` counts unfinished calls by state, and is safe on any thread."""
+
+    def note_backlog(self, backlog: Backlog) -> None:
+        """The kernel calls this every few seconds."""
 
 
 class CurrentCall(msgspec.Struct, frozen=True):

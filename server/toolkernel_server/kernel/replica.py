@@ -17,12 +17,19 @@ class Replica:
     def __init__(
         self, runtime: Runtime, active: ActiveCalls, batches: BatchTracker, feed: Feed
     ) -> None:
+        self.doubts = 0
+        """This counts the times that the lease has been in doubt."""
         self._runtime = runtime
         self._active = active
         self._batches = batches
         self._feed = feed
         self._checking = CoalescingTask(self._check_own_calls)
         self._taking_over = CoalescingTask(self.take_over)
+        self._reading_switches = CoalescingTask(runtime.admission.switches.refresh)
+
+    def is_sure_since(self, doubts: int) -> bool:
+        """Return whether the lease has held since `doubts` had this value."""
+        return doubts == self.doubts and not self._runtime.writer.lease_in_doubt
 
     async def take_over(self) -> None:
         if not self._runtime.draining and not self._runtime.writer.lease_in_doubt:
@@ -34,17 +41,20 @@ class Replica:
         if is_urgent:
             self._checking.ask()
             self._taking_over.ask()
+            self._reading_switches.ask()
 
     def lease_renewed(self) -> None:
         self._runtime.writer.set_lease_in_doubt(False)
 
     def lease_in_doubt(self, grace: float) -> None:
         # The stopped tools' results are still recorded, if the store returns before a takeover.
+        self.doubts += 1
         self._runtime.writer.set_lease_in_doubt(True)
         for live in self._active.calls.values():
             live.interrupt(grace)
 
     async def lease_lost(self) -> None:
+        self.doubts += 1
         self._runtime.writer.set_lease_in_doubt(True)
         self._taking_over.cancel()
         stopping = [task for live in self._active.calls.values() if (task := live.interrupt(0))]

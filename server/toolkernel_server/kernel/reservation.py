@@ -12,7 +12,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import RefusedError, UnavailableError
+from toolkernel import RefusedError, ToolSwitch, UnavailableError
 from toolkernel_server.calls import states
 from toolkernel_server.calls.identity import check_same
 from toolkernel_server.calls.records import BatchMember, CallKey, CallRecord, Change
@@ -27,6 +27,7 @@ from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.secrets import SecretsHandover
 from toolkernel_server.kernel.slots import Slots, first_step
+from toolkernel_server.store.operating import SwitchKey
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
 
 
@@ -175,11 +176,19 @@ class Reservation:
         for key, conflict in conflicts.items():
             if isinstance(conflict, RememberedCancel):
                 self._cancelled[key] = conflict.reason
-            else:
+            elif isinstance(conflict, ToolSwitch):
+                self._deny(key, conflict)
+            elif conflict:
                 self._unchecked[key] = conflict
         if is_recorded:
             self._launch(draft)
         return is_recorded
+
+    def _deny(self, key: CallKey, switch: ToolSwitch) -> None:
+        """Another replica has switched the call's tool off, and this one had yet to hear of it."""
+        record, switches = self._verdicts[key].record, self._runtime.admission.switches
+        switches.learn(SwitchKey(record.call.tool_name, key.scope), switch)
+        self._verdicts[key] = Verdict(record, switches.denial(record) or states.NEVER_RAN)
 
     def _launch(self, draft: _Draft) -> None:
         for change in draft.changes:

@@ -2,13 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from toolkernel_server.concurrency.gates import Budget, Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.config.settings import Limits
-from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.secrets_budget import SecretsBudget
@@ -23,7 +21,6 @@ class Runtime:
     store: Store
     writer: RetryingWriter
     admission: Admission
-    hooks: Sequence[Hook]
     observer: Observer | None
     limits: Limits
     kill_grace: float

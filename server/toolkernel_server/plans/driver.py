@@ -160,10 +160,11 @@ class Driver:
 
     async def _commit(self) -> None:
         run, at, ended = self.run, now(), self._schedule.has_ended
+        state = self._schedule.state
         if not self._drafts:
             if ended:  # Another writer's entry, such as a cancel, has ended the run.
                 await self._writer.write_until_stored(
-                    partial(self._store.mark_ended, run.key, run.head.size, at)
+                    partial(self._store.mark_ended, run.key, run.head.size, state, at)
                 )
                 self._on_append()
             return
@@ -172,7 +173,9 @@ class Driver:
         places = sorted({*self._checkpoints, *([last.index] if ended else [])})
         checkpoints = [Checkpoint(id=f"cp_{n}", ledger_index=n, created_at=at) for n in places]
         self._drafts, self._checkpoints, self._draft_bytes = [], [], 0
-        append = partial(self._store.append, run.key, appended, checkpoints, at if ended else None)
+        append = partial(
+            self._store.append, run.key, appended, checkpoints, state, at if ended else None
+        )
         if not await self._writer.write_until_stored(append):
             raise _StaleError
         run.head = LedgerHead(last.index, last.digest, ended)
@@ -214,6 +217,9 @@ class Driver:
     async def _start(self, task: int, undo: bool) -> None:
         planned, progress = self.run.request.plan.tasks[task], self._schedule.tasks[task]
         call = planned.compensation if undo and planned.compensation else planned
+        if not undo and task in self._schedule.standing_on_resolutions:
+            self._to_call.append(task)
+            return self._record(entries.standing_on_resolution(planned, progress))
         generation = (progress.undo_generation if undo else progress.generation) + 1
         details = {"task_id": planned.id, "generation": generation, "tool_name": call.tool_name}
         try:
@@ -247,6 +253,8 @@ class Driver:
 
     async def _record_call(self, task: int, record: CallRecord) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
+        if self._stands_on_resolution(task):
+            record = record.as_resolved()
         shown, scrubber = await masked_off_the_loop(record)
         is_awaiting = record.call.state is CallState.AWAITING_APPROVAL
         if record.call.approval and is_awaiting != (task in self._schedule.awaiting):
@@ -344,7 +352,13 @@ class Driver:
         finally:
             self._waiting_for_room.discard(task)
 
+    def _stands_on_resolution(self, task: int) -> bool:
+        progress = self._schedule.tasks[task]
+        return progress.stands_on_resolution and not progress.undoing
+
     async def _submit(self, task: int) -> CallRecord:
+        if self._stands_on_resolution(task):
+            return await self._kernel.get(self.run.latest_call(task))
         input = self._schedule.under_way[task]
         if isinstance(input, CallInput):
             return await self._submit_with(task, input)

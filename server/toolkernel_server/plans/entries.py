@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from toolkernel import CallState, Edge, Effect, ErrorKind, Outcome, TaskState
+from toolkernel import CallState, Edge, Effect, ErrorKind, Outcome, Task, TaskState
 from toolkernel import LedgerEntryType as Type
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.plans.schedule import CallInput
+from toolkernel_server.plans.schedule import CallInput, Progress
 from toolkernel_server.policy.scrubbing import Scrubber
 from toolkernel_server.store.runs import DraftEntry
 from toolkernel_server.units import KIB
@@ -38,6 +38,12 @@ def starting(
     return DraftEntry(
         Type.COMPENSATION if undo else Type.TASK_START, details, hidden, input.carried
     )
+
+
+def standing_on_resolution(task: Task, progress: Progress) -> DraftEntry:
+    """Start a task that makes no call, so that its generation stays as it is."""
+    details = {"task_id": task.id, "generation": progress.generation, "tool_name": task.tool_name}
+    return DraftEntry(Type.TASK_START, details | {"resolved": progress.resolved}, hidden="{}")
 
 
 def guard(number: int, edge: Edge, holds: bool) -> DraftEntry:

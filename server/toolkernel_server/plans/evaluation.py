@@ -178,7 +178,8 @@ class Evaluator:
     async def _output(self, task: int) -> Output:
         if cached := self._resources.outputs.get((self, task)):
             return cached
-        return self.remember(task, await self._kernel.get(self._run.call_key(task, undo=False)))
+        record = await self._kernel.get(self._run.call_key(task, undo=False))
+        return self.remember(task, record.as_resolved())
 
 
 def _output_of(record: CallRecord) -> Output:

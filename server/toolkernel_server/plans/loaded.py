@@ -16,11 +16,12 @@ from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.plans.schedule import Schedule
 from toolkernel_server.plans.sizes import size_of
-from toolkernel_server.store.protocol import RunStore
+from toolkernel_server.store.protocol import LedgerPage, RunStore
 from toolkernel_server.store.runs import LedgerHead, RunKey, RunRequest
 
 # A run whose reports fit in this is shown at its end without being read again.
 _DRIVERS_REPORT_BYTES_PER_TASK = 256
+END_OF_LEDGER = 2**62
 
 
 class LoadedPlan(NamedTuple):
@@ -34,6 +35,7 @@ class LoadedPlan(NamedTuple):
 
 async def load_plan(store: RunStore, key: RunKey, pacer: Pacer) -> LoadedPlan:
     if (request := await store.request(key)) is None:
+        await read_ledger(store, key, END_OF_LEDGER)
         raise no_such_run(key)
     size = await size_of(request, key.scope, pacer)
     return LoadedPlan(request, Graph(request.plan), size.in_memory)
@@ -54,7 +56,8 @@ class LoadedRun:
     async def catch_up(self, store: RunStore, through: int | None = None) -> None:
         """This raises RefusedError if the run is gone, or its ledger was tampered with."""
         async with self._reading:
-            while page := await store.read_ledger(self.key, self.head.size):
+            while True:
+                page = await read_ledger(store, self.key, self.head.size)
                 async for entry in self._pacer.each(self.key.scope, page.entries):
                     if self.head.size == through:
                         return
@@ -69,12 +72,12 @@ class LoadedRun:
                     return
                 if not page.entries:
                     raise self._tampered()
-            raise no_such_run(self.key)
 
     def call_key(self, task: int, *, undo: bool) -> CallKey:
         progress = self.schedule.tasks[task]
         id = f"{self.key.run_id}/{self.request.plan.tasks[task].id}{'/undo' if undo else ''}"
-        turn = plan_turn(progress.undo_generation if undo else progress.generation)
+        own = progress.resolved if progress.stands_on_resolution else progress.generation
+        turn = plan_turn(progress.undo_generation if undo else own)
         return CallKey(self.key.scope, self.request.context.session_id, turn, id)
 
     def latest_call(self, task: int) -> CallKey:
@@ -103,6 +106,20 @@ class LoadedRun:
             f"the ledger of the run {self.key.run_id!r} was changed after entry {self.head.size}"
         )
         return RefusedError(Refusal.FAILED_PRECONDITION, message)
+
+
+async def read_ledger(store: RunStore, key: RunKey, after: int) -> LedgerPage:
+    """Return a page of the ledger, or raise RefusedError if the run is gone or erased."""
+    if (page := await store.read_ledger(key, after)) is None:
+        raise no_such_run(key)
+    if page.head.is_erased:
+        raise erased_run(key)
+    return page
+
+
+def erased_run(key: RunKey) -> RefusedError:
+    message = f"the run {key.run_id!r} was erased with its session, and cannot be read or run again"
+    return RefusedError(Refusal.FAILED_PRECONDITION, message)
 
 
 def no_such_run(key: RunKey) -> RefusedError:

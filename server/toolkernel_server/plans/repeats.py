@@ -3,7 +3,8 @@
 A resume makes a new call for a task, in the next generation. If the tool reported how the last call
 went, the new one is a fresh request. If it never reported, that call may have acted, so the new one
 must reach the service behind the tool under the same idempotency key, and somebody has to agree to
-it unless the tool is idempotent.
+it unless the tool is idempotent. A person's resolution settles that: a call that did not act may be
+repeated, and one that did is not repeated at all.
 
 All of this is read from the calls, which are kept as long as their run. So it also holds for a
 ledger that an earlier release wrote.
@@ -11,22 +12,46 @@ ledger that an earlier release wrote.
 
 from toolkernel import Effect, ErrorKind, TaskState
 from toolkernel_server.calls.records import CallKey, CallRecord
-from toolkernel_server.calls.turns import plan_turns_through, previous_plan_turn
+from toolkernel_server.calls.turns import plan_generation, plan_turns_through, previous_plan_turn
 from toolkernel_server.inputs.decoding import digest
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.loaded import LoadedRun
 
 _REPORTED_BY_THE_TOOL = (ErrorKind.EXECUTION_ERROR, ErrorKind.UNHANDLED_ERROR)
+_NOT_UNDONE = (TaskState.LOST, TaskState.COMPENSATION_FAILED)
+
+
+async def _last_started_call(kernel: Kernel, latest: CallKey) -> CallRecord | None:
+    """Return the last call up to this generation whose result says that it may have acted."""
+    for turn in plan_turns_through(latest.turn):
+        record = await kernel.find(latest._replace(turn=turn))
+        if record and record.result and record.result.effect is not Effect.NONE:
+            return record
+    return None
 
 
 async def unreported_call(kernel: Kernel, latest: CallKey) -> CallRecord | None:
-    """Return the last call up to this generation that may have acted, if it never reported."""
-    for turn in plan_turns_through(latest.turn):
-        record = await kernel.find(latest._replace(turn=turn))
-        if record and (result := record.result) and result.effect is not Effect.NONE:
-            has_reported = not result.error or result.error.kind in _REPORTED_BY_THE_TOOL
-            return None if has_reported or result.effect is Effect.APPLIED else record
-    return None
+    """Return that call, unless its tool reported or it is known to have acted."""
+    record = await _last_started_call(kernel, latest)
+    if not (record and record.result and (error := record.result.error)):
+        return None
+    has_acted = Effect.APPLIED in (record.result.effect, record.resolved_effect)
+    return None if has_acted or error.kind in _REPORTED_BY_THE_TOOL else record
+
+
+async def resolved_successes(kernel: Kernel, run: LoadedRun) -> dict[int, int]:
+    """Return the tasks that a resume need not run, with their resolved calls' generations."""
+    found = {}
+    for task, progress in enumerate(run.schedule.tasks):
+        if not progress.generation or progress.has_output or progress.handled:
+            continue
+        record = await _last_started_call(kernel, run.call_key(task, undo=False))
+        if not record or record.resolved_effect is not Effect.APPLIED:
+            continue
+        # A call that was taken before has since been compensated, or has failed `verify`.
+        if (generation := plan_generation(record.key.turn)) > progress.resolved:
+            found[task] = generation
+    return found
 
 
 async def inherited_key(kernel: Kernel, key: CallKey, input_json: str) -> str:
@@ -50,27 +75,36 @@ async def compensation_state(kernel: Kernel, latest: CallKey, effect: Effect) ->
 
 
 async def misjudged_compensations(kernel: Kernel, run: LoadedRun) -> dict[int, TaskState]:
-    """Return the true states of compensations that format 1 called failed for their outcome."""
-    failed = {
-        task: run.latest_call(task)
-        for task, progress in enumerate(run.schedule.tasks)
-        if progress.state is TaskState.COMPENSATION_FAILED and progress.undoing
-    }
+    """Return the true states of the compensations whose ledger has another.
+
+    A person may have resolved one since, and format 1 called one failed for its outcome alone.
+    """
     judged = {}
-    for task, key in failed.items():
-        if (record := await kernel.find(key)) and record.result:
-            judged[task] = await compensation_state(kernel, key, record.result.effect)
-    return {task: state for task, state in judged.items() if state != TaskState.COMPENSATION_FAILED}
+    for task, progress in enumerate(run.schedule.tasks):
+        if not progress.undoing or progress.state not in _NOT_UNDONE:
+            continue
+        key, is_lost = run.latest_call(task), progress.state is TaskState.LOST
+        record = await (_last_started_call(kernel, key) if is_lost else kernel.find(key))
+        if record and record.result:
+            effect = record.resolved_effect or record.result.effect
+            if (state := await compensation_state(kernel, key, effect)) is not progress.state:
+                judged[task] = state
+    return judged
 
 
 async def risky_tasks(kernel: Kernel, run: LoadedRun) -> set[int]:
     """Return the tasks that a resume may only repeat with `retry_lost`."""
-    schedule = run.schedule
-    effects = schedule.effects_of_unhandled_failures()
-    risky = schedule.lost | {task for task, effect in effects.items() if effect is Effect.APPLIED}
+    effects = run.schedule.effects_of_unhandled_failures()
+    misjudged = await misjudged_compensations(kernel, run)
+    in_doubt = run.schedule.lost | {t for t, state in misjudged.items() if state is TaskState.LOST}
     for task in [task for task, effect in effects.items() if effect is Effect.POSSIBLE]:
         tool = kernel.catalog.find(run.request.plan.tasks[task].tool_name)
         is_idempotent = tool and tool.spec.idempotent
         if not is_idempotent and await unreported_call(kernel, run.latest_call(task)):
+            in_doubt.add(task)
+    risky = {task for task, effect in effects.items() if effect is Effect.APPLIED}
+    for task in in_doubt:
+        record = await _last_started_call(kernel, run.latest_call(task))
+        if not (record and record.call.resolution):
             risky.add(task)
     return risky

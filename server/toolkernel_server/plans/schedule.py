@@ -9,7 +9,8 @@ each edge that leaves it is *settled*, as taken or not taken. A task becomes rea
 satisfied. If all of its incoming edges settle and none is taken, it is skipped, which settles its
 own edges in turn. After an error the walk stops, and once no call is under way, the tasks that
 succeeded are compensated, the latest first. A resume resets the tasks that must run again and walks
-the graph anew, passing through the tasks whose results are kept.
+the graph anew, passing through the tasks whose results are kept. A task whose call a person has
+resolved as a success is started like any other, but takes that call's output and makes no new one.
 
 These invariants hold:
 
@@ -73,6 +74,10 @@ class Progress:
     undo_generation: int = 0
     undoing: bool = False
     """The task's latest call is its compensation."""
+    resolved: int = 0
+    """This is the latest generation whose call was resolved as a success, and taken as one."""
+    stands_on_resolution: bool = False
+    """The task's start takes its result from that call, and makes no new one."""
     has_output: bool = False
     handled: bool = False
     policy: dict[str, Any] | None = None
@@ -96,6 +101,8 @@ class Schedule:
         """Running tools are to be cancelled, not waited for."""
         self.lost: set[int] = set()
         self.resumes = 0
+        self.standing_on_resolutions: set[int] = set()
+        """The next start of each of these tasks takes the result that a person has recorded."""
         self._max_concurrency = max_concurrency
         self.max_report_bytes = max_report_bytes
         self._held_input_bytes = 0
@@ -156,9 +163,14 @@ class Schedule:
         match draft.type:
             case Type.TASK_START:
                 heapq.heappop(self._ready)
+                self.standing_on_resolutions.discard(task)
                 earlier = self.tasks[task]
                 self.tasks[task] = Progress(
-                    TaskState.RUNNING, details["generation"], earlier.undo_generation
+                    TaskState.RUNNING,
+                    details["generation"],
+                    earlier.undo_generation,
+                    resolved=earlier.resolved,
+                    stands_on_resolution="resolved" in details,
                 )
                 self._add_call(task, input_in(draft))
             case Type.POLICY_PRE | Type.POLICY_POST:
@@ -177,7 +189,7 @@ class Schedule:
                 if self.error is None:
                     self.error, self.cancelled = details["message"], details["cancelled"]
             case Type.PLAN_SELECTED if details.get("resumed"):
-                self._resume()
+                self._resume(details.get("resolved", {}))
 
     def _begin(self) -> None:
         """Walk the graph from its roots. A task whose result is kept does not run again."""
@@ -301,8 +313,7 @@ class Schedule:
             *self._reported(details).get("narrative", ()),
         ]
         progress.ending = {**progress.ending, "narrative": narrative}
-        if progress.state is TaskState.LOST:
-            self.lost.add(task)
+        (self.lost.add if progress.state is TaskState.LOST else self.lost.discard)(task)
         if progress.state is not TaskState.COMPENSATED and len(self.error or "") < _LONG_ERROR:
             self.error = f"{self.error} The task {details['task_id']!r} may not have been undone."
 
@@ -312,8 +323,12 @@ class Schedule:
                 f"The task {self.graph.plan.tasks[task].id!r} {how}: {self.tasks[task].error}"
             )
 
-    def _resume(self) -> None:
+    def _resume(self, resolved: dict[str, int]) -> None:
+        """`resolved` has the generation of the call that each of these tasks is to stand on."""
         self.resumes += 1
+        for id, generation in resolved.items():
+            self.standing_on_resolutions.add(task := self.graph.position[id])
+            self.tasks[task].resolved = generation
         half_undone = [task for task in self.lost if self.tasks[task].undoing]
         self.lost.clear()
         for task in half_undone:  # Its success may still stand, so it cannot simply run again.
@@ -324,7 +339,9 @@ class Schedule:
         self.error, self.cancelled, self.must_stop = None, False, False
         for task, was in enumerate(self.tasks):
             if was.state is TaskState.SKIPPED or (was.state in _RUN_AGAIN and not was.handled):
-                self.tasks[task] = Progress(TaskState.PENDING, was.generation, was.undo_generation)
+                self.tasks[task] = Progress(
+                    TaskState.PENDING, was.generation, was.undo_generation, resolved=was.resolved
+                )
                 for edge in self.graph.leaving[task]:
                     self._guards.pop(edge, None)
         latest_first = dict.fromkeys(reversed(self._ever_undoable))

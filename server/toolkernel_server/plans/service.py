@@ -3,10 +3,12 @@
 import hashlib
 import re
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from functools import partial
 from math import inf
 
 import msgspec
+from msgspec.structs import replace
 
 from toolkernel import (
     CallState,
@@ -14,7 +16,7 @@ from toolkernel import (
     Refusal,
     RefusedError,
     RunState,
-    TaskState,
+    RunSummary,
     UnavailableError,
 )
 from toolkernel import LedgerEntryType as Type
@@ -29,11 +31,18 @@ from toolkernel_server.plans import entries, repeats
 from toolkernel_server.plans.cache import SizedCache
 from toolkernel_server.plans.checking import find_faults
 from toolkernel_server.plans.graph import Graph
-from toolkernel_server.plans.loaded import LoadedPlan, LoadedRun, load_plan, no_such_run
+from toolkernel_server.plans.loaded import (
+    END_OF_LEDGER,
+    LoadedPlan,
+    LoadedRun,
+    erased_run,
+    load_plan,
+    read_ledger,
+)
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.sizes import size_of
 from toolkernel_server.plans.supervisor import RunSupervisor
-from toolkernel_server.store.protocol import LedgerPage, RunStore
+from toolkernel_server.store.protocol import LedgerPage, RunFilter, RunStore
 from toolkernel_server.store.runs import DraftEntry, RunKey, RunRequest, chain
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB, MIB
@@ -87,6 +96,8 @@ class RunService:
                 return False
             if not (first := await self._store.read_ledger(key, 0)):
                 raise UnavailableError("an expired run with that id is being pruned; send it again")
+        if first.head.is_erased:
+            raise erased_run(key)
         if [entry.public.details.get("sha256") for entry in first.entries[:1]] != [sha256]:
             message = f"the run {key.run_id!r} has another plan, goal, facts or caller"
             raise RefusedError(Refusal.ALREADY_EXISTS, message)
@@ -112,6 +123,16 @@ class RunService:
             ):
                 return run, RunState.RUNNING
         return run, state
+
+    async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
+        """Return runs, newest first. One of an earlier format may be in any state."""
+        runs = await self._store.page(scope, filter, limit)
+        for place, summary in enumerate(runs):
+            if summary.state is None:
+                with suppress(RefusedError):  # It has been erased or pruned.
+                    run, state = await self.get(RunKey(scope, summary.run_id))
+                    runs[place] = replace(summary, state=state, plan_id=run.request.plan.id)
+        return runs
 
     async def settled(self, key: RunKey, through_approvals: bool) -> tuple[LoadedRun, RunState]:
         with self.supervisor.wakeup(key) as wakeup:
@@ -152,24 +173,31 @@ class RunService:
             await self.checkpoint(key, checkpoint_id)
         if not is_due:
             return
-        if not _covers(caller, request):
+        if "operate" not in caller.roles and not _covers(caller, request):
             message = "its calls would have rights that this credential lacks"
             raise RefusedError(Refusal.PERMISSION_DENIED, message)
         ids = [task.id for task in request.plan.tasks]
-        misjudged = await repeats.misjudged_compensations(self._kernel, run)
         risky = await repeats.risky_tasks(self._kernel, run)
-        risky |= {task for task, judged in misjudged.items() if judged is TaskState.LOST}
+        # These are read second, so a call that was just resolved as a success is never repeated.
+        misjudged = await repeats.misjudged_compensations(self._kernel, run)
+        resolved = await repeats.resolved_successes(self._kernel, run)
         if run.head != head:  # Another request resumed it during those reads.
             return
         if risky and not retry_lost:
             first = min(ids[task] for task in risky)
-            message = f"{first!r} may have taken effect; to run it again, set retry_lost"
+            message = f"{first!r} may have taken effect; resolve its call, or set retry_lost"
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         corrections = [entries.correction(ids[task], judged) for task, judged in misjudged.items()]
-        details = {"resumed": True, "retry_lost": retry_lost, "checkpoint_id": checkpoint_id}
+        details = {
+            "resumed": True,
+            "resumed_by": caller.grant.name,
+            "retry_lost": retry_lost,
+            "checkpoint_id": checkpoint_id,
+            "resolved": {ids[task]: generation for task, generation in resolved.items()},
+        }
         appended = chain(key, head, [*corrections, DraftEntry(Type.PLAN_SELECTED, details)], now())
         await self.supervisor.write_then_drive(
-            key, run.loaded, partial(self._store.append, key, appended, [], None)
+            key, run.loaded, partial(self._store.append, key, appended, [], RunState.RUNNING, None)
         )
 
     async def ledger(
@@ -178,7 +206,7 @@ class RunService:
         with self.supervisor.wakeup(key) as wakeup:
             while True:
                 wakeup.clear()
-                yield (page := await self._page(key, after))
+                yield (page := await read_ledger(self._store, key, after))
                 after = (
                     page.entries[-1].public.index if page.entries else max(after, page.head.size)
                 )
@@ -188,7 +216,7 @@ class RunService:
                     await self.supervisor.wait_for_wakeup(wakeup)
 
     async def checkpoints(self, key: RunKey) -> list[Checkpoint]:
-        await self._page(key, 2**62)
+        await read_ledger(self._store, key, END_OF_LEDGER)
         return await self._store.checkpoints(key)
 
     async def checkpoint(self, key: RunKey, id: str) -> Checkpoint:
@@ -232,11 +260,6 @@ class RunService:
             faults.append(f"the facts: {error}")
         if faults:
             raise InvalidPlanError(faults)
-
-    async def _page(self, key: RunKey, after: int) -> LedgerPage:
-        if page := await self._store.read_ledger(key, after):
-            return page
-        raise no_such_run(key)
 
     async def _load(self, key: RunKey, through: int | None = None) -> LoadedRun:
         plan = self.supervisor.plan_of(key) or await load_plan(self._store, key, self.pacer)

@@ -72,7 +72,18 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
     if result and any(pointer.startswith("/output") for pointer in record.redact):
         result, found = _mask_output(result, record.redact)
         values += found
+    if resolution := call.resolution:
+        output_json, found = mask_json(resolution.output_json, "output", record.redact)
+        values += found
     scrubber = Scrubber(values)
+    is_result_masked_whole = WHOLE_RESULT in record.options.carried.pointers
+    if resolution:
+        output_json = _MASK_JSON if is_result_masked_whole else _scrub_json(scrubber, output_json)
+        resolution = replace(
+            resolution,
+            output_json=resolution.output_json and output_json,
+            reason=scrubber.text(resolution.reason),
+        )
     if approval := call.approval:
         reasons = {"reason": approval.reason, "decision_reason": approval.decision_reason}
         approval = replace(approval, **scrubber.map(reasons))
@@ -81,6 +92,7 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
         input_json=_scrub_json(scrubber, input_json),
         metadata=scrubber.map(call.metadata),
         approval=approval,
+        resolution=resolution,
     )
     context = replace(
         record.context,
@@ -89,7 +101,7 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
         tags=scrubber.map(record.context.tags),
     )
     result = result and _scrub_result(scrubber, result)
-    if WHOLE_RESULT in record.options.carried.pointers:
+    if is_result_masked_whole:
         result, scrubber = result and _mask_whole(result), _MaskEverything(())
     return replace(record, call=call, context=context, result=result), scrubber
 

@@ -69,6 +69,7 @@ def _tie_forks_to_this_process() -> None:
         # Otherwise a signal to the fork would reach our event loop, through a shared descriptor.
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
         threading.Thread(target=exit_with_the_server, daemon=True).start()
 
     os.register_at_fork(after_in_child=in_fork)

@@ -5,9 +5,10 @@ import gc
 import logging
 import secrets
 import signal
+from collections.abc import Callable
 from contextlib import nullcontext
 from importlib import import_module
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from toolkernel_server.assembly import Assembled, open_kernel
 from toolkernel_server.config.credentials import Credentials
@@ -22,8 +23,17 @@ from toolkernel_server.transports.addresses import Address, binding, parse_addre
 _log = logging.getLogger("toolkernel")
 
 
-def serve(config: Config, *, allow_anonymous: bool) -> None:
-    """Run until SIGTERM or SIGINT. Raises ConfigError."""
+class _Reloads(NamedTuple):
+    read_config: Callable[[], Config]
+    watches_code: bool
+    early_hangups: list[int]
+
+
+def serve(read_config: Callable[[], Config], *, allow_anonymous: bool, watch: bool = False) -> None:
+    """Run until SIGTERM or SIGINT, and read the config again at each reload. Raises ConfigError."""
+    early_hangups: list[int] = []  # One that comes before the server is ready must not kill it.
+    signal.signal(signal.SIGHUP, lambda number, _: early_hangups.append(number))
+    config = read_config()
     settings = config.settings.server
     address = parse_address(settings.listen, config.base_dir)
     http_address = None
@@ -36,7 +46,8 @@ def serve(config: Config, *, allow_anonymous: bool) -> None:
             each.check_free()
     stdout = process.prepare()
     with exporting() as observer:
-        process.run(_serve(config, address, http_address, observer, stdout))
+        reloads = _Reloads(read_config, watch, early_hangups)
+        process.run(_serve(config, reloads, address, http_address, observer, stdout))
     process.exit_soon()
 
 
@@ -54,6 +65,7 @@ def _check_exposure(address: Address, credentials: Credentials, allow_anonymous:
 
 async def _serve(
     config: Config,
+    reloads: _Reloads,
     address: Address,
     http_address: Address | None,
     observer: Observer | None,
@@ -64,18 +76,23 @@ async def _serve(
     async with open_kernel(config, observer=observer) as running:
         from toolkernel_server.api.authentication import Authenticator
         from toolkernel_server.api.dispatch import Api
+        from toolkernel_server.serving.reloading import Reloader
         from toolkernel_server.transports.grpc.server import RpcServer
 
         authenticator = Authenticator(config.settings, config.base_dir)
-        api = Api(running.kernel, running.runs, running.views, authenticator)
-        server = RpcServer(address, config.settings.limits, authenticator.tls)
+        reloader = Reloader(config, reloads.read_config, running, authenticator)
+        api = Api(running.kernel, running.runs, running.views, authenticator, reloader.reload)
+        server = RpcServer(address, config.settings.limits, lambda: authenticator.tls)
         http, announcement = None, [f"listening on {server.address}"]
         if http_address:
             from toolkernel_server.transports.http.server import HttpServer
 
             token = secrets.token_hex(16)
             http = HttpServer(
-                http_address, api.with_startup_token(token), config.settings, authenticator.tls
+                http_address,
+                api.with_startup_token(token),
+                config.settings,
+                lambda: authenticator.tls,
             )
             await http.bind()
             announcement.append(f"serving HTTP on {http.url}")
@@ -83,8 +100,14 @@ async def _serve(
                 announcement.append(f"to approve calls over HTTP, send the bearer token {token}")
         await running.start()  # A server that cannot bind must not take over any calls.
         signals: asyncio.Queue[None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+            loop.add_signal_handler(number, signals.put_nowait, None)
+        loop.add_signal_handler(signal.SIGHUP, reloader.start, "SIGHUP")
+        if reloads.early_hangups:
+            reloader.start("SIGHUP")
+        if reloads.watches_code:
+            reloader.watch_code()
         await server.start(api)
         try:
             async with http.serving() if http else nullcontext():
@@ -93,6 +116,7 @@ async def _serve(
                 gc.set_threshold(10_000)
                 print(*announcement, sep="\n", file=stdout, flush=True)
                 await signals.get()
+                await reloader.close()
                 await _drain(running, config.settings.server.drain_timeout, signals)
                 await running.runs.supervisor.stop()
                 await running.kernel.close()

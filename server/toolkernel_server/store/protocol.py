@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from toolkernel import CallState, Checkpoint, EventKind, ModelView, ToolCall
+from toolkernel import (
+    CallState,
+    Checkpoint,
+    Effect,
+    EventKind,
+    ModelView,
+    RunState,
+    RunSummary,
+    ToolCall,
+    ToolSwitch,
+)
 from toolkernel_server.calls.records import (
     BatchMember,
     Blob,
@@ -15,7 +25,11 @@ from toolkernel_server.calls.records import (
     Change,
     LoggedEvent,
 )
+from toolkernel_server.store.operating import ErasureStore, SwitchStore, WebhookStore
 from toolkernel_server.store.runs import DraftEntry, Entry, LedgerHead, RunKey, RunRequest
+
+KINDS_BY_DEFAULT = frozenset(EventKind) - {EventKind.CALL_RESOLVED}
+"""A watcher that names no kinds is promised that a call's terminal event is its last."""
 
 
 class RememberedCancel(NamedTuple):
@@ -25,8 +39,8 @@ class RememberedCancel(NamedTuple):
 
 
 # For each change that could not be made, this has the record that is there instead, which may be a
-# summary, or else an earlier cancel.
-Conflicts = dict[CallKey, CallRecord | RememberedCancel]
+# summary; or an earlier cancel; or the switch that has disabled its tool; or None if it was pruned.
+Conflicts = dict[CallKey, CallRecord | RememberedCancel | ToolSwitch | None]
 
 
 class CancelTarget(NamedTuple):
@@ -61,8 +75,11 @@ class Filter:
     kinds: frozenset[EventKind] = frozenset()
     """It applies only to events."""
     states: frozenset[CallState] = frozenset()
-    """It applies only to calls, as does `created_after`."""
+    """It applies only to calls, as do the rest."""
     created_after: datetime | None = None
+    effects: frozenset[Effect] = frozenset()
+    unresolved: bool = False
+    caller_id: str = ""
 
     def passes(self, event: LoggedEvent) -> bool:
         call = event.record.call
@@ -95,6 +112,13 @@ class CallListing(NamedTuple):
     calls: list[ListedCall]
     resume_before: int | None
     head: int
+
+
+class Backlog(NamedTuple):
+    """These count the calls of every scope that wait for a person."""
+
+    unresolved: int
+    awaiting_approval: int
 
 
 class ArtifactChunk(NamedTuple):
@@ -134,6 +158,14 @@ class LedgerPage(NamedTuple):
     head: LedgerHead
 
 
+class RunFilter(NamedTuple):
+    session_id: str = ""
+    states: frozenset[RunState] = frozenset()
+    """A run of an earlier format has no stored state, and passes whatever this is."""
+    before: tuple[int, str] | None = None
+    """This is the time, in microseconds, and the id of the last run of the page before."""
+
+
 class RunStore(Protocol):
     async def create(
         self, key: RunKey, request: RunRequest, first: DraftEntry, now: datetime
@@ -145,9 +177,10 @@ class RunStore(Protocol):
         key: RunKey,
         entries: Sequence[Entry],
         checkpoints: Sequence[Checkpoint],
+        state: RunState,
         ended_at: datetime | None,
     ) -> bool:
-        """Add entries, or return False if the ledger does not end where they begin.
+        """Add entries, or return False if the ledger does not end where they begin, or is erased.
 
         This server becomes the owner of a run that had ended.
         """
@@ -155,7 +188,10 @@ class RunStore(Protocol):
     async def append_unowned(self, key: RunKey, note: DraftEntry, now: datetime) -> None:
         """Add to an unfinished run's ledger, wherever it ends and whoever owns it."""
 
-    async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None: ...
+    async def mark_ended(self, key: RunKey, size: int, state: RunState, now: datetime) -> None: ...
+
+    async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
+        """Return runs, newest first. One of an earlier format has no state and no plan's id."""
 
     def orphans(self) -> AsyncIterator[list[RunKey]]: ...
 
@@ -182,6 +218,15 @@ class Store(Protocol):
     @property
     def runs(self) -> RunStore: ...
 
+    @property
+    def switches(self) -> SwitchStore: ...
+
+    @property
+    def erasures(self) -> ErasureStore: ...
+
+    @property
+    def webhooks(self) -> WebhookStore: ...
+
     def listen(self, listener: StoreListener) -> None: ...
 
     def owns(self, record: CallRecord) -> bool:
@@ -197,7 +242,8 @@ class Store(Protocol):
         """Make all of these changes to one scope and log their events, or if any conflicts, none.
 
         A change conflicts when the stored revision is not the one that it replaces, or when it
-        records a new call, without a cancel reason, for which a cancel is remembered.
+        records a new call, without a cancel reason, for which a cancel is remembered. On a shared
+        store, so does one that starts a disabled tool, or records an unfinished call of it.
         `notify_owner` is for a call that another server may own. `cancel` shares the transaction,
         whether or not there is a conflict.
         """
@@ -250,6 +296,11 @@ class Store(Protocol):
         self, scope: str, filter: Filter, before: int | None, limit: int
     ) -> CallListing:
         """Return a page of calls without their inputs, newest first and bounded in bytes."""
+
+    async def scopes(self) -> list[str]:
+        """Return the scopes that have events or runs."""
+
+    async def backlog(self) -> Backlog: ...
 
     async def read_events(self, scope: str, filter: Filter, after: int | None) -> EventPage:
         """Return a page of the log. If `after` is None, it is the empty page at the log's end."""

@@ -56,6 +56,7 @@ class LedgerHead(NamedTuple):
     size: int
     digest: str
     finished: bool
+    is_erased: bool = False
 
 
 def chain(key: RunKey, head: LedgerHead, notes: Iterable[DraftEntry], now: datetime) -> list[Entry]:

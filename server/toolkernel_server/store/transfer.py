@@ -1,4 +1,4 @@
-"""Copies a SQLite store: to another file while it is in use, or into PostgreSQL when it is not."""
+"""Backs up a SQLite store while it is in use, and vacuums it or moves it when it is not."""
 
 import os
 import sqlite3
@@ -28,6 +28,13 @@ def back_up(store: Path, destination: Path) -> None:
             partial.rename(destination)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def vacuum(store: Path) -> None:
+    """Write the store anew, which leaves no trace of what was erased or pruned."""
+    with _reading(store) as connection, closing(SqliteDatabase(store)):
+        connection.execute("VACUUM")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def copy_to_postgres(store: Path, url: str) -> dict[str, int]:

@@ -23,6 +23,7 @@ from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.policy.masking import masked, redacted_inputs, size_to_mask
 from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.store.protocol import Backlog
 from toolkernel_server.units import KIB, MIB
 
 _log = logging.getLogger("toolkernel")
@@ -53,6 +54,9 @@ class OpenTelemetry:
             "span_only",
             "span_and_event",
         )
+        self._for_people: Backlog | None = None
+        self._measure_backlog("unresolved", "Calls in the store that a person has yet to resolve")
+        self._measure_backlog("awaiting_approval", "Calls in the store that await approval")
         self._masker = ThreadPoolExecutor(1, "span-masking")
         self._backlog: deque[tuple[Future[None], int]] = deque()
         self._backlog_bytes = 0
@@ -71,6 +75,17 @@ class OpenTelemetry:
         self._meter.create_observable_gauge(
             "toolkernel.queue.depth", [observe], "{call}", "Unfinished calls on this server"
         )
+
+    def note_backlog(self, backlog: Backlog) -> None:
+        self._for_people = backlog
+
+    def _measure_backlog(self, field: str, description: str) -> None:
+        def observe(options: metrics.CallbackOptions) -> list[metrics.Observation]:
+            counts = self._for_people
+            return [metrics.Observation(getattr(counts, field))] if counts else []
+
+        name = f"toolkernel.calls.{field}"
+        self._meter.create_observable_gauge(name, [observe], "{call}", description)
 
     @contextmanager
     def observe(self, latest: Callable[[], CallRecord]) -> Iterator[None]:

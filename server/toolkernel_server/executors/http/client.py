@@ -5,7 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from pathlib import Path
 from typing import Any, TypeVar
@@ -104,14 +104,17 @@ def make_client(
     )
 
 
-@cache
 def trust(ca_file: Path | None) -> ssl.SSLContext:
     try:
-        return (
-            ssl.create_default_context(cafile=ca_file) if ca_file else httpx2.create_ssl_context()
-        )
+        return _context(ca_file, ca_file and ca_file.stat().st_mtime_ns)
     except OSError as error:
         raise ConfigError(f"cannot use {ca_file} as ca_file: {error.strerror}") from None
+
+
+@lru_cache
+def _context(ca_file: Path | None, modified_at: int | None) -> ssl.SSLContext:
+    """The file's time is part of the cache's key, so that a reload takes up a new file."""
+    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx2.create_ssl_context()
 
 
 async def _trace(request: httpx2.Request) -> None:

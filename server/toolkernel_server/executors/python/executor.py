@@ -80,6 +80,9 @@ class PythonExecutor:
     def execute(self, call: ToolCall, context: ExecutionContext) -> _Running:
         return self._runners[call.tool_name](call, context)
 
+    async def reach(self) -> str | None:
+        return self._pool.fault
+
     async def close(self) -> None:
         await self._pool.close()
 

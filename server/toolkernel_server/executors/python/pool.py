@@ -43,6 +43,8 @@ class WorkerPool:
         self._retire_timer = self._loop.call_later(_RETIRE_EVERY, self._retire)
         self._start_failed_at = -_BACKOFF_AFTER_FAILURE
         self._closed = False
+        self.fault: str | None = None
+        """This says why the latest worker could not start, if it could not."""
 
     async def open(self) -> None:
         """Start the first worker, so that a module it cannot import stops the server's start."""
@@ -133,6 +135,7 @@ class WorkerPool:
         self._idle.append(worker)
 
     def _adopt(self, worker: Worker) -> None:
+        self.fault = None
         self._workers.add(worker)
         worker.child.gone.add_done_callback(lambda _: self._forget(worker))
         self._hand_out(worker)
@@ -176,7 +179,8 @@ class WorkerPool:
             self._adopt(await self._start_worker())
         except (WorkerStartError, OSError) as error:
             # Nothing tries again until a call needs a worker, so a broken module causes no storm.
-            _log.error("a worker could not start: %s", error)
+            self.fault = f"a worker could not start: {error}"
+            _log.error("%s", self.fault)
             self._start_failed_at = self._loop.time()
             for _, waiter in chain(*self._waiting.values()) if not self._workers else ():
                 if not waiter.done():

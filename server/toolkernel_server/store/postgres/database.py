@@ -99,6 +99,9 @@ class PostgresDatabase:
 
         return self._transact("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", transaction)
 
+    def clean_files(self) -> bool:
+        return False  # Old versions of rows stay until the database's own vacuum reuses their room.
+
     def close(self) -> None:
         """Give up the lease, so that another replica takes over now."""
         self.closed.set()

@@ -6,6 +6,8 @@ from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
+from toolkernel import EventKind
+from toolkernel._shared.times import microseconds
 from toolkernel_server.calls.records import CallKey, Change
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
 from toolkernel_server.store.sql import rows
@@ -15,17 +17,22 @@ from toolkernel_server.store.sql.rows import ChangeRow
 
 # This returns nothing in the usual case, where every change finds what it expects.
 _FIND_CONFLICTS = f"""
-    WITH expected (number, scope, session_id, turn, id, revision, heeds_cancels) AS (VALUES {{}})
-    SELECT number, cancels.reason, {rows.SUMMARY_COLUMNS}
+    WITH expected (number, scope, session_id, turn, id, revision, heeds_cancels, needed_tool)
+        AS (VALUES {{}})
+    SELECT number, cancels.reason, switch, calls.revision != expected.revision,
+        {rows.SUMMARY_COLUMNS}
     FROM expected
     LEFT JOIN calls USING (scope, session_id, turn, id)
     LEFT JOIN cancels ON heeds_cancels = 1 AND cancels.scope = expected.scope
         AND cancels.session_id = expected.session_id AND cancels.turn = expected.turn
         AND cancels.id IN ('', expected.id)
-    WHERE calls.revision != expected.revision OR cancels.reason IS NOT NULL
+    LEFT JOIN tool_switches ON tool_switches.tool_name = needed_tool AND disabled = 1
+        AND tool_switches.scope IN ('', expected.scope)
+    WHERE coalesce(calls.revision, 0) != expected.revision
+        OR cancels.reason IS NOT NULL OR switch IS NOT NULL
 """
 _KEY = "scope, session_id, turn, id"
-_CHANGING = f"{_KEY}, state, finished, revision, cancel_reason, status, result"
+_CHANGING = f"{_KEY}, state, finished, unresolved, revision, cancel_reason, status, result"
 _FIXED = "tool_name, created_at, request, owner"
 _EVENT = f"{_KEY}, sequence, kind, at, fraction, decided, step, note"
 
@@ -73,7 +80,7 @@ def write_group(
     for_rows(sql, _update_calls(sql.dialect), updates)
     for_rows(sql, _INSERT_EVENTS, list(map(_event_columns, table)))
     for changes in filterfalse(is_plain, accepted):
-        _write_side_tables(sql, changes)
+        (_keep_its_run if changes[0].replaces else _write_side_tables)(sql, changes)
     return Written(conflicts, log)
 
 
@@ -83,8 +90,8 @@ def _update_calls(dialect: Dialect) -> str:
     return f"""
         WITH new ({_CHANGING}) AS (VALUES {{}})
         UPDATE calls
-        SET state = new.state, finished = new.finished, revision = new.revision,
-            cancel_reason = new.cancel_reason, status = new.status,
+        SET state = new.state, finished = new.finished, unresolved = new.unresolved,
+            revision = new.revision, cancel_reason = new.cancel_reason, status = new.status,
             result = CAST(new.result AS {dialect.blob})
         FROM new WHERE {rows.SAME_CALL.format("new")}
     """
@@ -93,7 +100,7 @@ def _update_calls(dialect: Dialect) -> str:
 def is_plain(changes: Sequence[Change]) -> bool:
     """Return whether a write touches only `calls` and `events`."""
     if changes[0].replaces:
-        return True
+        return changes[0].kind is not EventKind.CALL_RESOLVED
     return not changes[0].members and not any(change.record.is_large for change in changes)
 
 
@@ -107,6 +114,16 @@ def _write_side_tables(sql: Sql, changes: Sequence[Change]) -> None:
             for place, (key, is_attached, _) in enumerate(first.members)
         ]
         for_rows(sql, "INSERT INTO batch_members VALUES {}", members)
+
+
+def _keep_its_run(sql: Sql, changes: Sequence[Change]) -> None:
+    """A plan's call is pruned with its run, so a resolution starts the run's retention anew."""
+    [resolved] = changes
+    if (key := resolved.record.key).is_for_a_plan:
+        sql.execute(
+            "UPDATE runs SET ended_at = ? WHERE scope = ? AND run_id = ? AND finished = 1",
+            (microseconds(resolved.at), key.scope, key.id.partition("/")[0]),
+        )
 
 
 def tabulate(
@@ -127,14 +144,24 @@ def tabulate(
 
 def _find_conflicts(sql: Sql, writes: Sequence[Sequence[Change]]) -> list[Conflicts | None]:
     placed = [(place, change) for place, changes in enumerate(writes) for change in changes]
-    expected = [
-        (number, *c.record.key, c.replaces, int(not c.replaces and c.record.cancel_reason is None))
-        for number, (_, c) in enumerate(placed)
-    ]
+    expected = [(number, *_expectations(change)) for number, (_, change) in enumerate(placed)]
     found: list[Conflicts] = [{} for _ in writes]
     for answer in for_rows(sql, _FIND_CONFLICTS, expected):
-        for number, reason, *stored in answer:
+        for number, reason, switch, is_another_revision, *stored in answer:
             place, change = placed[number]
-            conflict = RememberedCancel(reason) if stored[0] is None else rows.read_summary(stored)
-            found[place][change.record.key] = conflict
+            key = change.record.key
+            if is_another_revision:
+                found[place][key] = rows.read_summary(stored)
+            elif reason is not None:
+                found[place][key] = RememberedCancel(reason)
+            else:
+                found[place][key] = switch and rows.read_switch(switch)
     return list(found)
+
+
+def _expectations(change: Change) -> tuple[object, ...]:
+    record, is_new = change.record, not change.replaces
+    heeds_cancels = is_new and record.cancel_reason is None
+    needs_its_tool = change.kind is EventKind.TOOL_STARTED or (is_new and not record.result)
+    needed_tool = record.call.tool_name if needs_its_tool else ""
+    return *record.key, change.replaces, int(heeds_cancels), needed_tool

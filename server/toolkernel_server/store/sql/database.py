@@ -56,6 +56,9 @@ class Database(Protocol):
     def read(self, work: Callable[[Sql], _T]) -> _T:
         """Run `work` on one snapshot of the store."""
 
+    def clean_files(self) -> bool:
+        """Clear deleted data out of the database's files, and return whether none can be left."""
+
     def close(self) -> None: ...
 
 

@@ -4,8 +4,9 @@ Live calls share the writer, so this works in steps that are each bounded in row
 Every step leaves the store consistent, so a server can die between any two.
 
 A scope's log is in the order in which calls ended, so it serves as the index for retention. The
-watermark moves along it, and a call goes with its events when the watermark passes its last. A
-plan's call loses its events then too, but itself stays for as long as its run, which may need it.
+watermark moves along it, and a call goes with its events when the watermark passes its last, which
+is its resolution if it has one. A plan's call loses its events then too, but itself stays for as
+long as its run, which may need it.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from datetime import datetime
 from itertools import accumulate, takewhile
 from typing import Any
 
+from toolkernel import EventKind
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel._shared.times import microseconds
 from toolkernel_server.calls.turns import FIRST_CALLER_TURN
@@ -25,8 +27,17 @@ _FEWEST_CALLS_PER_STEP, _MOST_CALLS_PER_STEP = 100, 5000
 _ROWS_PER_STEP = 1000
 _BYTES_PER_STEP = 16 * MIB
 _VIEWS_PER_STEP = _RUNS_PER_STEP = 20
-_TERMINAL = ", ".join(f"'{kind}'" for kind in sorted(TERMINAL_KINDS))
 _KEY = "scope, session_id, turn, id"
+_ENDINGS = ", ".join(f"'{kind}'" for kind in sorted({*TERMINAL_KINDS, EventKind.CALL_RESOLVED}))
+_HAS_NO_LATER_RESOLUTION = f"""
+    NOT EXISTS (
+        SELECT 1 FROM {{}}
+        WHERE later.kind = '{EventKind.CALL_RESOLVED}' AND later.sequence > events.sequence
+            AND {" AND ".join(f"later.{name} = events.{name}" for name in _KEY.split(", "))})
+"""
+
+# Without this pause, every call would wait behind a step at each of its commits.
+PAUSE_BETWEEN_STEPS = 0.01
 
 
 def scopes(sql: Sql) -> list[str]:
@@ -46,7 +57,7 @@ def prune(sql: Sql, scope: str, before: datetime, new_events: int) -> bool:
     """
     cutoff = microseconds(before)
     if not scope:
-        return _prune_cancels(sql, cutoff) or _prune_views(sql, cutoff)
+        return _prune_cancels(sql, cutoff) or delete_views(sql, "at < ?", (cutoff,))
     count = min(max(new_events, _FEWEST_CALLS_PER_STEP), _MOST_CALLS_PER_STEP)
     return _prune_calls(sql, scope, cutoff, count) or _prune_runs(sql, scope, cutoff)
 
@@ -57,9 +68,10 @@ def _prune_cancels(sql: Sql, cutoff: int) -> bool:
     return len(sql.execute(statement, (cutoff,)).fetchall()) == _ROWS_PER_STEP
 
 
-def _prune_views(sql: Sql, cutoff: int) -> bool:
-    query = "SELECT scope, artifact_id, at FROM model_views WHERE at < ? ORDER BY at LIMIT ?"
-    expired, size = sql.execute(query, (cutoff, _VIEWS_PER_STEP)).fetchall(), 0
+def delete_views(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
+    """Delete a few of these model views, and return whether there were any."""
+    query = f"SELECT scope, artifact_id, at FROM model_views WHERE {condition} LIMIT ?"
+    expired, size = sql.execute(query, (*values, _VIEWS_PER_STEP)).fetchall(), 0
     for scope, id, at in expired:
         chunks = "DELETE FROM artifact_chunks WHERE scope = ? AND artifact_id = ? RETURNING start"
         size += max((start for (start,) in sql.execute(chunks, (scope, id))), default=0)
@@ -74,15 +86,17 @@ def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
     query = f"""
         SELECT sequence, at, position, {RECORD_BYTES}
         FROM events {sql.dialect.join_in_order} calls USING ({_KEY})
-        WHERE events.scope = ? AND sequence > ? AND kind IN ({_TERMINAL}) ORDER BY sequence LIMIT ?
+        WHERE events.scope = ? AND sequence > ? AND kind IN ({_ENDINGS}) ORDER BY sequence LIMIT ?
     """
     endings = sql.execute(query, (scope, watermark, count)).fetchall()
-    if not (expired := _first_few(list(takewhile(lambda ending: ending[1] < cutoff, endings)))):
+    if not (expired := first_few(list(takewhile(lambda ending: ending[1] < cutoff, endings)))):
         return False
     through, first = expired[-1][0], min(position for _, _, position, _ in expired)
+    resolutions = sql.dialect.indexed("events AS later", "events_of_resolutions")
     ended = f"""
         SELECT {_KEY} FROM events
-        WHERE scope = ? AND sequence > ? AND sequence <= ? AND kind IN ({_TERMINAL})
+        WHERE scope = ? AND sequence > ? AND sequence <= ? AND kind IN ({_ENDINGS})
+            AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
     """
     span = (scope, watermark, through)
     if _delete_calls(sql, f"({_KEY}) IN ({ended} AND turn >= {FIRST_CALLER_TURN})", span):
@@ -122,33 +136,51 @@ def _prune_a_run(sql: Sql, scope: str, run_id: str, session_id: str) -> bool:
         span = (scope, session_id, turn, f"{run_id}/", f"{run_id}0")
         query = f"SELECT id, {RECORD_BYTES} FROM calls WHERE {its_calls} ORDER BY id LIMIT ?"
         if found := sql.execute(query, (*span, _ROWS_PER_STEP + 1)).fetchall():
-            some = _first_few(found[:_ROWS_PER_STEP])
+            some = first_few(found[:_ROWS_PER_STEP])
             condition = f"{its_calls.removeprefix('calls.')} AND id <= ?"
             if not _delete_calls(sql, condition, (*span, some[-1][0])) or some != found:
                 return False
 
+    if not delete_contents_of_run(sql, scope, run_id):
+        return False
+    sql.execute(f"DELETE FROM runs WHERE {by_key}", key)
+    return True
+
+
+def delete_contents_of_run(sql: Sql, scope: str, run_id: str) -> bool:
+    """Delete some of a run's ledger, and with the last of it, its plan. Return whether all."""
+    key, by_key = (scope, run_id), "scope = ? AND run_id = ?"
     query = f"""
         SELECT position, length(details) + length(hidden) + length(carried) FROM ledger
         WHERE {by_key} ORDER BY position LIMIT ?
     """
     if found := sql.execute(query, (*key, _ROWS_PER_STEP + 1)).fetchall():
-        some = _first_few(found[:_ROWS_PER_STEP])
+        some = first_few(found[:_ROWS_PER_STEP])
         sql.execute(f"DELETE FROM ledger WHERE {by_key} AND position <= ?", (*key, some[-1][0]))
         if some != found:
             return False
-    for table in ("checkpoints", "run_requests", "runs"):
+    for table in ("checkpoints", "run_requests"):
         sql.execute(f"DELETE FROM {table} WHERE {by_key}", key)
     return True
 
 
 def _delete_calls(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
     """Return False if their artifacts are too large for one step, and only some were deleted."""
+    if not delete_artifacts(sql, condition, values):
+        return False
+    for table in ("batch_members", "large_requests", "calls"):
+        sql.execute(f"DELETE FROM {table} WHERE {condition}", values)
+    return True
+
+
+def delete_artifacts(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
+    """Delete these calls' artifacts, or as much of them as one step may. Return whether all."""
     query = f"""
         SELECT scope, artifact_id, start, length(data) FROM artifact_chunks WHERE {condition}
         LIMIT {_MOST_CALLS_PER_STEP}
     """
     found = sql.execute(query, values).fetchall()
-    if (some := _first_few(found)) != found or len(found) == _MOST_CALLS_PER_STEP:
+    if (some := first_few(found)) != found or len(found) == _MOST_CALLS_PER_STEP:
         # An artifact goes from its start, so that a reader finds it missing and never cut short.
         for scope, id, start in {row[1]: row[:3] for row in some}.values():
             statement = """
@@ -156,12 +188,11 @@ def _delete_calls(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
             """
             sql.execute(statement, (scope, id, start))
         return False
-    for table in ("artifact_chunks", "batch_members", "large_requests", "calls"):
-        sql.execute(f"DELETE FROM {table} WHERE {condition}", values)
+    sql.execute(f"DELETE FROM artifact_chunks WHERE {condition}", values)
     return True
 
 
-def _first_few(rows: list[Any]) -> list[Any]:
+def first_few(rows: list[Any]) -> list[Any]:
     """Return as many rows as one step may delete, and at least one. Each ends with its size."""
     totals = accumulate(row[-1] for row in rows)
     return rows[: max(1, sum(total <= _BYTES_PER_STEP for total in totals))]

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel import CallState
 from toolkernel._shared.times import microseconds
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
+    Backlog,
     CallListing,
     EventPage,
     Filter,
@@ -20,6 +22,8 @@ BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
 
 _PAGE_BYTES = MIB
 _PAGE_EVENTS = 500
+_PAGE_SCAN = 2000
+_DECODED_PER_SENT = 16  # A page may decode this many times the bytes that it may hold.
 _PAGE_SPAN = 20_000  # A watch with a narrow filter must not hold a reader for a whole long log.
 
 
@@ -49,23 +53,51 @@ def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
 
 
 def list_calls(sql: Sql, scope: str, filter: Filter, before: int | None, limit: int) -> CallListing:
+    """No column has a call's effect or caller, so those filters apply to a bounded run of rows."""
     head, _ = log_bounds(sql, scope)
     conditions, values = _conditions(filter, "calls")
-    # Without the hint, SQLite would scan the whole scope to avoid sorting one session.
-    index = "calls_by_key" if filter.session_id else "calls_by_position"
+    most_rows = _PAGE_SCAN if filter.effects or filter.caller_id else limit
     query = f"""
-        SELECT position, status FROM {sql.dialect.indexed("calls", index)}
+        SELECT position, status, {"request" if filter.caller_id else "NULL"}
+        FROM {sql.dialect.indexed("calls", _best_index(filter))}
         WHERE scope = ? AND position < ? {conditions} ORDER BY position DESC LIMIT ?
     """
     calls: list[ListedCall] = []
     size = last = 0
-    parameters = (scope, before or head + 1, *values, limit + 1)
-    for position, status in sql.execute(query, parameters).fetchall():
-        if len(calls) == limit or size > _PAGE_BYTES:
+    found = sql.execute(query, (scope, before or head + 1, *values, most_rows + 1)).fetchall()
+    for count, (position, status, request) in enumerate(found):
+        if len(calls) == limit or size > _PAGE_BYTES or count == most_rows:
             return CallListing(calls, last, head)
-        calls.append(rows.read_call(status))
-        size, last = size + len(status), position
+        last, (listed, effect) = position, rows.read_call(status)
+        if filter.effects and effect not in filter.effects:
+            continue
+        caller_id = rows.read_caller_id(request) if filter.caller_id else ""
+        if caller_id is None:
+            whole = get(
+                sql, CallKey(scope, listed.call.session_id, listed.call.turn, listed.call.id)
+            )
+            assert whole
+            caller_id, size = whole.context.caller_id, size + whole.size // _DECODED_PER_SENT
+        if caller_id == filter.caller_id:
+            calls.append(listed)
+            size += len(status)
     return CallListing(calls, None, head)
+
+
+def _best_index(filter: Filter) -> str:
+    """Without a hint, SQLite would scan the whole scope to avoid sorting one session."""
+    if filter.unresolved:
+        return "calls_unresolved"
+    return "calls_by_key" if filter.session_id else "calls_by_position"
+
+
+def backlog(sql: Sql) -> Backlog:
+    query = f"""
+        SELECT (SELECT count(*) FROM calls WHERE unresolved = 1),
+               (SELECT count(*) FROM {sql.dialect.indexed("calls", "calls_unfinished")}
+                WHERE finished = 0 AND state = '{CallState.AWAITING_APPROVAL}')
+    """
+    return Backlog(*sql.execute(query).fetchone())
 
 
 def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> EventPage:
@@ -117,6 +149,8 @@ def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
         if any(allowed):
             text += f" AND {column} IN ({','.join('?' * len(allowed))})"
             values += map(str, allowed)
+    if filter.unresolved:
+        text += " AND calls.unresolved = 1"
     if filter.created_after:
         text += " AND calls.created_at > ?"
         values.append(microseconds(filter.created_after))

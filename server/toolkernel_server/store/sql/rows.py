@@ -5,7 +5,8 @@ change, as it stood then. So a field that is added to `ToolCall` is stored with 
 back from it, with no code here.
 
 An event does not repeat what may be large and can never change once it is written. That is the
-request, the result and an approval that has been decided. They are read from the call's row.
+request, the result, a resolution, and an approval that has been decided. They are read from the
+call's row, so an erasure empties them for every event at once.
 """
 
 from collections.abc import Sequence
@@ -16,10 +17,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, astuple, fields, replace
 
-from toolkernel import Effect, EventKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import Effect, EventKind, ExecutionContext, ToolCall, ToolResult, ToolSwitch
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel._shared.times import from_microseconds, microseconds
 from toolkernel._shared.value import EMPTY_MAP
+from toolkernel_server.calls.erasing import erased_approval
 from toolkernel_server.calls.records import (
     NO_CONTEXT,
     CallKey,
@@ -52,10 +54,11 @@ EVENT_COLUMNS = (
     f"calls.status, calls.result, {_WHOLE_REQUEST}"
 )
 
-# These fields of a call are set before its first event, and never change.
+# These fields of a call are read from its row. Most are set before its first event.
 _FIXED_FIELDS = {
     *("id", "session_id", "turn", "tool_name"),
     *("input_json", "metadata", "repairs", "created_at"),
+    *("resolution", "erasure"),
 }
 _Step = msgspec.defstruct(
     "_Step",
@@ -72,6 +75,8 @@ class _Status(msgspec.Struct, omit_defaults=True):
     not_before: datetime | None = None
     narrative: tuple[str, ...] = ()
     redacts: bool = False
+    loss: str = ""
+    questions: int = 0
 
 
 class _Request(msgspec.Struct, omit_defaults=True):
@@ -109,6 +114,7 @@ class ChangeRow(msgspec.Struct, gc=False):
     revision: int
     """For progress it is `replaces`, and the call's row stays as it is."""
     finished: int
+    unresolved: int
     cancel_reason: str | None
     status: bytes
     result: bytes | None
@@ -125,20 +131,13 @@ _decode_step = msgspec.json.Decoder(_Step).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_summary = msgspec.json.Decoder(_Summary).decode
 _decode_result = msgspec.json.Decoder(ToolResult).decode
+read_switch = msgspec.json.Decoder(ToolSwitch).decode
 
 
 def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
     record = change.record
     assert not record.is_summary, "the write would lose the call's metadata"
     call, result = record.call, record.result
-    status = _Status(
-        replace(call, input_json=""),
-        record.effect,
-        record.recoveries,
-        record.not_before,
-        record.narrative,
-        record.is_masked,
-    )
     step = _Step(*_step_fields(call))
     is_decided = call.approval is not None and call.approval.decision is not None
     scope, session_id, turn, id = record.key
@@ -158,8 +157,9 @@ def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
         change.replaces,
         record.revision,
         1 if result else 0,
+        1 if result and record.is_unresolved else 0,
         record.cancel_reason,
-        _encode(status),
+        encode_status(record),
         _encode(result) if result else None,
     )
     if not change.replaces:
@@ -172,6 +172,26 @@ def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
     return row
 
 
+def encode_status(record: CallRecord) -> bytes:
+    return _encode(
+        _Status(
+            replace(record.call, input_json=""),
+            record.effect,
+            record.recoveries,
+            record.not_before,
+            record.narrative,
+            record.is_masked,
+            record.loss,
+            record.questions,
+        )
+    )
+
+
+def erased_step(step_json: bytes) -> bytes:
+    step: Any = _decode_step(step_json)
+    return _encode(replace(step, approval=erased_approval(step.approval)))
+
+
 def encode_request(record: CallRecord) -> bytes:
     call = record.call
     return _encode(
@@ -179,15 +199,26 @@ def encode_request(record: CallRecord) -> bytes:
     )
 
 
-def read_call(status_json: bytes) -> ListedCall:
+def read_call(status_json: bytes) -> tuple[ListedCall, Effect | None]:
+    """Also return the effect of the call's result, if it has one."""
     status = _decode_status(status_json)
-    return ListedCall(status.call, status.redacts)
+    effect = status.effect if status.call.finished_at else None
+    return ListedCall(status.call, status.redacts), effect
+
+
+def read_caller_id(request_json: bytes) -> str | None:
+    """Return None for a summary, which does not have it."""
+    return None if _is_summary(request_json) else _decode_request(request_json).context.caller_id
+
+
+def _is_summary(request_json: bytes) -> bool:
+    return request_json.startswith(b'{"size":')
 
 
 def read_record(row: Sequence[Any]) -> CallRecord:
     *key, owner, revision, cancel_reason, status_json, result_json, request_json = row
     status = _decode_status(status_json)
-    if is_summary := request_json.startswith(b'{"size":'):
+    if is_summary := _is_summary(request_json):
         size, options, redact = astuple(_decode_summary(request_json))
         request = _Request("", NO_CONTEXT, options, None, redact)
         status.call = replace(status.call, metadata=EMPTY_MAP, repairs=())
@@ -206,6 +237,8 @@ def read_record(row: Sequence[Any]) -> CallRecord:
         effect=status.effect,
         recoveries=status.recoveries,
         not_before=status.not_before,
+        loss=status.loss,
+        questions=status.questions,
         cancel_reason=cancel_reason,
         result=_decode_result(result_json) if result_json else None,
         size=size,
@@ -226,6 +259,8 @@ def read_event(row: Sequence[Any]) -> LoggedEvent:
     latest, step = _decode_status(status_json).call, asdict(_decode_step(step_json))
     if is_decided:
         step["approval"] = latest.approval
+    if kind is not EventKind.CALL_RESOLVED:
+        step["resolution"] = None
     record = CallRecord(
         key=CallKey(*key),
         call=replace(latest, input_json=request.input_json, **step),

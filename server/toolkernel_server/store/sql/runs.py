@@ -6,10 +6,10 @@ from functools import partial
 
 import msgspec
 
-from toolkernel import Checkpoint, LedgerEntry, LedgerEntryType
+from toolkernel import Checkpoint, Erasure, LedgerEntry, LedgerEntryType, RunState, RunSummary
 from toolkernel._shared.times import from_microseconds, microseconds
 from toolkernel_server.calls.records import NOTHING_CARRIED, Carried
-from toolkernel_server.store.protocol import LedgerPage
+from toolkernel_server.store.protocol import LedgerPage, RunFilter
 from toolkernel_server.store.runs import DraftEntry, Entry, LedgerHead, RunKey, RunRequest, chain
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
@@ -22,6 +22,7 @@ _PAGE_ENTRIES = 2000
 
 _decode_request = msgspec.json.Decoder(RunRequest).decode
 _decode_carried = msgspec.json.Decoder(Carried).decode
+_decode_erasure = msgspec.json.Decoder(Erasure).decode
 _decode_checkpoint = msgspec.json.Decoder(Checkpoint).decode
 
 
@@ -39,10 +40,13 @@ class SqlRunStore:
         def job(sql: Sql) -> bool:
             if _head(sql, key):
                 return False
-            row = (*key, request.context.session_id, self._database.epoch)
-            sql.execute("INSERT INTO runs VALUES (?, ?, ?, ?, 0, NULL, 0, '')", row)
+            row = (*key, request.context.session_id, self._database.epoch, microseconds(now))
+            sql.execute(
+                "INSERT INTO runs VALUES (?, ?, ?, ?, 0, NULL, 0, '', ?, ?, ?, NULL)",
+                (*row, str(RunState.RUNNING), request.plan.id.encode()),
+            )
             sql.execute("INSERT INTO run_requests VALUES (?, ?, ?)", (*key, encoded))
-            _append(sql, key, chain(key, LedgerHead(0, "", False), [first], now), None)
+            _append(sql, key, chain(key, LedgerHead(0, "", False), [first], now), None, None)
             return True
 
         return await self._committer.run(key.scope, job, weight=len(encoded))
@@ -52,13 +56,14 @@ class SqlRunStore:
         key: RunKey,
         entries: Sequence[Entry],
         checkpoints: Sequence[Checkpoint],
+        state: RunState,
         ended_at: datetime | None,
     ) -> bool:
         def job(sql: Sql) -> bool:
             head = _head(sql, key)
-            if head is None or head.size != entries[0].public.index - 1:
+            if head is None or head.is_erased or head.size != entries[0].public.index - 1:
                 return False
-            _append(sql, key, entries, ended_at)
+            _append(sql, key, entries, state, ended_at)
             if head.finished:
                 sql.execute(
                     f"UPDATE runs SET owner = ? WHERE {_BY_KEY}", (self._database.epoch, *key)
@@ -73,14 +78,19 @@ class SqlRunStore:
     async def append_unowned(self, key: RunKey, note: DraftEntry, now: datetime) -> None:
         def job(sql: Sql) -> None:
             if (head := _head(sql, key)) and not head.finished:
-                _append(sql, key, chain(key, head, [note], now), None)
+                _append(sql, key, chain(key, head, [note], now), None, None)
 
         await self._committer.run(key.scope, job, notify_owner=True)
 
-    async def mark_ended(self, key: RunKey, size: int, now: datetime) -> None:
-        statement = f"UPDATE runs SET finished = 1, ended_at = ? WHERE {_BY_KEY} AND size = ?"
-        values = (microseconds(now), *key, size)
+    async def mark_ended(self, key: RunKey, size: int, state: RunState, now: datetime) -> None:
+        statement = f"""
+            UPDATE runs SET finished = 1, state = ?, ended_at = ? WHERE {_BY_KEY} AND size = ?
+        """
+        values = (str(state), microseconds(now), *key, size)
         await self._committer.run(key.scope, lambda sql: bool(sql.execute(statement, values)))
+
+    async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
+        return await self._read(scope, _page, scope, filter, limit)
 
     async def orphans(self) -> AsyncIterator[list[RunKey]]:
         def claim(sql: Sql, scope: str) -> list[RunKey]:
@@ -121,11 +131,49 @@ class SqlRunStore:
 
 
 def _head(sql: Sql, key: RunKey) -> LedgerHead | None:
-    row = sql.execute(f"SELECT size, digest, finished FROM runs WHERE {_BY_KEY}", key).fetchone()
-    return LedgerHead(row[0], row[1], bool(row[2])) if row else None
+    query = f"SELECT size, digest, finished, erasure FROM runs WHERE {_BY_KEY}"
+    row = sql.execute(query, key).fetchone()
+    return LedgerHead(row[0], row[1], bool(row[2]), row[3] is not None) if row else None
 
 
-def _append(sql: Sql, key: RunKey, entries: Sequence[Entry], ended_at: datetime | None) -> None:
+def _page(sql: Sql, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
+    conditions, values = "", list[object]()
+    if filter.session_id:
+        conditions, values = "AND session_id = ?", [filter.session_id]
+    if filter.states:
+        conditions += f" AND (state IS NULL OR state IN ({','.join('?' * len(filter.states))}))"
+        values += map(str, filter.states)
+    if filter.before:
+        conditions += " AND (created_at, run_id) < (?, ?)"
+        values += filter.before
+    query = f"""
+        SELECT run_id, session_id, state, plan_id, created_at, ended_at, erasure FROM runs
+        WHERE scope = ? AND size > 0 {conditions} ORDER BY created_at DESC, run_id DESC LIMIT ?
+    """
+    found = sql.execute(query, (scope, *values, limit))
+    return [
+        RunSummary(
+            run_id=run_id,
+            session_id=session_id,
+            # A run of an earlier format gets a state when it goes on, but never a plan's id.
+            state=RunState(state) if state and plan_id is not None else None,
+            plan_id=(plan_id or b"").decode(),
+            created_at=from_microseconds(created_at),
+            ended_at=ended_at and from_microseconds(ended_at),
+            erasure=erasure and _decode_erasure(erasure),
+        )
+        for run_id, session_id, state, plan_id, created_at, ended_at, erasure in found
+    ]
+
+
+def _append(
+    sql: Sql,
+    key: RunKey,
+    entries: Sequence[Entry],
+    state: RunState | None,
+    ended_at: datetime | None,
+) -> None:
+    """Without a state, the stored one stays."""
     table = [
         (
             *key,
@@ -142,14 +190,17 @@ def _append(sql: Sql, key: RunKey, entries: Sequence[Entry], ended_at: datetime 
     for_rows(sql, "INSERT INTO ledger VALUES {}", table)
     last, ended = entries[-1].public, microseconds(ended_at) if ended_at else None
     sql.execute(
-        f"UPDATE runs SET size = ?, digest = ?, finished = ?, ended_at = ? WHERE {_BY_KEY}",
-        (last.index, last.digest, int(ended is not None), ended, *key),
+        f"""UPDATE runs SET size = ?, digest = ?, finished = ?, ended_at = ?,
+            state = coalesce(?, state) WHERE {_BY_KEY}""",
+        (last.index, last.digest, int(ended is not None), ended, state and str(state), *key),
     )
 
 
 def _read_ledger(sql: Sql, key: RunKey, after: int) -> LedgerPage | None:
     if (head := _head(sql, key)) is None or not head.size:  # An empty one is being pruned.
         return None
+    if head.is_erased:
+        return LedgerPage([], head)
     rest = f"FROM ledger WHERE {_BY_KEY} AND position > ? ORDER BY position LIMIT ?"
     measure = f"SELECT length(details) + length(hidden) + length(carried) {rest}"
     sizes = sql.execute(measure, (*key, after, _PAGE_ENTRIES))

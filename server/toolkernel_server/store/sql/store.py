@@ -10,6 +10,7 @@ from toolkernel import ModelView
 from toolkernel_server.calls.records import Blob, CallKey, CallRecord, Change, LoggedEvent
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
+    Backlog,
     CallListing,
     Cancellation,
     CancelTarget,
@@ -23,13 +24,14 @@ from toolkernel_server.store.sql import ownership, pruning, queries, upkeep, vie
 from toolkernel_server.store.sql.changes import Log
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer, Job
 from toolkernel_server.store.sql.database import Database, Sql
+from toolkernel_server.store.sql.erasures import SqlErasureStore
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
 from toolkernel_server.store.sql.runs import SqlRunStore
+from toolkernel_server.store.sql.switches import SqlSwitchStore
+from toolkernel_server.store.sql.webhooks import SqlWebhookStore
 from toolkernel_server.units import MIB
 
 _CLOSE_TIMEOUT = 5.0
-# Without this pause, every call would wait behind a step of pruning at each of its commits.
-_PAUSE_BETWEEN_PRUNING_STEPS = 0.01
 
 
 class SqlStore:
@@ -41,6 +43,9 @@ class SqlStore:
         self._read = self._readers.read
         self._new_events: Counter[str] = Counter()
         self.runs = SqlRunStore(database, self._committer, self._readers)
+        self.switches = SqlSwitchStore(self._committer, self._readers)
+        self.erasures = SqlErasureStore(database, self._committer, self._readers)
+        self.webhooks = SqlWebhookStore(database, self._committer, self._readers)
 
     def listen(self, listener: StoreListener) -> None:
         self.listeners.append(listener)
@@ -85,14 +90,14 @@ class SqlStore:
         await self._committer.run(NO_SCOPE, ownership.touch)
 
     async def prune(self, ended_before: datetime) -> None:
-        scopes = deque([NO_SCOPE, *await self._read(NO_SCOPE, pruning.scopes)])
+        scopes = deque([NO_SCOPE, *await self.scopes()])
         self._new_events.clear()
         while scopes:
             new = self._new_events.pop(scope := scopes.popleft(), 0)
             job = partial(pruning.prune, scope=scope, before=ended_before, new_events=new)
             if await self._committer.run(scope, job):
                 scopes.append(scope)
-                await asyncio.sleep(_PAUSE_BETWEEN_PRUNING_STEPS)
+                await asyncio.sleep(pruning.PAUSE_BETWEEN_STEPS)
 
     async def orphans(self) -> AsyncIterator[Claim]:
         for scope in await self._read(NO_SCOPE, ownership.scopes_with_orphans, "calls"):
@@ -125,6 +130,12 @@ class SqlStore:
         self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
     ) -> list[ModelView]:
         return await self._read(scope, views.page, scope, session_id, part, after, limit)
+
+    async def scopes(self) -> list[str]:
+        return await self._read(NO_SCOPE, pruning.scopes)
+
+    async def backlog(self) -> Backlog:
+        return await self._read(NO_SCOPE, queries.backlog)
 
     async def read_events(self, scope: str, filter: Filter, after: int | None) -> EventPage:
         return await self._read(scope, queries.read_events, scope, filter, after)

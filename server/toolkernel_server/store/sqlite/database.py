@@ -3,7 +3,10 @@
 import fcntl
 import os
 import sqlite3
+import threading
+import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -22,11 +25,15 @@ from toolkernel_server.store.sql.database import (
 )
 from toolkernel_server.store.sql.dialects import SQLITE
 from toolkernel_server.store.sql.rows import ChangeRow
+from toolkernel_server.units import MIB
 
 _T = TypeVar("_T")
 
 _APPLICATION_ID = int.from_bytes(b"TKRN")
 _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
+# A vacuum stops every write, and one of this size takes well under a second.
+_MAX_BYTES_TO_VACUUM = 64 * MIB
+_WAIT_FOR_READERS, _TRY_AGAIN_AFTER = 0.1, 0.5
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
     sqlite3.DataError,
@@ -48,6 +55,8 @@ class SqliteDatabase:
         self._path = path = path.resolve()
         self._lock = claim(path)
         self._is_closed = False
+        self._writing = threading.Lock()
+        """SQLite's own lock is polled for, so `clean_files` could starve behind a busy writer."""
         try:
             self._writer = open_for_writing(path, bundled_migrations(__package__))
             self._writer.executescript((files(__package__) / "shortcut.sql").read_text("utf-8"))
@@ -64,13 +73,14 @@ class SqliteDatabase:
         self, scopes: Collection[str], work: Callable[[Sql], _T], *, notify_owner: bool
     ) -> _T:
         try:
-            return _in_transaction(self._writer, "BEGIN IMMEDIATE", work)
+            with self._writing:
+                return _in_transaction(self._writer, "BEGIN IMMEDIATE", work)
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
             raise self._write_error(error) from error
 
     def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
         try:
-            with self._writer as connection:
+            with self._writing, self._writer as connection:
                 if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
                     connection.execute("BEGIN IMMEDIATE")
                 for_rows(connection, "INSERT INTO changes VALUES {}", list(map(astuple, table)))
@@ -91,6 +101,31 @@ class SqliteDatabase:
             raise StoreError(str(error)) from error
         finally:
             self._idle_readers.append(reader)
+
+    def clean_files(self) -> bool:
+        """`secure_delete` has zeroed the free pages, and a checkpoint empties the log.
+
+        But when SQLite moves rows between pages, it can leave pieces of them in a page's unused
+        middle. Only a vacuum removes those.
+        """
+        try:
+            with closing(connect(self._path)) as connection:
+                connection.execute(f"PRAGMA busy_timeout = {_WAIT_FOR_READERS * 1000:.0f}")
+                [[pages]], [[page_size]] = (
+                    connection.execute(f"PRAGMA {name}") for name in ("page_count", "page_size")
+                )
+                if is_small := pages * page_size <= _MAX_BYTES_TO_VACUUM:
+                    with self._writing:
+                        connection.execute("VACUUM")
+                while not self._is_closed:
+                    with self._writing:
+                        [[is_in_use, _, _]] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    if not is_in_use:
+                        return bool(is_small)
+                    time.sleep(_TRY_AGAIN_AFTER)  # A reader, such as a backup, still needs the log.
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
+        raise StoreError("the store is closed")
 
     def close(self) -> None:
         self._is_closed = True
@@ -149,6 +184,7 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync alone stops at the drive.
+        connection.execute("PRAGMA secure_delete = ON")  # Otherwise no erasure could be complete.
         connection.execute("PRAGMA temp_store = MEMORY")  # This holds each statement's journal.
         connection.execute("PRAGMA cache_size = -4096")
         connection.execute("PRAGMA wal_autocheckpoint = 4096")

@@ -9,8 +9,8 @@
 -- The columns are those of rows.ChangeRow.
 CREATE TEMP VIEW changes AS
 SELECT scope, session_id, turn, id, sequence, kind, at, fraction, decided, step, note, state,
-    revision AS replaces, revision, finished, cancel_reason, status, result, tool_name, created_at,
-    request, owner
+    revision AS replaces, revision, finished, unresolved, cancel_reason, status, result, tool_name,
+    created_at, request, owner
 FROM events JOIN calls USING (scope, session_id, turn, id);
 
 CREATE TEMP TRIGGER on_any_change INSTEAD OF INSERT ON changes BEGIN
@@ -37,8 +37,9 @@ CREATE TEMP TRIGGER on_a_later_step INSTEAD OF INSERT ON changes WHEN new.replac
     WHERE (scope, session_id, turn, id) = (new.scope, new.session_id, new.turn, new.id)
         AND revision != new.replaces;
     UPDATE calls
-    SET state = new.state, finished = new.finished, revision = new.revision,
-        cancel_reason = new.cancel_reason, status = new.status, result = new.result
+    SET state = new.state, finished = new.finished, unresolved = new.unresolved,
+        revision = new.revision, cancel_reason = new.cancel_reason, status = new.status,
+        result = new.result
     WHERE (scope, session_id, turn, id) = (new.scope, new.session_id, new.turn, new.id)
         AND new.revision != new.replaces;
 END;

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.tls import TlsPems
+from toolkernel_server.api.tls import CurrentTls, TlsPems
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.transports.addresses import Address, TcpAddress, binding
 from toolkernel_server.transports.grpc import handlers
@@ -30,14 +30,27 @@ class _ByNameOnly:
         pass
 
 
-def _credentials(tls: TlsPems) -> grpc.ServerCredentials:
-    return grpc.ssl_server_credentials(
-        [(tls.key, tls.certificate)], tls.client_ca, require_client_auth=tls.client_ca is not None
+def _credentials(served: TlsPems, current: CurrentTls) -> grpc.ServerCredentials:
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        pairs = [(served.key, served.certificate)]
+        return grpc.ssl_server_certificate_configuration(pairs, served.client_ca)
+
+    def fetch_if_changed() -> Any:
+        """gRPC calls this for each new connection."""
+        nonlocal served
+        if (latest := current()) is None or latest is served:
+            return None
+        served = latest
+        return configuration()
+
+    needs_client_certificate = served.client_ca is not None
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(), fetch_if_changed, needs_client_certificate
     )
 
 
 class RpcServer:
-    def __init__(self, address: Address, limits: Limits, tls: TlsPems | None) -> None:
+    def __init__(self, address: Address, limits: Limits, tls: CurrentTls) -> None:
         """Bind the address at once. Raises ConfigError."""
         self._server = grpc.aio.server(
             options=[
@@ -61,8 +74,8 @@ class RpcServer:
             address.check_free()
             is_tcp = isinstance(address, TcpAddress)
             uri = str(address) if is_tcp else quote(str(address), safe=":/")
-            if tls:
-                port = self._server.add_secure_port(uri, _credentials(tls))
+            if pems := tls():
+                port = self._server.add_secure_port(uri, _credentials(pems, tls))
             else:
                 port = self._server.add_insecure_port(uri)
         self.address = address._replace(port=port) if isinstance(address, TcpAddress) else address

@@ -39,7 +39,6 @@ class App:
     def __init__(self, api: Api, settings: Settings, own_hosts: Sequence[str]) -> None:
         server, max_bytes = settings.server, settings.limits.max_request_bytes
         self._api = api
-        self._issuer = settings.jwt.issuer if settings.jwt else None
         self._origins = OriginPolicy([*own_hosts, *server.http_hosts], server.http_origins)
         self._limits = BodyLimits(
             max_bytes, server.http_idle_timeout, Budget(_ARRIVING_BYTES_PER_SCOPE)
@@ -57,9 +56,8 @@ class App:
         for name, operation in OPERATIONS.items():
             serve = partial(serve_rpc, api, operation)
             self._routes[f"/{operation.service}/{name}"] = Route(_POST, serve)
-        if self._issuer:
-            metadata = Route(_GET, partial(discovery.serve_metadata, self._issuer))
-            self._routes |= dict.fromkeys(discovery.METADATA_PATHS, metadata)
+        metadata = Route(_GET, partial(discovery.serve_metadata, api))
+        self._routes |= dict.fromkeys(discovery.METADATA_PATHS, metadata)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -102,7 +100,7 @@ class App:
         failure = failure_of(error)
         headers = dict(failure.headers)
         if failure.http_status is HTTPStatus.UNAUTHORIZED:
-            headers["www-authenticate"] = discovery.challenge(exchange, self._issuer)
+            headers["www-authenticate"] = discovery.challenge(exchange, self._api.issuer)
         await exchange.respond_json(failure.as_json(), failure.http_status, headers)
 
     async def _report_alive(self, exchange: Exchange) -> None:

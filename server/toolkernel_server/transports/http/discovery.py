@@ -3,6 +3,10 @@
 This is RFC 9728, which MCP's authorisation requires.
 """
 
+from http import HTTPStatus
+
+from toolkernel_server.api.dispatch import Api
+from toolkernel_server.transports.http.errors import HttpError
 from toolkernel_server.transports.http.exchange import Exchange
 
 MCP_PATH = "/mcp"
@@ -21,7 +25,9 @@ def challenge(exchange: Exchange, issuer: str | None) -> str:
     return f"Bearer {', '.join(parameters)}"
 
 
-async def serve_metadata(issuer: str, exchange: Exchange) -> None:
+async def serve_metadata(api: Api, exchange: Exchange) -> None:
+    if not (issuer := api.issuer):
+        raise HttpError("UNIMPLEMENTED", "the server takes no JWTs", HTTPStatus.NOT_FOUND)
     await exchange.respond_json(
         {
             "resource": _base_url(exchange)

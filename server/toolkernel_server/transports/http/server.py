@@ -5,6 +5,7 @@ uvicorn's connections are used without its `Server`, which would take over the p
 
 import asyncio
 import logging
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,7 +14,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.tls import TlsPems
+from toolkernel_server.api.tls import CurrentTls
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.transports.addresses import Address, TcpAddress, binding
 from toolkernel_server.transports.http.app import App
@@ -23,10 +24,20 @@ _STOP_GRACE = 1.0  # The last responses get this long to leave.
 _BACKLOG = 4096
 
 
+def _use_current_context(
+    tls: CurrentTls, connection: ssl.SSLObject | ssl.SSLSocket, *_: object
+) -> None:
+    """OpenSSL calls this early in each handshake, whether or not the client names a server."""
+    if pems := tls():
+        connection.context = pems.context
+
+
 class HttpServer:
-    def __init__(self, address: Address, api: Api, settings: Settings, tls: TlsPems | None) -> None:
+    def __init__(self, address: Address, api: Api, settings: Settings, tls: CurrentTls) -> None:
         self._address = address
-        self._tls = tls.context if tls else None
+        self._tls = pems.context if (pems := tls()) else None
+        if self._tls:
+            self._tls.sni_callback = partial(_use_current_context, tls)
         own_hosts = [address.host.lower()] if isinstance(address, TcpAddress) else []
         self._app = App(api, settings, own_hosts)
         self._state = ServerState()

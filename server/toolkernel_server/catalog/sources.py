@@ -1,0 +1,52 @@
+"""Keeps an executor open for as long as a call uses it, even after a reload has replaced it."""
+
+import asyncio
+import logging
+
+from toolkernel_server.executors.discovery import RemoteCatalog
+from toolkernel_server.executors.protocol import ToolExecutor
+
+_log = logging.getLogger("toolkernel")
+
+
+class Source:
+    """An executor, with its entry in the config and a count of the attempts that use it."""
+
+    def __init__(self, executor: ToolExecutor, kind: str, place: str) -> None:
+        self.executor = executor
+        self.remote = executor if isinstance(executor, RemoteCatalog) else None
+        self.kind = kind
+        self.place = place
+        """This describes its place in the config, for messages."""
+        self._users = 0
+        self._is_retired = False
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closing is not None and self._closing.done()
+
+    def acquire(self) -> None:
+        self._users += 1
+
+    def release(self) -> None:
+        self._users -= 1
+        if self._is_retired and not self._users:
+            self.close()
+
+    def retire(self) -> None:
+        """Close the executor once nothing uses it. No new attempt may acquire it."""
+        self._is_retired = True
+        if not self._users:
+            self.close()
+
+    def close(self) -> asyncio.Task[None]:
+        self._closing = self._closing or asyncio.create_task(close_executor(self.executor))
+        return self._closing
+
+
+async def close_executor(executor: ToolExecutor) -> None:
+    try:
+        await executor.close()
+    except Exception:
+        _log.exception("%s failed to close", type(executor).__name__)

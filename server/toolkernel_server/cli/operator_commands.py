@@ -1,0 +1,143 @@
+"""The commands for whoever is on call. They need the role `operate`."""
+
+import json
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from toolkernel import Effect, ToolSwitch
+from toolkernel_server.cli import options, terminal
+from toolkernel_server.cli.connection import connected
+from toolkernel_server.cli.options import text_option, utf8
+from toolkernel_server.cli.show_command import find_call
+
+if TYPE_CHECKING:
+    from toolkernel import Client
+
+Tool = Annotated[str, typer.Argument(help="The tool's name or alias.", callback=utf8)]
+AllScopes = Annotated[bool, typer.Option("--all-scopes", help="For every tenant.")]
+
+
+@connected
+def resolve(
+    client: "Client",
+    id: options.CallIdArgument,
+    effect: Annotated[
+        Literal["applied", "none"], typer.Argument(help="Whether the tool acted, or did not.")
+    ],
+    session: options.AnySession = None,
+    turn: options.AnyTurn = None,
+    output: Annotated[
+        str | None, text_option(help="What the tool would have returned.", metavar="JSON")
+    ] = None,
+    reason: Annotated[str, text_option(help="How you know.")] = "",
+    actor: options.Actor = "",
+    as_json: options.Json = False,
+) -> None:
+    """Record whether a call whose effect is in doubt did or did not act."""
+    try:
+        value = None if output is None else json.loads(output, parse_constant=_refuse_constant)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--output") from None
+    found = find_call(client, id, session, turn)
+    call = client.resolve(
+        id,
+        Effect(effect),
+        session_id=found.session_id,
+        turn=found.turn,
+        output=value,
+        reason=reason,
+        actor=options.actor_or_user(actor),
+    )
+    if as_json:
+        return terminal.print_json(call)
+    print("resolved: it", "acted" if effect == "applied" else "did not act")
+    if call.turn < 0:
+        run_id = shlex.quote(call.id.partition("/")[0])
+        print(terminal.one_line(f"to go on with its plan: toolkernel plan resume {run_id}"))
+    return None
+
+
+@connected
+def disable(
+    client: "Client",
+    tool: Tool,
+    reason: Annotated[str, text_option(help="The model reads this in each denial.")] = "",
+    all_scopes: AllScopes = False,
+    actor: options.Actor = "",
+    as_json: options.Json = False,
+) -> None:
+    """Deny a tool's new and waiting calls, until it is enabled."""
+    actor = options.actor_or_user(actor)
+    switch = client.disable_tool(tool, reason=reason, actor=actor, all_scopes=all_scopes)
+    _print_switch(switch, as_json)
+
+
+@connected
+def enable(
+    client: "Client",
+    tool: Tool,
+    all_scopes: AllScopes = False,
+    actor: options.Actor = "",
+    as_json: options.Json = False,
+) -> None:
+    """Let a disabled tool run again."""
+    actor = options.actor_or_user(actor)
+    _print_switch(client.enable_tool(tool, actor=actor, all_scopes=all_scopes), as_json)
+
+
+@connected
+def delete_session(
+    client: "Client",
+    session: Annotated[str, typer.Argument(help="The session's id.", callback=utf8)],
+    actor: options.Actor = "",
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Erase a session's inputs, outputs, artifacts, model views and runs, for good."""
+    if sys.stdin.isatty() and not (yes or as_json):
+        typer.confirm(f"Erase the session {json.dumps(session)} for good?", abort=True)
+    deleted = client.delete_session(session, actor=options.actor_or_user(actor))
+    if as_json:
+        return terminal.print_json(deleted)
+    print(
+        f"erased calls: {deleted.call_count:,}; runs: {deleted.run_count:,}; "
+        f"model views: {deleted.view_count:,}"
+    )
+    if deleted.needs_vacuum:
+        print("pieces may stay in the database's files until a vacuum; see docs/operations.md")
+    return None
+
+
+@connected
+def scopes(client: "Client", as_json: options.Json = False) -> None:
+    """List the tenants, of which --scope picks one."""
+    found = client.list_scopes()
+    return terminal.print_json(found) if as_json else print(*found, sep="\n")
+
+
+@connected
+def reload(client: "Client", actor: options.Actor = "", as_json: options.Json = False) -> None:
+    """Have one server take up its config and its tools' code anew."""
+    report = client.reload(actor=options.actor_or_user(actor))
+    if as_json:
+        return terminal.print_json(report)
+    lines = [f"reloaded {report.replica}; any other replica needs a reload of its own"]
+    lines += [f"added {name}" for name in report.added_tools]
+    lines += [f"removed {name}" for name in report.removed_tools]
+    lines += [f"{key} keeps its old value until a restart" for key in report.needs_restart]
+    lines += [f"warning: {warning}" for warning in report.warnings]
+    return print(*map(terminal.one_line, lines), sep="\n")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"JSON has no {name}")
+
+
+def _print_switch(switch: ToolSwitch | None, as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(switch)
+    else:
+        print(terminal.describe_switch(switch) if switch else "it was not disabled")

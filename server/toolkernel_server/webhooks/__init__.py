@@ -1,0 +1,1 @@
+"""Posts events to the endpoints that the config names."""

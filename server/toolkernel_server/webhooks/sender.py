@@ -1,0 +1,115 @@
+"""Delivers one webhook's events: at least once, in order, and from one replica at a time.
+
+The sender is a watcher like any other, whose cursor is kept in the store. So an endpoint that is
+slow or dead holds up nothing else, and what it has missed waits in the log.
+
+Invariants:
+
+- The cursor passes an event only after the endpoint has taken it. It is stored after each group of
+  events, so a crash repeats at most one group.
+- Only the replica that owns the cursor posts, and only while it is sure of its lease.
+- After a failure, the event is read from the store again, so it is never posted after an erasure.
+"""
+
+import asyncio
+import hashlib
+import logging
+import random
+from contextlib import aclosing, suppress
+
+from toolkernel import KernelError, Refusal, RefusedError
+from toolkernel_server.api.visibility import shown_events
+from toolkernel_server.config.webhooks import Webhook
+from toolkernel_server.errors import StoreError
+from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.store.operating import WebhookKey, WebhookStore
+from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, Filter
+from toolkernel_server.webhooks.posting import Endpoint, Failure
+
+_log = logging.getLogger("toolkernel")
+
+_CLAIM_EVERY = 1.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 300.0
+_HAND_OVER_TIMEOUT = 1.0
+
+
+class Sender:
+    def __init__(self, webhook: Webhook, kernel: Kernel, store: WebhookStore) -> None:
+        """This raises ConfigError."""
+        self.webhook = webhook
+        self.key = WebhookKey(webhook.scope, hashlib.sha256(webhook.url.encode()).hexdigest()[:32])
+        self._endpoint = Endpoint(webhook)
+        self._filter = Filter(kinds=frozenset(webhook.kinds) or KINDS_BY_DEFAULT)
+        self._kernel = kernel
+        self._store = store
+        self._cursor = 0
+        self._stored_cursor: int | None = None
+        """It is None until this sender has owned the cursor."""
+        self._failures = 0
+
+    async def run(self) -> None:
+        """Deliver until this is cancelled, and then leave the cursor to another server."""
+        try:
+            while True:
+                await asyncio.sleep(await self._take_a_turn())
+        finally:
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_HAND_OVER_TIMEOUT):
+                    if self._stored_cursor is not None:
+                        await self._store.advance(self.key, self._cursor, keep=False)
+            await self._endpoint.close()
+
+    async def _take_a_turn(self) -> float:
+        """Deliver for as long as that works, and return the seconds to wait before trying again."""
+        try:
+            if (stored := await self._store.claim(self.key)) is None:
+                return _CLAIM_EVERY
+            self._cursor, self._stored_cursor = max(self._cursor, stored), stored
+            failure = await self._deliver_what_is_kept()
+            await self._store_cursor()
+        except (StoreError, KernelError):
+            return _CLAIM_EVERY
+        except Exception:
+            _log.exception("a fault in the kernel holds up %s", self._endpoint.label)
+            return _LONGEST_BACKOFF
+        if failure is None:
+            return _CLAIM_EVERY
+        if not self._failures:
+            _log.warning(
+                "%s is tried again until it works: %s", self._endpoint.label, failure.cause
+            )
+        self._failures += 1
+        wait = _FIRST_BACKOFF * 2.0 ** min(self._failures, 20) * random.uniform(0.5, 1)
+        return min(max(wait, failure.retry_after), _LONGEST_BACKOFF)
+
+    async def _deliver_what_is_kept(self) -> Failure | None:
+        try:
+            return await self._deliver(self._cursor)
+        except RefusedError as error:
+            if error.code is not Refusal.OUT_OF_RANGE:
+                raise
+            _log.error("%s has missed events, which were pruned first", self._endpoint.label)
+            return await self._deliver(0)
+
+    async def _deliver(self, after: int) -> Failure | None:
+        """Return the first failure, or None once this replica's lease has been in doubt."""
+        scope, doubts = self.key.scope, self._kernel.replica.doubts
+        async with aclosing(self._kernel.watch(scope, self._filter, after, False)) as batches:
+            async for logged, cursor in batches:
+                new = [event for event in logged if event.sequence > self._cursor]
+                for event in await shown_events(scope, new):
+                    if not self._kernel.replica.is_sure_since(doubts):
+                        return None
+                    if failure := await self._endpoint.post(event):
+                        return failure
+                    if self._failures:
+                        _log.info("%s works again", self._endpoint.label)
+                    self._cursor, self._failures = event.sequence, 0
+                self._cursor = max(self._cursor, cursor)
+                await self._store_cursor()
+        return None
+
+    async def _store_cursor(self) -> None:
+        if (cursor := self._cursor) != self._stored_cursor:
+            await self._store.advance(self.key, cursor)
+            self._stored_cursor = cursor

@@ -1,0 +1,47 @@
+"""Keeps a sender running for each of the config's webhooks."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from toolkernel_server.config.webhooks import Webhook
+from toolkernel_server.errors import ConfigError, StoreError
+from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.store.operating import WebhookStore
+
+if TYPE_CHECKING:
+    from toolkernel_server.webhooks.sender import Sender
+
+
+class Webhooks:
+    def __init__(self, kernel: Kernel, store: WebhookStore) -> None:
+        self._kernel = kernel
+        self._store = store
+        self._running: dict[Sender, asyncio.Task[None]] = {}
+
+    async def prepare(self, webhooks: Sequence[Webhook]) -> list["Sender"]:
+        """Return their senders, or raise ConfigError. A new one will get every event from now."""
+        senders = []
+        for webhook in webhooks:
+            from toolkernel_server.webhooks import sender  # Its HTTP client is slow to import.
+
+            if kept := next((each for each in self._running if each.webhook == webhook), None):
+                senders.append(kept)
+                continue
+            senders.append(new := sender.Sender(webhook, self._kernel, self._store))
+            try:
+                await self._store.register(new.key)
+            except StoreError as error:
+                raise ConfigError(f"a new webhook cannot be stored: {error}") from None
+        return senders
+
+    async def run_only(self, senders: Sequence["Sender"]) -> None:
+        """Stop the others first, because one of these may take over its cursor."""
+        stopping = [self._running.pop(each) for each in list(self._running) if each not in senders]
+        for task in stopping:
+            task.cancel()
+        if stopping:
+            await asyncio.wait(stopping)
+        for sender in senders:
+            if sender not in self._running:
+                self._running[sender] = asyncio.create_task(sender.run())
