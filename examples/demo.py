@@ -1,15 +1,14 @@
-"""Starts a server on the example tools, and shows calls, events, a replay and a cancel."""
+"""Starts a server on the example tools, and shows calls, events, a cancel and a crash."""
 
 import shutil
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from toolkernel import Client, EventSink, ToolCall, ToolProgress, ToolResult
+from toolkernel import Client, EventKind, EventSink, ToolCall, ToolProgress, ToolResult
 
 ENDLESS_QUERY = (
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
@@ -44,10 +43,28 @@ def tour(kernel: Client) -> None:
     query["sql"] = ENDLESS_QUERY
     show(kernel.execute("query_sqlite", query, id="call_3", session_id="demo", sink=sink))
 
+
+def charge_through_a_crash(kernel: Client, server: "Server") -> None:
+    heading("A charge, and a SIGKILL for the server once the bank has taken the money")
+    charge = ToolCall.of("charge", {"cents": 4200}, id="call_4", session_id="demo")
+    with closing(kernel.watch(kinds=[EventKind.TOOL_PROGRESS])) as progress:
+        kernel.submit(charge, wait=False)
+        next(progress)
+    server.process.kill()
+    server.process.communicate()
+
+    heading("A new server asks find_charge what became of it, and the caller sends it again")
+    server.start()
+    show(kernel.submit(charge).result)
+    charges = (server.workspace / "statement.txt").read_text("utf-8").splitlines()
+    print(f"  charges on the bank's statement: {len(charges)}")
+
+
+def show_the_log(kernel: Client) -> None:
     heading("The events of all this, from the log")
     for event in kernel.watch(after_sequence=0, stop_at_end=True):
         note = event.message if isinstance(event, ToolProgress) else ""
-        print(f"  {event.sequence:>2} {event.call.id} {event.kind:<15}{note}".rstrip())
+        print(f"  {event.sequence:>2} {event.call.id} {event.kind:<17}{note}".rstrip())
 
 
 def heading(text: str) -> None:
@@ -61,28 +78,44 @@ def show(result: ToolResult | None) -> None:
         print(f"  | {line}")
 
 
-@contextmanager
-def example_server() -> Iterator[str]:
-    """Serves a scratch copy of the examples, and gives its address."""
-    here = Path(__file__).parent
-    with TemporaryDirectory() as scratch:
-        workspace = shutil.copytree(here / "workspace", Path(scratch, "workspace"))
-        for name in ("tools.py", "toolkernel.toml"):
+class Server:
+    """Serves a scratch copy of the examples."""
+
+    def __init__(self, scratch: Path) -> None:
+        here = Path(__file__).parent
+        self.workspace = shutil.copytree(here / "workspace", scratch / "workspace")
+        for name in ("tools.py", "payments.py", "toolkernel.toml"):
             shutil.copy(here / name, scratch)
-        with closing(sqlite3.connect(workspace / "shop.db")) as database:
-            database.executescript((workspace / "shop.sql").read_text("utf-8"))
-        command = [sys.executable, "-m", "toolkernel_server", "serve", "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                line = server.stdout.readline().strip() or sys.exit("the server did not start")
-                print(line)
-                yield line.removeprefix("listening on ")
-            finally:
-                server.terminate()
+        with closing(sqlite3.connect(self.workspace / "shop.db")) as database:
+            database.executescript((self.workspace / "shop.sql").read_text("utf-8"))
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self) -> None:
+        serve = ["serve", "payments.py", "--config", "toolkernel.toml", "--listen", self.address]
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "toolkernel_server", *serve],
+            cwd=self.workspace.parent,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        assert self.process.stdout
+        line = self.process.stdout.readline().strip() or sys.exit("the server did not start")
+        self.address = line.removeprefix("listening on ")
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.communicate()
 
 
 if __name__ == "__main__":
-    with example_server() as address, Client(address) as client:
+    with (
+        TemporaryDirectory() as scratch,
+        closing(Server(Path(scratch))) as server,
+        Client(server.address) as client,
+    ):
+        print(f"listening on {server.address}")
         tour(client)
+        charge_through_a_crash(client, server)
+        show_the_log(client)
         heading("Done")

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import psycopg
 
 from soak import tools
+from soak.history import POSTED_KINDS, POSTED_TENANT
 
 QUIET_TENANTS = ("acme", "rival")
 PROBING_TENANT = "probe"
 NOISY_TENANT = "noisy"
+OPERATED_TENANT = "operated"
 
 LEASE = 3.0
 DRAIN_TIMEOUT = 0.5
@@ -25,6 +27,7 @@ behind would rightly be refused. So it is far longer than any outage that the so
 class Deployment(NamedTuple):
     directory: Path
     store: str
+    webhook_url: str = ""
 
     @property
     def reports(self) -> Path:
@@ -44,8 +47,8 @@ class Deployment(NamedTuple):
     def configure(self, *, retention: float = RETENTION, lease: float = LEASE) -> Path:
         tokens = "".join(
             f'[[tokens]]\nname = "{tenant}"\ntoken = "{tenant}"\nscope = "{tenant}"\n'
-            'roles = ["execute", "watch", "approve"]\n'
-            for tenant in (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT)
+            'roles = ["execute", "watch", "approve", "operate"]\n'
+            for tenant in (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT, OPERATED_TENANT)
         )
         # The second rule never matches. It makes each probe depend on the evaluation of a rule.
         config = f"""
@@ -73,9 +76,21 @@ class Deployment(NamedTuple):
             when = 'scope == "{PROBING_TENANT}" && input.script.exists(each, each == "forbidden")'
             effect = "deny"
         """
+        if self.webhook_url:
+            config += f"""
+                [[webhooks]]
+                url = "{self.webhook_url}"
+                secret = "whsec_{"A" * 32}"
+                scope = "{POSTED_TENANT}"
+                kinds = {json.dumps(POSTED_KINDS)}
+            """
         path = self.directory / "toolkernel.toml"
         path.write_text(f"{config}\n{tokens}", "utf-8")
         return path
+
+    def charges(self) -> Iterator[str]:
+        """Yield the mark of each charge that the tool `pay` has made."""
+        return (file.name.split()[0] for file in self.directory.glob("bank/*/*"))
 
     def places_with(self, text: str) -> Iterator[str]:
         """Search the store and the log. No server may be running."""

@@ -15,7 +15,12 @@ from soak.deployment import LEASE
 from soak.history import Fault, FaultKind, History
 from soak.replicas import Replica
 
-_ON_EITHER_STORE = (FaultKind.KILL_SERVER, FaultKind.RESTART_SERVER, FaultKind.KILL_WORKER)
+_ON_EITHER_STORE = (
+    FaultKind.KILL_SERVER,
+    FaultKind.RESTART_SERVER,
+    FaultKind.KILL_WORKER,
+    FaultKind.RELOAD,
+)
 _ON_SQLITE = (*_ON_EITHER_STORE, FaultKind.RESTART_SERVER, FaultKind.FILL_THE_DISK)
 _ON_POSTGRES = (*_ON_EITHER_STORE, FaultKind.FREEZE, FaultKind.CRASH_POSTGRES)
 
@@ -71,6 +76,9 @@ class Faults:
                             await asyncio.sleep(0.01)
                         return
             await asyncio.sleep(0.05)
+
+    async def reload(self, replica: Replica) -> None:
+        replica.process.send_signal(signal.SIGHUP)
 
     async def freeze(self, replica: Replica) -> None:
         replica.process.send_signal(signal.SIGSTOP)

@@ -5,14 +5,17 @@ resume gives a task's call the same mark and the next negative turn, so a call's
 Times are seconds since 1970, on the one clock that the harness, the servers and the tools share.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from soak.tools import IDEMPOTENT, Step
-from toolkernel import Effect, Event, Run, ToolFinished, ToolResult
+from soak.tools import IDEMPOTENT, RECONCILED, Step
+from toolkernel import Effect, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
+
+POSTED_TENANT = "acme"
+POSTED_KINDS = (EventKind.TOOL_RECONCILING, EventKind.TOOL_TIMED_OUT, EventKind.TOOL_LOST)
 
 
 class CallName(NamedTuple):
@@ -60,6 +63,31 @@ class Resume(NamedTuple):
     at: float
 
 
+class Operated(NamedTuple):
+    """An ended call, and what an operator has done to it."""
+
+    mark: str
+    result: ToolResult
+    resolution: Effect | None
+    is_erased: bool
+
+
+class Replay(NamedTuple):
+    """What the servers later had of such a call."""
+
+    operated: Operated
+    result: ToolResult | None
+    call: ToolCall
+
+
+class SwitchedCall(NamedTuple):
+    """A call that was sent after its tool had been switched off or on."""
+
+    mark: str
+    is_disabled: bool
+    result: ToolResult
+
+
 class FaultKind(StrEnum):
     KILL_SERVER = auto()
     RESTART_SERVER = auto()
@@ -67,6 +95,7 @@ class FaultKind(StrEnum):
     FREEZE = auto()
     CRASH_POSTGRES = auto()
     FILL_THE_DISK = auto()
+    RELOAD = auto()
     STALL = auto()
     """The machine held up the harness itself for long enough to put a lease in doubt."""
 
@@ -114,6 +143,10 @@ class Call:
         return self.sent.tool_name in IDEMPOTENT
 
     @property
+    def is_reconciled(self) -> bool:
+        return self.sent.tool_name == RECONCILED
+
+    @property
     def ending(self) -> ToolFinished | None:
         return next((event for event in self.events if isinstance(event, ToolFinished)), None)
 
@@ -153,7 +186,14 @@ class History:
     """This has each run as it stood each time that it ended."""
     resumes: list[Resume] = field(default_factory=list)
 
+    replays: list[Replay] = field(default_factory=list)
+    switched: list[SwitchedCall] = field(default_factory=list)
+
     reports: list[Report] = field(default_factory=list)
+    charges: Counter[str] = field(default_factory=Counter)
+    """This counts the charges for each call to the tool that has a reconciler."""
+    posts: list[int] | None = None
+    """If there is a webhook, it was posted the events with these sequences."""
     watched: dict[str, list[Event]] = field(default_factory=dict)
     """Each tenant's watcher got these events live, through every fault."""
     stored: dict[str, list[Event]] = field(default_factory=dict)
@@ -168,6 +208,10 @@ class History:
     """Each entry describes a server that exited unasked, or failed to drain."""
     survivors: list[int] = field(default_factory=list)
     """These processes outlived their call's timeout, or their server."""
+
+    def due_posts(self) -> list[int]:
+        events = self.stored[POSTED_TENANT]
+        return [event.sequence for event in events if event.kind in POSTED_KINDS]
 
     @cached_property
     def calls(self) -> dict[CallName, Call]:

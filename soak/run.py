@@ -16,17 +16,19 @@ from pathlib import Path
 import psutil
 
 from benchmarks.postgres import Cluster
-from soak import checkers
+from soak import checkers, webhook
 from soak.checkers.isolation import probes_outside_faults
 from soak.deployment import PROBING_TENANT, QUIET_TENANTS, RETENTION, Deployment
 from soak.faults import Faults
 from soak.history import History
 from soak.noise import NoisyTenant
+from soak.operator import Operator
 from soak.probes import Prober
 from soak.replicas import Replica, is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
 from soak.workload import Lane
+from toolkernel import ToolReconciling
 
 _LANES = 16
 _STEP_TIMEOUT = 120
@@ -34,8 +36,10 @@ _FINAL_RETENTION = 0.5
 
 
 class Soak:
-    def __init__(self, deployment: Deployment, cluster: Cluster | None, seed: int) -> None:
-        self.history = history = History()
+    def __init__(
+        self, deployment: Deployment, cluster: Cluster | None, history: History, seed: int
+    ) -> None:
+        self.history = history
         self._deployment = deployment
         self._seed = seed
         self._replicas = [Replica(deployment, name, history) for name in ("ab" if cluster else "a")]
@@ -44,6 +48,7 @@ class Soak:
         probing = Tenant(PROBING_TENANT, addresses, history)
         self._tenants = [*self._working, probing]
         self._noisy = NoisyTenant(addresses, seed)
+        self._operator = Operator(addresses, history, seed)
         self._prober = Prober(probing, self._replicas, deployment.directory, history)
         self._faults = Faults(self._replicas, cluster, history, self._prober.await_recovery, seed)
 
@@ -57,9 +62,11 @@ class Soak:
             for tenant in self._tenants:
                 await stack.enter_async_context(aclosing(tenant))
             await stack.enter_async_context(aclosing(self._noisy))
+            await stack.enter_async_context(aclosing(self._operator))
             await asyncio.gather(*(replica.start() for replica in self._replicas))
             await self._load(reports, calls, faults)
             await self._search_and_prune()
+        self.history.charges.update(self._deployment.charges())
         descendants = [process for replica in self._replicas for process in replica.descendants]
         _, left = psutil.wait_procs(descendants, timeout=3)
         self.history.survivors += filter(is_running, (process.pid for process in left))
@@ -72,9 +79,9 @@ class Soak:
             endless += [group.create_task(tenant.watch()) for tenant in self._tenants]
             reader = group.create_task(self._read_back_before_pruning())
             work = [group.create_task(lane.run()) for lane in lanes]
-            work.append(group.create_task(self._prober.run()))
+            work += [group.create_task(each.run()) for each in (self._prober, self._operator)]
             await self._disturb(calls, faults)
-            self._prober.stopping = True
+            self._prober.stopping = self._operator.stopping = True
             for lane in lanes:
                 lane.stopping = True
             await asyncio.wait(work, timeout=RETENTION / 2)  # The checkers find what is left.
@@ -83,8 +90,14 @@ class Soak:
             for tenant in self._tenants:
                 await tenant.read_back()
                 await tenant.await_watcher(RETENTION / 2)
+            await self._await_the_webhook()
             for task in endless:
                 task.cancel()
+
+    async def _await_the_webhook(self) -> None:
+        due, deadline = set(self.history.due_posts()), time.time() + RETENTION / 4
+        while due.difference(self.history.posts or ()) and time.time() < deadline:
+            await asyncio.sleep(0.05)
 
     async def _disturb(self, calls: int, faults: int) -> None:
         """A fault excuses delays, so each noisy load first runs without any."""
@@ -137,6 +150,11 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     print(f"{store}: {len(history.calls):,} calls in {seconds:.0f} s {dict(outcomes)}")
     print(f"  {len(history.batches):,} batches, {len(history.runs):,} runs {dict(ends)}")
     print(f"  {faults.total()} faults {dict(faults)}")
+    payments = [call for call in history.calls.values() if call.is_reconciled]
+    asked = sum(any(isinstance(e, ToolReconciling) for e in call.events) for call in payments)
+    twice = sum(count > 1 for count in history.charges.values())
+    print(f"  {len(payments):,} payments, {asked} reconciled, {twice} charged twice")
+    print(f"  {len(history.replays):,} operator's rounds, {len(history.posts or ()):,} posts")
     slowest = max((p.answered - p.sent - p.machine_delay for p in probes), default=0)
     print(f"  {len(probes):,} probes outside faults; the server took at most {slowest:.2f} s")
 
@@ -155,7 +173,10 @@ def main() -> None:
         with ExitStack() as stack:
             cluster = stack.enter_context(Cluster()) if store == "postgres" else None
             location = cluster.new_database() if cluster else "toolkernel.db"
-            soak = Soak(Deployment(directory, location), cluster, options.seed)
+            posts: list[int] = []
+            url = stack.enter_context(webhook.receiver(posts))
+            deployment = Deployment(directory, location, url)
+            soak = Soak(deployment, cluster, History(posts=posts), options.seed)
             asyncio.run(soak.run(options.calls, options.faults))
         _summarise(store, soak.history, time.time() - began)
         violations = checkers.violations(soak.history).items()

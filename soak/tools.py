@@ -11,13 +11,16 @@ import os
 import random
 import signal
 import time
+import uuid
 from enum import StrEnum, auto
+from pathlib import Path
 
 from toolkernel import ExecutionContext, ToolError, tool
 
 SHORT_TIMEOUT = 0.05
 IDEMPOTENT = frozenset({"fetch"})
 IN_A_WORKER = frozenset({"charge_in_process", "stubborn"})
+RECONCILED = "pay"
 NEEDS_APPROVAL = "transfer"
 TIMEOUTS = {"refund": SHORT_TIMEOUT, "slow_refund": 1.5, "stubborn": 0.2}
 
@@ -114,6 +117,28 @@ async def log_in(mark: str, script: list[str], seconds: float, context: Executio
         return f"{await charge(mark, script, seconds, context)} {secret}"
     except ToolError as error:
         raise ToolError(f"{error} The token was {secret}.", retryable=error.retryable) from None
+
+
+def _account(context: ExecutionContext) -> Path:
+    return Path(os.environ["SOAK_REPORTS"]).with_name("bank") / context.idempotency_key
+
+
+@tool(reconcile="find_payment")
+async def pay(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
+    """Each charge is an empty file, which no crash can leave half made. Nothing is reported."""
+    await asyncio.sleep(seconds / 2)
+    _account(context).mkdir(parents=True, exist_ok=True)
+    (_account(context) / f"{mark} {uuid.uuid4()}").touch()
+    await asyncio.sleep(seconds / 2)
+    return mark
+
+
+@tool
+async def find_payment(
+    mark: str, script: list[str], seconds: float, context: ExecutionContext
+) -> dict[str, object]:
+    await asyncio.sleep(seconds / 2)
+    return {"applied": any(_account(context).glob("*")), "output": mark}
 
 
 @tool

@@ -9,7 +9,7 @@ from soak.history import History, SentBatch
 from soak.replicas import is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
-from soak.tools import SHORT_TIMEOUT
+from soak.tools import RECONCILED, SHORT_TIMEOUT
 from soak.tools import Behaviour as Does
 from toolkernel import AsyncClient, Decision, KernelError, ToolCall
 
@@ -48,6 +48,7 @@ class Lane:
             self._retried_call: 8,
             self._call_with_a_secret: 6,
             self._call_for_approval: 6,
+            self._payment: 8,
             self._plan: 12,
             self._plan_with_a_slow_refund: 2,
             self._long_call: 1.5,
@@ -106,6 +107,11 @@ class Lane:
             await tenant.decide(self._client(tenant), call.id, call.session_id, 0, decision)
 
         await asyncio.gather(self._send(tenant, [call]), decide())
+
+    async def _payment(self, tenant: Tenant) -> None:
+        """This call is slow, so that a fault often finds it before or after its charge."""
+        seconds = self._random.choice([0.3, DRAIN_TIMEOUT * 3])
+        await self._send(tenant, [tenant.call(RECONCILED, seconds=seconds)])
 
     async def _plan(self, tenant: Tenant) -> None:
         run_id, pick = tenant.new_run(), self._random.choice

@@ -62,6 +62,10 @@ type RecordedCall struct {
 	FinishedAt time.Time
 	// Approval is nil unless the policy has asked for one.
 	Approval *Approval
+	// Resolution is nil unless a person has recorded what the tool did.
+	Resolution *Resolution
+	// Erasure is nil unless the call's session was erased.
+	Erasure *Erasure
 }
 
 // Reply is the server's answer to a call.

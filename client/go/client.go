@@ -35,6 +35,9 @@ type Config struct {
 	// request, also concurrently. Its error ends the request.
 	TokenFunc func(context.Context) (string, error)
 
+	// Scope is the scope to act in. Only a credential with all_scopes may set it.
+	Scope string
+
 	// TLS secures the connection. With nil, the connection is plain.
 	TLS *tls.Config
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -32,6 +33,7 @@ type endpoint struct {
 	target  string
 	options []grpc.DialOption
 	token   func(context.Context) (string, error)
+	scope   string
 
 	// These are set if the target lists its addresses, which gRPC for Go cannot resolve itself.
 	scheme    string
@@ -42,7 +44,7 @@ func newEndpoint(config Config) (*endpoint, error) {
 	if config.Token != "" && config.TokenFunc != nil {
 		return nil, errors.New("toolkernel: set either Token or TokenFunc, not both")
 	}
-	e := &endpoint{target: config.Target, options: dialOptions(config), token: config.TokenFunc}
+	e := &endpoint{target: config.Target, options: dialOptions(config), token: config.TokenFunc, scope: config.Scope}
 	if e.token == nil {
 		fixed := cmp.Or(config.Token, os.Getenv("TOOLKERNEL_TOKEN"))
 		e.token = func(context.Context) (string, error) { return fixed, nil }
@@ -93,7 +95,7 @@ func (e *endpoint) open(more ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return conn, nil
 }
 
-// authorize adds the current token to a request's context.
+// authorize adds the scope and the current token to a request's context.
 func (e *endpoint) authorize(ctx context.Context) (context.Context, error) {
 	token, err := e.token(ctx)
 	if err != nil {
@@ -102,6 +104,9 @@ func (e *endpoint) authorize(ctx context.Context) (context.Context, error) {
 	token = strings.TrimSpace(token)
 	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return nil, errors.New("toolkernel: a token must be one line of ASCII")
+	}
+	if e.scope != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "toolkernel-scope", url.PathEscape(e.scope))
 	}
 	if token == "" {
 		return ctx, nil

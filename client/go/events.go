@@ -12,12 +12,15 @@ import (
 // EventKind names a step in the life of a call.
 type EventKind string
 
-// The last five kinds end a call, and their events have a Result.
+// The last five kinds end a call, and their events have a Result. Only CallResolved can come later,
+// and only to a watch that names it.
 const (
 	ToolQueued        EventKind = "tool_queued"
 	ToolStarted       EventKind = "tool_started"
 	ToolProgress      EventKind = "tool_progress"
 	ToolRetrying      EventKind = "tool_retrying"
+	ToolReconciling   EventKind = "tool_reconciling"
+	CallResolved      EventKind = "call_resolved"
 	ApprovalRequested EventKind = "approval_requested"
 	ApprovalDecided   EventKind = "approval_decided"
 	ToolCompleted     EventKind = "tool_completed"
@@ -36,11 +39,11 @@ type Event struct {
 	// Call is the call as it stood after this step.
 	Call    RecordedCall
 	Context ExecutionContext
-	// Result is set on a call's last event, and on no other.
+	// Result is set on the event that ends a call, and on no other.
 	Result *Result
 	// Progress is set on ToolProgress.
 	Progress *Progress
-	// Reason says, on ToolRetrying, what went wrong with the attempt before.
+	// Reason says, on ToolRetrying and ToolReconciling, what went wrong with the attempt before.
 	Reason string
 }
 

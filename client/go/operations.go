@@ -115,6 +115,10 @@ type StoredCall struct {
 	Context ExecutionContext
 	// Result is nil until the call ends.
 	Result *Result
+	// SentBy is the name of the credential that first sent the call, and SentByIssuer a JWT's issuer.
+	SentBy, SentByIssuer string
+	// IdempotencyKey is the key that the tool was given to pass on to another service.
+	IdempotencyKey string
 }
 
 // GetCall returns a call as it stands, or [ErrNotFound].
@@ -123,7 +127,14 @@ func (c *Client) GetCall(ctx context.Context, key Key) (*StoredCall, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &StoredCall{readCall(response.Call), readContext(response.Context), readResult(response.Result)}, nil
+	return &StoredCall{
+		Call:           readCall(response.Call),
+		Context:        readContext(response.Context),
+		Result:         readResult(response.Result),
+		SentBy:         response.SentBy,
+		SentByIssuer:   response.SentByIssuer,
+		IdempotencyKey: response.IdempotencyKey,
+	}, nil
 }
 
 // CallFilter chooses calls. A call must match every field that is set.
@@ -133,28 +144,42 @@ type CallFilter struct {
 	Tool         string
 	States       []State
 	CreatedAfter time.Time
+	Outcomes     []Outcome
+	Effects      []Effect
+	CallerID     string
+	// Unresolved chooses the calls that were lost or timed out, may have acted, and have no resolution.
+	Unresolved bool
 	// PageSize is how many calls to fetch at a time. Zero means 100.
 	PageSize int32
+}
+
+func (f CallFilter) request() (*pb.ListCallsRequest, error) {
+	request := &pb.ListCallsRequest{
+		SessionId:  f.SessionID,
+		CallId:     f.CallID,
+		ToolName:   f.Tool,
+		CallerId:   f.CallerID,
+		Unresolved: f.Unresolved,
+		PageSize:   f.PageSize,
+	}
+	if !f.CreatedAfter.IsZero() {
+		request.CreatedAfter = timestamppb.New(f.CreatedAfter)
+	}
+	var badState, badOutcome, badEffect error
+	request.States, badState = states.numbersOf(f.States)
+	request.Outcomes, badOutcome = outcomes.numbersOf(f.Outcomes)
+	request.Effects, badEffect = effects.numbersOf(f.Effects)
+	return request, errors.Join(badState, badOutcome, badEffect)
 }
 
 // Calls yields calls, newest first and without their inputs. It fetches each page when the loop
 // reaches it. An error is the last thing that it yields.
 func (c *Client) Calls(ctx context.Context, filter CallFilter) iter.Seq2[RecordedCall, error] {
 	return func(yield func(RecordedCall, error) bool) {
-		wanted, err := states.numbersOf(filter.States)
+		request, err := filter.request()
 		if err != nil {
 			yield(RecordedCall{}, err)
 			return
-		}
-		request := &pb.ListCallsRequest{
-			SessionId: filter.SessionID,
-			CallId:    filter.CallID,
-			ToolName:  filter.Tool,
-			States:    wanted,
-			PageSize:  filter.PageSize,
-		}
-		if !filter.CreatedAfter.IsZero() {
-			request.CreatedAfter = timestamppb.New(filter.CreatedAfter)
 		}
 		for {
 			page, err := unary(ctx, c, c.kernel.ListCalls, request)

@@ -24,6 +24,7 @@ var (
 	errorKinds = newEnum[pb.ErrorKind, ErrorKind](pb.ErrorKind_name)
 	eventKinds = newEnum[pb.EventKind, EventKind](pb.EventKind_name)
 	outcomes   = newEnum[pb.Outcome, Outcome](pb.Outcome_name)
+	runStates  = newEnum[pb.RunState, RunState](pb.RunState_name)
 	states     = newEnum[pb.CallState, State](pb.CallState_name)
 	verdicts   = newEnum[pb.Verdict, Verdict](pb.Verdict_name)
 )
@@ -187,6 +188,10 @@ func readCall(call *pb.ToolCall) RecordedCall {
 		CreatedAt:  readTime(call.GetCreatedAt()),
 		StartedAt:  readTime(call.GetStartedAt()),
 		FinishedAt: readTime(call.GetFinishedAt()),
+		Erasure:    readErasure(call.GetErasure()),
+	}
+	if r := call.GetResolution(); r != nil {
+		recorded.Resolution = &Resolution{effects[r.Effect], readJSON(r.OutputJson), r.Reason, r.ResolvedBy, readTime(r.ResolvedAt)}
 	}
 	if approval := call.GetApproval(); approval != nil {
 		recorded.Approval = &Approval{
@@ -198,6 +203,13 @@ func readCall(call *pb.ToolCall) RecordedCall {
 		}
 	}
 	return recorded
+}
+
+func readErasure(erasure *pb.Erasure) *Erasure {
+	if erasure == nil {
+		return nil
+	}
+	return &Erasure{erasure.ErasedBy, readTime(erasure.ErasedAt)}
 }
 
 func readContext(context *pb.ExecutionContext) ExecutionContext {

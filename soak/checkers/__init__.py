@@ -8,13 +8,14 @@ from soak.checkers.batches import batches
 from soak.checkers.calls import answered, honest, once, stopped
 from soak.checkers.isolation import isolated
 from soak.checkers.log import logged, resumable
+from soak.checkers.operations import operated, posted, reconciled
 from soak.checkers.plans import plans
 from soak.checkers.security import approved, scoped, secrets
 from soak.history import History
 
 CHECKERS = (
     *(once, answered, honest, stopped, logged, resumable, scoped, isolated),
-    *(approved, secrets, batches, plans),
+    *(approved, secrets, batches, plans, reconciled, operated, posted),
 )
 
 

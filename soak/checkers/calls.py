@@ -14,8 +14,10 @@ _LEGAL_ORDER = re.compile(
     r"""(queued\ )?
     (   approval_requested\ cancelled
     |   (approval_requested\ approval_decided\ )?
-        (started\ (progress\ )*retrying\ )*
-        (failed | cancelled | started\ (progress\ )*(completed|failed|cancelled|timed_out|lost))
+        (started\ (progress\ )*(reconciling\ )*retrying\ )*
+        (   failed | cancelled
+        |   started\ (progress\ )*(timed_out | (reconciling\ )*(completed|failed|cancelled|lost))
+        )
     )""",
     re.VERBOSE,
 )
@@ -93,6 +95,8 @@ def honest(history: History) -> Iterator[str]:
             continue
         if result.is_success and history.cancels.get(name.mark):
             yield f"{name} was cancelled, and is a success"
+        if call.is_reconciled:
+            continue  # Its tool reports nothing, and it has a checker of its own.
         if result.effect not in _honest_effects(history, call):
             steps = ", ".join(report.step for report in call.reports) or "nothing"
             yield f"{name} has the effect {result.effect}, and its tool reported {steps}"

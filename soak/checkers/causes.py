@@ -26,6 +26,7 @@ def faults_during(history: History, call: Call, first: Event, last: Event) -> se
     began, ended = time_of(first), time_of(last)
     kinds = {f.kind for f in history.faults if f.began <= ended and began <= f.ended}
     kinds.discard(FaultKind.FILL_THE_DISK)  # The server holds each result until it can commit.
+    kinds.discard(FaultKind.RELOAD)
     if call.sent.tool_name not in IN_A_WORKER:
         kinds.discard(FaultKind.KILL_WORKER)
     return kinds

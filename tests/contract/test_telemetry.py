@@ -12,9 +12,9 @@ import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import TracerProvider
 
-from tests.support.calls import Session
+from tests.support.calls import Session, eventually
 from tests.support.collector import Collector, attributes
-from tests.support.servers import executor
+from tests.support.servers import executor, rule
 from toolkernel import ExecutionContext, RetryPolicy
 
 HOOK = """
@@ -101,27 +101,28 @@ def test_metrics_for_prometheus(start_server):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {"OTEL_METRICS_EXPORTER": "prometheus", "OTEL_EXPORTER_PROMETHEUS_PORT": str(port)}
-    session = Session(
-        start_server(env=env | {"OTEL_EXPORTER_PROMETHEUS_HOST": "127.0.0.1"}).client(), "s"
-    )
+    env["OTEL_EXPORTER_PROMETHEUS_HOST"] = "127.0.0.1"
+    session = Session(start_server(rule('tool == "order"', "approve"), env=env).client(), "s")
     session.submit("hang", wait=False)
     for name in ("echo", "echo", "invented"):
         session.execute(name)
-    lines = (
-        build_opener(ProxyHandler({}))
-        .open(f"http://127.0.0.1:{port}/metrics")
-        .read()
-        .decode()
-        .splitlines()
-    )
 
-    def value(metric, label):
+    def value(metric, label=""):
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as page:
+            lines = page.read().decode().splitlines()
         return [line.split()[-1] for line in lines if line.startswith(metric) and label in line]
 
     assert value("toolkernel_calls_total", 'tool="echo"') == ["2.0"]
     assert value("toolkernel_call_duration_seconds_count", 'outcome="success"') == ["2.0"]
     assert value("toolkernel_queue_depth", 'state="running"') == ["1.0"]
     assert value("toolkernel", "invented") == []
+
+    for id in "abc":
+        session.execute("die", id=id)
+    session.client.resolve("a", "none", session_id="s")
+    session.submit("order", {"qty": 1}, wait=False)
+    eventually(lambda: value("toolkernel_calls_awaiting_approval") == ["1.0"])
+    assert value("toolkernel_calls_unresolved") == ["2.0"]
 
 
 def test_json_logs_carry_the_calls_key(start_server):

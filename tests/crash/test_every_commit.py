@@ -28,6 +28,10 @@ async def an_idempotent_call_that_is_retried(tenant, client):
     await tenant.send(client, [tenant.call("fetch", Does.BUSY, attempts=2)])
 
 
+async def a_payment_with_a_reconciler(tenant, client):
+    await tenant.send(client, [tenant.call("pay")])
+
+
 async def a_call_that_needs_approval(tenant, client):
     call = tenant.call("transfer")
     await tenant.start(client, call)
@@ -82,6 +86,7 @@ async def carry_out_an_order(tenant, client, refund, resumes=5):
 FEWEST_COMMITS = {
     a_call_with_a_secret: 2,
     an_idempotent_call_that_is_retried: 4,
+    a_payment_with_a_reconciler: 2,
     a_call_that_needs_approval: 4,
     a_batch_in_order: 4,
     a_batch_whose_first_call_fails: 2,
@@ -128,6 +133,7 @@ class Sweep:
             finally:
                 self._server.kill()
                 self._server.join()
+        self.history.charges.update(self._deployment.charges())
         self.history.places_with_secret += self._deployment.places_with(self.history.secret)
 
     def violations(self):

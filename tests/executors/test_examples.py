@@ -50,3 +50,5 @@ def test_the_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     for sign in ("needs approval", "replayed: True; times run: 1", '"desk"', "tool_cancelled"):
         assert sign in shown
+    assert "call_4 tool_reconciling" in shown and "call_4 tool_completed" in shown
+    assert "charges on the bank's statement: 1\n" in shown

@@ -5,6 +5,7 @@ from itertools import groupby
 
 import pytest
 
+from tests.operations.bank import Bank
 from tests.support.calls import Session, eventually, is_running
 from tests.support.plans import chain, run_in, states, task
 from tests.support.servers import rule, token
@@ -16,22 +17,6 @@ RULES = (
     + rule('tool == "send_payment" && context.caller_id == "nosy"', "deny", phase="post")
     + token("narrow", allowed_tools=["send_payment"])
 )
-
-
-class Bank:
-    def __init__(self, directory):
-        self.directory = directory
-
-    def order(self, *script, finds=("look",)):
-        return {"bank": str(self.directory), "script": script, "finds": finds}
-
-    def count(self, name):
-        file = self.directory / name
-        return len(file.read_text().split() if name == "charges" else file.read_text())
-
-    def await_question(self, number=1):
-        eventually(lambda: (self.directory / "questions").exists())
-        eventually(lambda: self.count("questions") >= number)
 
 
 @pytest.fixture

@@ -1,44 +1,13 @@
-"""Webhooks, verified by the library of Standard Webhooks."""
+"""Webhooks get each event at least once and in order, and hold nothing up."""
 
-import base64
 import json
 import signal
-import threading
-from queue import Queue
 
 import pytest
-from standardwebhooks import Webhook
 
+from tests.operations.inbox import SECRET, Inbox
 from tests.support.calls import Session, eventually
-from tests.support.endpoint import Endpoint, Recorder
 from tests.support.servers import run_cli, table
-
-SECRET = "whsec_" + base64.b64encode(b"k" * 24).decode()
-
-
-class Receiver(Recorder):
-    def respond(self):
-        self.server.is_awake.wait()
-        if (status := self.server.status) == 200:
-            payload = Webhook(SECRET).verify(self.body, dict(self.headers))
-            self.server.taken.put(payload | {"id": self.headers["webhook-id"]})
-        self.send(status, {}, b"")
-
-
-class Inbox(Endpoint):
-    def __init__(self):
-        super().__init__(Receiver)
-        self.status, self.taken, self.is_awake = 200, Queue(), threading.Event()
-        self.is_awake.set()
-
-    def config(self, **options):
-        return table("[[webhooks]]", url=f"{self.url}/hook?key=hush", secret=SECRET, **options)
-
-    def take(self, count):
-        return [self.taken.get(timeout=30) for _ in range(count)]
-
-    def ids(self, count):
-        return [payload["data"]["call"]["id"] for payload in self.take(count)]
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ EVENTS = {
     "refused": EventKind.APPROVAL_DECIDED,
     "started": EventKind.TOOL_STARTED,
     "progress": EventKind.TOOL_PROGRESS,
+    "reconciling": EventKind.TOOL_RECONCILING,
     "retrying": EventKind.TOOL_RETRYING,
 }
 ENDINGS = {

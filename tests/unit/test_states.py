@@ -1,4 +1,4 @@
-"""The state table, under any order of starts, results, cancels, crashes and shutdowns."""
+"""The state table, under any order of starts, results, cancels, crashes and reconcilers."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from toolkernel import (
     ErrorKind,
     EventKind,
     RefusedError,
+    Resolution,
     RetryPolicy,
     ToolCall,
     ToolResult,
@@ -24,6 +25,7 @@ from toolkernel import (
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import ANONYMOUS
+from toolkernel_server.calls.reconciling import Finding
 from toolkernel_server.calls.submissions import Submission, draft_records
 from toolkernel_server.config.settings import Limits
 
@@ -60,6 +62,7 @@ class Life(RuleBasedStateMachine):
     def queue(self):
         self.apply(states.queue(self.record, NOW, LIMITS))
 
+    @precondition(lambda life: not life.record.loss)
     @in_state(None, CallState.PENDING)
     @rule()
     def start(self):
@@ -69,7 +72,7 @@ class Life(RuleBasedStateMachine):
             assert not (asked := self.record.call.approval) or asked.decision is Decision.APPROVE
             self.attempts.append(None)
 
-    @precondition(lambda life: not life.record.call.approval)
+    @precondition(lambda life: not life.record.call.approval and not life.record.loss)
     @in_state(None, CallState.PENDING)
     @rule()
     def ask(self):
@@ -100,6 +103,29 @@ class Life(RuleBasedStateMachine):
     def lose_the_server(self, seen):
         self.attempts[-1] = seen
         self.apply(states.recover(self.record, seen, self.idempotent, NOW, LIMITS))
+
+    @precondition(lambda life: life.record.loss or life.record.call.state is CallState.RUNNING)
+    @rule()
+    def ask_the_reconciler(self):
+        self.apply(states.ask_reconciler(self.record, "lost", NOW, LIMITS))
+
+    @precondition(lambda life: life.record.loss)
+    @rule(finding=st.sampled_from([*Finding, ToolResult.success("found")]))
+    def hear_from_the_reconciler(self, finding):
+        self.apply(states.reconciled(self.record, finding, NOW, LIMITS))
+        if isinstance(finding, ToolResult):
+            self.attempts[-1] = finding
+        elif finding is Finding.NOT_APPLIED and self.record.call.state is not CallState.LOST:
+            self.attempts[-1] = states.NEVER_RAN
+
+    @rule(effect=st.sampled_from([Effect.APPLIED, Effect.NONE]))
+    def resolve(self, effect):
+        before, resolution = self.record, Resolution(effect=effect, resolved_by="", resolved_at=NOW)
+        with suppress(RefusedError):
+            if change := states.resolve(before, resolution):
+                assert before.result.effect is Effect.POSSIBLE and not before.call.resolution
+                assert (change.record.result, change.kind) == (before.result, "call_resolved")
+                self.record = change.record
 
     @rule()
     def cancel(self):

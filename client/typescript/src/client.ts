@@ -4,7 +4,6 @@ import { Exchange } from "./exchange.js";
 import {
   type Artifact,
   Decision,
-  type ExecutionContext,
   type ToolCall,
   type ToolSpec,
 } from "./gen/toolkernel/v1/call_pb.js";
@@ -16,6 +15,7 @@ import {
 } from "./gen/toolkernel/v1/kernel_pb.js";
 import { type Json, parseJson } from "./json.js";
 import { readResult, required, writeCall, writeKey } from "./messages.js";
+import { OperatorOperations } from "./operator.js";
 import { Requester } from "./requester.js";
 import type {
   BatchOptions,
@@ -28,6 +28,7 @@ import type {
   Reply,
   RequestOptions,
   Result,
+  StoredCall,
   SubmitOptions,
   Watch,
   WatchOptions,
@@ -44,15 +45,17 @@ interface DecideOptions extends RequestOptions {
 }
 
 /** A client of one kernel. Every method sends its request again through an outage. */
-export class Client {
+export class Client extends OperatorOperations {
   readonly #requester: Requester;
 
   /** @internal */
-  constructor(channels: Channels, { token, reconnectTimeoutMs = 30_000 }: ClientOptions) {
+  constructor(channels: Channels, { token, scope, reconnectTimeoutMs = 30_000 }: ClientOptions) {
     if (!(reconnectTimeoutMs >= 0)) {
       throw new RangeError(`reconnectTimeoutMs must be 0 or more, not ${reconnectTimeoutMs}`);
     }
-    this.#requester = new Requester(new Connection(channels, token), reconnectTimeoutMs);
+    const requester = new Requester(new Connection(channels, token, scope), reconnectTimeoutMs);
+    super(requester);
+    this.#requester = requester;
   }
 
   /** Runs a tool and waits for its result, also through an approval. */
@@ -113,13 +116,10 @@ export class Client {
   }
 
   /** Returns a call as it stands. It has a result if it has ended. */
-  async getCall(
-    key: CallKey,
-    { signal }: RequestOptions = {},
-  ): Promise<{ call: ToolCall; context?: ExecutionContext; result?: Result }> {
-    const request = { call: writeKey(key) };
-    const { call, context, result } = await this.#requester.unary(rpc.getCall, request, signal);
-    return { call: required(call, "call"), context, result: result && readResult(result) };
+  async getCall(key: CallKey, { signal }: RequestOptions = {}): Promise<StoredCall> {
+    const stored = await this.#requester.unary(rpc.getCall, { call: writeKey(key) }, signal);
+    const { call, result } = stored;
+    return { ...stored, call: required(call, "call"), result: result && readResult(result) };
   }
 
   /** Gives the calls that pass every filter, newest first, and fetches pages as it needs them. */
@@ -145,16 +145,9 @@ export class Client {
   ): Promise<ToolSpec[]> {
     const { signal, portableSchemas } = options;
     const tools: ToolSpec[] = [];
-    let pageToken = "";
-    do {
-      const page = await this.#requester.unary(
-        rpc.listTools,
-        { pageToken, portableSchemas },
-        signal,
-      );
+    for await (const page of this.#requester.pages(rpc.listTools, { portableSchemas }, signal)) {
       tools.push(...page.tools);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
+    }
     return tools;
   }
 

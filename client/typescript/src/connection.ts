@@ -44,6 +44,7 @@ export class Connection {
   constructor(
     private readonly channels: Channels,
     private readonly token: ClientOptions["token"],
+    private readonly scope: string | undefined,
   ) {}
 
   async unary<I extends DescMessage, O extends DescMessage>(
@@ -98,7 +99,10 @@ export class Connection {
     const token = (await unlessAborted(Promise.resolve(given ?? ""), signal)).trim();
     // The error of Headers would show the token.
     if (!/^[ -~]*$/.test(token)) throw new TypeError("a token must be one line of ASCII");
-    return token ? { authorization: `Bearer ${token}` } : {};
+    return {
+      ...(token && { authorization: `Bearer ${token}` }),
+      ...(this.scope && { "toolkernel-scope": encodeURIComponent(this.scope) }),
+    };
   }
 
   async #probe(lease: Lease, headers: HeadersInit, signal: AbortSignal): Promise<void> {

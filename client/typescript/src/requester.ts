@@ -4,14 +4,18 @@ import type {
   DescMessage,
   DescMethodServerStreaming,
   DescMethodUnary,
+  Message,
   MessageInitShape,
   MessageShape,
 } from "@bufbuild/protobuf";
+import type { GenMessage } from "@bufbuild/protobuf/codegenv2";
 import type { Connection } from "./connection.js";
 import { KernelError } from "./errors.js";
 import { KernelService } from "./gen/toolkernel/v1/kernel_pb.js";
 import { Resend } from "./resend.js";
 import { follow } from "./signals.js";
+
+type Paged = GenMessage<Message & { nextPageToken: string }>;
 
 export class Requester {
   readonly #operations = new Set<AbortController>();
@@ -53,6 +57,20 @@ export class Requester {
     } finally {
       operation.abort();
     }
+  }
+
+  /** Gives each page of a list in turn. */
+  async *pages<I extends DescMessage, O extends DescMessage & Paged>(
+    method: DescMethodUnary<I, O>,
+    request: MessageInitShape<I>,
+    signal: AbortSignal | undefined,
+  ): AsyncGenerator<MessageShape<O>> {
+    let pageToken = "";
+    do {
+      const page = await this.unary(method, { ...request, pageToken }, signal);
+      yield page;
+      pageToken = page.nextPageToken;
+    } while (pageToken);
   }
 
   /** `nextRequest` is called for each try, and asks for what follows the responses so far. */

@@ -1,12 +1,21 @@
 // What the client's methods take and return. The rest are the messages of proto/, as generated.
 
-import type { CallState, ToolCall, ToolResult } from "./gen/toolkernel/v1/call_pb.js";
+import type {
+  CallState,
+  Effect,
+  Outcome,
+  ToolCall,
+  ToolResult,
+} from "./gen/toolkernel/v1/call_pb.js";
 import type { Event, EventKind } from "./gen/toolkernel/v1/event_pb.js";
+import type { GetCallResponse } from "./gen/toolkernel/v1/kernel_pb.js";
 import type { Json } from "./json.js";
 
 export interface ClientOptions {
   /** A bearer token, or a function that is asked for one before every try of a request. */
   token?: string | (() => string | Promise<string>);
+  /** The scope to act in. Only a credential with `all_scopes` may set it. */
+  scope?: string;
   /** How long a request is sent again through one outage. The default is 30,000. */
   reconnectTimeoutMs?: number;
 }
@@ -98,6 +107,13 @@ export interface Reply {
   replayed: boolean;
 }
 
+/** All that is recorded of a call. */
+export interface StoredCall extends GetCallResponse {
+  call: ToolCall;
+  /** It is absent if the call has not ended. */
+  result?: Result;
+}
+
 /** A call or an event must pass every filter that is set. */
 interface Filter extends RequestOptions {
   sessionId?: string;
@@ -108,6 +124,11 @@ interface Filter extends RequestOptions {
 export interface ListCallsOptions extends Filter {
   states?: CallState[];
   createdAfter?: Date;
+  outcomes?: Outcome[];
+  effects?: Effect[];
+  callerId?: string;
+  /** Only the calls that were lost or timed out, may have acted, and have no resolution. */
+  unresolved?: boolean;
   pageSize?: number;
   pageToken?: string;
 }

@@ -15,8 +15,10 @@ import {
   type Event,
   EventKind,
   Outcome,
+  parseJson,
   RefusedError,
   type Reply,
+  RunState,
   UnavailableError,
   Verdict,
 } from "toolkernel";
@@ -48,6 +50,18 @@ interface Request {
   stop_at_end?: boolean;
   page_size: number;
   artifact_id: string;
+  scope?: string;
+  unresolved?: boolean;
+  outcomes?: string[];
+  effects?: string[];
+  states: string[];
+  caller_id?: string;
+  effect: string;
+  output_json: string;
+  reason: string;
+  actor: string;
+  tool_name: string;
+  all_scopes: boolean;
 }
 
 interface WireCall {
@@ -69,10 +83,11 @@ function kernel(): Client {
 }
 
 const operations = {
-  connect({ target, reconnect_timeout, token, token_file, tls }: Request) {
+  connect({ target, reconnect_timeout, token, token_file, tls, scope }: Request) {
     client?.close();
     const options = {
       token: token_file ? () => readFileSync(token_file, "utf8") : token,
+      scope,
       reconnectTimeoutMs: reconnect_timeout * 1000,
     };
     const pems = tls && {
@@ -122,11 +137,17 @@ const operations = {
     }
   },
 
-  async list_calls({ session_id, page_size }: Request) {
+  async list_calls({ session_id, page_size, unresolved, outcomes, effects, caller_id }: Request) {
+    const calls = kernel().listCalls({
+      sessionId: session_id,
+      pageSize: page_size,
+      unresolved,
+      outcomes: outcomes?.map((name) => member(Outcome, name)),
+      effects: effects?.map((name) => member(Effect, name)),
+      callerId: caller_id,
+    });
     const ids = [];
-    for await (const call of kernel().listCalls({ sessionId: session_id, pageSize: page_size })) {
-      ids.push(call.id);
-    }
+    for await (const call of calls) ids.push(call.id);
     return ids;
   },
 
@@ -136,7 +157,61 @@ const operations = {
     const data = await kernel().readArtifact(artifact_id);
     return { size: data.length, sha256: createHash("sha256").update(data).digest("hex") };
   },
+
+  async get_call({ call }: Request) {
+    const stored = await kernel().getCall(readKey(call));
+    const { resolution, erasure } = stored.call;
+    return {
+      sent_by: stored.sentBy,
+      idempotency_key: stored.idempotencyKey,
+      erased_by: erasure?.erasedBy,
+      resolution: resolution && {
+        effect: Effect[resolution.effect].toLowerCase(),
+        output_json: resolution.outputJson,
+        reason: resolution.reason,
+        resolved_by: resolution.resolvedBy,
+      },
+    };
+  },
+
+  async resolve({ call, effect, output_json, reason, actor }: Request) {
+    const options = { output: parseJson(output_json), reason, actor };
+    await kernel().resolve(readKey(call), member(Effect, effect), options);
+  },
+
+  disable: async ({ tool_name, reason, actor, all_scopes }: Request) =>
+    (await kernel().disableTool(tool_name, { reason, actor, allScopes: all_scopes })).switchedBy,
+
+  enable: async ({ tool_name, actor, all_scopes }: Request) =>
+    (await kernel().enableTool(tool_name, { actor, allScopes: all_scopes }))?.switchedBy,
+
+  async get_tool({ tool_name }: Request) {
+    const { disabled, executorKind, switches } = await kernel().getTool(tool_name);
+    return { disabled, executor_kind: executorKind, reasons: switches.map((each) => each.reason) };
+  },
+
+  async delete_session({ session_id, actor }: Request) {
+    const { callCount, runCount, viewCount } = await kernel().deleteSession(session_id, { actor });
+    return [callCount, runCount, viewCount].map(Number);
+  },
+
+  async list_runs({ session_id, page_size, states }: Request) {
+    const filter = { sessionId: session_id, states: states.map((name) => member(RunState, name)) };
+    const ids = [];
+    for await (const run of kernel().listRuns({ ...filter, pageSize: page_size })) {
+      ids.push(run.runId);
+    }
+    return ids;
+  },
+
+  list_scopes: () => kernel().listScopes(),
+
+  reload: async () => (await kernel().reload()).addedTools,
 };
+
+function member<Enum>(members: Enum, name: string): Enum[keyof Enum] {
+  return members[name.toUpperCase() as keyof Enum];
+}
 
 function read(path: string | undefined) {
   return path ? readFileSync(path) : undefined;

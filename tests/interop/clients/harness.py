@@ -11,7 +11,7 @@ program writes, null means the same as absent. Times are in seconds.
 
     op             fields                                        value
     connect        target, reconnect_timeout, token?,            null
-                   token_file?, tls?
+                   token_file?, tls?, scope?
     execute        call, wait?, secrets?, events?                REPLY; with `events`, EVENT items
     batch          calls, max_concurrency?, fail_fast?, secrets? [REPLY], in the order of `calls`
     add            a, b                                          the sum
@@ -20,9 +20,20 @@ program writes, null means the same as absent. Times are in seconds.
     preview        call                                          {verdict, reason}
     decide         call, decision ("approve" or "deny")          null
     watch          session_id, after_sequence, stop_at_end?      null, after EVENT items
-    list_calls     session_id, page_size                         the ids from every page
+    list_calls     session_id, page_size, unresolved?,           the ids from every page
+                   outcomes?, effects?, caller_id?
     list_tools                                                   the names
     read_artifact  artifact_id                                   {size, sha256}, of the bytes read
+    get_call       call                                          {sent_by, idempotency_key,
+                                                                 erased_by?, resolution?}
+    resolve        call, effect, output_json, reason, actor      null
+    disable        tool_name, reason, actor, all_scopes          who switched it
+    enable         tool_name, actor, all_scopes                  who switched it, or null
+    get_tool       tool_name                                     {disabled, executor_kind, reasons}
+    delete_session session_id, actor                             [calls, runs, views]
+    list_runs      session_id, page_size, states                 the ids from every page
+    list_scopes                                                  the scopes
+    reload                                                       the added tools
 
 `connect` closes the client, if there is one, and makes another. `target` is "HOST:PORT" for gRPC,
 and a URL for HTTP. With `token_file`, the token is a function that reads that file. `tls` has the
@@ -31,9 +42,10 @@ the call pauses) or "none". `add` gets and gives decimal strings: it passes them
 as the language's own integers, and reads the output as one. `abort` cancels the context, signal or
 task of the request with that id.
 
-    call   {tool_name, input_json, session_id, id?, turn?}; `cancel` and `decide` get only the key
+    call   {tool_name, input_json, session_id, id?, turn?}; some operations get only the key
     REPLY  {id, state, replayed, result?}
     result {outcome, effect, content, output_json, error_kind?, output_artifact_id?}
+    resolution {effect, output_json, reason, resolved_by}
     EVENT  {sequence, kind, call_id, message?}; `message` is that of a progress report
     ERROR  {kind: "refused", code, message, retry_delay?}, {kind: "unavailable", call_ids},
            {kind: "aborted"}, or {kind: "other", message}
@@ -51,6 +63,8 @@ from importlib import import_module
 from itertools import count
 from pathlib import Path
 from queue import Queue
+
+import pytest
 
 PROGRAMS = Path(__file__).with_name("programs")
 _REPLY_TIMEOUT = 60
@@ -80,6 +94,10 @@ class ClientError(Exception):
         super().__init__(kind, code, message)
         self.kind, self.code, self.message = kind, code, message
         self.retry_delay, self.call_ids = retry_delay, call_ids
+
+
+def fails(kind, code=None):
+    return pytest.raises(ClientError, check=lambda error: (error.kind, error.code) == (kind, code))
 
 
 class Request:

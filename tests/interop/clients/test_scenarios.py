@@ -7,7 +7,7 @@ from itertools import repeat
 
 import pytest
 
-from tests.interop.clients.harness import ClientError, RunningDriver, all_drivers
+from tests.interop.clients.harness import fails
 from tests.support.balancer import Balancer
 from tests.support.calls import Session, eventually
 from tests.support.certificates import Certificates
@@ -16,13 +16,6 @@ from tests.support.servers import Server, closed_port, rule, token
 RULES = rule('tool == "order"', "approve", reason="it costs money")
 RULES += rule('tool == "leak"', "approve") + rule('tool == "pay"', "deny")
 SECRETS = {"key": "hush"}
-
-
-@pytest.fixture(scope="module", params=all_drivers(), ids=lambda driver: driver.name)
-def program(request, build):
-    program = RunningDriver(request.param, *build(request.param.build))
-    yield program
-    program.close()
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +71,6 @@ def client(program, server):
 def call(session, tool_name, input=None, **key):
     text = input if isinstance(input, str) else json.dumps(input or {})
     return {"tool_name": tool_name, "input_json": text, "session_id": session.id, **key}
-
-
-def fails(kind, code=None):
-    return pytest.raises(ClientError, check=lambda error: (error.kind, error.code) == (kind, code))
 
 
 def outcomes(replies):

@@ -57,6 +57,17 @@ type request struct {
 	StopAtEnd        bool   `json:"stop_at_end"`
 	PageSize         int32  `json:"page_size"`
 	ArtifactID       string `json:"artifact_id"`
+
+	Scope, Reason, Actor string
+	Unresolved           bool
+	Outcomes             []toolkernel.Outcome
+	Effects              []toolkernel.Effect
+	States               []toolkernel.RunState
+	Effect               toolkernel.Effect
+	CallerID             string `json:"caller_id"`
+	OutputJSON           string `json:"output_json"`
+	ToolName             string `json:"tool_name"`
+	AllScopes            bool   `json:"all_scopes"`
 }
 
 var output sync.Mutex
@@ -122,7 +133,7 @@ func showError(err error) object {
 
 func connect(r request) *toolkernel.Client {
 	timeout := cmp.Or(time.Duration(r.ReconnectTimeout*float64(time.Second)), -1)
-	config := toolkernel.Config{Target: r.Target, Token: r.Token, ReconnectTimeout: timeout}
+	config := toolkernel.Config{Target: r.Target, Token: r.Token, Scope: r.Scope, ReconnectTimeout: timeout}
 	if r.TokenFile != "" {
 		config.TokenFunc = func(context.Context) (string, error) {
 			token, err := os.ReadFile(r.TokenFile)
@@ -198,7 +209,9 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 		}
 		return nil, nil
 	case "list_calls":
-		for call, err := range client.Calls(ctx, toolkernel.CallFilter{SessionID: r.SessionID, PageSize: r.PageSize}) {
+		filter := toolkernel.CallFilter{SessionID: r.SessionID, PageSize: r.PageSize, CallerID: r.CallerID}
+		filter.Unresolved, filter.Outcomes, filter.Effects = r.Unresolved, r.Outcomes, r.Effects
+		for call, err := range client.Calls(ctx, filter) {
 			if err != nil {
 				return nil, err
 			}
@@ -221,7 +234,74 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 		size, err := io.Copy(hash, artifact)
 		return object{"size": size, "sha256": hex.EncodeToString(hash.Sum(nil))}, err
 	}
+	return operate(ctx, client, r)
+}
+
+func operate(ctx context.Context, client *toolkernel.Client, r request) (any, error) {
+	switching := &toolkernel.SwitchOptions{Actor: r.Actor, AllScopes: r.AllScopes}
+	list := []any{}
+	switch r.Op {
+	case "get_call":
+		stored, err := client.GetCall(ctx, r.Call.read().Key())
+		if err != nil {
+			return nil, err
+		}
+		shown := object{"sent_by": stored.SentBy, "idempotency_key": stored.IdempotencyKey}
+		if erasure := stored.Call.Erasure; erasure != nil {
+			shown["erased_by"] = erasure.ErasedBy
+		}
+		if r := stored.Call.Resolution; r != nil {
+			shown["resolution"] = object{"effect": r.Effect, "output_json": string(r.Output), "reason": r.Reason, "resolved_by": r.ResolvedBy}
+		}
+		return shown, nil
+	case "resolve":
+		options := toolkernel.ResolveOptions{Output: []byte(r.OutputJSON), Reason: r.Reason, Actor: r.Actor}
+		_, err := client.Resolve(ctx, r.Call.read().Key(), r.Effect, &options)
+		return nil, err
+	case "disable":
+		return switchedBy(client.DisableTool(ctx, r.ToolName, r.Reason, switching))
+	case "enable":
+		return switchedBy(client.EnableTool(ctx, r.ToolName, switching))
+	case "get_tool":
+		status, err := client.GetTool(ctx, r.ToolName)
+		if err != nil {
+			return nil, err
+		}
+		for _, each := range status.Switches {
+			list = append(list, each.Reason)
+		}
+		return object{"disabled": status.Disabled, "executor_kind": status.ExecutorKind, "reasons": list}, nil
+	case "delete_session":
+		deleted, err := client.DeleteSession(ctx, r.SessionID, r.Actor)
+		if err != nil {
+			return nil, err
+		}
+		return []int64{deleted.Calls, deleted.Runs, deleted.Views}, nil
+	case "list_runs":
+		for run, err := range client.Runs(ctx, toolkernel.RunFilter{SessionID: r.SessionID, States: r.States, PageSize: r.PageSize}) {
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, run.ID)
+		}
+		return list, nil
+	case "list_scopes":
+		return client.Scopes(ctx)
+	case "reload":
+		report, err := client.Reload(ctx, "")
+		if err != nil {
+			return nil, err
+		}
+		return report.AddedTools, nil
+	}
 	return nil, fmt.Errorf("there is no op %q", r.Op)
+}
+
+func switchedBy(done *toolkernel.ToolSwitch, err error) (any, error) {
+	if done == nil {
+		return nil, err
+	}
+	return done.SwitchedBy, err
 }
 
 func main() {

@@ -39,7 +39,9 @@ class Operations:
     def __init__(self):
         self.tasks = {}
 
-    async def connect(self, id, target, reconnect_timeout, token="", token_file=None, tls=None):
+    async def connect(
+        self, id, target, reconnect_timeout, token="", token_file=None, tls=None, scope=""
+    ):
         if self.client:
             await self.client.close()
         self.client = AsyncClient(
@@ -47,6 +49,7 @@ class Operations:
             token=Path(token_file).read_text if token_file else token,
             tls=Tls(**tls) if tls else False,
             reconnect_timeout=reconnect_timeout,
+            scope=scope,
         )
 
     async def execute(self, id, call, wait="result", secrets=None, events=False):
@@ -95,6 +98,50 @@ class Operations:
     async def read_artifact(self, id, artifact_id):
         data = await self.client.read_artifact(artifact_id)
         return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+
+    async def get_call(self, id, call):
+        stored = await self.client.get_call(**call)
+        resolution, erasure = stored.call.resolution, stored.call.erasure
+        fields = ("effect", "output_json", "reason", "resolved_by")
+        return {
+            "sent_by": stored.sent_by,
+            "idempotency_key": stored.idempotency_key,
+            "erased_by": erasure and erasure.erased_by,
+            "resolution": resolution and {field: getattr(resolution, field) for field in fields},
+        }
+
+    async def resolve(self, id, call, output_json, **options):
+        await self.client.resolve(**call, output=json.loads(output_json), **options)
+
+    async def disable(self, id, **options):
+        return (await self.client.disable_tool(**options)).switched_by
+
+    async def enable(self, id, **options):
+        switch = await self.client.enable_tool(**options)
+        return switch and switch.switched_by
+
+    async def get_tool(self, id, tool_name):
+        status = await self.client.get_tool(tool_name)
+        shown = {"disabled": status.disabled, "executor_kind": status.executor_kind}
+        return shown | {"reasons": [switch.reason for switch in status.switches]}
+
+    async def delete_session(self, id, **options):
+        deleted = await self.client.delete_session(**options)
+        return [deleted.call_count, deleted.run_count, deleted.view_count]
+
+    async def list_runs(self, id, **options):
+        ids, token = [], ""
+        while True:
+            page = await self.client.plans.list_runs(page_token=token, **options)
+            ids += [run.run_id for run in page.runs]
+            if not (token := page.next_page_token):
+                return ids
+
+    async def list_scopes(self, id):
+        return await self.client.list_scopes()
+
+    async def reload(self, id):
+        return (await self.client.reload()).added_tools
 
 
 async def answer(operations, id, op, **fields):
