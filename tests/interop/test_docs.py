@@ -56,7 +56,7 @@ def test_a_pages_code_runs(server, page, monkeypatch):
         subprocess.check_call(["sh", "-c", command], cwd=server.directory, env=env)
     for text in blocks(page, "toml"):
         for name in re.findall(r"\$\{(\w+)\}", text):
-            monkeypatch.setenv(name, "value")
+            monkeypatch.setenv(name, "v" * 32)
         (file := server.directory / "sample.toml").write_text(text)
         PolicyEnforcer(read_config(file).settings.rules)
 
