@@ -139,14 +139,15 @@ func (c *Client) GetCall(ctx context.Context, key Key) (*StoredCall, error) {
 
 // CallFilter chooses calls. A call must match every field that is set.
 type CallFilter struct {
-	SessionID    string
-	CallID       string
-	Tool         string
-	States       []State
-	CreatedAfter time.Time
-	Outcomes     []Outcome
-	Effects      []Effect
-	CallerID     string
+	SessionID     string
+	CallID        string
+	Tool          string
+	States        []State
+	CreatedAfter  time.Time
+	CreatedBefore time.Time
+	Outcomes      []Outcome
+	Effects       []Effect
+	CallerID      string
 	// Unresolved chooses the calls that were lost or timed out, may have acted, and have no resolution.
 	Unresolved bool
 	// PageSize is how many calls to fetch at a time. Zero means 100.
@@ -164,6 +165,9 @@ func (f CallFilter) request() (*pb.ListCallsRequest, error) {
 	}
 	if !f.CreatedAfter.IsZero() {
 		request.CreatedAfter = timestamppb.New(f.CreatedAfter)
+	}
+	if !f.CreatedBefore.IsZero() {
+		request.CreatedBefore = timestamppb.New(f.CreatedBefore)
 	}
 	var badState, badOutcome, badEffect error
 	request.States, badState = states.numbersOf(f.States)

@@ -85,6 +85,8 @@ class Server:
             self.http_address = self.url.split("://")[-1]
             if not re.search(r"\[(tokens|certificates|jwt)\]", self._config):
                 self.startup_token = self.process.stdout.readline().decode().split()[-1]
+            if not self.url.startswith("unix:"):
+                self.console_url = self.process.stdout.readline().decode().split()[-1]
         return self
 
     def signal(self, number):

@@ -662,7 +662,10 @@ type WatchEventsRequest struct {
 	// Only these kinds. With none, it is every kind but CALL_RESOLVED.
 	Kinds []EventKind `protobuf:"varint,5,rep,packed,name=kinds,proto3,enum=toolkernel.v1.EventKind" json:"kinds,omitempty"`
 	// End the stream with OK at what was the end of the log when it began.
-	StopAtEnd     bool `protobuf:"varint,6,opt,name=stop_at_end,json=stopAtEnd,proto3" json:"stop_at_end,omitempty"`
+	StopAtEnd bool `protobuf:"varint,6,opt,name=stop_at_end,json=stopAtEnd,proto3" json:"stop_at_end,omitempty"`
+	// Only the events of exactly this call, in place of `session_id` and `call_id`. The server then
+	// skips the log before the call. A server without Resolve ignores this.
+	Call          *CallRef `protobuf:"bytes,7,opt,name=call,proto3" json:"call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -737,6 +740,13 @@ func (x *WatchEventsRequest) GetStopAtEnd() bool {
 		return x.StopAtEnd
 	}
 	return false
+}
+
+func (x *WatchEventsRequest) GetCall() *CallRef {
+	if x != nil {
+		return x.Call
+	}
+	return nil
 }
 
 // Consecutive events of the log.
@@ -1085,7 +1095,9 @@ type ListCallsRequest struct {
 	// resolved.
 	Unresolved bool `protobuf:"varint,10,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
 	// Only calls whose context has this `caller_id`. A page may be empty without being the last.
-	CallerId      string `protobuf:"bytes,11,opt,name=caller_id,json=callerId,proto3" json:"caller_id,omitempty"`
+	CallerId string `protobuf:"bytes,11,opt,name=caller_id,json=callerId,proto3" json:"caller_id,omitempty"`
+	// Only calls that were recorded before this time.
+	CreatedBefore *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=created_before,json=createdBefore,proto3" json:"created_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1195,6 +1207,13 @@ func (x *ListCallsRequest) GetCallerId() string {
 		return x.CallerId
 	}
 	return ""
+}
+
+func (x *ListCallsRequest) GetCreatedBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedBefore
+	}
+	return nil
 }
 
 // A page of calls.
@@ -2104,7 +2123,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\averdict\x18\x01 \x01(\x0e2\x16.toolkernel.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x127\n" +
 	"\n" +
-	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\"\xf8\x01\n" +
+	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\"\xa4\x02\n" +
 	"\x12WatchEventsRequest\x12*\n" +
 	"\x0eafter_sequence\x18\x01 \x01(\x03H\x00R\rafterSequence\x88\x01\x01\x12\x1d\n" +
 	"\n" +
@@ -2112,7 +2131,8 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\acall_id\x18\x03 \x01(\tR\x06callId\x12\x1b\n" +
 	"\ttool_name\x18\x04 \x01(\tR\btoolName\x12.\n" +
 	"\x05kinds\x18\x05 \x03(\x0e2\x18.toolkernel.v1.EventKindR\x05kinds\x12\x1e\n" +
-	"\vstop_at_end\x18\x06 \x01(\bR\tstopAtEndB\x11\n" +
+	"\vstop_at_end\x18\x06 \x01(\bR\tstopAtEnd\x12*\n" +
+	"\x04call\x18\a \x01(\v2\x16.toolkernel.v1.CallRefR\x04callB\x11\n" +
 	"\x0f_after_sequence\"_\n" +
 	"\x13WatchEventsResponse\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.toolkernel.v1.EventR\x06events\x12\x1a\n" +
@@ -2135,7 +2155,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x17\n" +
 	"\asent_by\x18\x04 \x01(\tR\x06sentBy\x12$\n" +
 	"\x0esent_by_issuer\x18\x05 \x01(\tR\fsentByIssuer\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xb8\x03\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xfb\x03\n" +
 	"\x10ListCallsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2152,7 +2172,8 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"unresolved\x18\n" +
 	" \x01(\bR\n" +
 	"unresolved\x12\x1b\n" +
-	"\tcaller_id\x18\v \x01(\tR\bcallerId\"\x86\x01\n" +
+	"\tcaller_id\x18\v \x01(\tR\bcallerId\x12A\n" +
+	"\x0ecreated_before\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rcreatedBefore\"\x86\x01\n" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
@@ -2299,8 +2320,8 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*ToolResult)(nil),              // 37: toolkernel.v1.ToolResult
 	(ErrorKind)(0),                  // 38: toolkernel.v1.ErrorKind
 	(EventKind)(0),                  // 39: toolkernel.v1.EventKind
-	(*Event)(nil),                   // 40: toolkernel.v1.Event
-	(*CallRef)(nil),                 // 41: toolkernel.v1.CallRef
+	(*CallRef)(nil),                 // 40: toolkernel.v1.CallRef
+	(*Event)(nil),                   // 41: toolkernel.v1.Event
 	(CallState)(0),                  // 42: toolkernel.v1.CallState
 	(*timestamppb.Timestamp)(nil),   // 43: google.protobuf.Timestamp
 	(Outcome)(0),                    // 44: toolkernel.v1.Outcome
@@ -2348,72 +2369,74 @@ var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	1,  // 19: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
 	38, // 20: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
 	39, // 21: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
-	40, // 22: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	41, // 23: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	41, // 24: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	41, // 25: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	33, // 26: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	34, // 27: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	37, // 28: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	42, // 29: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	43, // 30: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	44, // 31: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	45, // 32: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	33, // 33: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	46, // 34: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	41, // 35: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	47, // 36: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	33, // 37: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	48, // 38: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	49, // 39: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	50, // 40: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	2,  // 41: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	4,  // 42: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	7,  // 43: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	9,  // 44: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	11, // 45: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	13, // 46: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	15, // 47: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	17, // 48: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	19, // 49: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	21, // 50: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	23, // 51: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	25, // 52: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	27, // 53: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	29, // 54: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	51, // 55: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	52, // 56: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	53, // 57: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	54, // 58: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	55, // 59: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	56, // 60: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	57, // 61: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	3,  // 62: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	5,  // 63: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	8,  // 64: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	10, // 65: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	12, // 66: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	14, // 67: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	16, // 68: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	18, // 69: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	20, // 70: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	22, // 71: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	24, // 72: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	26, // 73: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	28, // 74: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	30, // 75: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	58, // 76: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	59, // 77: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	60, // 78: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	61, // 79: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	62, // 80: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	63, // 81: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	64, // 82: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	62, // [62:83] is the sub-list for method output_type
-	41, // [41:62] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	40, // 22: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
+	41, // 23: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	40, // 24: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	40, // 25: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	40, // 26: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	33, // 27: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	34, // 28: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	37, // 29: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	42, // 30: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	43, // 31: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	44, // 32: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	45, // 33: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	43, // 34: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	33, // 35: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	46, // 36: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	40, // 37: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	47, // 38: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	33, // 39: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	48, // 40: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	49, // 41: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	50, // 42: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	2,  // 43: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	4,  // 44: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	7,  // 45: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	9,  // 46: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	11, // 47: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	13, // 48: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	15, // 49: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	17, // 50: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	19, // 51: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	21, // 52: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	23, // 53: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	25, // 54: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	27, // 55: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	29, // 56: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	51, // 57: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	52, // 58: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	53, // 59: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	54, // 60: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	55, // 61: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	56, // 62: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	57, // 63: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	3,  // 64: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	5,  // 65: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	8,  // 66: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	10, // 67: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	12, // 68: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	14, // 69: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	16, // 70: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	18, // 71: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	20, // 72: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	22, // 73: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	24, // 74: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	26, // 75: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	28, // 76: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	30, // 77: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	58, // 78: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	59, // 79: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	60, // 80: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	61, // 81: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	62, // 82: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	63, // 83: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	64, // 84: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	64, // [64:85] is the sub-list for method output_type
+	43, // [43:64] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }

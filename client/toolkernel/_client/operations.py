@@ -179,6 +179,7 @@ class Operations(OperatorOperations):
         effects: Sequence[Effect] = (),
         unresolved: bool = False,
         caller_id: str = "",
+        created_before: datetime | None = None,
     ) -> CallPage:
         """Return one page of the calls that pass every filter, newest first."""
         request = pb.ListCallsRequest(
@@ -195,6 +196,8 @@ class Operations(OperatorOperations):
         )
         if created_after:
             wire.write_time(request.created_after, created_after)
+        if created_before:
+            wire.write_time(request.created_before, created_before)
         return requests.read_call_page(await self._requester.unary("ListCalls", request))
 
     async def list_tools(self) -> list[ToolSpec]:

@@ -131,20 +131,22 @@ class PreviewResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., error_kind: _Optional[_Union[_call_pb2.ErrorKind, str]] = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
-    __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end")
+    __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end", "call")
     AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_NAME_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]
     STOP_AT_END_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
     after_sequence: int
     session_id: str
     call_id: str
     tool_name: str
     kinds: _containers.RepeatedScalarFieldContainer[_event_pb2.EventKind]
     stop_at_end: bool
-    def __init__(self, after_sequence: _Optional[int] = ..., session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., kinds: _Optional[_Iterable[_Union[_event_pb2.EventKind, str]]] = ..., stop_at_end: bool = ...) -> None: ...
+    call: _call_pb2.CallRef
+    def __init__(self, after_sequence: _Optional[int] = ..., session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., kinds: _Optional[_Iterable[_Union[_event_pb2.EventKind, str]]] = ..., stop_at_end: bool = ..., call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ...) -> None: ...
 
 class WatchEventsResponse(_message.Message):
     __slots__ = ("events", "sequence")
@@ -197,7 +199,7 @@ class GetCallResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., sent_by: _Optional[str] = ..., sent_by_issuer: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class ListCallsRequest(_message.Message):
-    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id")
+    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id", "created_before")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +211,7 @@ class ListCallsRequest(_message.Message):
     EFFECTS_FIELD_NUMBER: _ClassVar[int]
     UNRESOLVED_FIELD_NUMBER: _ClassVar[int]
     CALLER_ID_FIELD_NUMBER: _ClassVar[int]
+    CREATED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     call_id: str
     tool_name: str
@@ -220,7 +223,8 @@ class ListCallsRequest(_message.Message):
     effects: _containers.RepeatedScalarFieldContainer[_call_pb2.Effect]
     unresolved: bool
     caller_id: str
-    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ...) -> None: ...
+    created_before: _timestamp_pb2.Timestamp
+    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ..., created_before: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class ListCallsResponse(_message.Message):
     __slots__ = ("calls", "next_page_token", "sequence")

@@ -124,6 +124,7 @@ interface Filter extends RequestOptions {
 export interface ListCallsOptions extends Filter {
   states?: CallState[];
   createdAfter?: Date;
+  createdBefore?: Date;
   outcomes?: Outcome[];
   effects?: Effect[];
   callerId?: string;

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any, Literal, TypeVar
 
 from google.protobuf.struct_pb2 import Struct, Value
 
@@ -122,14 +123,16 @@ def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:
     if request.after_sequence < 0:
         raise invalid("after_sequence cannot be negative")
     kinds = members("kinds", request.kinds, wire.EVENT_KINDS.member)
-    return Filter(**_names(request, limits), kinds=kinds or KINDS_BY_DEFAULT)
+    names = _names(request, limits)
+    if request.HasField("call"):
+        if request.session_id or request.call_id:
+            raise invalid("set call, or session_id and call_id, but not both")
+        _, session_id, turn, id = key("", request.call, limits)
+        names |= {"session_id": session_id, "turn": turn, "call_id": id}
+    return Filter(**names, kinds=kinds or KINDS_BY_DEFAULT)
 
 
 def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
-    try:
-        since = wire.read_time(request.created_after)
-    except OverflowError:
-        raise invalid("created_after is not a date") from None
     check_id("caller_id", request.caller_id, limits)
     states = members("states", request.states, wire.STATES.member)
     if outcomes := members("outcomes", request.outcomes, wire.OUTCOMES.member):
@@ -139,11 +142,21 @@ def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
     return Filter(
         **_names(request, limits),
         states=states,
-        created_after=since if request.HasField("created_after") else None,
+        created_after=_time(request, "created_after"),
+        created_before=_time(request, "created_before"),
         effects=members("effects", request.effects, wire.EFFECTS.member),
         unresolved=request.unresolved,
         caller_id=request.caller_id,
     )
+
+
+def _time(
+    request: pb.ListCallsRequest, field: Literal["created_after", "created_before"]
+) -> datetime | None:
+    try:
+        return wire.read_time(getattr(request, field)) if request.HasField(field) else None
+    except OverflowError:
+        raise invalid(f"{field} is not a date") from None
 
 
 def who(caller: Caller, actor: str, limits: Limits) -> str:

@@ -20,7 +20,7 @@ from toolkernel_server.config.settings import (
     parse,
 )
 from toolkernel_server.config.variables import expand
-from toolkernel_server.config.webhooks import Webhook, check_distinct
+from toolkernel_server.config.webhooks import Webhook, check_distinct, check_url
 
 DEFAULT_FILE = "toolkernel.toml"
 
@@ -47,6 +47,7 @@ class ServerSettings(Section):
     http_listen: str | None = None
     http_hosts: list[Annotated[str, AfterValidator(_check_host)]] = Field(default_factory=list)
     http_origins: list[Annotated[str, AfterValidator(_check_origin)]] = Field(default_factory=list)
+    console_url: Annotated[str, AfterValidator(check_url)] | None = None
     http_idle_timeout: PositiveSeconds = 75
     mcp_elicitation: bool = False
     store: str = "toolkernel.db"

@@ -28,14 +28,14 @@ def _check_secret(secret: str) -> str:
     raise ValueError(f"must be {_SECRET_PREFIX} and {_FEWEST_KEY_BYTES} or more bytes in base64")
 
 
-def _check_url(url: str) -> str:
+def check_url(url: str) -> str:
     if not re.match(r"https?://[^/?#\s]", url):
         raise ValueError("must start with http:// or https:// and a host")
     return url
 
 
 class Webhook(Section):
-    url: Annotated[str, AfterValidator(_check_url)]
+    url: Annotated[str, AfterValidator(check_url)]
     secret: Annotated[str, AfterValidator(_check_secret)]
     kinds: list[Annotated[EventKind, BeforeValidator(kind_named)]] = Field(default_factory=list)
     scope: Annotated[str, AfterValidator(check_scope)] = DEFAULT_SCOPE

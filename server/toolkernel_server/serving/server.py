@@ -18,7 +18,7 @@ from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.serving import process
 from toolkernel_server.telemetry import logs
 from toolkernel_server.telemetry.exporting import exporting
-from toolkernel_server.transports.addresses import Address, binding, parse_address
+from toolkernel_server.transports.addresses import Address, TcpAddress, binding, parse_address
 
 _log = logging.getLogger("toolkernel")
 
@@ -84,6 +84,7 @@ async def _serve(
         api = Api(running.kernel, running.runs, running.views, authenticator, reloader.reload)
         server = RpcServer(address, config.settings.limits, lambda: authenticator.tls)
         http, announcement = None, [f"listening on {server.address}"]
+        console_url = config.settings.server.console_url
         if http_address:
             from toolkernel_server.transports.http.server import HttpServer
 
@@ -98,6 +99,12 @@ async def _serve(
             announcement.append(f"serving HTTP on {http.url}")
             if not authenticator.is_needed:
                 announcement.append(f"to approve calls over HTTP, send the bearer token {token}")
+            if isinstance(http_address, TcpAddress):
+                console_url = console_url or http.url
+            if console_url:
+                query = "" if authenticator.is_needed else f"?token={token}"
+                announcement.append(f"the console is at {console_url.rstrip('/')}/{query}")
+        running.webhooks.console_url = console_url
         await running.start()  # A server that cannot bind must not take over any calls.
         signals: asyncio.Queue[None] = asyncio.Queue()
         loop = asyncio.get_running_loop()

@@ -74,9 +74,12 @@ class Filter:
     tool_name: str = ""
     kinds: frozenset[EventKind] = frozenset()
     """It applies only to events."""
+    turn: int | None = None
+    """With it, the filter picks the events of one call, whose `session_id` may be empty."""
     states: frozenset[CallState] = frozenset()
     """It applies only to calls, as do the rest."""
     created_after: datetime | None = None
+    created_before: datetime | None = None
     effects: frozenset[Effect] = frozenset()
     unresolved: bool = False
     caller_id: str = ""
@@ -87,6 +90,7 @@ class Filter:
             self.session_id in ("", call.session_id)
             and self.call_id in ("", call.id)
             and self.tool_name in ("", call.tool_name)
+            and (self.turn is None or (self.session_id, self.turn) == (call.session_id, call.turn))
             and (not self.kinds or event.kind in self.kinds)
         )
 

@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import time
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import httpx2
 import msgspec
@@ -28,9 +29,10 @@ class Failure(NamedTuple):
 
 
 class Endpoint:
-    def __init__(self, webhook: Webhook) -> None:
+    def __init__(self, webhook: Webhook, console_url: str | None) -> None:
         """This raises ConfigError."""
         self._webhook = webhook
+        self._console_url = console_url
         self._url = check_url(webhook.url)
         self.label = f"the webhook at {self._url.netloc.decode()} for the scope {webhook.scope!r}"
         """It leaves out the rest of the URL, which may hold a secret."""
@@ -38,7 +40,7 @@ class Endpoint:
 
     async def post(self, event: Event) -> Failure | None:
         self._client = self._client or make_client(self._url, {}, None, _MAX_RESPONSE_BYTES)
-        body = _body(self._webhook.scope, event)
+        body = _body(self._webhook.scope, event, self._console_url)
         headers = _headers(self._webhook, event, body)
         response = None
         try:
@@ -62,13 +64,16 @@ class Endpoint:
             await self._client.aclose()
 
 
-def _body(scope: str, event: Event) -> bytes:
+def _body(scope: str, event: Event, console_url: str | None) -> bytes:
     wire.write_event(message := event_pb2.Event(), event)
     data = MessageToDict(message, preserving_proto_field_name=True)
     type = event.kind.replace("_", ".", 1)
-    return msgspec.json.encode(
-        {"type": type, "timestamp": event.timestamp, "scope": scope, "data": data}
-    )
+    body = {"type": type, "timestamp": event.timestamp, "scope": scope, "data": data}
+    if console_url:
+        call = event.call
+        key = {"id": call.id, "session": call.session_id, "turn": call.turn, "scope": scope}
+        body["url"] = f"{console_url.rstrip('/')}/call?{urlencode(key)}"
+    return msgspec.json.encode(body)
 
 
 def _headers(webhook: Webhook, event: Event, body: bytes) -> dict[str, str]:

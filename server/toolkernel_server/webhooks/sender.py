@@ -34,11 +34,13 @@ _HAND_OVER_TIMEOUT = 1.0
 
 
 class Sender:
-    def __init__(self, webhook: Webhook, kernel: Kernel, store: WebhookStore) -> None:
+    def __init__(
+        self, webhook: Webhook, kernel: Kernel, store: WebhookStore, console_url: str | None
+    ) -> None:
         """This raises ConfigError."""
         self.webhook = webhook
         self.key = WebhookKey(webhook.scope, hashlib.sha256(webhook.url.encode()).hexdigest()[:32])
-        self._endpoint = Endpoint(webhook)
+        self._endpoint = Endpoint(webhook, console_url)
         self._filter = Filter(kinds=frozenset(webhook.kinds) or KINDS_BY_DEFAULT)
         self._kernel = kernel
         self._store = store

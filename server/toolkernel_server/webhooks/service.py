@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 class Webhooks:
     def __init__(self, kernel: Kernel, store: WebhookStore) -> None:
+        self.console_url: str | None = None
+        """Set this before the first `prepare`, and each post links to its call's page."""
         self._kernel = kernel
         self._store = store
         self._running: dict[Sender, asyncio.Task[None]] = {}
@@ -28,7 +30,9 @@ class Webhooks:
             if kept := next((each for each in self._running if each.webhook == webhook), None):
                 senders.append(kept)
                 continue
-            senders.append(new := sender.Sender(webhook, self._kernel, self._store))
+            senders.append(
+                new := sender.Sender(webhook, self._kernel, self._store, self.console_url)
+            )
             try:
                 await self._store.register(new.key)
             except StoreError as error:

@@ -20,6 +20,7 @@ from toolkernel_server.units import MIB
 
 BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
 
+_UNFINISHED = {CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING}
 _PAGE_BYTES = MIB
 _PAGE_EVENTS = 500
 _PAGE_SCAN = 2000
@@ -88,7 +89,13 @@ def _best_index(filter: Filter) -> str:
     """Without a hint, SQLite would scan the whole scope to avoid sorting one session."""
     if filter.unresolved:
         return "calls_unresolved"
+    if _is_for_unfinished_calls(filter):
+        return "calls_unfinished"
     return "calls_by_key" if filter.session_id else "calls_by_position"
+
+
+def _is_for_unfinished_calls(filter: Filter) -> bool:
+    return bool(filter.states) and filter.states <= _UNFINISHED
 
 
 def backlog(sql: Sql) -> Backlog:
@@ -104,6 +111,10 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
     head, pruned_through = log_bounds(sql, scope)
     if after is None or after >= head:
         return EventPage([], head, head, pruned_through)
+    if filter.turn is not None:  # A call's position is the sequence of its first event.
+        key = CallKey(scope, filter.session_id, filter.turn, filter.call_id)
+        found = sql.execute(f"SELECT position FROM calls WHERE {BY_KEY}", key).fetchone()
+        after = max(after, found[0] - 1) if found else head
     end = min(head, max(after, pruned_through) + _PAGE_SPAN)
     conditions, values = _conditions(filter, "events")
     matching = f"""
@@ -118,12 +129,12 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
         if (total := total + size) > _PAGE_BYTES or count == _PAGE_EVENTS:
             end = sequence
             break
-    found = (
+    matches = (
         sql.execute(f"SELECT {rows.EVENT_COLUMNS} {matching}", (scope, after, end, *values))
         if sizes
         else ()
     )
-    events = [rows.read_event(row) for row in found]
+    events = [rows.read_event(row) for row in matches]
     return EventPage(events, end, head, pruned_through)
 
 
@@ -151,7 +162,13 @@ def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
             values += map(str, allowed)
     if filter.unresolved:
         text += " AND calls.unresolved = 1"
-    if filter.created_after:
-        text += " AND calls.created_at > ?"
-        values.append(microseconds(filter.created_after))
+    if _is_for_unfinished_calls(filter):
+        text += " AND calls.finished = 0"
+    if filter.turn is not None:
+        text += " AND calls.session_id = ? AND calls.turn = ?"
+        values += (filter.session_id, filter.turn)
+    for comparison, time in ((">", filter.created_after), ("<", filter.created_before)):
+        if time:
+            text += f" AND calls.created_at {comparison} ?"
+            values.append(microseconds(time))
     return text, values

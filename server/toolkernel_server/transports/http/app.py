@@ -16,6 +16,7 @@ from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion
 from toolkernel_server.transports.http import discovery, mcp_route
 from toolkernel_server.transports.http.agui import AguiEndpoint
+from toolkernel_server.transports.http.console.routes import Console
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError, failure_of
 from toolkernel_server.transports.http.exchange import BodyLimits, Exchange
 from toolkernel_server.transports.http.origins import OriginPolicy, answer_preflight
@@ -56,6 +57,8 @@ class App:
         for name, operation in OPERATIONS.items():
             serve = partial(serve_rpc, api, operation)
             self._routes[f"/{operation.service}/{name}"] = Route(_POST, serve)
+        for path, (methods, serve_page) in Console(api).routes().items():
+            self._routes[path] = Route(methods, serve_page)
         metadata = Route(_GET, partial(discovery.serve_metadata, api))
         self._routes |= dict.fromkeys(discovery.METADATA_PATHS, metadata)
 

@@ -29,11 +29,7 @@ class OriginPolicy:
         if not self._is_ours(host, exchange):
             raise _forbidden("Host", host, "http_hosts")
         origin = exchange.headers.get("origin")
-        # A proxy in front of the port may have ended TLS.
-        if origin is None or origin in (
-            f"https://{host}",
-            f"{exchange.asgi_scope['scheme']}://{host}",
-        ):
+        if origin is None or is_from_our_own_page(exchange):
             return
         if origin not in self._origins:
             raise _forbidden("Origin", origin, "http_origins")
@@ -48,6 +44,12 @@ class OriginPolicy:
             return False
         name, (reached_at, _) = match[1] or match[2], exchange.asgi_scope["server"]
         return name == reached_at or any(fnmatchcase(name, glob) for glob in self._hosts)
+
+
+def is_from_our_own_page(exchange: Exchange) -> bool:
+    host = exchange.headers.get("host", "").lower()
+    schemes = ("https", exchange.asgi_scope["scheme"])  # A proxy in front may have ended TLS.
+    return exchange.headers.get("origin") in [f"{scheme}://{host}" for scheme in schemes]
 
 
 async def answer_preflight(exchange: Exchange, methods: Iterable[str]) -> None:

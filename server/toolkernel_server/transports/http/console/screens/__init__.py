@@ -1,0 +1,1 @@
+"""Each module has the pages and the actions of one screen."""

@@ -1,0 +1,103 @@
+"""One call, with its attempts on a timeline."""
+
+from collections import deque
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from toolkernel import (
+    CallRef,
+    Event,
+    EventKind,
+    StoredCall,
+    ToolCall,
+    ToolFinished,
+    ToolProgress,
+    ToolReconciling,
+    ToolRetrying,
+)
+from toolkernel._shared import wire
+from toolkernel.v1 import call_pb2, kernel_pb2
+from toolkernel_server.transports.http.console.rendering import Page
+from toolkernel_server.transports.http.console.screens.artifacts import IMAGES, SOUNDS
+from toolkernel_server.transports.http.console.visit import Form, Visit
+
+_REPORTS_PER_ATTEMPT = 10
+_PHASES = {
+    EventKind.TOOL_QUEUED: ("Waiting", "pending"),
+    EventKind.APPROVAL_REQUESTED: ("Awaiting approval", "awaiting_approval"),
+    EventKind.APPROVAL_DECIDED: ("Waiting", "pending"),
+    EventKind.TOOL_STARTED: ("Attempt {}", "running"),
+    EventKind.TOOL_RETRYING: ("Waiting to retry", "pending"),
+    EventKind.TOOL_RECONCILING: ("Reconciling", "lost"),
+}
+
+
+@dataclass
+class Phase:
+    """The time from one step of a call to the next."""
+
+    label: str
+    state: str
+    began: datetime
+    ended: datetime
+    note: str = ""
+    reports: deque[ToolProgress] = field(default_factory=lambda: deque(maxlen=_REPORTS_PER_ATTEMPT))
+    report_count: int = 0
+
+
+async def read_stored(visit: Visit, call: ToolCall | CallRef) -> StoredCall:
+    return await visit.kernel.get_call(call.id, session_id=call.session_id, turn=call.turn)
+
+
+async def show(visit: Visit) -> Page:
+    stored = await read_stored(visit, ref := visit.call_ref())
+    phases = await _phases(visit, ref) if visit.may("WatchEvents") else None
+    # A task's call has a negative turn, and the id RUN/TASK.
+    run_id = ref.id.partition("/")[0] if ref.turn < 0 else ""
+    return Page("call", stored=stored, phases=phases, run_id=run_id, images=IMAGES, sounds=SOUNDS)
+
+
+async def cancel(visit: Visit, form: Form) -> str:
+    call = (await read_stored(visit, visit.call_ref())).call
+    reason = form.get("reason") or f"{visit.signature} cancelled it"
+    await visit.kernel.cancel(call.id, session_id=call.session_id, turn=call.turn, reason=reason)
+    return visit.call_url(call)
+
+
+async def _phases(visit: Visit, ref: CallRef) -> list[Phase]:
+    phases: list[Phase] = []
+    async with aclosing(_events(visit, ref)) as events:
+        async for event in events:
+            if phases:
+                _continue(phases[-1], event)
+            if isinstance(event, ToolFinished):
+                break
+            if known := _PHASES.get(event.kind):
+                label, state = known[0].format(event.call.attempt), known[1]
+                phases.append(Phase(label, state, event.timestamp, datetime.now(UTC)))
+    return phases
+
+
+def _continue(phase: Phase, event: Event) -> None:
+    if isinstance(event, ToolProgress):
+        phase.reports.append(event)
+        phase.report_count += 1
+        return
+    phase.ended = event.timestamp
+    if phase.state == "running" and isinstance(event, ToolRetrying | ToolReconciling):
+        phase.note = event.reason
+        phase.state = "failed" if isinstance(event, ToolRetrying) else "lost"
+    elif phase.state == "running":
+        phase.state = event.call.state or ""
+
+
+async def _events(visit: Visit, ref: CallRef) -> AsyncGenerator[Event, None]:
+    call = call_pb2.CallRef(id=ref.id, session_id=ref.session_id, turn=ref.turn)
+    request = kernel_pb2.WatchEventsRequest(call=call, after_sequence=0, stop_at_end=True)
+    async with aclosing(visit.transport.stream("WatchEvents", request)) as responses:
+        async for response in responses:
+            for message in response.events:
+                if event := wire.read_event(message):
+                    yield event

@@ -1,0 +1,119 @@
+"""The inbox: calls that await approval, and calls that nobody has resolved."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from toolkernel import (
+    CallState,
+    Decision,
+    Effect,
+    Refusal,
+    RefusedError,
+    StoredCall,
+    ToolCall,
+)
+from toolkernel._shared import wire
+from toolkernel.v1 import call_pb2, operator_pb2
+from toolkernel_server.errors import invalid
+from toolkernel_server.transports.http.console.rendering import Page
+from toolkernel_server.transports.http.console.screens.call import read_stored
+from toolkernel_server.transports.http.console.visit import Form, Visit
+from toolkernel_server.transports.http.errors import HttpError
+from toolkernel_server.units import KIB
+
+_CARDS = 20
+_LISTED = 1000
+_MAX_INPUT_ON_A_CARD = 16 * KIB
+_AWAITING = [CallState.AWAITING_APPROVAL]
+_DECIDED = {Decision.APPROVE: "approved", Decision.DENY: "denied"}
+
+
+class Card(NamedTuple):
+    stored: StoredCall
+    has_input: bool
+    """An input is shown whole or not at all, and a call is never approved without it."""
+
+
+async def count(visit: Visit) -> tuple[int, int]:
+    """Return how many calls need a person, up to a little over 20, and the end of the log."""
+    awaiting = await visit.kernel.list_calls(states=_AWAITING, page_size=_CARDS + 1)
+    unresolved = await visit.kernel.list_calls(unresolved=True, page_size=_CARDS + 1)
+    return len(awaiting.calls) + len(unresolved.calls), awaiting.sequence
+
+
+async def show(visit: Visit) -> Page:
+    awaiting = await visit.kernel.list_calls(states=_AWAITING, page_size=_LISTED)
+    unresolved = await visit.kernel.list_calls(unresolved=True, page_size=_LISTED)
+    return Page(
+        "inbox",
+        awaiting=awaiting,
+        unresolved=unresolved,
+        approvals=await _cards(visit, awaiting.calls),
+        doubts=await _cards(visit, unresolved.calls),
+    )
+
+
+async def _cards(visit: Visit, newest_first: Sequence[ToolCall]) -> list[Card]:
+    """The oldest come first, so that a new call does not move the one that a person is reading."""
+    cards = []
+    for call in newest_first[::-1][:_CARDS]:
+        with suppress(RefusedError):  # It has just been pruned.
+            stored = await read_stored(visit, call)
+            if not (has_input := len(stored.call.input_json) <= _MAX_INPUT_ON_A_CARD):
+                stored = replace(stored, call=replace(stored.call, input_json=""))
+            cards.append(Card(stored, has_input))
+    return cards
+
+
+async def decide(visit: Visit, form: Form) -> str:
+    ref, decision = visit.call_ref(), form.get("decision")
+    if decision not in _DECIDED:
+        raise invalid("choose Approve or Deny")
+    try:
+        call = await visit.kernel.decide(
+            ref.id,
+            Decision(decision),
+            session_id=ref.session_id,
+            turn=ref.turn,
+            reason=form.get("reason", ""),
+            actor=visit.actor,
+        )
+    except RefusedError as error:
+        if error.code is not Refusal.FAILED_PRECONDITION:
+            raise
+        call = (await read_stored(visit, ref)).call
+        if not (call.approval and call.approval.decision in _DECIDED):
+            raise _too_late(
+                "this call has expired or ended, so it can no longer be decided"
+            ) from None
+    assert call.approval and call.approval.decision
+    # The API accepts a second person's decision if it agrees with the first.
+    if (call.approval.decision, call.approval.decided_by) != (decision, visit.signature):
+        verb = _DECIDED[call.approval.decision]
+        raise _too_late(f"this call was already {verb} by {call.approval.decided_by}")
+    return visit.call_url(ref)
+
+
+async def resolve(visit: Visit, form: Form) -> str:
+    ref, effect = visit.call_ref(), form.get("effect")
+    if effect not in (Effect.APPLIED, Effect.NONE):
+        raise invalid("say whether the tool acted")
+    request = operator_pb2.ResolveRequest(
+        call=call_pb2.CallRef(id=ref.id, session_id=ref.session_id, turn=ref.turn),
+        effect=wire.EFFECTS.number[Effect(effect)],
+        output_json=form.get("output", "") if effect == Effect.APPLIED else "",
+        reason=form.get("reason", ""),
+        actor=visit.actor,
+    )
+    # The API's refusal names whoever came first, but it accepts a second finding that agrees.
+    first = (await visit.transport.unary("Resolve", request)).call.resolution.resolved_by
+    if first != visit.signature:
+        raise _too_late(f"this call was already resolved in the same way by {first}")
+    return visit.call_url(ref)
+
+
+def _too_late(message: str) -> HttpError:
+    return HttpError("ALREADY_EXISTS", message)

@@ -1,0 +1,79 @@
+"""The tools: their list, and one tool with its settings, its recent calls and a form to try it."""
+
+import asyncio
+import hashlib
+import secrets
+
+from toolkernel import Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus
+from toolkernel_server.transports.http.console import tool_form
+from toolkernel_server.transports.http.console.rendering import Page
+from toolkernel_server.transports.http.console.visit import Form, Visit
+
+_PAGE = 50
+_RECENT_CALLS = 10
+_SESSION = "console"
+
+
+async def show_tools(visit: Visit) -> Page:
+    text, start = visit.text("find").lower(), max(visit.number("start"), 0)
+    specs = await visit.kernel.list_tools()
+    found = [spec for spec in specs if text in f"{spec.name} {spec.description}".lower()]
+    shown = found[start : start + _PAGE]
+    # An executor may take seconds to answer, so the page comes first and then asks for health.
+    has_health = bool(visit.text("health"))
+    statuses = await asyncio.gather(*(_status(visit, spec) for spec in shown if has_health))
+    return Page(
+        "tools",
+        specs=shown,
+        statuses={status.spec.name: status for status in statuses if status},
+        found=len(found),
+        start=start,
+        page_size=_PAGE,
+    )
+
+
+async def show_tool(visit: Visit) -> Page:
+    spec = await _spec(visit)
+    recent = await visit.kernel.list_calls(tool_name=spec.name, page_size=_RECENT_CALLS)
+    return Page(
+        "tool",
+        spec=spec,
+        status=await _status(visit, spec),
+        recent=recent.calls,
+        fields=tool_form.fields_of(spec),
+        nonce=secrets.token_hex(8),
+    )
+
+
+async def try_tool(visit: Visit, form: Form) -> str:
+    """The id comes from the page and the input, so a form that is sent twice runs the tool once."""
+    spec = await _spec(visit)
+    input = tool_form.input_from(spec, form)
+    id = hashlib.sha256(repr((visit.text("nonce"), spec.name, input)).encode()).hexdigest()[:16]
+    call = ToolCall.of(spec.name, input, id=f"try_{id}", session_id=_SESSION)
+    await visit.kernel.submit(call, wait=False)
+    return visit.call_url(call)
+
+
+async def disable(visit: Visit, form: Form) -> str:
+    name, reason, for_all = visit.text("name"), form.get("reason", ""), "all_scopes" in form
+    await visit.kernel.disable_tool(name, reason=reason, actor=visit.actor, all_scopes=for_all)
+    return visit.url("tool", name=name)
+
+
+async def enable(visit: Visit, form: Form) -> str:
+    name = visit.text("name")
+    await visit.kernel.enable_tool(name, actor=visit.actor, all_scopes="all_scopes" in form)
+    return visit.url("tool", name=name)
+
+
+async def _spec(visit: Visit) -> ToolSpec:
+    name = visit.text("name")
+    for spec in await visit.kernel.list_tools():
+        if name in (spec.name, spec.alias):
+            return spec
+    raise RefusedError(Refusal.NOT_FOUND, f"there is no tool named {name[:256]!r}")
+
+
+async def _status(visit: Visit, spec: ToolSpec) -> ToolStatus | None:
+    return await visit.kernel.get_tool(spec.name) if visit.may("GetTool") else None

@@ -1,0 +1,88 @@
+"""Shows untrusted text so that nothing in it can hide, or pass for something else."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+import msgspec
+from markupsafe import Markup, escape
+
+from toolkernel_server.units import KIB
+
+# Unicode has these as letters, marks or symbols, but they are drawn as nothing or as a blank.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
+_UNUSUAL = re.compile(r"[^\t\n -~]+")
+_TOKEN = re.compile(
+    r'(?P<key>"[^"\\]*+(?:\\.[^"\\]*+)*+"(?=\s*:))|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+"?)'
+    r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)",
+    re.DOTALL,
+)
+_MAX_FORMATTED = 64 * KIB
+
+
+def _is_invisible(character: str) -> bool:
+    return not character.isprintable() or _BLANK.match(character) is not None
+
+
+def spelt_out(text: str) -> str:
+    """Replace each character that is invisible, or that changes direction, with its number."""
+
+    def spell(run: re.Match[str]) -> str:
+        return "".join(f"⟨U+{ord(each):04X}⟩" if _is_invisible(each) else each for each in run[0])
+
+    return _UNUSUAL.sub(spell, text)
+
+
+def has_invisible(text: str) -> bool:
+    return spelt_out(text) != text
+
+
+def json_block(text: str) -> Markup:
+    """Indent and colour JSON as text, so that no digit, escape or repeated key is lost."""
+    if len(text) > _MAX_FORMATTED:
+        return escape(spelt_out(text))
+    try:
+        indented = msgspec.json.format(text, indent=2)
+    except (msgspec.DecodeError, RecursionError):
+        return escape(spelt_out(text))
+    return Markup().join(_coloured(indented if len(indented) <= 4 * _MAX_FORMATTED else text))
+
+
+def _coloured(text: str) -> Iterator[str]:
+    """Each token is isolated, so a right-to-left string cannot move what is beside it."""
+    end = 0
+    for token in _TOKEN.finditer(text):
+        yield spelt_out(text[end : token.start()])
+        shown = escape(spelt_out(token[0]))
+        if has_invisible(token[0]):
+            shown = Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", shown))
+        yield Markup('<bdi dir="ltr" class="{}">{}</bdi>').format(token.lastgroup, shown)
+        end = token.end()
+    yield spelt_out(text[end:])
+
+
+def clock(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size(count: int) -> str:
+    if count < KIB:
+        return f"{count} bytes"
+    return f"{count / KIB:.1f} KiB" if count < KIB**2 else f"{count / KIB**2:.1f} MiB"
+
+
+def words(name: str) -> str:
+    """Turn an enum's name, such as `timed_out`, into a label."""
+    return name.replace("_", " ").capitalize()
