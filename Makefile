@@ -14,7 +14,8 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_b
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
 	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \
 	tests/operations/test_resolve.py tests/operations/test_switches.py \
-	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py
+	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py \
+	tests/console/test_pages.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
 SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call_and_leave_nothing_behind \
 	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \
@@ -26,14 +27,14 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo serve test test-docs test-all callers programs lint lint-agents lint-go lint-js proto python-stubs check-proto pin bench soak clean
+.PHONY: install demo serve test test-docs test-all callers programs lint lint-agents lint-go lint-js proto python-stubs check-proto pin bench bench-console soak clean
 
 install: $(INSTALLED) ## A development environment, which the other targets make when they need it
 
 demo: $(INSTALLED) ## Start a server on the example tools and show what it does
 	$(BIN)/python examples/demo.py
 
-serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051 (gRPC) and 127.0.0.1:8080 (HTTP, MCP)
+serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051 (gRPC) and 127.0.0.1:8080 (console, HTTP, MCP)
 	$(BIN)/toolkernel serve --config examples/toolkernel.toml --http 127.0.0.1:8080
 
 test: $(INSTALLED) ## The tests that need only Python
@@ -95,6 +96,9 @@ pin: $(INSTALLED) ## Make what has been added to the public surface permanent
 bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)
 
+bench-console: $(INSTALLED) ## The console's pages, on a thousand calls and on a million
+	$(BIN)/python -m benchmarks.console $(BENCH_ARGS)
+
 soak: $(INSTALLED) ## Load and faults on both stores, then a checker for each promise
 	$(BIN)/python -m soak.run $(SOAK_ARGS)
 
@@ -128,7 +132,8 @@ tests/interop/dist: tests/interop/node_modules $(wildcard tests/interop/clients/
 lint-js: tests/interop/dist ## Biome and tsc, on all the TypeScript
 	$(MAKE) -C client/typescript lint
 	cd tests/interop && node_modules/.bin/biome ci --error-on-warnings
-	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts
+	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts \
+		server/toolkernel_server/transports/http/console/assets/console.js
 
 tests/interop/node_modules: tests/interop/package.json
 	cd tests/interop && npm install --no-package-lock --no-audit --no-fund --ignore-scripts

@@ -1,4 +1,4 @@
-"""Tools for an agent that explores a directory. None can leave the workspace or change it."""
+"""Tools for an agent that explores a directory, which none can leave. Only a refund changes it."""
 
 import os
 import re
@@ -97,6 +97,16 @@ def query_sqlite(
             "rows": [[_readable(value) for value in row] for row in rows[:limit]],
             "truncated": len(rows) > limit,
         }
+
+
+@tool
+def refund_order(
+    order_id: int, amount: Annotated[float, Field(gt=0)], context: ExecutionContext
+) -> str:
+    """Refund an order, by adding a line to refunds.log. A person must approve each call."""
+    with Path(context.workspace, "refunds.log").open("a", encoding="utf-8") as log:
+        print(order_id, amount, file=log)
+    return f"Order {order_id} was refunded {amount:.2f} EUR."
 
 
 def _readable(value: object) -> object:

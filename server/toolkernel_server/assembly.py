@@ -38,7 +38,7 @@ class Assembled(NamedTuple):
 
     async def start(self) -> None:
         """Take over the calls, runs and webhooks that an earlier server left."""
-        await self.webhooks.run_only(await self.webhooks.prepare(self.config.settings.webhooks))
+        await self.webhooks.run_only(self.webhooks.prepare(self.config.settings.webhooks))
         await self.kernel.start(self.config.settings.server.retention)
         await self.runs.supervisor.start()
         self.replica_listeners.extend([self.runs.supervisor, self.kernel.replica])

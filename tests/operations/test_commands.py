@@ -46,7 +46,9 @@ def test_an_id_must_name_one_call(cli, session):
 def test_a_lost_task_is_resolved_and_its_run_resumed(cli, session):
     run_in(session, chain(task("pay", "die")))
     assert session.id in cli("plan", "list", "--state", "failed").stdout
-    assert f"plan resume {session.id}" in cli("resolve", f"{session.id}/pay", "applied").stdout
+    resolve = ("resolve", f"{session.id}/pay", "applied")
+    assert "cannot be changed later" in cli(*resolve).stderr
+    assert f"plan resume {session.id}" in cli(*resolve, "--output", "null").stdout
     assert cli("plan", "resume", session.id).returncode == 0
 
 

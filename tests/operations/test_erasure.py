@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -191,3 +192,25 @@ def test_a_large_store_says_that_it_needs_a_vacuum(start_server, tmp_path):
     assert run_cli("store", "vacuum", store).returncode == 0
     with closing(sqlite3.connect(store)) as connection:
         assert connection.execute("PRAGMA freelist_count").fetchone() == (0,)
+
+
+def test_an_erasure_that_waits_for_a_backup_does_not_stop_pruning(start_server):
+    server = start_server(store="toolkernel.db", retention=1)
+    client = server.client()
+    client.execute("echo", session_id="s")
+    with ThreadPoolExecutor() as threads:
+        with closing(sqlite3.connect(server.directory / server.store)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM calls")
+            erasing = threads.submit(client.delete_session, "s")
+            eventually(lambda: "waits for a reader" in server.log)
+            client.execute("echo", session_id="other")
+            eventually(lambda: not client.list_calls(session_id="other").calls)
+        assert erasing.result().call_count == 1
+
+
+def test_an_erased_call_takes_no_new_text(session, oncall):
+    session.execute("vanish", id="c")
+    oncall.delete_session(session.id)
+    with refusal("FAILED_PRECONDITION", "erased"):
+        oncall.resolve("c", "none", session_id=session.id, reason="Her card was not charged.")
+    assert oncall.resolve("c", "none", session_id=session.id).resolution

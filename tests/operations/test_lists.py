@@ -4,6 +4,7 @@ from tests.support.calls import refusal
 from tests.support.plans import chain, task
 from tests.support.servers import rule
 from toolkernel import ExecutionContext, ToolCall
+from toolkernel.v1.kernel_pb2 import WatchEventsRequest
 from toolkernel_server.cli.read_commands import every_call
 
 RULES = rule('tool == "charge"', "approve")
@@ -68,3 +69,17 @@ def test_a_call_says_who_sent_it_and_under_which_key(session, oncall):
     key = session.execute("whereabouts", id="c").output["key"]
     stored = oncall.get_call("c", session_id=session.id)
     assert (stored.sent_by, stored.idempotency_key) == ("agent", key)
+
+
+def test_a_watch_of_exactly_one_call(server, session):
+    for session_id, turn in (("", 1), (session.id, 0), ("", 0), ("", 2)):
+        session.client.execute("echo", id=session.id, session_id=session_id, turn=turn)
+
+    def watched(id, **more):
+        request = WatchEventsRequest(call={"id": id}, after_sequence=0, stop_at_end=True, **more)
+        responses = server.transport("agent").stream("WatchEvents", request, 20)
+        return [(e.call.session_id, e.call.turn) for each in responses for e in each.events]
+
+    assert (watched(session.id), watched("nope")) == ([("", 0)] * 2, [])
+    with refusal("INVALID_ARGUMENT", "not both"):
+        watched(session.id, session_id="s")

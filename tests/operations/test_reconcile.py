@@ -92,7 +92,7 @@ def test_a_reconciler_that_is_lost_or_busy_is_asked_again(session, bank):
 
 def test_it_starts_again_at_most_three_times(session, bank):
     result = session.execute("send_payment", bank.order("die"), retry=RetryPolicy(attempts=9))
-    assert (result.outcome, bank.count("attempts")) == ("unknown", 4)
+    assert (result.outcome, result.effect, bank.count("attempts")) == ("failure", "none", 4)
 
 
 def test_a_failure_or_a_timeout_is_not_reconciled(session, bank):

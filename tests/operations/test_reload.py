@@ -263,3 +263,20 @@ def test_reloads_under_load_lose_no_call_and_leave_nothing_behind(start_server, 
     print(f"{reloads} reloads, {calls:,} calls; the second half added {memory / 2**20:.1f} MiB")
     assert memory < 4 * 2**20 and files <= 4 and running_threads <= 4
     assert len({next(watch).call.id for _ in range(calls)}) == calls >= 50 * reloads
+
+
+def test_a_new_worker_runs_the_last_good_code(start_server, tmp_path, code):
+    session = Session(start_server(OWN, directory=tmp_path, test_tools=False).client(), "s")
+    code("(")
+    with refusal("FAILED_PRECONDITION", "SyntaxError"):
+        session.client.reload()
+    [pid] = session.start("in_worker", {"until": str(tmp_path / "never")})
+    psutil.Process(pid).kill()
+    assert session.result().is_unknown and versions(session) == [1, 1]
+
+
+def test_it_warns_of_rules_and_credentials_that_are_gone(start_server):
+    server = start_server(ROOT_TOKEN + token("agent") + rule('tool == "echo"', "deny"))
+    server.configure(ROOT_TOKEN)
+    fewer_rules, gone = server.client(token="root").reload().warnings
+    assert "from 1 to 0" in fewer_rules and "'agent' is gone" in gone

@@ -22,7 +22,7 @@ def test_new_and_waiting_calls_are_denied_and_replays_answer(server, session, on
     session.submit("one_by_one", ledger.noted, id="queued", wait=False)
     session.submit("one_by_one", {"name": "n"}, id="paused", wait=False)
     switch = oncall.disable_tool("one_by_one", reason="it sends spam", actor="support")
-    assert oncall.disable_tool("one_by_one", reason="again") == switch
+    assert oncall.disable_tool("one_by_one", reason="it sends spam") == switch
     denied = [session.result("queued"), session.result("paused"), session.execute("one_by_one")]
     for result in denied:
         assert (result.error.kind, result.effect) == ("denied", "none")
@@ -88,3 +88,10 @@ def test_a_tools_settings_and_health_and_no_secret(start_server, config):
     assert (tenant.settings["max_concurrency"], tenant.settings["timeout"]) == (3, 60)
     assert str(port) in root.executor_fault and "cannot be reached" in tenant.executor_fault
     assert "hush" not in repr([tenant, root, local])
+
+
+def test_a_new_reason_replaces_the_old(session, oncall):
+    for reason in ("first", "second", ""):
+        oncall.disable_tool("text", reason=reason)
+    assert "second" in session.execute("text", {"size": 1}).content
+    oncall.enable_tool("text")

@@ -2,12 +2,13 @@
 
 import json
 import signal
+import time
 
 import pytest
 
 from tests.operations.inbox import SECRET, Inbox
-from tests.support.calls import Session, eventually
-from tests.support.servers import run_cli, table
+from tests.support.calls import Session, eventually, refusal
+from tests.support.servers import executor, run_cli, table
 
 
 @pytest.fixture
@@ -122,3 +123,24 @@ def test_a_mistake_in_the_config_is_named(tmp_path, options, cause):
     config = table("[[webhooks]]", **{"url": "http://127.0.0.1:1", "secret": SECRET} | options)
     (tmp_path / "toolkernel.toml").write_text(config)
     assert cause in run_cli("check", cwd=tmp_path).stderr
+
+
+def test_a_backlog_is_not_posted_as_it_stood_before_an_erasure(start_server, inbox):
+    inbox.status = 503  # The events are then read as one page.
+    session = Session(start_server(inbox.config(kinds=["completed"])).client(), "s")
+    session.client.execute_batch([session.call("echo", {"text": "private"})] * 5)
+    inbox.is_awake.clear()
+    inbox.status, failed = 200, len(inbox.requests)
+    eventually(lambda: len(inbox.requests) > failed)
+    session.client.delete_session("s")
+    time.sleep(0.5)  # This is how long a page is trusted.
+    inbox.is_awake.set()
+    assert "private" not in json.dumps(inbox.take(5)[1:])
+
+
+def test_a_webhook_of_a_reload_that_failed_is_not_stored(start_server, inbox):
+    session = Session((server := start_server()).client(), "s")
+    server.configure(inbox.config() + executor("python", module="missing.py"))
+    with refusal("FAILED_PRECONDITION"):
+        session.client.reload()
+    assert server.sql("SELECT * FROM webhooks") == []

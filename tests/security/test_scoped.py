@@ -1,7 +1,7 @@
 """Scoped. The RPCs come from the server's own reflection, so that a new one cannot escape."""
 
 from contextlib import closing
-from itertools import islice
+from itertools import islice, product
 
 import grpc
 import pytest
@@ -11,11 +11,13 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+from tests.support.browser import Browser
 from tests.support.calls import Session
 from tests.support.mcp_clients import ERAS, RawHttp, keyed
 from tests.support.servers import Server, rule, token
 from toolkernel import RefusedError
 from toolkernel.v1.call_pb2 import EFFECT_NONE
+from toolkernel_server.transports.http.console.routes import Console
 
 ROLES = ["execute", "watch", "approve", "operate"]
 MARK = b"only-for-acme"
@@ -86,7 +88,7 @@ def aimed_at(ids, message):
         message.tool_name = "echo"
     if message.DESCRIPTOR.name == "RunPlanRequest":
         message.plan.tasks.add(id="own", tool_name="echo")
-    if message.DESCRIPTOR.name == "CancelRequest":
+    if message.DESCRIPTOR.name in ("CancelRequest", "WatchEventsRequest"):
         message.ClearField("call")
     if message.DESCRIPTOR.name == "ResolveRequest":
         message.call.id, message.effect = "lost", EFFECT_NONE
@@ -161,6 +163,36 @@ def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_tra
         if ALLOWED.get(method.name, ["execute"]) == ["execute"]:
             assert attempt(server, method, ids, "root", "acme")[0] is Code.PERMISSION_DENIED
     assert server.client(token="root").list_scopes() == ["acme", "rival", "spare"]
+
+
+def test_no_route_of_the_console_shows_or_touches_another_tenants_data(server, ids):
+    paths = {path: methods[0] for path, (methods, _) in Console(None).routes().items()}
+    fields = {"decision": "approve", "effect": "none", "confirm": "yes"}
+    targets = ["c", "lost", "s", "r", ids["ReadArtifactRequest.id"]]
+
+    def seen(who, method, **more):
+        browser = Browser(server, who)
+        for path, id in product([path for path in paths if paths[path] == method], targets):
+            query = {"id": id, "session": "s", "name": "charge", **more}
+            query |= {"part": MARK.decode()} if path == "/view" else {}
+            if "sign-" not in path and "assets" not in path:
+                response = browser.request(method, path, params=query, data=fields)
+                yield path, response
+
+    def showing_the_mark(who, **more):
+        return {path for path, response in seen(who, "GET", **more) if MARK in response.content}
+
+    # The ids do aim true.
+    aimed = {"/", "/call", "/session", "/view", "/plans", "/run", "/ledger", "/artifact"}
+    assert showing_the_mark("acme") == showing_the_mark("root", scope="acme") == aimed
+    assert showing_the_mark("rival") == showing_the_mark("root") == set()
+    for method in ("GET", "POST"):
+        assert {each.status_code for _, each in seen(None, method)} == {401}
+        assert {each.status_code for _, each in seen("rival", method, scope="acme")} == {403}
+    assert all(MARK not in response.content for _, response in seen("rival", "POST"))
+    acme = Session(server.client(token="acme"), "s")
+    assert acme.get().call.state == acme.client.plans.get("r").state == "awaiting_approval"
+    assert not acme.get("lost").call.resolution and not acme.client.get_tool("charge").switches
 
 
 def test_mcp_and_ag_ui_refuse_a_scope(server):

@@ -229,7 +229,7 @@ func (x *DisableToolRequest) GetAllScopes() bool {
 // The switch as it stands.
 type DisableToolResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If the tool was already off, this is the earlier switch.
+	// If the tool was already off and no new reason was given, this is the earlier switch.
 	Switch        *ToolSwitch `protobuf:"bytes,1,opt,name=switch,proto3" json:"switch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -116,8 +116,8 @@ class KernelService:
         targets = requests.cancel_targets(request, self._limits)
         count = await self._kernel.cancel(caller.scope, targets, request.reason)
         if "execute" not in caller.roles:
-            message = "%r has cancelled %d calls of the session %r in the scope %r"
-            _log.info(message, caller.grant.name, count, targets[0].session_id, caller.scope)
+            message = "%r has cancelled calls of the session %r in the scope %r; it reached %d"
+            _log.info(message, caller.grant.name, targets[0].session_id, caller.scope, count)
         return pb.CancelResponse(cancelled_count=count)
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:

@@ -248,14 +248,12 @@ def reconciled(
         return finish(record, finding, now, limits)
     if finding is Finding.NO_ANSWER:
         why = f"{loss} Its reconciler could not tell whether it had acted."
-    elif record.cancel_reason is not None:
-        return finish(record, NEVER_RAN, now, limits)
-    elif record.recoveries < MAX_RECOVERIES:
-        why = f"{loss} Its reconciler found that it had not acted."
+        return _end(record, ToolResult.failure(why, kind=ErrorKind.WORKER_LOST), now, limits)
+    why = f"{loss} Its reconciler found that it had not acted."
+    if record.cancel_reason is None and record.recoveries < MAX_RECOVERIES:
         return _requeue(record, Effect.NONE, why, now, recoveries=record.recoveries + 1)
-    else:
-        why = f"{loss} It was lost too often to be started again."
-    return _end(record, ToolResult.failure(why, kind=ErrorKind.WORKER_LOST), now, limits)
+    failure = ToolResult.failure(f"{why} It was lost too often to be started again.")
+    return finish(record, replace(failure, effect=Effect.NONE), now, limits)
 
 
 def resolve(record: CallRecord, resolution: Resolution) -> Change | None:
@@ -271,8 +269,8 @@ def resolve(record: CallRecord, resolution: Resolution) -> Change | None:
         obstacle = "has not ended"
     elif result.effect is not Effect.POSSIBLE:
         obstacle = f"has the effect {result.effect.name}, so there is nothing to resolve"
-    elif call.erasure and resolution.output_json:
-        obstacle = "was erased, so it cannot be given an output"
+    elif call.erasure and (resolution.output_json or resolution.reason):
+        obstacle = "was erased, so it cannot be given an output or a reason"
     else:
         return _step(record, Kind.CALL_RESOLVED, resolution.resolved_at, {"resolution": resolution})
     raise RefusedError(Refusal.FAILED_PRECONDITION, f"{record.key} {obstacle}")

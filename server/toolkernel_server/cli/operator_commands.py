@@ -10,6 +10,7 @@ import typer
 from toolkernel import Effect, ToolSwitch
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
+from toolkernel_server.cli.exits import Exit
 from toolkernel_server.cli.options import text_option, utf8
 from toolkernel_server.cli.show_command import find_call
 
@@ -42,6 +43,9 @@ def resolve(
     except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--output") from None
     found = find_call(client, id, session, turn)
+    if found.turn < 0 and effect == "applied" and output is None and not found.erasure:
+        message = "its plan goes on from the output, which cannot be changed later; it may be null"
+        raise typer.BadParameter(message, param_hint="--output")
     call = client.resolve(
         id,
         Effect(effect),
@@ -102,6 +106,9 @@ def delete_session(
     deleted = client.delete_session(session, actor=options.actor_or_user(actor))
     if as_json:
         return terminal.print_json(deleted)
+    if not (deleted.call_count or deleted.run_count or deleted.view_count):
+        terminal.complain("this scope has nothing of that session; check its id, and --scope")
+        raise typer.Exit(Exit.FAILURE)
     print(
         f"erased calls: {deleted.call_count:,}; runs: {deleted.run_count:,}; "
         f"model views: {deleted.view_count:,}"

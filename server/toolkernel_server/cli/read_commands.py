@@ -199,7 +199,9 @@ def describe_step(event: Event) -> str:
         share = "" if event.fraction is None else f"{event.fraction:.0%} "
         return terminal.one_line(share + event.message)
     if isinstance(event, ToolRetrying | ToolReconciling):
-        return terminal.one_line(f"attempt {event.call.attempt} ended: {event.reason}")
+        next_step = " Its reconciler is asked." * isinstance(event, ToolReconciling)
+        why = event.reason or "its reason was erased."
+        return terminal.one_line(f"attempt {event.call.attempt} ended: {why}{next_step}")
     if isinstance(event, ApprovalRequested | ApprovalDecided) and (approval := event.call.approval):
         decided = f"{approval.decision} {approval.decided_by}"
         waiting = f"{event.call.id} awaits approval: {approval.reason}"

@@ -9,11 +9,12 @@ import linecache
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 _OUR_PACKAGES = ("toolkernel", "toolkernel_server")
 
@@ -31,6 +32,27 @@ def note_import(name: str) -> None:
 
 def directories() -> set[Path]:
     return {Path(vars(module)["__file__"]).parent for module in _user_modules().values()}
+
+
+def sources() -> dict[str, bytes]:
+    """Return the text of each of the user's modules, by file. Call this just after an import."""
+    found = {}
+    for module in _user_modules().values():
+        with suppress(OSError):
+            found[vars(module)["__file__"]] = Path(vars(module)["__file__"]).read_bytes()
+    return found
+
+
+def import_from(sources: Mapping[str, bytes]) -> None:
+    """Have this process import those texts, whatever has been saved in their files since."""
+    from_disk = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if (text := sources.get(loader.path)) is None:
+            return from_disk(loader, name)
+        return compile(text, loader.path, "exec", dont_inherit=True)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 @contextmanager

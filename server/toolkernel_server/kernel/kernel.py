@@ -108,6 +108,7 @@ class Kernel:
         await self.switches.refresh()
         await self.replica.take_over()
         self._upkeep.append(asyncio.create_task(self._prune(retention)))
+        self._upkeep.append(asyncio.create_task(self._finish_erasures(retention)))
         if observer := self._runtime.observer:
             self._upkeep.append(asyncio.create_task(self._count_calls_for_people(observer)))
 
@@ -269,8 +270,14 @@ class Kernel:
     async def _prune(self, retention: float) -> None:
         while True:
             with suppress(StoreError):  # The writer reports a store that cannot commit.
-                await self.operating.finish_erasures()
                 await self._store.prune(now() - timedelta(seconds=retention))
+            await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
+
+    async def _finish_erasures(self, retention: float) -> None:
+        """An erasure can wait for long on a backup or a full disk, and pruning must not."""
+        while True:
+            with suppress(StoreError):
+                await self.operating.finish_erasures()
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
 
     async def _count_calls_for_people(self, observer: Observer) -> None:

@@ -185,7 +185,10 @@ class RunService:
             return
         if risky and not retry_lost:
             first = min(ids[task] for task in risky)
-            message = f"{first!r} may have taken effect; resolve its call, or set retry_lost"
+            message = (
+                f"{first!r} may have taken effect; if that is in doubt, resolve its call, "
+                "and to repeat it regardless, set retry_lost"
+            )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         corrections = [entries.correction(ids[task], judged) for task, judged in misjudged.items()]
         details = {

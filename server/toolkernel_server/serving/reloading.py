@@ -79,7 +79,7 @@ class Reloader:
         async with self._turn:
             if self._is_closed:
                 return None
-            before = self._tool_names()
+            before, old = self._tool_names(), self._config.settings
             try:
                 needs_restart = await load()
             except ConfigError as error:
@@ -92,7 +92,7 @@ class Reloader:
                 added_tools=tuple(sorted(after - before)),
                 removed_tools=tuple(sorted(before - after)),
                 needs_restart=tuple(needs_restart),
-                warnings=tuple(self._running.toolset.warnings()),
+                warnings=(*self._running.toolset.warnings(), *_losses(old, self._config.settings)),
             )
             _log_report(report, cause)
             return report
@@ -110,7 +110,7 @@ class Reloader:
         needs_restart = list(_keys_that_need_a_restart(old, wanted))
         config = self._config._replace(settings=_without_those_keys(old, wanted))
         credentials = Authenticator(config.settings, config.base_dir)
-        senders = await self._running.webhooks.prepare(config.settings.webhooks)
+        senders = self._running.webhooks.prepare(config.settings.webhooks)
         with user_modules.imported_afresh():
             await self._running.toolset.load(config)
         self._config = config
@@ -143,6 +143,14 @@ def _stamps() -> dict[Path, object]:
                 status = file.stat()
                 stamps[file] = (status.st_mtime_ns, status.st_size)
     return stamps
+
+
+def _losses(old: Settings, new: Settings) -> Iterator[str]:
+    """These may be meant, but a file that was read while it was being saved has them too."""
+    if len(new.rules) < len(old.rules):
+        yield f"the number of rules has fallen from {len(old.rules)} to {len(new.rules)}"
+    before, after = ({each.name for each in (*s.tokens, *s.certificates)} for s in (old, new))
+    yield from (f"the credential {name!r} is gone" for name in sorted(before - after))
 
 
 def _tls_mode(settings: Settings) -> tuple[bool, bool]:

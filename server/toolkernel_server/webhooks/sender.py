@@ -8,13 +8,15 @@ Invariants:
 - The cursor passes an event only after the endpoint has taken it. It is stored after each group of
   events, so a crash repeats at most one group.
 - Only the replica that owns the cursor posts, and only while it is sure of its lease.
-- After a failure, the event is read from the store again, so it is never posted after an erasure.
+- A post begins within about a second of the read of its event, so a backlog is never posted as it
+  stood before an erasure.
 """
 
 import asyncio
 import hashlib
 import logging
 import random
+import time
 from contextlib import aclosing, suppress
 
 from toolkernel import KernelError, Refusal, RefusedError
@@ -31,6 +33,7 @@ _log = logging.getLogger("toolkernel")
 _CLAIM_EVERY = 1.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 300.0
 _HAND_OVER_TIMEOUT = 1.0
+_READ_AGAIN_AFTER = 0.5
 
 
 class Sender:
@@ -48,6 +51,13 @@ class Sender:
         self._stored_cursor: int | None = None
         """It is None until this sender has owned the cursor."""
         self._failures = 0
+        self._is_registered = self._has_logged_a_gap = False
+
+    async def register(self) -> None:
+        """Have a new webhook start from the end of the log. This raises StoreError."""
+        if not self._is_registered:
+            await self._store.register(self.key)
+            self._is_registered = True
 
     async def run(self) -> None:
         """Deliver until this is cancelled, and then leave the cursor to another server."""
@@ -64,6 +74,7 @@ class Sender:
     async def _take_a_turn(self) -> float:
         """Deliver for as long as that works, and return the seconds to wait before trying again."""
         try:
+            await self.register()
             if (stored := await self._store.claim(self.key)) is None:
                 return _CLAIM_EVERY
             self._cursor, self._stored_cursor = max(self._cursor, stored), stored
@@ -75,7 +86,7 @@ class Sender:
             _log.exception("a fault in the kernel holds up %s", self._endpoint.label)
             return _LONGEST_BACKOFF
         if failure is None:
-            return _CLAIM_EVERY
+            return 0
         if not self._failures:
             _log.warning(
                 "%s is tried again until it works: %s", self._endpoint.label, failure.cause
@@ -86,27 +97,35 @@ class Sender:
 
     async def _deliver_what_is_kept(self) -> Failure | None:
         try:
-            return await self._deliver(self._cursor)
+            failure = await self._deliver(self._cursor)
         except RefusedError as error:
             if error.code is not Refusal.OUT_OF_RANGE:
                 raise
-            _log.error("%s has missed events, which were pruned first", self._endpoint.label)
+            if not self._has_logged_a_gap:
+                _log.error("%s has missed events, which were pruned first", self._endpoint.label)
+            self._has_logged_a_gap = True
             return await self._deliver(0)
+        self._has_logged_a_gap = False
+        return failure
 
     async def _deliver(self, after: int) -> Failure | None:
-        """Return the first failure, or None once this replica's lease has been in doubt."""
+        """Return the first failure, or None if the cursor must be claimed and read from again."""
         scope, doubts = self.key.scope, self._kernel.replica.doubts
         async with aclosing(self._kernel.watch(scope, self._filter, after, False)) as batches:
             async for logged, cursor in batches:
+                stale_at = time.monotonic() + _READ_AGAIN_AFTER
                 new = [event for event in logged if event.sequence > self._cursor]
                 for event in await shown_events(scope, new):
                     if not self._kernel.replica.is_sure_since(doubts):
+                        await asyncio.sleep(_CLAIM_EVERY)
                         return None
                     if failure := await self._endpoint.post(event):
                         return failure
                     if self._failures:
                         _log.info("%s works again", self._endpoint.label)
                     self._cursor, self._failures = event.sequence, 0
+                    if time.monotonic() > stale_at:
+                        return None
                 self._cursor = max(self._cursor, cursor)
                 await self._store_cursor()
         return None

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from toolkernel_server.config.webhooks import Webhook
-from toolkernel_server.errors import ConfigError, StoreError
+from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.store.operating import WebhookStore
 
@@ -21,22 +22,16 @@ class Webhooks:
         self._store = store
         self._running: dict[Sender, asyncio.Task[None]] = {}
 
-    async def prepare(self, webhooks: Sequence[Webhook]) -> list["Sender"]:
-        """Return their senders, or raise ConfigError. A new one will get every event from now."""
+    def prepare(self, webhooks: Sequence[Webhook]) -> list["Sender"]:
+        """Return their senders, or raise ConfigError. Nothing is stored yet."""
         senders = []
         for webhook in webhooks:
             from toolkernel_server.webhooks import sender  # Its HTTP client is slow to import.
 
-            if kept := next((each for each in self._running if each.webhook == webhook), None):
-                senders.append(kept)
-                continue
+            kept = next((each for each in self._running if each.webhook == webhook), None)
             senders.append(
-                new := sender.Sender(webhook, self._kernel, self._store, self.console_url)
+                kept or sender.Sender(webhook, self._kernel, self._store, self.console_url)
             )
-            try:
-                await self._store.register(new.key)
-            except StoreError as error:
-                raise ConfigError(f"a new webhook cannot be stored: {error}") from None
         return senders
 
     async def run_only(self, senders: Sequence["Sender"]) -> None:
@@ -48,4 +43,6 @@ class Webhooks:
             await asyncio.wait(stopping)
         for sender in senders:
             if sender not in self._running:
+                with suppress(StoreError):  # It then tries again by itself.
+                    await sender.register()
                 self._running[sender] = asyncio.create_task(sender.run())

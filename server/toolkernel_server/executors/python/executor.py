@@ -15,6 +15,7 @@ from toolkernel import ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.config.settings import Count, Section, parse, resolve_settings
 from toolkernel_server.errors import ConfigError
+from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.protocol import ToolDefinition
@@ -43,7 +44,9 @@ class PythonExecutor:
             raise ConfigError(f"{settings.module} has no function that is marked with @tool")
         self._in_workers: list[str] = []
         limits = output_limits(host.limits)
-        load = messages.Load(limits, settings.module, str(host.base_dir), self._in_workers)
+        load = messages.Load(
+            limits, settings.module, str(host.base_dir), self._in_workers, user_modules.sources()
+        )
         start_worker = partial(Worker.start, host.spawner, load, settings.env)
         self._pool = WorkerPool(start_worker, settings.min_workers, settings.max_workers)
         self._opened = False

@@ -20,6 +20,8 @@ class Load(_Message):
     module: str = ""
     base_dir: str = ""
     tool_names: Sequence[str] = ()
+    sources: dict[str, bytes] = msgspec.field(default_factory=dict)
+    """A worker runs the code that the server loaded, so a bad save cannot stop it from starting."""
 
 
 class RunTool(_Message):

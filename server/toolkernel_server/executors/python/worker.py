@@ -22,6 +22,7 @@ from toolkernel._shared.artifacts import take_files
 from toolkernel._shared.text import capped
 from toolkernel._shared.tracing import continuing
 from toolkernel_server.errors import ConfigError
+from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.channel import Channel
@@ -66,6 +67,7 @@ class _Worker:
         gc.freeze()
         gc.enable()
         load = messages.decode_load(self._channel.receive())
+        user_modules.import_from(load.sources)
         try:
             functions = find_functions(load_module(load.module, Path(load.base_dir)))
             for name in load.tool_names:

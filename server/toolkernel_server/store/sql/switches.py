@@ -18,7 +18,8 @@ class SqlSwitchStore:
     async def put(self, key: SwitchKey, switch: ToolSwitch) -> ToolSwitch | None:
         def job(sql: Sql) -> ToolSwitch | None:
             stored = next(iter(_switches(sql, key, key.scope)), None)
-            if switch.disabled == bool(stored and stored.disabled):
+            has_new_reason = stored and switch.reason not in ("", stored.reason)
+            if switch.disabled == bool(stored and stored.disabled) and not has_new_reason:
                 return stored
             sql.execute(
                 """INSERT INTO tool_switches VALUES (?, ?, ?, ?) ON CONFLICT (tool_name, scope)

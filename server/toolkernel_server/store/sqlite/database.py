@@ -1,6 +1,7 @@
 """Opens the database file for one server alone, migrates it, and makes its commits durable."""
 
 import fcntl
+import logging
 import os
 import sqlite3
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import partial
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +29,8 @@ from toolkernel_server.store.sql.dialects import SQLITE
 from toolkernel_server.store.sql.rows import ChangeRow
 from toolkernel_server.units import MIB
 
+_log = logging.getLogger("toolkernel")
+
 _T = TypeVar("_T")
 
 _APPLICATION_ID = int.from_bytes(b"TKRN")
@@ -34,6 +38,7 @@ _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
 # A vacuum stops every write, and one of this size takes well under a second.
 _MAX_BYTES_TO_VACUUM = 64 * MIB
 _WAIT_FOR_READERS, _TRY_AGAIN_AFTER = 0.1, 0.5
+_TRIES_BEFORE_A_WARNING = 3
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
     sqlite3.DataError,
@@ -117,12 +122,15 @@ class SqliteDatabase:
                 if is_small := pages * page_size <= _MAX_BYTES_TO_VACUUM:
                     with self._writing:
                         connection.execute("VACUUM")
+                tries = count(1)
                 while not self._is_closed:
                     with self._writing:
                         [[is_in_use, _, _]] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                     if not is_in_use:
                         return bool(is_small)
-                    time.sleep(_TRY_AGAIN_AFTER)  # A reader, such as a backup, still needs the log.
+                    if next(tries) == _TRIES_BEFORE_A_WARNING:
+                        _log.warning("an erasure waits for a reader of the store, such as a backup")
+                    time.sleep(_TRY_AGAIN_AFTER)
         except sqlite3.Error as error:
             raise StoreError(str(error)) from error
         raise StoreError("the store is closed")

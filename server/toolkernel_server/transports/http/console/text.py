@@ -58,7 +58,7 @@ def _coloured(text: str) -> Iterator[str]:
         yield spelt_out(text[end : token.start()])
         shown = escape(spelt_out(token[0]))
         if has_invisible(token[0]):
-            shown = Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", shown))
+            shown = Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", str(shown)))
         yield Markup('<bdi dir="ltr" class="{}">{}</bdi>').format(token.lastgroup, shown)
         end = token.end()
     yield spelt_out(text[end:])

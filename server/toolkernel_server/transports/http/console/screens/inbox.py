@@ -101,6 +101,9 @@ async def resolve(visit: Visit, form: Form) -> str:
     ref, effect = visit.call_ref(), form.get("effect")
     if effect not in (Effect.APPLIED, Effect.NONE):
         raise invalid("say whether the tool acted")
+    lacks_output = effect == Effect.APPLIED and ref.turn < 0 and not form.get("output")
+    if lacks_output and not (await read_stored(visit, ref)).call.erasure:
+        raise invalid("the plan goes on from the output, so give one; it may be null")
     request = operator_pb2.ResolveRequest(
         call=call_pb2.CallRef(id=ref.id, session_id=ref.session_id, turn=ref.turn),
         effect=wire.EFFECTS.number[Effect(effect)],
