@@ -135,7 +135,11 @@ export class Client extends OperatorOperations {
   /** Returns one page of `listCalls`. Watch from the first page's `sequence` to miss no change. */
   async listCallsPage(options: ListCallsOptions = {}): Promise<ListCallsResponse> {
     const { signal, createdAfter, createdBefore, ...filter } = options;
-    const request = { ...filter, createdAfter: createdAfter && timestampFromDate(createdAfter), createdBefore: createdBefore && timestampFromDate(createdBefore) };
+    const request = {
+      ...filter,
+      createdAfter: createdAfter && timestampFromDate(createdAfter),
+      createdBefore: createdBefore && timestampFromDate(createdBefore),
+    };
     return this.#requester.unary(rpc.listCalls, request, signal);
   }
 
