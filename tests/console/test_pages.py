@@ -31,7 +31,8 @@ def test_a_decision_that_is_sent_twice_or_too_late(admin, session):
     for id in "ab":
         session.submit("order", {"qty": 1}, id=id, wait=False)
     first, second = addresses(admin.page("/"), "decide")
-    assert all(admin.post(first, decision="deny", reason="Too dear.").is_success for _ in "12")
+    answers = [admin.post(first, decision="deny", reason="Too dear.") for _ in "12"]
+    assert answers[0].is_success and "already denied by Ann" in text_of(answers[1])
     assert "Too dear." in session.result("a").content
     session.cancel("b")
     assert "no longer be decided" in text_of(admin.post(second, decision="approve"))
@@ -94,6 +95,7 @@ def test_a_call_shows_its_repairs_and_files_and_can_be_cancelled(admin, session)
     [form] = addresses(admin.page("call", id="c", session=session.id), "cancel")
     assert admin.post(form).is_success
     assert "Ann via admin cancelled it" in session.result().content
+    assert "already ended" in text_of(admin.post(form))
 
 
 def test_a_session_is_read_in_order_and_erased(admin, session):
@@ -140,10 +142,11 @@ def test_a_large_run_opens_at_its_failure_and_its_page_stays_small(admin, sessio
 
 def test_trying_a_tool_runs_it_once_with_every_digit(admin):
     [form] = addresses(admin.page("tool", name="add"), "try")
-    first, again = (admin.post(form, field0=str(2**70), field1="1") for _ in "12")
+    first, again = (admin.post(form, **{"argument.b": "1", "argument.a": str(2**70)}) for _ in "12")
     assert first.url == again.url != admin.post(form, input='{"a": 1, "b": 1}').url
     assert f'"a": {2**70}' in text_of(again)
-    assert "'a' does not hold a number" in text_of(admin.post(form, field0='1, "b": 2'))
+    assert "'a' does not hold a number" in text_of(admin.post(form, **{"argument.a": '1, "b": 2'}))
+    assert "have changed" in text_of(admin.post(form, **{"argument.gone": "1"}))
     assert len(addresses(admin.page("tool", name="add"), "call")) >= 2
 
 

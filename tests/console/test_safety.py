@@ -43,7 +43,8 @@ def test_signing_in_leads_only_to_a_page_of_the_console(server, back):
 def test_the_printed_address_signs_a_person_in(start_server):
     server = start_server(rule('tool == "echo"', "approve"), http=True)
     decide, browser = f"decide{ask(Session(server.client(), 's'))}", Browser(server)
-    assert not addresses(browser.page("/?token=wrong"), "decide")
+    assert "not the one that this server printed" in text_of(browser.http.get("/?token=old"))
+    assert not addresses(browser.page("/"), "decide")
     assert browser.post(decide, decision="approve").status_code == 403
     assert browser.post("sign-in", token="wrong").status_code == 401
     inbox = browser.page(server.console_url)
@@ -118,10 +119,10 @@ def test_what_a_model_or_a_tool_wrote_stays_text(server, admin):
 
 def test_an_approver_sees_invisible_characters_and_every_digit(server, session):
     hidden = "a\u202eb\u200bc\ufe0fd\U000e0041e\u3164f\u00a0g"
-    ask(session, {"to": hidden, "cents": 2**70 + 1, "name": "né 😀"})
+    ask(session, {"to": hidden, "cents": 2**70 + 1, "name": "né 😀❤️"})
     page = Browser(server, "boss").page("/")
     spelt = "a⟨U+202E⟩b⟨U+200B⟩c⟨U+FE0F⟩d⟨U+E0041⟩e⟨U+3164⟩f⟨U+00A0⟩g"
-    assert all(each in text_of(page) for each in (spelt, str(2**70 + 1), "né 😀", "invisible"))
+    assert all(each in text_of(page) for each in (spelt, str(2**70 + 1), "né 😀❤️", "invisible"))
     assert "<mark>⟨U+202E⟩</mark>" in page.text and "\u202e" not in page.text
 
 
@@ -153,8 +154,8 @@ def test_values_are_masked_as_anywhere_else(server, admin, session):
 def test_it_offers_and_does_only_what_the_roles_allow(server, session):
     query = ask(session)
     pages = (f"call{query}", f"session?id={session.id}", "tool?name=echo")
-    offers = {"boss": {"decide"}, "agent": {"cancel", "try"}}
-    offers["root"] = {"decide", "cancel", "erase", "disable"}
+    offers = {"boss": {"decide"}, "agent": {"cancel", "cancel-session", "try"}}
+    offers["root"] = {"decide", "cancel", "cancel-session", "erase", "disable"}
     for who, expected in offers.items():
         browser = Browser(server, who)
         shown = [browser.page(f"{page}&scope=acme") for page in pages]

@@ -64,10 +64,28 @@ def test_deciding_by_keyboard_while_the_page_changes(sign_in, session):
     assert session.get("c").call.state == "awaiting_approval"
 
 
+def test_a_second_tap_does_not_land_on_the_next_call(sign_in, session):
+    for id in "ab":
+        order(session, id)
+    page = sign_in("boss")
+    place = button(page, "Approve").first.bounding_box()
+    button(page, "Approve").first.click()
+    # This runs as the page changes, so the machine's speed cannot matter.
+    hit = page.wait_for_function(
+        """({x, y}) => document.querySelectorAll("article").length === 1
+            && document.elementFromPoint(x + 9, y + 9).tagName""",
+        arg=place,
+    )
+    assert button(page, "Approve").bounding_box() == pytest.approx(place, abs=1)
+    assert hit.json_value() == "ARTICLE"
+    button(page, "Approve").click()
+    assert session.result("b").is_success
+
+
 def test_the_second_to_decide_sees_who_was_first(sign_in, session):
     order(session, "c")
     ann, bob, watching = (sign_in("boss", name) for name in ("Ann", "Bob", "Cy"))
-    bob.route("**/sequence", lambda route: route.fulfill(body=sequence))
+    bob.route("**/sequence?*", lambda route: route.fulfill(body=sequence))
     sequence = bob.get_attribute("body", "data-sequence")
     button(ann, "Deny").click()
     expect(watching.get_by_role("article")).to_contain_text("Denied by Ann via boss")
@@ -97,7 +115,7 @@ def test_calls_are_filtered_in_the_address_and_followed_live(sign_in, session):
     page = sign_in("admin", path="calls")
     page.get_by_label("Tool").fill("hang")
     page.keyboard.press("Enter")
-    expect(page).to_have_url(re.compile(r"/calls\?tool=hang$"))
+    expect(page).to_have_url(re.compile(r"/calls\?scope=acme&tool=hang$"))
     expect(page.get_by_text("No call passes this filter")).to_be_visible()
     session.submit("hang", id="c", wait=False)
     page.get_by_role("link", name="hang c").click()

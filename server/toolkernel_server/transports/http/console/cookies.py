@@ -34,9 +34,11 @@ def write(exchange: Exchange, sign_in: SignIn) -> None:
         raise invalid("the token is too long for a cookie; have a proxy send it as a header")
     # With SameSite=Strict, a link from a chat or an alert would arrive signed out.
     cookie = f"{_name(exchange)}={value}; HttpOnly; SameSite=Lax"
-    is_secure = exchange.headers.get("origin", "").startswith("https:")
-    cookie += "; Secure" * (is_secure or exchange.asgi_scope["scheme"] == "https")
-    exchange.response_headers["set-cookie"] = cookie + "; Max-Age=0" * (not any(sign_in))
+    if (exchange.headers.get("origin") or exchange.asgi_scope["scheme"]).startswith("https"):
+        cookie += "; Secure"
+    if not any(sign_in):
+        cookie += "; Max-Age=0"
+    exchange.response_headers["set-cookie"] = cookie
 
 
 def _name(exchange: Exchange) -> str:

@@ -58,6 +58,7 @@ ACTIONS: dict[str, _Action] = {
     "decide": inbox.decide,
     "resolve": inbox.resolve,
     "cancel": call.cancel,
+    "cancel-session": session.cancel,
     "erase": session.erase,
     "cancel-run": plans.cancel,
     "resume-run": plans.resume,
@@ -117,8 +118,7 @@ class Console:
                 visit = await Visit.begin(self._api, exchange, {}, cookies.read(exchange))
             with suppress(KernelError):
                 visit = await self._visit(exchange)
-        frame = {"visit": visit, "waiting": 0, "scopes": (), "sequence": None}
-        await send_page(exchange, visit.caller.scope if visit else "", page, frame, http_status)
+        await _send_without_a_frame(exchange, visit, page, http_status)
 
     async def _visit(self, exchange: Exchange) -> Visit:
         return await Visit.begin(self._api, exchange, _query(exchange), cookies.read(exchange))
@@ -153,7 +153,10 @@ class Console:
             visit = await Visit.begin(self._api, exchange, {}, sign_in)
             if not visit.caller.name and visit.may("Decide"):
                 cookies.write(exchange, sign_in)
-        await redirect(exchange, "./")
+                return await redirect(exchange, "./")
+        problem = "The token in this address is not the one that this server printed as it started."
+        page = Page("sign_in", problem=problem, back="")
+        return await _send_without_a_frame(exchange, None, page, HTTPStatus.UNAUTHORIZED)
 
     async def _sign_in(self, exchange: Exchange) -> None:
         if int(exchange.headers.get("content-length", _MAX_SIGN_IN_BYTES)) >= _MAX_SIGN_IN_BYTES:
@@ -170,6 +173,14 @@ class Console:
     async def _sign_out(self, exchange: Exchange) -> None:
         cookies.write(exchange, SignIn())
         await redirect(exchange, "./")
+
+
+async def _send_without_a_frame(
+    exchange: Exchange, visit: Visit | None, page: Page, status: int
+) -> None:
+    """Send a page that needs nothing from the store, and does not update itself."""
+    frame = {"visit": visit, "waiting": 0, "scopes": (), "sequence": None}
+    await send_page(exchange, visit.caller.scope if visit else "", page, frame, status)
 
 
 def _query(exchange: Exchange) -> dict[str, str]:

@@ -1,8 +1,11 @@
 """Shows untrusted text so that nothing in it can hide, or pass for something else."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from itertools import pairwise
 
 import msgspec
 from markupsafe import Markup, escape
@@ -14,7 +17,8 @@ _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
     "\U0001d159\U000e0100-\U000e01ef]"
 )
-_UNUSUAL = re.compile(r"[^\t\n -~]+")
+_UNUSUAL = re.compile(r"(?:[^\t\n\r -~]|\r(?!\n))+")
+_SPELT = re.compile(r"(?:⟨U\+[0-9A-F]+⟩)+")
 _TOKEN = re.compile(
     r'(?P<key>"[^"\\]*+(?:\\.[^"\\]*+)*+"(?=\s*:))|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+"?)'
     r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)",
@@ -23,7 +27,9 @@ _TOKEN = re.compile(
 _MAX_FORMATTED = 64 * KIB
 
 
-def _is_invisible(character: str) -> bool:
+def _is_invisible(before: str, character: str) -> bool:
+    if character == "\ufe0f" and unicodedata.category(before) == "So":
+        return False  # It only has the symbol drawn as an emoji.
     return not character.isprintable() or _BLANK.match(character) is not None
 
 
@@ -31,7 +37,10 @@ def spelt_out(text: str) -> str:
     """Replace each character that is invisible, or that changes direction, with its number."""
 
     def spell(run: re.Match[str]) -> str:
-        return "".join(f"⟨U+{ord(each):04X}⟩" if _is_invisible(each) else each for each in run[0])
+        return "".join(
+            f"⟨U+{ord(each):04X}⟩" if _is_invisible(before, each) else each
+            for before, each in pairwise(f" {run[0]}")
+        )
 
     return _UNUSUAL.sub(spell, text)
 
@@ -42,13 +51,20 @@ def has_invisible(text: str) -> bool:
 
 def json_block(text: str) -> Markup:
     """Indent and colour JSON as text, so that no digit, escape or repeated key is lost."""
-    if len(text) > _MAX_FORMATTED:
-        return escape(spelt_out(text))
-    try:
-        indented = msgspec.json.format(text, indent=2)
-    except (msgspec.DecodeError, RecursionError):
-        return escape(spelt_out(text))
-    return Markup().join(_coloured(indented if len(indented) <= 4 * _MAX_FORMATTED else text))
+    if len(text) <= _MAX_FORMATTED:
+        with suppress(msgspec.DecodeError, RecursionError):
+            indented = msgspec.json.format(text, indent=2)
+            return Markup().join(
+                _coloured(indented if len(indented) <= 4 * _MAX_FORMATTED else text)
+            )
+    return Markup('<bdo dir="ltr">{}</bdo>').format(_marked(text))
+
+
+def _marked(text: str) -> Markup:
+    shown = spelt_out(text)
+    if shown == text:
+        return escape(text)
+    return Markup(_SPELT.sub(r"<mark>\g<0></mark>", str(escape(shown))))
 
 
 def _coloured(text: str) -> Iterator[str]:
@@ -56,10 +72,9 @@ def _coloured(text: str) -> Iterator[str]:
     end = 0
     for token in _TOKEN.finditer(text):
         yield spelt_out(text[end : token.start()])
-        shown = escape(spelt_out(token[0]))
-        if has_invisible(token[0]):
-            shown = Markup(re.sub(r"(?:⟨U\+[0-9A-F]+⟩)+", r"<mark>\g<0></mark>", str(shown)))
-        yield Markup('<bdi dir="ltr" class="{}">{}</bdi>').format(token.lastgroup, shown)
+        yield Markup('<bdi dir="ltr" class="{}">{}</bdi>').format(
+            token.lastgroup, _marked(token[0])
+        )
         end = token.end()
     yield spelt_out(text[end:])
 

@@ -6,6 +6,7 @@ keeps every digit. The kernel validates the input, as it does a model's.
 
 import json
 from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 
@@ -15,6 +16,7 @@ from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.visit import Form
 
 _MAX_FIELDS = 100
+_PREFIX = "argument."
 _Kind = Literal["string", "number", "choice", "json"]
 
 
@@ -26,6 +28,11 @@ class Field(NamedTuple):
     default: str
     choices: list[str]
     """These are JSON texts, as `default` is."""
+
+    @property
+    def control(self) -> str:
+        """Return its name in the form, which a browser sends back unchanged."""
+        return f"{_PREFIX}{quote(self.name)}"
 
 
 def fields_of(spec: ToolSpec) -> list[Field]:
@@ -48,6 +55,8 @@ def _plain(schema: object, root: object) -> dict[str, Any]:
 
 def _field(name: str, schema: dict[str, Any], is_required: bool) -> Field:
     type = schema.get("type")
+    if isinstance(type, list) and len(others := [each for each in type if each != "null"]) == 1:
+        [type] = others
     values = schema.get("enum") or ([True, False] if type == "boolean" else [])
     default = _json(schema["default"]) if schema.get("default") is not None else ""
     description = str(schema.get("description", ""))
@@ -68,10 +77,12 @@ def input_from(spec: ToolSpec, form: Form) -> str:
     """A field that is left empty is left out. The whole input, if it was typed, counts instead."""
     if whole := form.get("input", "").strip():
         return whole
-    members = []
-    for number, field in enumerate(fields_of(spec)):
-        if text := form.get(f"field{number}", ""):
+    fields, members = {field.control: field for field in fields_of(spec)}, []
+    for control, text in form.items():
+        if field := fields.get(control):
             members.append(f"{_json(field.name)}: {_value(field, text)}")
+        elif control.startswith(_PREFIX):
+            raise invalid("the tool's arguments have changed; load this page again")
     return "{" + ", ".join(members) + "}"
 
 

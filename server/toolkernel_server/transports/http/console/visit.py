@@ -27,6 +27,11 @@ def read_fields(encoded: bytes) -> dict[str, str]:
         raise invalid(f"the address or the form cannot be read: {error}") from None
 
 
+def too_late(message: str) -> RefusedError:
+    """Return the error for a form whose page was out of date."""
+    return RefusedError(Refusal.ALREADY_EXISTS, message)
+
+
 class Visit:
     def __init__(
         self,
@@ -69,6 +74,10 @@ class Visit:
         """Return the name under which the API records this visitor's actions."""
         return " via ".join(filter(None, [self.actor, self.caller.name])) or "anonymous"
 
+    def signed(self, reason: str) -> str:
+        """Return the reason for a cancel, which has no other place for a name."""
+        return f"{reason} ({self.signature})" if reason else f"{self.signature} cancelled it"
+
     def may(self, operation: str) -> bool:
         return not OPERATIONS[operation].roles.isdisjoint(self.caller.roles)
 
@@ -90,7 +99,7 @@ class Visit:
 
     def url(self, path: str, /, **parameters: object) -> str:
         """Return a link that stays in this scope. Parameters that are empty are left out."""
-        scope = self.caller.scope if self.caller.all_scopes else ""
+        scope = self.caller.scope if self.caller.name else ""
         query = urlencode({k: v for k, v in (parameters | {"scope": scope}).items() if v})
         return f"./{path}?{query}" if query else f"./{path}"
 

@@ -5,12 +5,15 @@
 // none of a browser's six connections, and has nothing to resume after an outage.
 //
 // The markup steers it. Elements are matched by `id`. One with `data-static` is never changed. One
-// with `data-keep` stays when the server has dropped it, so that no button moves under a pointer.
+// with `data-keep` stays when the server has dropped it, so that the cards below do not move. A form
+// that does move ignores the pointer for a moment, so that no tap lands on a call that was not read.
 
 const POLL_MS = 1000;
 const REFRESH_ANYWAY_MS = 15_000; // Some changes, such as a switch or an erasure, are not in the log.
 const TIMEOUT_MS = 20_000;
 const TOAST_MS = 4000;
+const UNTOUCHABLE_MS = 800;
+const IS_FOR_GOOD = [401, 403, 404];
 
 const { body, documentElement: root } = document;
 const byId = (id) => document.getElementById(id);
@@ -27,12 +30,18 @@ async function load(url, options = {}) {
 
 // Changing the page in place
 
-function update(page, keepsCards) {
+function update(page, { keepsCards }) {
+  const topOf = (form) => Math.round(form.getBoundingClientRect().top);
+  const forms = () => [...document.querySelectorAll("form[data-done]")];
+  const before = new Map(forms().map((form) => [form, topOf(form)]));
   document.title = page.title;
   body.dataset.sequence = page.body.dataset.sequence;
   clockOffset = Date.parse(page.body.dataset.now) - Date.now();
   for (const id of ["bar", "main"]) patch(byId(id), page.getElementById(id), keepsCards);
   showTimes();
+  for (const form of forms().filter((each) => before.get(each) !== topOf(each))) {
+    form.animate({ pointerEvents: ["none", "none"], opacity: [0.4, 1] }, UNTOUCHABLE_MS);
+  }
 }
 
 function patch(old, next, keepsCards) {
@@ -75,14 +84,16 @@ function patchChildren(old, next, keepsCards) {
 /** Shows what became of a call that somebody else has dealt with. A card's id is its call's address. */
 async function settle(card) {
   if (card.classList.contains("settled")) return;
+  const verdict = (await load(card.id).catch(() => null))?.page.getElementById("verdict");
+  if (!verdict || "needsAPerson" in verdict.dataset || card.classList.contains("settled")) return;
   card.style.minHeight = `${card.offsetHeight}px`;
   card.classList.add("settled");
   card.querySelector("[data-left]")?.remove();
   const note = Object.assign(document.createElement("div"), { role: "status", className: "cards" });
   note.textContent = "This call no longer needs you.";
-  card.lastElementChild.replaceWith(note);
-  const verdict = (await load(card.id).catch(() => null))?.page.getElementById("verdict");
-  if (verdict?.children.length) note.replaceChildren(...verdict.children);
+  if (verdict.children.length) note.replaceChildren(...verdict.children);
+  card.querySelector("form")?.remove();
+  card.append(note);
 }
 
 // Following the server
@@ -95,9 +106,9 @@ function showConnection(problem) {
 async function refresh() {
   const before = actions;
   const { response, page } = await load(body.dataset.source ?? location.href);
-  if (response.status >= 500) throw new Error(response.statusText);
-  if (!response.ok) location.reload(); // The server's own page says why.
-  else if (before === actions) update(page, true);
+  if (IS_FOR_GOOD.includes(response.status)) location.reload(); // The server's own page says why.
+  else if (!response.ok) throw new Error(response.statusText);
+  else if (before === actions) update(page, { keepsCards: true });
 }
 
 async function follow() {
@@ -150,7 +161,7 @@ async function send(form, submitter) {
       actions += 1;
       history.replaceState(null, "", response.url);
       form.reset();
-      update(page, false);
+      update(page, { keepsCards: false });
       if (!form.isConnected) byId("main").focus({ preventScroll: true });
       toast(form.dataset.done);
     }

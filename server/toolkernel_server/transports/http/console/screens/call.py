@@ -21,7 +21,7 @@ from toolkernel._shared import wire
 from toolkernel.v1 import call_pb2, kernel_pb2
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.artifacts import IMAGES, SOUNDS
-from toolkernel_server.transports.http.console.visit import Form, Visit
+from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _REPORTS_PER_ATTEMPT = 10
 _PHASES = {
@@ -61,7 +61,9 @@ async def show(visit: Visit) -> Page:
 
 async def cancel(visit: Visit, form: Form) -> str:
     call = (await read_stored(visit, visit.call_ref())).call
-    reason = form.get("reason") or f"{visit.signature} cancelled it"
+    if call.finished_at:
+        raise too_late("this call had already ended")
+    reason = visit.signed(form.get("reason", ""))
     await visit.kernel.cancel(call.id, session_id=call.session_id, turn=call.turn, reason=reason)
     return visit.call_url(call)
 

@@ -20,8 +20,7 @@ from toolkernel.v1 import call_pb2, operator_pb2
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.call import read_stored
-from toolkernel_server.transports.http.console.visit import Form, Visit
-from toolkernel_server.transports.http.errors import HttpError
+from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 from toolkernel_server.units import KIB
 
 _CARDS = 20
@@ -72,6 +71,7 @@ async def decide(visit: Visit, form: Form) -> str:
     ref, decision = visit.call_ref(), form.get("decision")
     if decision not in _DECIDED:
         raise invalid("choose Approve or Deny")
+    earlier = (await read_stored(visit, ref)).call.approval
     try:
         call = await visit.kernel.decide(
             ref.id,
@@ -86,14 +86,15 @@ async def decide(visit: Visit, form: Form) -> str:
             raise
         call = (await read_stored(visit, ref)).call
         if not (call.approval and call.approval.decision in _DECIDED):
-            raise _too_late(
+            raise too_late(
                 "this call has expired or ended, so it can no longer be decided"
             ) from None
     assert call.approval and call.approval.decision
     # The API accepts a second person's decision if it agrees with the first.
-    if (call.approval.decision, call.approval.decided_by) != (decision, visit.signature):
+    is_ours = (call.approval.decision, call.approval.decided_by) == (decision, visit.signature)
+    if not is_ours or (earlier and earlier.decision):
         verb = _DECIDED[call.approval.decision]
-        raise _too_late(f"this call was already {verb} by {call.approval.decided_by}")
+        raise too_late(f"this call was already {verb} by {call.approval.decided_by}")
     return visit.call_url(ref)
 
 
@@ -101,8 +102,9 @@ async def resolve(visit: Visit, form: Form) -> str:
     ref, effect = visit.call_ref(), form.get("effect")
     if effect not in (Effect.APPLIED, Effect.NONE):
         raise invalid("say whether the tool acted")
+    earlier = (await read_stored(visit, ref)).call
     lacks_output = effect == Effect.APPLIED and ref.turn < 0 and not form.get("output")
-    if lacks_output and not (await read_stored(visit, ref)).call.erasure:
+    if lacks_output and not earlier.erasure:
         raise invalid("the plan goes on from the output, so give one; it may be null")
     request = operator_pb2.ResolveRequest(
         call=call_pb2.CallRef(id=ref.id, session_id=ref.session_id, turn=ref.turn),
@@ -113,10 +115,6 @@ async def resolve(visit: Visit, form: Form) -> str:
     )
     # The API's refusal names whoever came first, but it accepts a second finding that agrees.
     first = (await visit.transport.unary("Resolve", request)).call.resolution.resolved_by
-    if first != visit.signature:
-        raise _too_late(f"this call was already resolved in the same way by {first}")
+    if first != visit.signature or earlier.resolution:
+        raise too_late(f"this call was already resolved in the same way by {first}")
     return visit.call_url(ref)
-
-
-def _too_late(message: str) -> HttpError:
-    return HttpError("ALREADY_EXISTS", message)

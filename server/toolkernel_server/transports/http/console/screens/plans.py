@@ -107,7 +107,7 @@ async def show_ledger(visit: Visit) -> Page:
 
 
 async def cancel(visit: Visit, form: Form) -> str:
-    reason = form.get("reason") or f"{visit.signature} cancelled it"
+    reason = visit.signed(form.get("reason", ""))
     request = plan_pb2.CancelRunRequest(run_id=visit.text("id"), reason=reason)
     await visit.transport.unary("CancelRun", request)
     return visit.url("run", id=request.run_id)

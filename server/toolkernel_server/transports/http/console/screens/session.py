@@ -15,6 +15,7 @@ from toolkernel_server.transports.http.console.visit import Form, Visit
 from toolkernel_server.units import KIB
 
 _CALLS_PER_PAGE = 50
+_TASKS = -1  # The calls of plans have negative turns, and are shown together.
 _EXCERPT_BYTES = 600
 _VIEW_BYTES = 512 * KIB
 
@@ -41,7 +42,8 @@ async def show(visit: Visit) -> Page:
     turns: defaultdict[int, Turn] = defaultdict(Turn)
     for call in reversed(page.calls):
         with suppress(RefusedError):  # It has just been pruned.
-            stored, turn = await read_stored(visit, call), turns[max(call.turn, -1)]
+            stored = await read_stored(visit, call)
+            turn = turns[_TASKS if call.turn < 0 else call.turn]
             texts = (stored.call.input_json, stored.result.content if stored.result else "")
             turn.steps.append(Step(call, *(capped(text, _EXCERPT_BYTES) for text in texts)))
             turn.said = turn.said or stored.context.assistant_message
@@ -68,6 +70,11 @@ async def show_view(visit: Visit) -> Page:
     data = first.data[:_VIEW_BYTES] if first else b""
     text, is_whole = data.decode(errors="replace"), len(data) == view.artifact.size
     return Page("view", id=session_id, view=view, text=text, is_whole=is_whole)
+
+
+async def cancel(visit: Visit, form: Form) -> str:
+    await visit.kernel.cancel(session_id=_session_id(visit), reason=visit.signed(""))
+    return visit.url("session", id=visit.text("id"))
 
 
 async def erase(visit: Visit, form: Form) -> str:

@@ -7,7 +7,7 @@ import secrets
 from toolkernel import Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus
 from toolkernel_server.transports.http.console import tool_form
 from toolkernel_server.transports.http.console.rendering import Page
-from toolkernel_server.transports.http.console.visit import Form, Visit
+from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _PAGE = 50
 _RECENT_CALLS = 10
@@ -50,13 +50,22 @@ async def try_tool(visit: Visit, form: Form) -> str:
     spec = await _spec(visit)
     input = tool_form.input_from(spec, form)
     id = hashlib.sha256(repr((visit.text("nonce"), spec.name, input)).encode()).hexdigest()[:16]
-    call = ToolCall.of(spec.name, input, id=f"try_{id}", session_id=_SESSION)
+    call = ToolCall.of(
+        spec.name,
+        input,
+        id=f"try_{id}",
+        session_id=_SESSION,
+        metadata={"tried_by": visit.signature},
+    )
     await visit.kernel.submit(call, wait=False)
     return visit.call_url(call)
 
 
 async def disable(visit: Visit, form: Form) -> str:
     name, reason, for_all = visit.text("name"), form.get("reason", ""), "all_scopes" in form
+    for switch in (await visit.kernel.get_tool(name)).switches:
+        if switch.disabled and switch.all_scopes == for_all:
+            raise too_late(f"this tool was already disabled by {switch.switched_by}")
     await visit.kernel.disable_tool(name, reason=reason, actor=visit.actor, all_scopes=for_all)
     return visit.url("tool", name=name)
 
