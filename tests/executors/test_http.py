@@ -1,4 +1,5 @@
 import ssl
+from email import message_from_bytes
 
 import pytest
 import trustme
@@ -9,6 +10,7 @@ from tests.support.servers import Server, closed_port, executor, run_cli
 from toolkernel import Effect, ErrorKind, RetryPolicy
 from toolkernel_server.testing import ExecutorContract, Sample
 
+FORM = "application/x-www-form-urlencoded"
 THRICE = RetryPolicy(attempts=3, base=0, max=5)
 
 
@@ -30,6 +32,14 @@ def server(site, tmp_path_factory):
                 "reply": {"method": "GET", "url": site.url},
                 "follow": {"method": "GET", "url": site.url, "follow_redirects": True},
                 "drop": {"method": "DELETE", "url": site.url + "/drop"},
+                "create": {"url": site.url + "?status={status}&location=/orders/7"},
+                "form": {"url": site.url, "headers": {"Content-Type": FORM}},
+                "upload": {"url": site.url, "headers": {"content-type": "multipart/form-data"}},
+                "regional": {
+                    "url": site.url,
+                    "headers": {"X-Region": "{region}", "X-Key": "{region} {secrets.key}"},
+                    "input_schema": {"type": "object"},
+                },
                 "down": {"url": f"http://127.0.0.1:{port}"},
             }.items()
         )
@@ -97,6 +107,16 @@ def test_an_argument_cannot_fill_in_the_host(tmp_path, url):
         ({"status": 503, "retry-after": "0"}, "failure", 3),
         ({"status": 429, "retry-after": "60"}, "failure", 1),
         ({"status": 429, "retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, "failure", 1),
+        ({"status": 429, "retry-after": "Friday, 01-Jan-60 00:00:00 GMT"}, "failure", 1),
+        ({"status": 429, "retry-after": "Fri Jan  1 00:00:00 2100"}, "failure", 1),
+        ({"status": 408}, "failure", 3),
+        ({"status": 425}, "failure", 3),
+        ({"status": 409, "body": "That name is taken."}, "failure", 1),
+        (
+            {"status": 409, "body": "A request with this Idempotency-Key is outstanding."},
+            "failure",
+            3,
+        ),
         ({"status": 302, "location": "/?body=there"}, "failure", 1),
     ],
 )
@@ -164,3 +184,43 @@ def test_a_certificate_is_checked(start_server, tmp_path):
         session = Session(start_server(config, test_tools=False).client(), "s")
         assert session.execute("trusting").is_success
         assert session.execute("wary").error.kind is ErrorKind.UNAVAILABLE
+
+
+def test_a_body_has_the_form_that_its_content_type_names(session, requests):
+    for name in ("form", "upload"):
+        session.execute(name, {"a&b": "é =", "tags": [1, True], "none": None})
+    (*_, form_headers, form), (*_, headers, body) = requests
+    assert (form_headers["content-type"], form) == (FORM, b"a%26b=%C3%A9+%3D&tags=1&tags=true")
+    message = message_from_bytes(f"Content-Type: {headers['content-type']}\n\n".encode() + body)
+    parts = [
+        (part.get_param("name", header="content-disposition"), part.get_payload(decode=True))
+        for part in message.get_payload()
+    ]
+    assert parts == [("a&b", "é =".encode()), ("tags", b"1"), ("tags", b"true")]
+
+
+def test_a_compressed_response_is_decoded_within_the_limit(session):
+    def reply(**more):
+        return session.execute("reply", {"body": "ab", "content-encoding": "gzip", **more})
+
+    assert (reply().output, reply(times=0).output) == ("ab", "")
+    assert len(reply(times=40_000).output) == 80_000
+    assert "over 100,000 bytes" in reply(times=10_000_000).content
+    assert "compression is broken" in reply(cut=4).content
+    assert "encoding 'br'" in reply(**{"content-encoding": "br"}).content
+
+
+@pytest.mark.parametrize("status", ["201", "202", "303"])
+def test_a_post_that_is_answered_with_a_location(session, status):
+    assert session.execute("create", {"status": status}).output == {"location": "/orders/7"}
+
+
+def test_an_argument_fills_in_a_header_and_stays_text(session, requests):
+    def send(**input):
+        return session.execute("regional", input, secrets={"key": "hush"})
+
+    assert send(region="{secrets.key}", n=1).is_success and send().is_success
+    assert send(region="eu\r\nX-Admin: 1").error.kind is ErrorKind.VALIDATION_ERROR
+    (*_, filled, body), (*_, without, _) = requests
+    assert (filled["x-region"], filled["x-key"]) == ("{secrets.key}", "{secrets.key} hush")
+    assert body == b'{"n":1}' and "x-region" not in without

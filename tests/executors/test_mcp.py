@@ -201,3 +201,28 @@ def test_the_first_server_in_the_config_has_a_contested_name(serve, tmp_path):
     _, session = serve({"command": ["sh", "-c", late]}, {"command": [*SDK, "stdio"]})
     (tmp_path / "up").touch()
     eventually(lambda: session.execute("about").output["given"] == "first")
+
+
+def test_a_server_of_an_older_kind(serve):
+    _, session = serve({"command": [*ODD, "strict", "dated", "empty-cursor"]})
+    assert "after_the_empty_cursor" in names(session)
+    assert session.execute("dated", {"n": 1, "s": None}).is_success
+    assert session.execute("dated", {"n": 0}).error.kind is ErrorKind.VALIDATION_ERROR
+    needs_a_task = session.execute("slow")
+    assert "MCP task" in needs_a_task.content and needs_a_task.effect is Effect.NONE
+
+
+def test_the_model_sees_structured_content_once(serve):
+    _, session = serve({"command": ODD})
+
+    def content(structured, *texts):
+        blocks = {"content": [{"type": "text", "text": text} for text in texts]} if texts else {}
+        result = session.execute("untyped", {"result": {"structuredContent": structured, **blocks}})
+        assert result.output == structured
+        return result.content
+
+    assert content({"id": 7}, "Done.") == 'Done.\n{"id":7}'
+    assert content({"id": 7}) == '{"id":7}'
+    assert content({"id": 7}, '{ "id": 7 }') == '{ "id": 7 }'
+    assert content({"result": "hi"}, "hi") == "hi"
+    assert content({"result": [1, 2]}, "1", "2") == "1\n2"

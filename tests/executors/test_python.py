@@ -14,11 +14,12 @@ from toolkernel_server.executors.python.arguments import UnfitInputError
 from toolkernel_server.executors.python.functions import ToolFunction
 
 PLAIN_TOOL = """
-import sys
+import os, sys
 from toolkernel import tool
 
 @tool
 def report(count: int, unit: str | None = None):
+    count or os._exit(1)
     return [repr(count), unit, "pydantic" in sys.modules]
 """
 
@@ -51,5 +52,6 @@ def test_a_function_gets_what_pydantic_would_give_it_in_the_same_order(body):
 async def test_a_worker_needs_no_pydantic_for_plain_parameters(tmp_path):
     (tools := tmp_path / "plain_tool.py").write_text(PLAIN_TOOL)
     async with embed(tools, store=tmp_path / "store.db") as kernel:
+        await kernel.execute("report", {"count": 0})  # The first worker made the schemas.
         for count in (2, 2.0):
             assert (await kernel.execute("report", {"count": count})).output == ["2", None, False]

@@ -1,15 +1,19 @@
 """The `temporal` executor, against the real dev server."""
 
+import asyncio
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+from contextlib import closing, suppress
 
 import pytest
 
 from tests.support.calls import Session, eventually
-from tests.support.servers import TOOLS, Program, closed_port, executor
+from tests.support.certificates import Certificates
+from tests.support.servers import TOOLS, Program, closed_port, executor, run_cli
 from toolkernel import Effect, ErrorKind, RetryPolicy
 from toolkernel_server.testing import ExecutorContract, Sample
 
@@ -77,6 +81,72 @@ def test_a_timeout_and_a_cancel_reach_the_worker(session, ledger, timeout):
 def test_nobody_retries_a_failure(session, ledger):
     result = session.execute("refuse", ledger.noted, retry=RetryPolicy(attempts=3, base=0))
     assert (result.error.message, ledger.lines) == ("not today", ["refused"])
+
+
+def test_an_unexpected_exception_is_shown_only_if_asked_for(start_server, tables):
+    config = "".join(executor("temporal", **table) for table in tables)
+    config += executor("temporal", **tables[1] | {"name": "open", "activity": "refuse"})
+    server = start_server(config + "[tools.open]\nexpose_errors = true", test_tools=False)
+    hidden, shown = (
+        server.client().execute(name, {"unexpectedly": 1}) for name in ("refuse", "open")
+    )
+    assert (hidden.error.kind, hidden.error.message) == (
+        "unhandled_error",
+        "The tool raised ValueError.",
+    )
+    assert "hunter2" in shown.content and "hunter2" in server.log
+
+
+@pytest.mark.parametrize(
+    ("size", "kind", "effect"),
+    [
+        (1_500_000, "output_error", "applied"),
+        (3_000_000, "validation_error", "none"),
+        (6_000_000, "validation_error", "none"),
+    ],
+)
+def test_a_payload_past_temporals_limit(start_server, tables, size, kind, effect):
+    config = "[limits]\nmax_input_bytes = 10_000_000\n" + executor("temporal", **tables[0])
+    result = (
+        start_server(config, test_tools=False)
+        .client()
+        .execute("double", {"n": "x" * size}, timeout=20)
+    )
+    assert (result.error.kind, result.effect) == (kind, effect), result.content
+    assert "Temporal's limit" in result.content
+
+
+def test_check_reports_a_namespace_that_does_not_exist(tables, tmp_path):
+    (tmp_path / "toolkernel.toml").write_text(executor("temporal", namespace="nope", **tables[0]))
+    checked = run_cli("check", cwd=tmp_path)
+    assert checked.returncode == 1 and "has no namespace 'nope'" in checked.stdout
+
+
+async def test_tls_takes_a_ca(tables, tmp_path):
+    """The dev server has no TLS, so a proxy in front of it has."""
+    certificates, context = (
+        Certificates(tmp_path),
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH),
+    )
+    context.load_cert_chain(*certificates.issue("temporal.test").values())
+    context.set_alpn_protocols(["h2"])
+
+    async def copy(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        back, onward = await asyncio.open_connection(*tables[0]["target"].split(":"))
+        await asyncio.gather(copy(reader, onward), copy(back, writer))
+
+    with closing(await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)) as proxy:
+        table = tables[0] | {"target": f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"}
+        own_ca = {"ca_file": certificates.ca_file, "server_name": "temporal.test"}
+        for tls, code in ((own_ca, 0), (True, 1)):
+            (tmp_path / "toolkernel.toml").write_text(executor("temporal", tls=tls, **table))
+            checked = await asyncio.to_thread(run_cli, "check", cwd=tmp_path)
+            assert checked.returncode == code, checked.stdout
 
 
 def test_a_fleet_that_is_down_never_got_the_call(start_server):

@@ -1,5 +1,6 @@
 """An HTTP server that records its requests, and answers as their paths say."""
 
+import gzip
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,6 +25,8 @@ class Recorder(BaseHTTPRequestHandler):
                 self.rfile.read(1)  # Until the caller hangs up.
             return
         body = query.pop("body", "").encode() * int(query.pop("times", 1))
+        body = gzip.compress(body) if query.get("content-encoding") == "gzip" else body
+        body = body[: -int(query.pop("cut", 0)) or None]
         if url.path == "/double":
             body, query = (
                 b"%d" % (2 * json.loads(self.body)["n"]),
@@ -38,7 +41,7 @@ class Recorder(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_POST = do_DELETE = handle_any
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
     def log_message(self, *arguments):
         pass

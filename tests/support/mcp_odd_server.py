@@ -14,6 +14,15 @@ PAGES = {
     "3": [{"name": "untyped", "inputSchema": {"properties": {"result": True}}}, {"no": "name"}],
 }
 NEXT = {None: "2", "2": "3", "3": "2" if "loop" in sys.argv else None}
+if "empty-cursor" in sys.argv:
+    PAGES[""], NEXT["3"], NEXT[""] = [{"name": "after_the_empty_cursor"}], "", ""
+if "dated" in sys.argv:
+    OLDER = {
+        "n": {"minimum": 0, "exclusiveMinimum": True},
+        "s": {"type": "string", "nullable": True},
+    }
+    PAGES["3"] += [{"name": "dated", "inputSchema": {"properties": OLDER}}]
+    PAGES["3"] += [{"name": "slow", "execution": {"taskSupport": "required"}}]
 
 
 def answer(method, params):
@@ -22,7 +31,9 @@ def answer(method, params):
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
     if method == "tools/list":
         cursor = params.get("cursor")
-        return {"tools": PAGES[cursor]} | ({"nextCursor": NEXT[cursor]} if NEXT[cursor] else {})
+        return {"tools": PAGES[cursor]} | (
+            {} if NEXT[cursor] is None else {"nextCursor": NEXT[cursor]}
+        )
     if method == "tools/call":
         time.sleep(params["arguments"].get("wedge", 0))
         text = params["name"] + "\ud800" * params["arguments"].get("surrogates", 0)
@@ -31,8 +42,10 @@ def answer(method, params):
 
 
 print("A banner, which is not JSON", flush=True)
-for line in sys.stdin:
+for number, line in enumerate(sys.stdin):
     request = json.loads(line)
+    if "strict" in sys.argv and not number and request["method"] != "initialize":
+        sys.exit(1)
     if "id" in request:
         result = answer(request["method"], request.get("params", {}))
         body = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 
@@ -16,14 +17,16 @@ def note(input, word):
 
 
 @activity.defn
-async def double(input: dict) -> int:
+async def double(input: dict) -> int | str:
     return 2 * input["n"]
 
 
 @activity.defn
 async def refuse(input: dict) -> None:
     note(input, "refused")
-    raise ValueError("not today")
+    if "unexpectedly" in input:
+        raise ValueError("the password is hunter2")
+    raise ApplicationError("not today")
 
 
 @activity.defn

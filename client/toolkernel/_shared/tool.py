@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, cast, overload
 
 from toolkernel._shared.calls import RetryPolicy
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F")
 _MARK = "__toolkernel_tool__"
 
 
@@ -31,8 +32,28 @@ class ToolMark:
     settings: Mapping[str, Any]
 
 
+class StandIn:
+    """Carries the mark for an object that cannot, such as a bound method or a LangChain tool."""
+
+    def __init__(self, target: Any) -> None:
+        self.__wrapped__ = target
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.__wrapped__(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+
 @overload
-def tool(function: _F, /) -> _F: ...
+def tool(
+    function: _F,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **settings: Unpack[_Settings],
+) -> _F: ...
 @overload
 def tool(
     *, name: str | None = None, description: str | None = None, **settings: Unpack[_Settings]
@@ -45,19 +66,40 @@ def tool(
     description: str | None = None,
     **settings: Unpack[_Settings],
 ) -> _F | Callable[[_F], _F]:
-    """Offer a function as a tool, and leave it callable as it was.
+    """Offer a function, any other callable or a LangChain tool, and leave it usable as it was.
 
     Its docstring is the description and its signature the schema. A parameter that is annotated
     ExecutionContext is filled in by the server. The config's settings override those given here.
     """
 
     def mark(function: _F) -> _F:
-        if not callable(function):
+        is_decorated = isinstance(function, staticmethod | classmethod)
+        if not (callable(function) or is_decorated or is_langchain_tool(function)):
             raise TypeError(f"@tool takes its settings by keyword, as in @tool(name={function!r})")
-        setattr(function, _MARK, ToolMark(name or function.__name__, description, settings))
-        return function
+        own = ToolMark(name or _name_of(function), description, settings)
+        marked: Any = StandIn(function) if is_langchain_tool(function) else function
+        try:
+            setattr(marked.__func__ if is_decorated else marked, _MARK, own)
+        except (AttributeError, TypeError, ValueError):
+            setattr(marked := StandIn(function), _MARK, own)
+        return cast(_F, marked)
 
     return mark if function is None else mark(function)
+
+
+def is_langchain_tool(candidate: object) -> bool:
+    """It is known by the name of its class, so that LangChain is never imported."""
+    return any(
+        each.__name__ == "BaseTool" and each.__module__.startswith("langchain_core.")
+        for each in type(candidate).__mro__
+    )
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        return _name_of(function.func)
+    own = function.name if is_langchain_tool(function) else getattr(function, "__name__", None)
+    return str(own or type(function).__name__)
 
 
 def mark_of(candidate: object) -> ToolMark | None:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion
+from toolkernel_server.policy.arithmetic import number_of_either_kind
 
 _TEXT = r"""(?:"[^"\\]*"|'[^'\\]*')"""
 _TOOL = r"(?<![\w.])tool"
@@ -33,6 +34,11 @@ def likely_mistakes(settings: Settings, catalog: Catalog) -> Iterator[str]:
             quoted = re.findall(_TEXT, match[1] or match[2] or match[3])
             for name in filter(is_unknown, (text[1:-1] for text in quoted)):
                 yield f"rule {number} names {name!r}, which is no tool; {_hint(name, names)}"
+        if operand := number_of_either_kind(rule.when):
+            yield (
+                f"rule {number} does arithmetic on {operand}, and CEL does not mix integers with "
+                f"decimals; if it may be either, write double({operand}), and 2.0 for 2"
+            )
     for tool in filter(None, map(catalog.find, names)):
         if (name := tool.reconciler) and not catalog.find(name) and is_unknown(name):
             subject = f"{tool.spec.name!r} is to be reconciled by {name!r}"

@@ -23,6 +23,7 @@ from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import BuiltinTool, Capacity
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
+from toolkernel_server.inputs.dialects import modernized
 from toolkernel_server.inputs.schemas import InputSchema, SchemaError
 from toolkernel_server.units import MIB
 
@@ -173,9 +174,13 @@ class Catalog:
             raise ConfigError(f"a tool's name must be 1 to {limit} printable bytes: {name[:80]!r}")
         settings = resolve_settings(name, definition.settings, self._overrides)
         try:
-            schema = InputSchema(definition.input_schema)
+            definition = dataclasses.replace(
+                definition, input_schema=modernized(definition.input_schema)
+            )
+            is_pydantics = isinstance(definition, BuiltinTool) and definition.has_unicode_patterns
+            schema = InputSchema(definition.input_schema, has_unicode_patterns=is_pydantics)
             spec = _specify(definition, settings, self._limits)
-        except (SchemaError, OutputError) as error:
+        except (SchemaError, OutputError, RecursionError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
         retry = RetryPolicy(**dict(settings.retry or ()))
         bounds = tuple(self._bounds(definition, settings))

@@ -27,10 +27,21 @@ _MAX_PAGES = 1000
 _MAX_TOOLS = 10_000
 
 
-class Discovery(Section):
+class Selection(Section):
     prefix: str = ""
     include: list[str] = Field(default_factory=lambda: ["*"])
     exclude: list[str] = Field(default_factory=list)
+
+    def lets_through(self, name: str) -> bool:
+        """A glob may match the name with the prefix or without it."""
+
+        def is_among(globs: Sequence[str]) -> bool:
+            return any(fnmatchcase(each, g) for each in (name, self.prefix + name) for g in globs)
+
+        return is_among(self.include) and not is_among(self.exclude)
+
+
+class Discovery(Selection):
     refresh: PositiveSeconds = 300
     connect_timeout: PositiveSeconds = 30
 
@@ -91,8 +102,7 @@ class RemoteCatalog(ABC):
         tools = [
             dataclasses.replace(tool, name=prefix + tool.name)
             for tool in listed
-            if self._matches(tool, self._discovery.include)
-            and not self._matches(tool, self._discovery.exclude)
+            if self._discovery.lets_through(tool.name)
         ]
         if self._fault is not None:
             _log.info("%s is back", self.label)
@@ -104,22 +114,19 @@ class RemoteCatalog(ABC):
             self.tools = tools
             self.on_change()
 
-    def _matches(self, tool: ToolDefinition, globs: Sequence[str]) -> bool:
-        names = (tool.name, self._discovery.prefix + tool.name)
-        return any(fnmatchcase(name, glob) for name in names for glob in globs)
-
     async def _every_page(
-        self, fetch: Callable[[str], Awaitable[tuple[list[_T], str]]]
+        self, fetch: Callable[[str | None], Awaitable[tuple[list[_T], str | None]]]
     ) -> list[_T]:
-        """`fetch` takes a cursor, empty at first, and gives a page and the next cursor."""
+        """`fetch` takes a cursor, None at first, and gives a page and the next cursor or None."""
         items: list[_T] = []
-        seen: set[str] = set()
-        cursor = ""
+        seen: set[str | None] = set()
+        cursor: str | None = None
         while cursor not in seen and len(seen) < _MAX_PAGES and len(items) < _MAX_TOOLS:
             seen.add(cursor)
             page, cursor = await fetch(cursor)
             items += page
-            if not cursor:
+            # In MCP an empty cursor is a cursor, but some servers mean the end and start again.
+            if cursor is None or (not cursor and cursor in seen):
                 return items
         why = "repeats its cursor" if cursor in seen else "lists tools without end"
         _log.warning("%s %s; the tools so far are kept", self.label, why)

@@ -37,6 +37,8 @@ class BuiltinTool(ToolDefinition):
     capacity: Capacity | None = None
     reattaches: bool = False
     """An attempt keeps running when its server stops, and `execute` can attach to it again."""
+    has_unicode_patterns: bool = False
+    """Its schema's patterns were written for pydantic, to which a word may have any letters."""
 
 
 class ForeignError(Exception):

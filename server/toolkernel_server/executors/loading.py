@@ -3,8 +3,11 @@
 import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,21 +15,58 @@ from typing import Any
 from toolkernel_server.errors import ConfigError, suggestion
 from toolkernel_server.executors import user_modules
 
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+(\.+)[\w.]*[ \t]+import\b", re.MULTILINE)
+
 
 def load_module(reference: str, base_dir: Path) -> ModuleType:
-    is_file = reference.endswith(".py") or "/" in reference
-    path = (base_dir / reference).resolve()
-    if is_file and not path.is_file():
-        raise ConfigError(f"the file {path} does not exist")
-    # The directory goes last, so that a tool file called json.py or email.py hides no module that
-    # the server needs.
-    if (directory := str(path.parent if is_file else base_dir)) not in sys.path:
-        sys.path.append(directory)
+    path = add_to_path(reference, base_dir)
     importlib.invalidate_caches()
     try:
-        return _import_file(path) if is_file else _import(reference)
+        with _outside_the_event_loop():
+            return _import_file(path) if path else _import(reference)
     except (Exception, SystemExit) as error:
         raise ConfigError(f"cannot import {reference}: {_summary(error)}") from None
+
+
+def add_to_path(reference: str, base_dir: Path) -> Path | None:
+    """Let the module's neighbours be imported. Return its file, unless it is an import name."""
+    path = (
+        (base_dir / reference).resolve() if reference.endswith(".py") or "/" in reference else None
+    )
+    if path and not path.is_file():
+        raise ConfigError(f"the file {path} does not exist")
+    # Each directory goes last, so that a tool file called json.py or email.py hides no module that
+    # the server needs.
+    for directory in (path.parent, _outside_its_packages(path.parent)) if path else (base_dir,):
+        if str(directory) not in sys.path:
+            sys.path.append(str(directory))
+    return path
+
+
+def _outside_its_packages(directory: Path) -> Path:
+    while (directory / "__init__.py").is_file() and directory != directory.parent:
+        directory = directory.parent
+    return directory
+
+
+@contextmanager
+def _outside_the_event_loop() -> Iterator[None]:
+    """Let a module call `asyncio.run` as it is imported.
+
+    Another thread would allow that too, but what a module makes there, such as a SQLite connection,
+    might refuse to be used by its `async` tools.
+    """
+    asyncio = sys.modules.get("asyncio")
+    if not (asyncio and (loop := asyncio._get_running_loop())):
+        yield
+        return
+    asyncio._set_running_loop(None)
+    asyncio.set_event_loop(loop)
+    try:
+        yield
+    finally:
+        asyncio.set_event_loop(loop)
+        asyncio._set_running_loop(loop)
 
 
 def load_object(reference: str, base_dir: Path) -> Any:
@@ -46,7 +86,21 @@ def _import(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def _import_from_its_package(path: Path, levels: int) -> ModuleType:
+    """A folder needs no __init__.py to be a package, so the relative imports count too."""
+    root = _outside_its_packages(path.parents[levels])
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    parts = path.with_suffix("").relative_to(root).parts
+    module = _import(".".join(parts).removesuffix(".__init__"))
+    if Path(module.__file__ or "").resolve() != path:
+        raise ImportError(f"another package is also named {parts[0]}")
+    return module
+
+
 def _import_file(path: Path) -> ModuleType:
+    if dots := _RELATIVE_IMPORT.findall(path.read_bytes()):
+        return _import_from_its_package(path, max(map(len, dots)))
     # The file is imported under its own name if that is free, so that `import tools` in a file
     # beside it gets the same module.
     own = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None

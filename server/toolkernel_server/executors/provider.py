@@ -11,13 +11,13 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import ErrorKind, ExecutionContext, Tls, ToolCall, ToolResult
+from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel._shared import wire
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import provider_pb2 as pb
 from toolkernel.v1.provider_pb2_grpc import ToolProviderServiceStub
-from toolkernel_server.config.settings import Section, parse
+from toolkernel_server.config.settings import parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.discovery import Discovery, RemoteCatalog
@@ -31,6 +31,7 @@ from toolkernel_server.executors.host import (
 )
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.templates import Headers
+from toolkernel_server.executors.tls import TlsOption
 
 _State, _Code = grpc.ChannelConnectivity, grpc.StatusCode
 
@@ -40,23 +41,14 @@ _OUTCOME_UNKNOWN = (_Code.OK, _Code.UNAVAILABLE, _Code.CANCELLED, _Code.INTERNAL
 _LOST = ToolResult.failure("The tool's server gave no result.", kind=ErrorKind.WORKER_LOST)
 
 
-class _Tls(Section):
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    server_name: str | None = None
-
-
 class _Options(Discovery):
     target: Annotated[str, Field(min_length=1)]
-    tls: _Tls | None = None
+    tls: TlsOption = None
     headers: Headers = Field(default_factory=dict)
 
 
 class ProviderExecutor(RemoteCatalog):
     def __init__(self, table: Mapping[str, Any], host: Host) -> None:
-        if isinstance(secure := table.get("tls"), bool):
-            table = {**table, "tls": {} if secure else None}
         options = parse(_Options, table)
         super().__init__(f"the provider at {options.target}", options)
         self._channel = _open_channel(options, host)
@@ -120,13 +112,15 @@ class ProviderExecutor(RemoteCatalog):
                 await asyncio.wait_for(changed, self._discovery.refresh)
             await asyncio.sleep(0.1)
 
-    async def _page_of_tools(self, cursor: str) -> tuple[list[call_pb2.ToolSpec], str]:
+    async def _page_of_tools(
+        self, cursor: str | None
+    ) -> tuple[list[call_pb2.ToolSpec], str | None]:
         page = await self._stub.ListTools(
             pb.ToolProviderServiceListToolsRequest(page_token=cursor),
             timeout=self._discovery.connect_timeout,
             metadata=self._metadata,
         )
-        return list(page.tools), page.next_page_token
+        return list(page.tools), page.next_page_token or None
 
 
 def _open_channel(options: _Options, host: Host) -> grpc.aio.Channel:
@@ -139,11 +133,7 @@ def _open_channel(options: _Options, host: Host) -> grpc.aio.Channel:
         ("grpc.enable_http_proxy", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    tls: Tls | bool = False
-    if options.tls:
-        named = options.tls.model_dump(exclude={"server_name"}, exclude_none=True)
-        paths = {key: host.base_dir / name for key, name in named.items()}
-        tls = Tls(**paths, server_name=options.tls.server_name)
+    tls = options.tls.relative_to(host.base_dir) if options.tls else False
     try:
         channel: grpc.aio.Channel = Endpoint(options.target, "", tls).open(grpc.aio, settings)
     except (OSError, ValueError) as error:

@@ -18,6 +18,7 @@ _BUILT_IN = {
     "command": "toolkernel_server.executors.command:CommandExecutor",
     "mcp": "toolkernel_server.executors.mcp.servers:create",
     "http": "toolkernel_server.executors.http.executor:HttpExecutor",
+    "openapi": "toolkernel_server.executors.openapi.executor:OpenApiExecutor",
     "temporal": "toolkernel_server.executors.temporal:TemporalExecutor",
     "grpc": "toolkernel_server.executors.provider:ProviderExecutor",
 }

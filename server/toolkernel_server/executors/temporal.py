@@ -2,25 +2,31 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import common, exceptions
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ExecutionContext, Tls, ToolCall, ToolResult
+from toolkernel._shared.tls import read_pem
 from toolkernel_server.config.settings import PositiveSeconds, Section, parse, resolve_settings
+from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.host import (
     BuiltinTool,
+    ForeignError,
     Host,
     attempt_of,
     timeout_paused,
 )
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.templates import Schema
+from toolkernel_server.executors.tls import TlsOption
 
 _log = logging.getLogger("toolkernel")
 
@@ -40,6 +46,15 @@ _REFUSALS = (
 _UNAVAILABLE = ToolResult.failure(
     "The tool's Temporal service cannot be reached.", kind=ErrorKind.UNAVAILABLE
 )
+_TOO_LARGE = re.compile(r"exceeds? [\w ]*(limit|maximum)|larger than max|TMPRL1103", re.I)
+_INPUT_TOO_LARGE = ToolResult.failure(
+    "The input is past Temporal's limit on a payload, which is 2 MiB by default.",
+    kind=ErrorKind.VALIDATION_ERROR,
+)
+_OUTPUT_TOO_LARGE = ToolResult.failure(
+    "The output is past Temporal's limit on a payload, which is 2 MiB by default.",
+    kind=ErrorKind.OUTPUT_ERROR,
+)
 _LOST = ToolResult.failure("The tool's worker gave no result.", kind=ErrorKind.WORKER_LOST)
 
 
@@ -52,7 +67,7 @@ class _Options(Section):
     target: str = "127.0.0.1:7233"
     namespace: str = "default"
     api_key: str | None = None
-    tls: bool | None = None
+    tls: TlsOption = None
     heartbeat_timeout: PositiveSeconds | None = None
 
 
@@ -61,6 +76,10 @@ class TemporalExecutor:
         self._options = options = parse(_Options, table)
         self._idempotent = resolve_settings(options.name, {}, host.overrides).idempotent
         self._client: Client | None = None
+        # Without the key, the SDK uses TLS if there is an API key.
+        self._tls: TLSConfig | bool | None = False if "tls" in table else None
+        if options.tls:
+            self._tls = _tls_config(options.tls.relative_to(host.base_dir))
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
         options = self._options
@@ -75,6 +94,18 @@ class TemporalExecutor:
         ]
 
     async def reach(self) -> str | None:
+        if fault := await self._check_health():
+            return fault
+        request = DescribeNamespaceRequest(namespace=self._options.namespace)
+        try:
+            service = (await self._connected()).workflow_service
+            await service.describe_namespace(request, timeout=_CHECK_TIMEOUT)
+        except RPCError as error:  # A key that may not describe a namespace may still use it.
+            if error.status is RPCStatusCode.NOT_FOUND:
+                return f"Temporal at {self._options.target} has no namespace {request.namespace!r}"
+        return None
+
+    async def _check_health(self) -> str | None:
         try:
             async with asyncio.timeout(_CHECK_TIMEOUT.seconds):
                 await (await self._connected()).service_client.check_health()
@@ -86,7 +117,7 @@ class TemporalExecutor:
         may_exist = attempt_of(context).is_reattaching
         if not may_exist:  # Once a start has been sent, a failure no longer means "never received".
             with timeout_paused(context):
-                if fault := await self.reach():
+                if fault := await self._check_health():
                     _log.warning("%s", fault)
             if fault or context.canceller.cancelled:
                 return _UNAVAILABLE
@@ -95,6 +126,8 @@ class TemporalExecutor:
                 return await self._run_to_its_end(call, context, may_exist)
             except (RPCError, RuntimeError) as error:
                 _log.warning("%s: Temporal says: %s", call.tool_name, error)
+                if _TOO_LARGE.search(str(error)):
+                    return _INPUT_TOO_LARGE
                 if isinstance(error, RPCError) and error.status in _REFUSALS:
                     return _LOST if may_exist else _UNAVAILABLE
             may_exist = True
@@ -106,7 +139,7 @@ class TemporalExecutor:
     async def _connected(self) -> Client:
         options = self._options
         self._client = self._client or await Client.connect(
-            options.target, namespace=options.namespace, api_key=options.api_key, tls=options.tls
+            options.target, namespace=options.namespace, api_key=options.api_key, tls=self._tls
         )
         return self._client
 
@@ -155,7 +188,12 @@ class TemporalExecutor:
         )
 
     def _failure(self, cause: BaseException | None) -> ToolResult:
+        if _is_about_the_size_of_the_output(cause):
+            return _OUTPUT_TOO_LARGE
         if isinstance(cause, exceptions.ApplicationError):
+            if not _was_meant(cause):
+                trace = cause.failure.stack_trace if cause.failure else ""
+                raise ForeignError(cause.type or "", cause.message, f"{trace}\n{cause}")
             # Temporal marks any error as retryable by default, which does not prove that a repeat
             # is safe.
             delay = cause.next_retry_delay
@@ -169,6 +207,28 @@ class TemporalExecutor:
             return ToolResult.failure("The tool ran past its timeout.", kind=ErrorKind.TIMEOUT)
         _log.warning("%s: the activity ended with %r", self._options.name, cause)
         return _LOST
+
+
+def _was_meant(error: exceptions.ApplicationError) -> bool:
+    """Temporal's SDKs wrap any exception in this class, and set only its `type`."""
+    return bool(not error.type or error.non_retryable or error.next_retry_delay or error.details)
+
+
+def _is_about_the_size_of_the_output(cause: BaseException | None) -> bool:
+    if isinstance(cause, exceptions.ApplicationError):
+        return cause.type == "PayloadsTooLarge"
+    return isinstance(cause, exceptions.ServerError) and bool(_TOO_LARGE.search(cause.message))
+
+
+def _tls_config(tls: Tls) -> TLSConfig:
+    try:
+        files = (tls.ca_file, tls.cert_file, tls.key_file)
+        ca, cert, key = (read_pem(file) if file else None for file in files)
+    except OSError as error:
+        raise ConfigError(f"tls: {error}") from None
+    return TLSConfig(
+        server_root_ca_cert=ca, domain=tls.server_name, client_cert=cert, client_private_key=key
+    )
 
 
 async def _cancel_when_asked(activity: ActivityHandle[Any], context: ExecutionContext) -> None:

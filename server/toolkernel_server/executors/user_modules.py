@@ -6,20 +6,28 @@ keeps its module's globals alive, so a tool that is running goes on with its old
 """
 
 import linecache
+import marshal
+import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import cast
+
+from toolkernel_server.errors import ConfigError
 
 _OUR_PACKAGES = ("toolkernel", "toolkernel_server")
 
 _imported_earlier: set[str] = set()
 _named: set[str] = set()
+_directories: set[Path] = set()
+_exporters: dict[str, str] = {}
+"""These variables were set in this process for the sake of these modules."""
 
 
 def note_import(name: str) -> None:
@@ -30,40 +38,58 @@ def note_import(name: str) -> None:
         _named.add(name)
 
 
+def note_files(files: Iterable[str]) -> None:
+    """Take note of the user's files that a worker has imported."""
+    _directories.update(Path(file).parent for file in files)
+
+
 def directories() -> set[Path]:
-    return {Path(vars(module)["__file__"]).parent for module in _user_modules().values()}
+    own = {Path(vars(module)["__file__"]).parent for module in _user_modules().values()}
+    return own | _directories
 
 
-def sources() -> dict[str, bytes]:
-    """Return the text of each of the user's modules, by file. Call this just after an import."""
-    found = {}
-    for module in _user_modules().values():
-        with suppress(OSError):
-            found[vars(module)["__file__"]] = Path(vars(module)["__file__"]).read_bytes()
-    return found
+def import_from(code: dict[str, bytes]) -> None:
+    """Have this worker run the code that is given for a file, whatever has been saved since.
 
-
-def import_from(sources: Mapping[str, bytes]) -> None:
-    """Have this process import those texts, whatever has been saved in their files since."""
+    Any other file of the user's is compiled from its text, and added.
+    """
     from_disk = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        if (text := sources.get(loader.path)) is None:
+        if _is_ours(name) or (name not in _named and loader.path.startswith(_libraries())):
             return from_disk(loader, name)
-        return compile(text, loader.path, "exec", dont_inherit=True)
+        if loader.path not in code:
+            compiled = loader.source_to_code(loader.get_data(loader.path), loader.path)
+            code[loader.path] = marshal.dumps(compiled)
+        return cast(CodeType, marshal.loads(code[loader.path]))
 
+    _libraries()  # This imports a module of its own.
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def export(env: Mapping[str, str], module: str) -> None:
+    """Give an executor's variables to its tools that run in this process. Raises ConfigError."""
+    for name, value in env.items():
+        if os.environ.get(name, value) != value and _exporters.get(name) != module:
+            raise ConfigError(
+                f"env sets {name}, but {module} has tools that run in the server, where {name} has "
+                'another value; give those tools isolation = "process"'
+            )
+        if name not in os.environ:
+            _exporters[name] = module
+        os.environ[name] = value
 
 
 @contextmanager
 def imported_afresh() -> Iterator[None]:
-    """Forget the user's modules. If the block fails, they are put back as they were."""
-    before = _forget()
+    """Forget the user's modules. If the block fails, they and their variables are put back."""
+    before, values = _forget(), {name: os.environ.get(name, "") for name in _exporters}
     try:
         yield
     except BaseException:
         _forget()
         sys.modules.update(before)
+        os.environ.update(values)
         raise
 
 

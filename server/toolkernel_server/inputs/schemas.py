@@ -12,6 +12,7 @@ from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs import decoding
 from toolkernel_server.inputs.cost import ValidationCost
 from toolkernel_server.inputs.decoding import InputError
+from toolkernel_server.inputs.dialects import with_unicode_patterns
 
 _MAX_FAULTS = 20
 _MAX_FAULT_BYTES = 190  # Twenty of these fit in an error message.
@@ -32,10 +33,13 @@ class SchemaError(Exception):
 
 
 class InputSchema:
-    def __init__(self, schema: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Mapping[str, Any], *, has_unicode_patterns: bool = False) -> None:
         if not isinstance(schema, Mapping):
             raise SchemaError("it is not a JSON object")
+        self._original_patterns: dict[str, str] = {}
         try:
+            if has_unicode_patterns:
+                schema = with_unicode_patterns(schema, self._original_patterns)
             # The mask keeps the input's values, which may be huge or secret, out of messages.
             self._validator = jsonschema_rs.validator_for(
                 dict(schema), offline=True, mask="the value", pattern_options=_REGEX_OPTIONS
@@ -82,10 +86,14 @@ class InputSchema:
             return []
         errors = self._validator.evaluate(sample.value).errors()
         faults = dict.fromkeys(
-            (error["instanceLocation"], _PLAINER.get(error["error"], error["error"]))
-            for error in errors
+            (error["instanceLocation"], self._plainer(error["error"])) for error in errors
         )
         return [fault for fault in faults if fault[0] not in sample.incomplete]
+
+    def _plainer(self, message: str) -> str:
+        for rewritten, original in self._original_patterns.items():
+            message = message.replace(f'"{rewritten}"', f'"{original}"')
+        return _PLAINER.get(message, message)
 
     def _repair(
         self, value: Any, faults: Sequence[_Fault], limits: Limits

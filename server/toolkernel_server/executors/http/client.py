@@ -2,6 +2,7 @@
 
 import re
 import ssl
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ _CONNECT_TIMEOUT = 10.0
 # A server that closes an idle connection just as we use it leaves a call unknown, and many close
 # theirs after 5 s.
 _KEEP_IDLE = 2.0
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_PIECE_BYTES = 256 * 1024
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Delivery:
 
     may_have_arrived: bool = False
     status: int = 0
+    retry_after: str | None = None
     _abandoned: bool = False
     _waits: set[anyio.CancelScope] = field(default_factory=set)
 
@@ -58,12 +62,19 @@ class TooLargeError(httpx2.ReadError):
 
 
 class _BoundedBody(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream, max_bytes: int) -> None:
+    """The limit counts the bytes both as they arrive and once they are decompressed."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, max_bytes: int, is_compressed: bool) -> None:
         self._body = body
+        self._is_compressed = is_compressed
         self._max_bytes = max_bytes
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size, chunks, noted = 0, aiter(self._body), delivery.get() or Delivery()
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = self._bounded(aiter(self._body))
+        return self._bounded(_decompressed(chunks)) if self._is_compressed else chunks
+
+    async def _bounded(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        size, noted = 0, delivery.get() or Delivery()
         while (chunk := await noted.unless_abandoned(lambda: anext(chunks, None))) is not None:
             if (size := size + len(chunk)) > self._max_bytes:
                 raise TooLargeError(f"the response is over {self._max_bytes:,} bytes")
@@ -73,6 +84,25 @@ class _BoundedBody(httpx2.AsyncByteStream):
         await self._body.aclose()
 
 
+async def _decompressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Yield small pieces, where the HTTP client would decompress each chunk whole."""
+    inflater, is_whole = zlib.decompressobj(_GZIP_OR_ZLIB), True
+    try:
+        async for data in chunks:
+            while True:
+                piece, is_whole = inflater.decompress(data, _PIECE_BYTES), inflater.eof
+                data = inflater.unused_data if is_whole else inflater.unconsumed_tail
+                inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if is_whole else inflater
+                yield piece
+                await anyio.sleep(0)
+                if not data and (is_whole or len(piece) < _PIECE_BYTES):
+                    break
+    except zlib.error:
+        is_whole = False
+    if not is_whole:
+        raise httpx2.DecodingError("the response's compression is broken")
+
+
 class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         send = partial(super().send, request, **options)
@@ -80,18 +110,24 @@ class _Client(httpx2.AsyncClient):
 
 
 def make_client(
-    url: httpx2.URL, headers: Mapping[str, str], ca_file: Path | None, max_bytes: int
+    url: httpx2.URL,
+    headers: Mapping[str, str],
+    ca_file: Path | None,
+    max_bytes: int,
+    auth: httpx2.Auth | None = None,
 ) -> httpx2.AsyncClient:
     async def bound(response: httpx2.Response) -> None:
         if noted := delivery.get():
             noted.status = response.status_code
-        if response.headers.get("content-encoding", "identity") != "identity":
-            raise httpx2.DecodingError("the response is compressed, which was not asked for")
+            noted.retry_after = response.headers.get("retry-after")
+        encoding = response.headers.pop("content-encoding", "").strip().lower() or "identity"
+        if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+            raise httpx2.DecodingError(f"the response has the encoding {encoding[:40]!r}")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _BoundedBody(response.stream, max_bytes)
+        response.stream = _BoundedBody(response.stream, max_bytes, encoding != "identity")
 
     return _Client(
-        # Responses must be uncompressed, so that the limit on bytes read also limits memory.
+        auth=auth,
         headers={**headers, "accept-encoding": "identity"},
         # One caller's cookies must never travel with another's call.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),

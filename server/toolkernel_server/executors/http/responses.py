@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
+from typing import NamedTuple
 
 import httpx2
 import msgspec
@@ -13,26 +14,55 @@ from toolkernel_server.executors.content import Parts
 
 # A gateway lost touch with the server behind it, which may have acted.
 GATEWAY_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+_NOT_NOW = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-def result_of(
-    response: httpx2.Response, context: ExecutionContext, *, idempotent: bool, may_repeat: bool
-) -> ToolResult:
-    parts = Parts(context)
-    output, status = _body(response, parts), response.status_code
+class Sent(NamedTuple):
+    is_idempotent: bool
+    was_redirected: bool
+    attempt: int
+
+
+def result_of(response: httpx2.Response, context: ExecutionContext, sent: Sent) -> ToolResult:
+    status, parts = response.status_code, Parts(context)
+    if location := _location_of_the_result(response):
+        return ToolResult.success({"location": location})
+    output = _body(response, parts)
     if response.is_success:
         return parts.attach_to(ToolResult.success(output))
-    retry_after = response.headers.get("retry-after")
-    # A bare 503 is also what some proxies say when the server behind them dies in mid-request.
-    busy = status == HTTPStatus.SERVICE_UNAVAILABLE and (retry_after is not None or idempotent)
     failure = ToolResult.failure(
         f"The server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip() + ".",
         kind=ErrorKind.WORKER_LOST if status in GATEWAY_FAILURES else ErrorKind.EXECUTION_ERROR,
-        retryable=may_repeat and (busy or status == HTTPStatus.TOO_MANY_REQUESTS),
-        retry_after=_seconds(retry_after or ""),
+        retryable=_is_retryable(response, sent),
+        retry_after=seconds_in(response.headers.get("retry-after")),
         output=output or None,
     )
     return parts.attach_to(failure)
+
+
+def was_turned_away(status: int, retry_after: str | None) -> bool:
+    """Tell whether HTTP says that the server did not act, and may be asked again."""
+    # A bare 503 is also what some proxies say when the server behind them dies in mid-request.
+    is_busy = status == HTTPStatus.SERVICE_UNAVAILABLE and retry_after is not None
+    return is_busy or status in _NOT_NOW
+
+
+def _is_retryable(response: httpx2.Response, sent: Sent) -> bool:
+    status, retry_after = response.status_code, response.headers.get("retry-after")
+    if sent.was_redirected and not sent.is_idempotent:
+        return False  # The tool may have acted, whatever the next page says.
+    if status == HTTPStatus.CONFLICT:
+        # It may mean that an earlier request with this Idempotency-Key is still in progress.
+        names_the_key = b"idempoten" in response.content[:4096].lower()
+        return sent.attempt > 1 or retry_after is not None or names_the_key
+    is_down = status == HTTPStatus.SERVICE_UNAVAILABLE
+    return was_turned_away(status, retry_after) or (is_down and sent.is_idempotent)
+
+
+def _location_of_the_result(response: httpx2.Response) -> str | None:
+    has_acted = response.status_code == HTTPStatus.SEE_OTHER and response.request.method != "GET"
+    has_no_more = response.is_success and not response.content.strip()
+    return response.headers.get("location") if has_acted or has_no_more else None
 
 
 def _body(response: httpx2.Response, parts: Parts) -> object:
@@ -49,10 +79,11 @@ def _body(response: httpx2.Response, parts: Parts) -> object:
     return parts.text
 
 
-def _seconds(retry_after: str) -> float:
+def seconds_in(retry_after: str | None) -> float:
     """Read a Retry-After header, which holds seconds or a date."""
     with suppress(ValueError):
-        return float(retry_after)
+        return float(retry_after or 0)
     with suppress(ValueError, TypeError, OverflowError):
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+        date = parsedate_to_datetime(retry_after or "")  # One of HTTP's three forms has no zone.
+        return (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
     return 0.0

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 import mcp_types as types
+import msgspec
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from msgspec.structs import replace
 
@@ -14,8 +15,8 @@ from toolkernel import Effect, ErrorKind, ExecutionContext, ToolResult
 from toolkernel._shared.results import MAX_ERROR_BYTES
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.executors.content import Parts
-from toolkernel_server.executors.http.client import TooLargeError
-from toolkernel_server.executors.http.responses import GATEWAY_FAILURES
+from toolkernel_server.executors.http.client import Delivery, TooLargeError
+from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, seconds_in, was_turned_away
 from toolkernel_server.executors.protocol import ToolDefinition
 
 
@@ -29,6 +30,10 @@ def definition_of(listed: dict[str, Any], trust_hints: bool) -> ToolDefinition:
         output_schema=_object(listed.get("outputSchema")) or None,
         settings={"idempotent": harmless},
     )
+
+
+def needs_a_task(listed: dict[str, Any]) -> bool:
+    return _object(listed.get("execution")).get("taskSupport") == "required"
 
 
 def stand_in_for(listed: dict[str, Any]) -> dict[str, Any]:
@@ -67,25 +72,50 @@ def result_of(answer: types.CallToolResult, context: ExecutionContext) -> ToolRe
         result = ToolResult.failure(text or "The tool failed.", output=whole)
     elif structured is None:
         result = ToolResult.success(text)
-    else:  # The structure is for programs, and the text is what the server wrote for the model.
-        result = replace(ToolResult.success(structured), content=text)
+    else:
+        result = ToolResult.success(structured)
+        if text and not _repeats(answer, structured):
+            text += f"\n{result.output_json}"
+        result = replace(result, content=text)
     return parts.attach_to(result)
 
 
-def failure_of(error: MCPError, http_status: int) -> ToolResult:
+def _repeats(answer: types.CallToolResult, structured: object) -> bool:
+    """Tell whether the text has the data already, as MCP advises. An SDK may wrap it in a key."""
+    texts = [block.text for block in answer.content if isinstance(block, types.TextContent)]
+    values = list(map(_parsed, texts))
+    wrapped = _object(structured).values() if len(_object(structured)) == 1 else ()
+    return any(each in (*texts, *values, texts, values) for each in (structured, *wrapped))
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def lacks(what: str, kind: ErrorKind) -> ToolResult:
+    return ToolResult.failure(f"The tool {what}, which the kernel does not support.", kind=kind)
+
+
+def failure_of(error: MCPError, noted: Delivery) -> ToolResult:
     """Return the failure for a request that may have reached the server."""
     if isinstance(error.__cause__, TooLargeError):
         return unreadable("it is past the limit")
+    http_status = noted.status
+    busy = was_turned_away(http_status, noted.retry_after)
     gone = http_status in (*GATEWAY_FAILURES, HTTPStatus.SERVICE_UNAVAILABLE)
-    if gone or isinstance(error, ConnectionClosedError):
+    if (gone and not busy) or isinstance(error, ConnectionClosedError):
         message = "The tool's server went away during the call."
         return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
     if http_status >= HTTPStatus.MULTIPLE_CHOICES:
         # The SDK's message for a redirect names the URL, which the model should not see.
         words = f": {error.message}" if http_status >= HTTPStatus.BAD_REQUEST else "."
-        busy = http_status == HTTPStatus.TOO_MANY_REQUESTS
         return ToolResult.failure(
-            f"The tool's server answered {http_status}{words}", retryable=busy
+            f"The tool's server answered {http_status}{words}",
+            retryable=busy,
+            retry_after=seconds_in(noted.retry_after),
         )
     if error.code == types.PARSE_ERROR:
         return unreadable("it is not an MCP message")

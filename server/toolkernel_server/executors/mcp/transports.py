@@ -35,11 +35,12 @@ async def http(
     headers: Mapping[str, str],
     ca_file: Path | None,
     max_bytes: int,
+    auth: httpx2.Auth | None,
     on_lost: Callable[[str], None],
 ) -> AsyncIterator[Any]:
     """Connect over HTTP. No connection is held, so only a call notices a lost server."""
     async with (
-        make_client(httpx2.URL(url), headers, ca_file, max_bytes) as client,
+        make_client(httpx2.URL(url), headers, ca_file, max_bytes, auth) as client,
         streamable_http_client(
             url, http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
         ) as streams,

@@ -1,6 +1,12 @@
-"""The `python` executor."""
+"""The `python` executor.
+
+A worker imports the module first and describes its tools, so a module that crashes or hangs cannot
+take the server down. That worker then stays on as the first of the pool. The server imports the
+module too only if one of its tools runs there.
+"""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
@@ -8,7 +14,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-import pydantic
+import msgspec
+from msgspec.structs import replace
 from pydantic import Field
 
 from toolkernel import ExecutionContext, ToolCall, ToolResult
@@ -17,11 +24,13 @@ from toolkernel_server.config.settings import Count, Section, parse, resolve_set
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
-from toolkernel_server.executors.loading import load_module
+from toolkernel_server.executors.loading import add_to_path, load_module
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.python import messages
-from toolkernel_server.executors.python.functions import ToolFunction, find_functions
-from toolkernel_server.executors.python.handle import Worker, WorkerStartError
+from toolkernel_server.executors.python.describing import describe
+from toolkernel_server.executors.python.finding import find_functions
+from toolkernel_server.executors.python.functions import ToolFunction
+from toolkernel_server.executors.python.handle import Worker, WorkerDiedError, WorkerStartError
 from toolkernel_server.executors.python.pool import WorkerPool
 
 _Running = Coroutine[Any, Any, ToolResult]
@@ -38,46 +47,21 @@ class _Options(Section):
 
 class PythonExecutor:
     def __init__(self, options: Mapping[str, Any], host: Host) -> None:
-        settings = parse(_Options, options)
-        functions = find_functions(load_module(settings.module, host.base_dir))
-        if not functions:
-            raise ConfigError(f"{settings.module} has no function that is marked with @tool")
-        self._in_workers: list[str] = []
-        limits = output_limits(host.limits)
-        load = messages.Load(
-            limits, settings.module, str(host.base_dir), self._in_workers, user_modules.sources()
-        )
-        start_worker = partial(Worker.start, host.spawner, load, settings.env)
-        self._pool = WorkerPool(start_worker, settings.min_workers, settings.max_workers)
-        self._opened = False
-
-        capacities = {
+        self._options = settings = parse(_Options, options)
+        self._host = host
+        add_to_path(settings.module, host.base_dir)
+        self._load = messages.Load(output_limits(host.limits), settings.module, str(host.base_dir))
+        self._pool = WorkerPool(self._start_worker, settings.min_workers, settings.max_workers)
+        self._capacities = {
             "process": Capacity(settings.max_workers),
             "thread": Capacity(settings.max_threads),
         }
         self._tools: list[ToolDefinition] = []
         self._runners: dict[str, _Runner] = {}
-        for name, function in functions.items():
-            isolation = resolve_settings(name, function.mark.settings, host.overrides).isolation
-            isolation = isolation or ("inline" if function.is_async else "process")
-            self._tools.append(_define(name, function, capacities.get(isolation)))
-            if isolation == "process":
-                self._in_workers.append(name)
-                self._runners[name] = self._pool.run
-            else:
-                run = _run_inline if isolation == "inline" else _run_on_thread
-                self._runners[name] = partial(run, function)
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
-        if self._in_workers and not self._opened:
-            self._opened = True
-            try:
-                await self._pool.open()
-            except (WorkerStartError, OSError) as error:
-                raise ConfigError(
-                    f"a worker process could not start: {error}. Workers get a minimal "
-                    "environment; pass variables to them with the executor's `env`"
-                ) from None
+        if not self._tools:
+            await self._read_the_module()
         return self._tools
 
     def execute(self, call: ToolCall, context: ExecutionContext) -> _Running:
@@ -89,21 +73,89 @@ class PythonExecutor:
     async def close(self) -> None:
         await self._pool.close()
 
+    async def _start_worker(self) -> Worker:
+        return await Worker.start(self._host.spawner, self._load, self._options.env)
 
-def _define(name: str, function: ToolFunction, capacity: Capacity | None) -> ToolDefinition:
-    try:
-        input_schema = function.pydantic.input_schema()
-    except pydantic.PydanticUserError as error:
-        cause = error.message.split(". ")[0]
-        raise ConfigError(f"the signature of {name!r} has no JSON Schema: {cause}") from None
-    return BuiltinTool(
-        name=name,
-        description=function.description,
-        input_schema=input_schema,
-        output_schema=function.pydantic.output_schema(),
-        settings=function.mark.settings,
-        capacity=capacity,
-    )
+    async def _read_the_module(self) -> None:
+        worker, fault = await self._start_describing()
+        try:
+            described = {each.name: each for each in worker.ready.tools}
+            in_workers = [
+                name for name, each in described.items() if self._isolation(each) == "process"
+            ]
+            if fault and in_workers:
+                raise ConfigError(
+                    f"a worker process could not start: {fault}. Workers get a minimal "
+                    "environment; pass variables to them with the executor's `env`"
+                )
+            user_modules.note_files(worker.ready.code)
+            for name in in_workers:
+                self._add(described[name], self._pool.run)
+            if len(in_workers) < len(described):
+                self._import_here(described)
+        except BaseException:
+            worker.kill()
+            raise
+        self._load.tool_names, self._load.code = in_workers, worker.ready.code
+        if in_workers:
+            self._pool.open(worker)
+        else:
+            worker.kill()
+
+    async def _start_describing(self) -> tuple[Worker, Exception | None]:
+        """Return a worker that has read the tools, and why a minimal environment did not do.
+
+        A module whose tools all run in the server may rely on the server's variables.
+        """
+        load, own = replace(self._load, describes=True), self._options.env
+        faults: list[Exception] = []
+        for env in (own, {**os.environ, **own}):
+            try:
+                worker = await Worker.start(self._host.spawner, load, env)
+            except (WorkerDiedError, OSError) as error:
+                raise ConfigError(
+                    f"the worker that imports {load.module} failed: {error}"
+                ) from None
+            except WorkerStartError as error:
+                faults.append(error)
+                continue
+            if worker.ready.tools:
+                return worker, next(iter(faults), None)
+            worker.kill()
+            faults.append(ConfigError(f"{load.module} has no function that is marked with @tool"))
+        raise ConfigError(str(faults[-1]))
+
+    def _import_here(self, described: Mapping[str, messages.DescribedTool]) -> None:
+        module = self._options.module
+        user_modules.export(self._options.env, module)
+        for name, function in find_functions(load_module(module, self._host.base_dir)).items():
+            tool = described.get(name) or describe(name, function)
+            if (isolation := self._isolation(tool)) != "process":
+                function.warm_up()
+                self._add(
+                    tool,
+                    partial(_run_inline if isolation == "inline" else _run_on_thread, function),
+                )
+
+    def _isolation(self, tool: messages.DescribedTool) -> str:
+        *_, own = msgspec.json.decode(tool.details)
+        chosen = resolve_settings(tool.name, own, self._host.overrides).isolation
+        return chosen or ("inline" if tool.is_async else "process")
+
+    def _add(self, tool: messages.DescribedTool, runner: _Runner) -> None:
+        input_schema, output_schema, settings = msgspec.json.decode(tool.details)
+        self._runners[tool.name] = runner
+        self._tools.append(
+            BuiltinTool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=input_schema,
+                output_schema=output_schema,
+                settings=settings,
+                capacity=self._capacities.get(self._isolation(tool)),
+                has_unicode_patterns=True,
+            )
+        )
 
 
 def _run_inline(function: ToolFunction, call: ToolCall, context: ExecutionContext) -> _Running:

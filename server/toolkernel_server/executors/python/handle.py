@@ -39,10 +39,15 @@ class WorkerStartError(Exception):
     pass
 
 
+class WorkerDiedError(WorkerStartError):
+    """It exited or hung, and could not say why."""
+
+
 class Worker(asyncio.Protocol):
     def __init__(self, child: Child, side: socket.socket) -> None:
         self.child = child
         self.usable = True
+        self.ready = messages.Ready()
         self._side = side
         self._writable = asyncio.Event()
         self._writable.set()
@@ -81,13 +86,14 @@ class Worker(asyncio.Protocol):
             await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=ours)
             ready = await asyncio.wait_for(worker.ask(load), _START_TIMEOUT)
             if not isinstance(ready, messages.Ready):
-                raise WorkerStartError(f"it {describe_exit(await child.wait())}")
+                raise WorkerDiedError(f"it {describe_exit(await child.wait())}")
             if ready.error:
                 raise WorkerStartError(ready.error)
+            worker.ready = ready
         except BaseException as error:
             worker.kill()
             if isinstance(error, TimeoutError):
-                raise WorkerStartError(f"it was not ready in {_START_TIMEOUT} s") from None
+                raise WorkerDiedError(f"it was not ready in {_START_TIMEOUT} s") from None
             raise
         return worker
 

@@ -20,8 +20,10 @@ class Load(_Message):
     module: str = ""
     base_dir: str = ""
     tool_names: Sequence[str] = ()
-    sources: dict[str, bytes] = msgspec.field(default_factory=dict)
-    """A worker runs the code that the server loaded, so a bad save cannot stop it from starting."""
+    code: dict[str, bytes] = msgspec.field(default_factory=dict)
+    """The first worker compiled these files, so a later save cannot change or break this one."""
+    describes: bool = False
+    """This is the first worker, which reads the module's tools for the server."""
 
 
 class RunTool(_Message):
@@ -52,8 +54,18 @@ class Exited(_Message):
     needs_whole_output: bool
 
 
+class DescribedTool(msgspec.Struct, array_like=True):
+    name: str
+    description: str
+    is_async: bool
+    details: bytes
+    """This has its input schema, output schema and settings, as JSON, which holds any integer."""
+
+
 class Ready(_Message):
     error: str | None = None
+    tools: Sequence[DescribedTool] = ()
+    code: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
 class Progress(_Message):

@@ -46,9 +46,8 @@ class WorkerPool:
         self.fault: str | None = None
         """This says why the latest worker could not start, if it could not."""
 
-    async def open(self) -> None:
-        """Start the first worker, so that a module it cannot import stops the server's start."""
-        self._adopt(await self._start_worker())
+    def open(self, first: Worker) -> None:
+        self._adopt(first)
         self._replenish()
 
     async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
@@ -29,10 +29,22 @@ class PydanticSignature:
         collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         collect.__annotations__ = {each.name: each.annotation for each in parameters}
         self._adapter: pydantic.TypeAdapter[dict[str, Any]] = pydantic.TypeAdapter(collect)  # type: ignore[arg-type]
+        self._parameters = parameters
         self._returns = returns
 
-    def input_schema(self) -> dict[str, Any]:
-        return self._adapter.json_schema(schema_generator=_WithoutTitles)
+    def input_schema(self, docstring: str) -> dict[str, Any]:
+        """A parameter is described by its Field, a string in Annotated, or else the docstring."""
+        try:
+            schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
+        except pydantic.PydanticUserError as error:
+            cause = error.message.split(". ")[0]
+            raise TypeError(f"its signature has no JSON Schema: {cause}") from None
+        documented = _documented(docstring)
+        for parameter in self._parameters:
+            text = _annotated_text(parameter.annotation) or documented.get(parameter.name)
+            if text and isinstance(own := schema.get("properties", {}).get(parameter.name), dict):
+                own.setdefault("description", text)
+        return schema
 
     def output_schema(self) -> dict[str, Any] | None:
         if self._returns in (Any, ToolResult, *MediaOutput.__subclasses__()):
@@ -53,3 +65,19 @@ class PydanticSignature:
                 for fault in error.errors(include_input=False)[:20]
             ]
             raise UnfitInputError("\n".join(["The input is not valid:", *faults])) from None
+
+
+def _annotated_text(hint: Any) -> str | None:
+    """It may be inside an optional, as in `Annotated[str, "A city."] | None`."""
+    for each in (hint, *(get_args(hint) if type(None) in get_args(hint) else ())):
+        if get_origin(each) is Annotated:
+            return next((text for text in get_args(each)[1:] if isinstance(text, str)), None)
+    return None
+
+
+def _documented(docstring: str) -> dict[str, str | None]:
+    if "\n" not in docstring:
+        return {}
+    import docstring_parser  # It reads the styles of Google, NumPy and Sphinx.
+
+    return {each.arg_name: each.description for each in docstring_parser.parse(docstring).params}

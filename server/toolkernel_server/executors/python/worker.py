@@ -26,7 +26,9 @@ from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.channel import Channel
-from toolkernel_server.executors.python.functions import ToolFunction, find_functions
+from toolkernel_server.executors.python.describing import describe
+from toolkernel_server.executors.python.finding import find_functions
+from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.throttle import ProgressThrottle
 from toolkernel_server.results.outputs import OutputLimits
 
@@ -67,9 +69,10 @@ class _Worker:
         gc.freeze()
         gc.enable()
         load = messages.decode_load(self._channel.receive())
-        user_modules.import_from(load.sources)
+        user_modules.import_from(load.code)
         try:
             functions = find_functions(load_module(load.module, Path(load.base_dir)))
+            described = [describe(*each) for each in functions.items() if load.describes]
             for name in load.tool_names:
                 if name not in functions:
                     raise ConfigError(f"{load.module} no longer has the tool {name!r}")
@@ -77,7 +80,7 @@ class _Worker:
         except ConfigError as error:
             self._channel.send(messages.Ready(capped(str(error), _MAX_TEXT_BYTES)))
             return
-        self._channel.send(messages.Ready())
+        self._channel.send(messages.Ready(None, described, load.code if load.describes else {}))
         while True:
             request = messages.decode_run(self._channel.receive())
             self._answer(functions[request.tool_name], request, load.limits)

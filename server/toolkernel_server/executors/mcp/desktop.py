@@ -1,0 +1,166 @@
+"""Reads the MCP servers in a desktop client's config file, as that client would.
+
+The files of Claude, Cline, Cursor, Gemini CLI and VS Code differ little, so one reader takes all
+their keys. Two rules keep it safe. A placeholder that it cannot fill is an error, and is never sent
+as it is. And a key that it does not apply is reported, since that key may have been a restriction.
+"""
+
+import io
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from toolkernel_server.config.files import reading
+from toolkernel_server.config.variables import expand
+from toolkernel_server.errors import ConfigError
+
+_log = logging.getLogger("toolkernel")
+
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_PLACEHOLDER = re.compile(r"\$\$?\{([^}]*)\}|\$([A-Za-z_]\w*)")
+_IN_A_WORKSPACE = (".vscode", ".cursor", ".gemini", ".roo")
+_ONLY = ("includeTools", "enabledTools", "allowedTools", "tools")
+_NEVER = ("excludeTools", "disabledTools")
+_APPLIED = {
+    *("command", "args", "env", "envFile", "cwd", "url", "httpUrl", "serverUrl", "headers"),
+    *("type", "transportType", "transport", "disabled", "enabled", "sandboxEnabled"),
+    *_ONLY,
+    *_NEVER,
+}
+# These only describe a server, or spare the user a question.
+_HARMLESS = {"autoApprove", "alwaysAllow", "trust", "description", "name", "version", "gallery"}
+
+
+class ServersFile:
+    def __init__(self, path: Path) -> None:
+        with reading(path) as text:
+            for extra in (_COMMENT, _TRAILING_COMMA):
+                text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+            self._document = _object(json.loads(text))
+        self._mcp = _object(self._document.get("mcp"))
+        found = (
+            self._document.get("mcpServers"),
+            self._document.get("servers"),
+            self._mcp.get("servers"),
+        )
+        if (servers := next((each for each in found if isinstance(each, dict)), None)) is None:
+            raise ConfigError(f'{path} has no "mcpServers" or "servers" object')
+        self._servers: dict[str, Any] = servers
+        self._path = path
+        folder = path.absolute().parent
+        self._workspace = folder.parent if folder.name in _IN_A_WORKSPACE else folder
+        has_http_url = any("httpUrl" in _object(each) for each in servers.values())
+        self._is_geminis = folder.name == ".gemini" or has_http_url
+
+    def names(self) -> Iterator[str]:
+        """Yield the servers that the lists at the top of the file let through."""
+        top = self._document | self._mcp
+        allowed = [_names(top, [key]) for key in ("allowed", "allowMCPServers") if key in top]
+        excluded = _names(top, ["excluded", "excludeMCPServers", "disabledMcpServers"])
+        for name in self._servers:
+            if name not in excluded and all(name in each for each in allowed):
+                yield name
+
+    def table_for(self, name: str) -> dict[str, Any] | None:
+        """Return a server's entry in our own keys, or None if it is off. Raises ConfigError."""
+        if not isinstance(entry := self._servers[name], dict):
+            raise ConfigError("it must be an object")
+        entry = entry | _object(entry.get("transport"))
+        if entry.get("disabled") or entry.get("enabled", True) is not True:
+            return None
+        if entry.get("sandboxEnabled"):
+            raise ConfigError("it asks for its client's sandbox, which this server cannot give it")
+        if "sse" in (entry.get("type"), entry.get("transportType"), entry.get("transport")):
+            raise ConfigError("the HTTP+SSE transport is not supported; use streamable HTTP")
+        if ignored := sorted(entry.keys() - _APPLIED - _HARMLESS):
+            _log.warning(
+                "%s: these keys of %r are not applied: %s", self._path, name, ", ".join(ignored)
+            )
+        return self._connection(entry) | self._restrictions(name, entry)
+
+    def _connection(self, entry: dict[str, Any]) -> dict[str, Any]:
+        try:
+            if url := entry.get("httpUrl") or entry.get("url") or entry.get("serverUrl"):
+                return {"url": self._filled(url), "headers": self._values(entry.get("headers"))}
+            if not isinstance(arguments := entry.get("args") or [], list):
+                raise TypeError
+            filled = [_at_home(self._filled(each, is_argument=True)) for each in arguments]
+            return {
+                "command": [_at_home(self._filled(entry["command"])), *filled],
+                "env": self._env_file(entry.get("envFile")) | self._values(entry.get("env")),
+                "cwd": str(self._file(entry.get("cwd") or ".")),
+            }
+        except (KeyError, TypeError, AttributeError):
+            raise ConfigError('it needs a "url", or a "command" with a list of "args"') from None
+
+    def _restrictions(self, server: str, entry: dict[str, Any]) -> dict[str, Any]:
+        lists = [_names(entry, [key]) for key in _ONLY if entry.get(key) is not None]
+        only = [set(each) for each in lists if "*" not in each]
+        everywhere = _names(self._document, ["excludeTools"])
+        everywhere += _names(_object(self._document.get("tools")), ["exclude"])
+        never = [name.removeprefix(f"{server}__") for name in everywhere] + _names(entry, _NEVER)
+        return {"only": sorted(set.intersection(*only)) if only else None, "never": never}
+
+    def _env_file(self, name: str | None) -> dict[str, str]:
+        if not name:
+            return {}
+        with reading(self._file(name)) as text:
+            values = dotenv_values(stream=io.StringIO(text), interpolate=False)
+        return {key: value for key, value in values.items() if value is not None}
+
+    def _file(self, name: str) -> Path:
+        return self._workspace / _at_home(self._filled(name))
+
+    def _values(self, table: dict[str, Any] | None) -> dict[str, str]:
+        return {key: self._filled(each) for key, each in (table or {}).items() if each is not None}
+
+    def _filled(self, value: object, *, is_argument: bool = False) -> str:
+        own = {
+            "workspaceFolder": str(self._workspace),
+            "workspaceFolderBasename": self._workspace.name,
+            "userHome": str(Path.home()),
+            **dict.fromkeys(("pathSeparator", "/"), os.sep),
+        }
+
+        def look_up(match: re.Match[str]) -> str:
+            braced, bare = match.groups()
+            # Only Gemini CLI reads $NAME. In an argument, one that is not set may be a shell's.
+            if bare and not (self._is_geminis and (bare in os.environ or not is_argument)):
+                return match[0]
+            if match[0].startswith("$$"):
+                return match[0][1:]
+            if braced in own:
+                return own[braced]
+            text = f"${{{bare or braced.removeprefix('env:')}}}"
+            if not re.fullmatch(r"\$\{[A-Za-z_]\w*(:-.*)?\}", text):
+                raise ConfigError(f"only its client can fill in {match[0]}; use ${{env:NAME}}")
+            return str(expand(text, os.environ))
+
+        return _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else json.dumps(value)
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _names(table: dict[str, Any], keys: Iterable[str]) -> list[str]:
+    """A list that cannot be read is an error, since it was meant to restrict something."""
+    names = []
+    for key in keys:
+        listed = table.get(key) or []
+        if not (isinstance(listed, list) and all(isinstance(each, str) for each in listed)):
+            raise ConfigError(f"{key} must be a list of names")
+        names += listed
+    return names
+
+
+def _at_home(text: str) -> str:
+    return os.path.expanduser(text) if text == "~" or text.startswith("~/") else text  # noqa: PTH111

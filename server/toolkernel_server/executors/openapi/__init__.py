@@ -1,0 +1,1 @@
+"""Serves each operation of an OpenAPI or Swagger description as a tool."""
