@@ -39,9 +39,9 @@ def lines():
     yield from _members("toolkernel.AsyncClient.plans", AsyncPlans)
     yield from _keys("config ", Settings)
     for kind, factory in _BUILT_IN.items():
-        yield from _keys(
-            f"config executors[{kind}].", import_module(factory.split(":")[0])._Options
-        )
+        module = import_module(factory.split(":")[0])
+        options = module.Options if kind == "mcp" else module._Options
+        yield from _keys(f"config executors[{kind}].", options)
     yield from _commands("toolkernel", typer.main.get_command(app))
     yield from (f"exit {code.name} = {code.value}" for code in Exit)
     yield f"entry points {_ENTRY_POINT_GROUP}"
@@ -145,6 +145,8 @@ def _signature(function):
 def _keys(prefix, section):
     for name, field in section.model_fields.items():
         if tables := list(_sections(field.annotation)):
+            if field.default is None:  # Such a key may also take a flag, as `tls` does.
+                yield f"{prefix}{name} = None"
             yield from _keys(f"{prefix}{name}.", tables[0])
         else:
             default = field.get_default(call_default_factory=True)
