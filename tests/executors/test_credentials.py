@@ -16,7 +16,7 @@ ELICIT = {"method": "elicitation/create", "params": {"message": "Sure?", "reques
 
 
 class Service(Recorder):
-    """An OAuth provider, an API and an MCP server. Each tool answers with the token that it got."""
+    """An OAuth provider, an API and an MCP server. Each tool answers with its token, reversed."""
 
     def respond(self):
         site, bearer = self.server, self.headers.get("authorization", "").removeprefix("Bearer ")
@@ -26,7 +26,9 @@ class Service(Recorder):
             return self.send(401, {}, b"")
         site.tokens_of.setdefault(self.client_address, set()).add(bearer)
         if self.path != "/mcp":
-            return self.send(200, {}, bearer.encode())
+            return self.send(
+                200, {}, (bearer[::-1] if self.path == "/who" else self.path + bearer).encode()
+            )
         return self.speak_mcp(json.loads(self.body or "{}"), bearer)
 
     def issue(self, form):
@@ -88,7 +90,7 @@ def test_one_token_is_shared_until_it_is_refused(start_server, site, tmp_path, k
     def tokens():
         with ThreadPoolExecutor(8) as threads:
             texts = {result.content for result in threads.map(client.execute, ["who"] * 8)}
-        return {text[::-1] if kind == "mcp" else text for text in texts}
+        return {text[::-1] for text in texts}
 
     assert tokens() == {"token-1"}
     site.valid.clear()
@@ -98,15 +100,32 @@ def test_one_token_is_shared_until_it_is_refused(start_server, site, tmp_path, k
 def test_a_token_is_renewed_before_it_expires(start_server, site, tmp_path):
     site.life, site.takes_basic = "1", False
     client = start_server(with_oauth(site, "http", tmp_path), test_tools=False).client()
-    assert client.execute("who").output == "token-1"
-    eventually(lambda: client.execute("who").output == "token-2")
+    assert client.execute("who").output[::-1] == "token-1"
+    eventually(lambda: client.execute("who").output[::-1] == "token-2")
+
+
+def test_a_credential_that_the_server_quotes_is_masked(start_server, site, tmp_path):
+    spec = {"parameters": [{"name": "key", "in": "query"}], "get": {"operationId": "quote"}}
+    config = with_oauth(site, "openapi", tmp_path) + 'fixed = { key = "{secrets.key}" }\n'
+    (tmp_path / "spec.json").write_text(json.dumps({"openapi": "3.0.3", "paths": {"/": spec}}))
+    client = start_server(config, test_tools=False).client()
+    result = client.execute("quote", secrets={"key": "a/b+c="})
+    assert result.output == "/?key=[redacted][redacted]"
+
+
+@pytest.mark.parametrize("kind", ["openapi", "mcp"])
+def test_a_placeholder_that_nothing_fills_is_refused(site, tmp_path, kind):
+    config = with_oauth(site, kind, tmp_path) + 'headers = { X-Region = "{region}" }\n'
+    (tmp_path / "toolkernel.toml").write_text(config)
+    assert "X-Region has a placeholder" in run_cli("check", cwd=tmp_path).stderr
 
 
 def test_without_a_token_the_tool_never_got_the_call(start_server, site, tmp_path):
     server = start_server(with_oauth(site, "http", tmp_path, "wrong"), test_tools=False)
     result = server.client().execute("who")
     assert (result.error.kind, result.effect) == ("unavailable", "none")
-    assert "gives no OAuth token: it answers 401" in run_cli("check", cwd=server.directory).stdout
+    report = run_cli("check", cwd=server.directory).stdout
+    assert "gives no OAuth token: it answers 401 (invalid_client)" in report
     assert "wrong" not in server.log
 
 

@@ -228,3 +228,41 @@ def test_a_spec_from_a_url_cannot_choose_the_host(site, tmp_path):
         in check(spec=f"{site.url}/?body=hello", base_url=site.url).stderr
     )
     assert "set base_url" in check(spec=SPEC).stderr
+
+
+def body_of(media_type, schema):
+    return {"post": {"requestBody": {"content": {media_type: {"schema": schema}}}}}
+
+
+def test_credentials_wherever_they_are_and_unusual_bodies(start_server, site, tmp_path):
+    text = {"type": "string"}
+    parameters = [{"name": name, "in": "header"} for name in ("PRIVATE-TOKEN", "X-Key", "X-Team")]
+    parameters.append({"name": "token", "in": "query", "description": "A page of authors."})
+    parameters.append({"name": "more", "in": "query", "schema": {"type": "object"}})
+    written = {"properties": {"id": {"allOf": [{"readOnly": True}]}}, "required": ["id"]}
+    paths = {
+        "/list": {"get": {"parameters": parameters}},
+        "/keyed": {"get": {"security": [{"key": []}]}},
+        "/form": body_of("multipart/form-data", {"properties": {"api_key": text, "a": text}}),
+        "/lines": body_of("application/x-ndjson", text),
+        "/written": body_of("application/json", written),
+        "/xml": body_of("application/xml", {"properties": {"a": text}}),
+    }
+    schemes = {"securitySchemes": {"key": {"type": "apiKey", "in": "header", "name": "x-key"}}}
+    spec = write_spec(tmp_path, paths, openapi="3.0.3", components=schemes)
+    config = executor("openapi", spec=spec, base_url=site.url, fixed={"x-team": "ours"})
+    server = start_server(config, test_tools=False)
+    client = server.client()
+    inputs = {each.name: each.input_schema["properties"] for each in client.list_tools()}
+    assert list(inputs["get_list"]) == ["token", "more"]
+    assert list(inputs["post_form"]["body"]["properties"]) == ["a"]
+    assert "post_xml is left out" in server.log and "the credential 'x-key'" in server.log
+    for name in ("access_token", "x-key", "x-team"):
+        assert client.execute("get_list", {"more": {name: "1"}}).error.kind == "validation_error"
+    assert client.execute("post_form", {"body": {"client_secret": "1"}}).error
+    site.requests.clear()
+    client.execute("get_list")
+    client.execute("post_lines", {"body": "1\n2\n"})
+    client.execute("post_written", {"body": {}})
+    assert site.requests[0][2]["x-team"] == "ours"
+    assert [body for *_, body in site.requests] == [b"", b"1\n2\n", b"{}"]

@@ -1,5 +1,7 @@
 """Python as people already have it."""
 
+import json
+
 import pytest
 
 from tests.support.calls import refusal
@@ -130,6 +132,39 @@ def test_a_module_that_runs_only_in_the_server_may_use_its_variables(start_serve
     config = executor("python", module="own.py")
     server = start_server(config, directory=tmp_path, test_tools=False, env={"OWN": "yes"})
     assert server.client().execute("v").output == "yes"
+
+
+def test_the_variables_of_a_tool_in_the_server_follow_reloads(start_server, tmp_path):
+    read = 'async def v(): return [os.environ.get(name) for name in "AB"]'
+    (tmp_path / "own.py").write_text(module("@tool", read))
+    config = executor("python", module="own.py", env={"A": "1"})
+    server = start_server(config, directory=tmp_path, test_tools=False)
+
+    def reload(env, *more):
+        config = executor("python", module="own.py", env=env)
+        server.configure("".join([config, *more]), test_tools=False)
+        server.client().reload()
+
+    with refusal("FAILED_PRECONDITION", "v"):
+        reload({"A": "2", "B": "2"}, executor("command", name="v", argv=["true"]))
+    assert server.client().execute("v").output == ["1", None]
+    reload({"B": "${A:-unset}"})
+    assert server.client().execute("v").output == [None, "unset"]
+
+
+def test_a_function_that_is_two_tools_and_a_cached_method(tmp_path):
+    lines = ["import functools", "def f(): ...", 'a, b = tool(f, name="a"), tool(f, name="b")']
+    lines += [
+        "class A:",
+        " @tool",
+        " @functools.lru_cache",
+        " def c(self, n: int): ...",
+        "one = A()",
+    ]
+    (tmp_path / "own.py").write_text(module(*lines))
+    (tmp_path / "toolkernel.toml").write_text(executor("python", module="own.py"))
+    report = json.loads(run_cli("check", "--json", cwd=tmp_path).stdout)
+    assert report["findings"][0]["tools"] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(

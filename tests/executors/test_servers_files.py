@@ -93,7 +93,7 @@ def test_no_restriction_is_ignored_in_silence(tmp_path):
     servers = {
         "a": odd | {"includeTools": ["fs.read", "untyped", "fs_read"], "excludeTools": ["untyped"]},
         "b": odd
-        | {"tools": ["*"], "disabledTools": ["untyped", "recursive", "n" * 100], "readOnly": True},
+        | {"tools": ["*"], "disabledTools": ["untyped", "recur*", "n" * 100], "readOnly": True},
         "off": odd | {"enabled": False},
         "barred": odd,
     }

@@ -33,10 +33,10 @@ class ToolMark:
 
 
 class StandIn:
-    """Carries the mark for an object that cannot, such as a bound method or a LangChain tool."""
+    """Carries the mark for an object that cannot, such as a bound method or another tool."""
 
     def __init__(self, target: Any) -> None:
-        self.__wrapped__ = target
+        self.__wrapped__: Any = target.__wrapped__ if type(target) is StandIn else target
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.__wrapped__(*arguments, **keywords)
@@ -77,7 +77,8 @@ def tool(
         if not (callable(function) or is_decorated or is_langchain_tool(function)):
             raise TypeError(f"@tool takes its settings by keyword, as in @tool(name={function!r})")
         own = ToolMark(name or _name_of(function), description, settings)
-        marked: Any = StandIn(function) if is_langchain_tool(function) else function
+        needs_stand_in = is_langchain_tool(function) or _is_another_tool(function, own.name)
+        marked: Any = StandIn(function) if needs_stand_in else function
         try:
             setattr(marked.__func__ if is_decorated else marked, _MARK, own)
         except (AttributeError, TypeError, ValueError):
@@ -93,6 +94,13 @@ def is_langchain_tool(candidate: object) -> bool:
         each.__name__ == "BaseTool" and each.__module__.startswith("langchain_core.")
         for each in type(candidate).__mro__
     )
+
+
+def _is_another_tool(function: object, name: str) -> bool:
+    """A mark that `functools.wraps` has copied is not the function's own."""
+    mark = mark_of(function)
+    is_copied = mark is mark_of(getattr(function, "__wrapped__", None))
+    return bool(mark and mark.name != name and not is_copied)
 
 
 def _name_of(function: Any) -> str:

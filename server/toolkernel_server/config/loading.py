@@ -1,6 +1,5 @@
 """Reads toolkernel.toml."""
 
-import os
 import re
 import tomllib
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Field
 
 from toolkernel_server.config.credentials import Credentials
+from toolkernel_server.config.environment import own_environment
 from toolkernel_server.config.files import reading
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.config.settings import (
@@ -104,5 +104,5 @@ def default_config() -> Config:
 
 def read_config(path: Path) -> Config:
     with reading(path) as text:
-        document = expand(tomllib.loads(text), os.environ)
+        document = expand(tomllib.loads(text), own_environment())
         return Config(parse(Settings, document), path.absolute().parent)

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
+from toolkernel_server.config.environment import own_environment
+
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 # A killed group is gone within milliseconds, unless nobody reaps its orphans or one is stuck in
 # the operating system. Neither runs any more, so neither is worth waiting for.
@@ -67,6 +69,10 @@ class Child:
             self._on_gone(self)
 
 
+def minimal_environment() -> dict[str, str]:
+    return own_environment(_INHERITED)
+
+
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
@@ -101,7 +107,7 @@ class Spawner:
                 stdout=stdout,
                 stderr=stderr,
                 cwd=cwd,
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {**env},
+                env=minimal_environment() | {**env},
                 pass_fds=pass_fds,
                 start_new_session=True,
             )

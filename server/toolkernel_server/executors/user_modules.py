@@ -7,11 +7,10 @@ keeps its module's globals alive, so a tool that is running goes on with its old
 
 import linecache
 import marshal
-import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -19,15 +18,11 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import cast
 
-from toolkernel_server.errors import ConfigError
-
 _OUR_PACKAGES = ("toolkernel", "toolkernel_server")
 
 _imported_earlier: set[str] = set()
 _named: set[str] = set()
 _directories: set[Path] = set()
-_exporters: dict[str, str] = {}
-"""These variables were set in this process for the sake of these modules."""
 
 
 def note_import(name: str) -> None:
@@ -67,29 +62,15 @@ def import_from(code: dict[str, bytes]) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
-def export(env: Mapping[str, str], module: str) -> None:
-    """Give an executor's variables to its tools that run in this process. Raises ConfigError."""
-    for name, value in env.items():
-        if os.environ.get(name, value) != value and _exporters.get(name) != module:
-            raise ConfigError(
-                f"env sets {name}, but {module} has tools that run in the server, where {name} has "
-                'another value; give those tools isolation = "process"'
-            )
-        if name not in os.environ:
-            _exporters[name] = module
-        os.environ[name] = value
-
-
 @contextmanager
 def imported_afresh() -> Iterator[None]:
-    """Forget the user's modules. If the block fails, they and their variables are put back."""
-    before, values = _forget(), {name: os.environ.get(name, "") for name in _exporters}
+    """Forget the user's modules. If the block fails, they are put back."""
+    before = _forget()
     try:
         yield
     except BaseException:
         _forget()
         sys.modules.update(before)
-        os.environ.update(values)
         raise
 
 

@@ -12,6 +12,8 @@ from toolkernel_server.policy.expressions import STRING
 _PATH = r"[A-Za-z_]\w*(?:\s*\.\??\s*\w+|\[[^\]]*\])*+"
 # A value from the call is a path that is not a function's name. A loop's variable is one too.
 _VALUE = re.compile(rf"(?<![\w.])(?!(?:in|true|false|null)\b){_PATH}(?!\s*\()")
+_KEEPS_THE_KIND = re.compile(r"\.orValue\([^()]*\)|\b(?:math\.abs|dyn)(?=\()")
+_CHOICE = re.compile(r"\([^()]*?(?<![.\[])\?([^():]*):([^()]*)\)")
 _OPERATORS = tuple("+-*/")
 _TEXT = '""'
 
@@ -19,6 +21,12 @@ _TEXT = '""'
 def number_of_either_kind(rule: str) -> str | None:
     """Return a value from the call that is an operand without being converted, if there is one."""
     code = re.sub(rf"({STRING})|//.*", lambda match: _TEXT if match[1] else "", rule)
+    code = _KEEPS_THE_KIND.sub("", code)
+    as_each_branch = (_CHOICE.sub(branch, code) for branch in (r"(\1)", r"(\2)"))
+    return next(filter(None, map(_first_operand, (code, *as_each_branch))), None)
+
+
+def _first_operand(code: str) -> str | None:
     for value in _VALUE.finditer(code):
         before, after = code[: value.start()].rstrip(), code[value.end() :].lstrip()
         while after.startswith(")") and re.search(r"(?<![\w)\]])\($", before):

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import accumulate, islice
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from msgspec.structs import replace
@@ -26,12 +27,13 @@ MASK = "[redacted]"
 # A shorter value would be found everywhere by chance.
 SHORTEST_SOUGHT = 4
 MOST_SOUGHT = 1000
+_LONGEST_IN_A_URL = 4096
 
 _JSON_SCALAR = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*)')
 
 
 class Scrubber:
-    """Masks some values wherever they turn up, as they are or escaped for JSON."""
+    """Masks some values wherever they turn up, as they are or escaped for JSON or a URL."""
 
     def __init__(self, values: Iterable[str]) -> None:
         distinct = dict.fromkeys(value for value in values if len(value) >= SHORTEST_SOUGHT)
@@ -79,11 +81,7 @@ class Scrubber:
 
     @cached_property
     def _forms(self) -> set[str]:
-        return {
-            form
-            for value in self._values
-            for form in (value, repr(value)[1:-1], json.dumps(value)[1:-1], as_json(value)[1:-1])
-        }
+        return {form for value in self._values for form in _forms_of(value)}
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -155,6 +153,12 @@ def occurring_in(text: str, values: Iterable[str]) -> Iterator[str]:
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def _forms_of(value: str) -> Iterator[str]:
+    yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], as_json(value)[1:-1])
+    if len(value) <= _LONGEST_IN_A_URL:
+        yield from (quote(value, safe=""), quote_plus(value))
 
 
 def _replace(matcher: Matcher, pieces: Iterable[str]) -> list[str] | None:

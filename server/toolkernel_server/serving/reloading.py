@@ -16,6 +16,7 @@ from pathlib import Path
 from toolkernel import ReloadReport
 from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.assembly import Assembled
+from toolkernel_server.config.environment import exported_afresh
 from toolkernel_server.config.loading import Config, Settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
@@ -111,7 +112,7 @@ class Reloader:
         config = self._config._replace(settings=_without_those_keys(old, wanted))
         credentials = Authenticator(config.settings, config.base_dir)
         senders = self._running.webhooks.prepare(config.settings.webhooks)
-        with user_modules.imported_afresh():
+        with user_modules.imported_afresh(), exported_afresh():
             await self._running.toolset.load(config)
         self._config = config
         self._authenticator.adopt(credentials)
@@ -120,7 +121,7 @@ class Reloader:
         return needs_restart
 
     async def _load_code(self) -> list[str]:
-        with user_modules.imported_afresh():
+        with user_modules.imported_afresh(), exported_afresh():
             await self._running.toolset.load(self._config, python_only=True)
         return []
 

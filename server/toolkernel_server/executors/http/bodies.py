@@ -28,6 +28,11 @@ class Part(NamedTuple):
     is_file: bool = False
 
 
+def is_json(media_type: str) -> bool:
+    """Types such as application/x-ndjson hold many values, and do not count."""
+    return media_type.endswith(("/json", "+json", "/x-json"))
+
+
 def media_type_of(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.executors.templates import Template
+from toolkernel_server.executors.templates import Headers, Template
 from toolkernel_server.inputs.decoding import InputError
 
 SECRET = re.compile(r"\{secrets\.([^}]+)\}")
@@ -33,6 +35,20 @@ class HeaderTemplates:
                 pieces[1::2] = [secret(secrets, each) for each in pieces[1::2]]
                 filled[name] = header_value(name, "".join(pieces))
         return filled
+
+
+def _refuse_arguments(headers: dict[str, str]) -> dict[str, str]:
+    templates = {name: Template(value) for name, value in headers.items()}
+    for name, template in templates.items():
+        if template.names:
+            raise ValueError(
+                f"{name} has a placeholder for an argument, which only an http executor fills in; "
+                "write {{name}} for the text {name}"
+            )
+    return {name: template.fill({}) for name, template in templates.items()}
+
+
+HeadersWithoutArguments = Annotated[Headers, AfterValidator(_refuse_arguments)]
 
 
 def header_value(name: str, text: str) -> str:

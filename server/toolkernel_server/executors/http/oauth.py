@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import re
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextvars import Context
 from http import HTTPStatus
@@ -14,14 +16,18 @@ import httpx2
 import msgspec
 from pydantic import Field
 
+from toolkernel import ToolResult
 from toolkernel_server.config.settings import Section
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.http.client import check_url, delivery, make_client
+from toolkernel_server.policy.scrubbing import Scrubber
 from toolkernel_server.units import MIB
 
 _TIMEOUT = 10.0
 _RENEW_EARLY_BY = 30.0
 _FAILURE_STANDS_FOR = 1.0
+# The rest of a refusal may quote the client's secret.
+_ERROR_CODE = re.compile(r'"error"\s*:\s*"([a-z_]{1,40})"')
 
 
 class OAuth(Section):
@@ -52,6 +58,7 @@ class ClientCredentials(httpx2.Auth):
         self._ca_file = ca_file
         self._fetch: asyncio.Task[str | TokenError] | None = None
         self._good_until = 0.0
+        self._recent_tokens: deque[str] = deque(maxlen=4)
 
     @classmethod
     def of(
@@ -76,6 +83,10 @@ class ClientCredentials(httpx2.Auth):
             request.headers["Authorization"] = f"Bearer {await self.token()}"
             yield request
 
+    def scrub(self, result: ToolResult) -> ToolResult:
+        """Mask the token, which a server's error message may quote."""
+        return Scrubber(self._recent_tokens.copy()).result(result)
+
     async def token(self) -> str:
         if not self._fetch or time.monotonic() >= self._good_until:
             self._good_until = math.inf
@@ -94,8 +105,10 @@ class ClientCredentials(httpx2.Auth):
                 token = msgspec.json.decode(response.content, type=_Token, strict=False)
                 life = token.expires_in or math.inf
                 self._good_until = began + max(life - _RENEW_EARLY_BY, life / 2)
+                self._recent_tokens.append(token.access_token)
                 return token.access_token
-            why = f"it answers {response.status_code}"
+            code = _ERROR_CODE.search(response.text)
+            why = f"it answers {response.status_code}" + (f" ({code[1]})" if code else "")
         except (httpx2.HTTPError, TimeoutError, ConfigError) as error:
             why = f"it cannot be reached ({type(error).__name__})"
         except msgspec.DecodeError:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 import httpx2
@@ -82,7 +81,11 @@ class Upstream:
             return _UNREACHED
         was_redirected = response.request is not request
         sent = Sent(self._is_idempotent(call.tool_name), was_redirected, call.attempt)
-        job = partial(result_of, response, context, sent)
+
+        def job() -> ToolResult:
+            result = result_of(response, context, sent)
+            return self._oauth.scrub(result) if self._oauth else result
+
         return await convert_output(context, len(response.content), job)
 
     async def reach(self) -> str | None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from dotenv import dotenv_values
 
+from toolkernel_server.config.environment import own_environment
 from toolkernel_server.config.files import reading
 from toolkernel_server.config.variables import expand
 from toolkernel_server.errors import ConfigError
@@ -130,10 +131,12 @@ class ServersFile:
             **dict.fromkeys(("pathSeparator", "/"), os.sep),
         }
 
+        environment = own_environment()
+
         def look_up(match: re.Match[str]) -> str:
             braced, bare = match.groups()
             # Only Gemini CLI reads $NAME. In an argument, one that is not set may be a shell's.
-            if bare and not (self._is_geminis and (bare in os.environ or not is_argument)):
+            if bare and not (self._is_geminis and (bare in environment or not is_argument)):
                 return match[0]
             if match[0].startswith("$$"):
                 return match[0][1:]
@@ -142,7 +145,7 @@ class ServersFile:
             text = f"${{{bare or braced.removeprefix('env:')}}}"
             if not re.fullmatch(r"\$\{[A-Za-z_]\w*(:-.*)?\}", text):
                 raise ConfigError(f"only its client can fill in {match[0]}; use ${{env:NAME}}")
-            return str(expand(text, os.environ))
+            return str(expand(text, environment))
 
         return _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else json.dumps(value)
 

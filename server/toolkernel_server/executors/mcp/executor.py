@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -16,6 +15,7 @@ from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import convert_output, interruptible, timeout_paused
 from toolkernel_server.executors.http.client import Delivery, delivery
+from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
 from toolkernel_server.executors.mcp.connection import Connection, InputRequiredError
 from toolkernel_server.executors.mcp.options import Server
@@ -38,12 +38,14 @@ class McpExecutor(RemoteCatalog):
         options: Server,
         connect: Connect,
         personal: PersonalConnections | None = None,
+        oauth: ClientCredentials | None = None,
     ) -> None:
         """With `personal`, calls use those connections, and `connect` serves only for listing."""
         super().__init__(label, options)
         self._options = options
         self._connect = connect
         self._personal = personal
+        self._scrub = oauth.scrub if oauth else lambda result: result
         self._need_tasks: set[str] = set()
         self._connection: Connection | None = None
         self._tried = asyncio.Condition()
@@ -124,7 +126,7 @@ class McpExecutor(RemoteCatalog):
             if error.__cause__ is not None and not noted.may_have_arrived:
                 _log.warning("%s cannot be reached: %s", self.label, error.__cause__)
                 return self._unavailable()
-            return mapping.failure_of(error, noted)
+            return self._scrub(mapping.failure_of(error, noted))
         except InputRequiredError as error:
             return mapping.lacks(f"asks for input ({error})", ErrorKind.EXECUTION_ERROR)
         except InputRequiredRoundsExceededError:
@@ -134,8 +136,11 @@ class McpExecutor(RemoteCatalog):
         finally:
             connection.calls.remove(report)
         self._failures = 0
-        job = partial(mapping.result_of, answer, context)
-        return await convert_output(context, mapping.size_of(answer), job)
+        return await convert_output(
+            context,
+            mapping.size_of(answer),
+            lambda: self._scrub(mapping.result_of(answer, context)),
+        )
 
     async def _stay_connected(self) -> None:
         tries = self._tries

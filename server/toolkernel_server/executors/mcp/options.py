@@ -1,12 +1,13 @@
 """The keys of an `mcp` executor."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import Field
 
 from toolkernel_server.executors.discovery import Discovery
+from toolkernel_server.executors.http.headers import HeadersWithoutArguments
 from toolkernel_server.executors.http.oauth import OAuth
-from toolkernel_server.executors.templates import Headers
 
 
 class Options(Discovery):
@@ -15,7 +16,7 @@ class Options(Discovery):
     servers_file: str | None = None
     env: dict[str, str] = Field(default_factory=dict)
     cwd: str = "."
-    headers: Headers = Field(default_factory=dict)
+    headers: HeadersWithoutArguments = Field(default_factory=dict)
     listing_secrets: dict[str, str] = Field(default_factory=dict)
     oauth: OAuth | None = None
     ca_file: str | None = None
@@ -29,4 +30,5 @@ class Server(Options):
     never: list[str] = Field(default_factory=list)
 
     def offers(self, name: str) -> bool:
-        return name not in self.never and (self.only is None or name in self.only)
+        is_barred = any(name == each or fnmatchcase(name, each) for each in self.never)
+        return not is_barred and (self.only is None or name in self.only)

@@ -67,7 +67,8 @@ def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor
     label = _label(options, url.netloc.decode())
     is_personal = any(map(SECRET.search, options.headers.values()))
     personal = PersonalConnections(label, options, connect_with) if is_personal else None
-    return McpExecutor(label, options, connect_with(_headers_for_listing(options)), personal)
+    connect = connect_with(_headers_for_listing(options))
+    return McpExecutor(label, options, connect, personal, auth)
 
 
 def _headers_for_listing(options: Server) -> dict[str, str]:

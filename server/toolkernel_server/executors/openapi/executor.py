@@ -19,7 +19,7 @@ from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import Selection
 from toolkernel_server.executors.host import BuiltinTool, Host
 from toolkernel_server.executors.http.client import check_url, make_client
-from toolkernel_server.executors.http.headers import SECRET, with_secrets
+from toolkernel_server.executors.http.headers import SECRET, HeadersWithoutArguments, with_secrets
 from toolkernel_server.executors.http.upstream import Upstream, UpstreamOptions, origin_of
 from toolkernel_server.executors.openapi import requests, swagger
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
@@ -43,6 +43,7 @@ _MALFORMED = (AttributeError, KeyError, IndexError, TypeError, RecursionError)
 class _Options(UpstreamOptions, Selection):
     spec: str
     base_url: str | None = None
+    headers: HeadersWithoutArguments = Field(default_factory=dict)
     fixed: dict[str, str | int | float | bool] = Field(default_factory=dict)
 
 

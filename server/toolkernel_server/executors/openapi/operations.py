@@ -10,9 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from toolkernel_server.executors.http.bodies import FORM, JSON, MULTIPART, media_type_of
+from toolkernel_server.executors.http.bodies import FORM, JSON, MULTIPART, is_json, media_type_of
 from toolkernel_server.executors.http.headers import ROUTING_HEADERS
 from toolkernel_server.executors.openapi import styles, swagger
+from toolkernel_server.executors.openapi.credentials import Credentials
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
 from toolkernel_server.executors.openapi.schemas import SchemaBuilder
 from toolkernel_server.executors.openapi.styles import Style
@@ -25,9 +26,6 @@ _OF_THE_TRANSPORT = {
     *("accept", "accept-encoding", "content-type", "content-encoding", "idempotency-key"),
     *("x-forwarded-host", "forwarded", "upgrade", "te", "expect", "traceparent", "tracestate"),
 }
-_CREDENTIAL = re.compile(
-    r"(proxy-)?authorization|cookie|(x[-_])?(api[-_]?(key|token)|(access|auth)[-_]?token)", re.I
-)
 
 
 class Parameter(NamedTuple):
@@ -70,11 +68,7 @@ class OperationReader:
         self._document = document
         self._fixed = fixed
         self._headers = {name.lower() for name in headers}
-        root = document.root
-        schemes = root.get("securityDefinitions") or root.get("components", {}).get(
-            "securitySchemes"
-        )
-        self._schemes: Node = schemes or {}
+        self._credentials = Credentials(document)
 
     def read(self, method: str, path: str, item: Node, own: Node) -> Operation:
         """This raises UnservableError."""
@@ -83,6 +77,7 @@ class OperationReader:
         texts = dict.fromkeys(str(own.get(key) or "").strip() for key in ("summary", "description"))
         description = "\n\n".join(filter(None, texts)) or f"{method.upper()} {path}"
         operation = Operation(method.upper(), path.partition("#")[0], description)
+        operation.reserved = {*self._fixed, *self._credentials.key_names}
         declared, body = self._request_of(operation.path, item, own)
         builder, properties, required = SchemaBuilder(self._document), {}, []
         taken = {"body"} if body else set()
@@ -117,12 +112,10 @@ class OperationReader:
         by_place = {_key(p): p for p in declared if p["in"] != "path" or p["name"] in in_path}
         for name in in_path:
             by_place.setdefault(("path", name), {"name": name, "in": "path"})
-        for choice in own.get("security", root.get("security")) or ():
-            for scheme in (resolved(self._schemes.get(name, {})) for name in choice):
-                if scheme.get("type") == "apiKey":
-                    by_place[_key(scheme)] = (
-                        by_place.get(_key(scheme), {}) | scheme | {"is_key": True}
-                    )
+        for key in self._credentials.api_keys_of(own):
+            declared_too = by_place.get(_key(key), {})
+            is_required = key["required"] or declared_too.get("required")
+            by_place[_key(key)] = declared_too | key | {"required": is_required}
         ordered = sorted(by_place.values(), key=lambda each: each["in"] != "path")
         return ordered, body if body and body.get("content") else None
 
@@ -133,6 +126,8 @@ class OperationReader:
             raise UnservableError(f"its parameter {name!r} is in {place!r}, which is not known")
         if place == "header" and not _HEADER_NAME.fullmatch(name):
             raise UnservableError(f"{name!r} cannot be a header's name")
+        if place == "header":  # A header's name has no case, so `fixed` may spell it otherwise.
+            name = next((key for key in self._fixed if key.lower() == name.lower()), name)
         style = _style_of(each, "form" if place in ("query", "cookie") else "simple")
         parameter = Parameter(name, place, style, "json" in "".join(each.get("content", ())))
         operation.reserved |= {name} if place == "query" else set()
@@ -140,11 +135,7 @@ class OperationReader:
             operation.parameters.append(parameter)
         elif place == "header" and name.lower() in {*self._headers, *_OF_THE_TRANSPORT}:
             pass
-        elif (
-            place == "cookie"
-            or each.get("is_key")
-            or (place != "path" and _is_credential(name, each))
-        ):
+        elif place == "cookie" or (place != "path" and self._credentials.includes(name, each)):
             operation.unfilled |= {name} if each.get("required") else set()
         else:
             argument = f"{place}_{name}" if name in taken else name
@@ -160,7 +151,7 @@ class OperationReader:
         schema, encoding = (media or {}).get("schema", {}), (media or {}).get("encoding", {})
         whole = self._document.resolved(schema)
         if _rank(content_type) == _RAW:
-            if not isinstance(whole, dict) or whole.get("type", "string") != "string":
+            if not isinstance(whole, dict) or _is_structured(whole):
                 raise UnservableError(f"its body is {content_type}, which cannot be made from JSON")
             whole = schema = {"format": "binary", **whole, "type": "string"}
             content_type = "application/octet-stream" if "*" in content_type else content_type
@@ -169,9 +160,9 @@ class OperationReader:
         fields = builder.properties_of(schema)
         is_form = media_type_of(content_type) in (FORM, MULTIPART)
         fixed = [name for name in fields if name in self._fixed]
-        # Swagger's form fields are parameters. In any other body, a token is likely to be data.
-        suspects = fields if is_form and self._document.is_swagger else {}
-        withheld = [n for n, each in suspects.items() if n not in fixed and _is_credential(n, each)]
+        # A form's fields are like parameters. In any other body, a token is likely to be data.
+        suspects = {n: each for n, each in fields.items() if is_form and n not in fixed}
+        withheld = [n for n, each in suspects.items() if self._credentials.includes(n, each)]
         operation.unfilled.update(withheld)
         operation.body = RequestBody(
             content_type,
@@ -187,18 +178,25 @@ class OperationReader:
         copy = builder.add(whole, [*fixed, *withheld])
         if is_form or fixed:
             copy = {**(copy if isinstance(copy, dict) else {}), "type": "object"}
-        # A body that is required only for the sake of a fixed field needs no argument.
-        is_left_optional = (fixed or withheld) and not copy.keys() & {"allOf", "anyOf", "oneOf"}
-        return copy, bool(copy.get("required") if is_left_optional else body.get("required"))
+        if not (fixed or withheld) or copy.keys() & _COMBINERS:
+            return copy, bool(body.get("required"))
+        # A body with a fixed field is always sent, but it needs an argument only for the others.
+        return copy, bool((fixed or body.get("required")) and copy.get("required"))
 
 
 _RAW = 3
+_COMBINERS = {"allOf", "anyOf", "oneOf"}
+
+
+def _is_structured(schema: Node) -> bool:
+    has_parts = schema.keys() & {"properties", "items", *_COMBINERS}
+    return bool(schema["type"] != "string" if "type" in schema else has_parts)
 
 
 def _rank(content_type: str) -> int:
     """Of the types that an operation takes, the one that loses least of a JSON value is used."""
     media_type = media_type_of(content_type)
-    if media_type.endswith("json") or media_type == "*/*":
+    if is_json(media_type) or media_type == "*/*":
         return 0
     return {FORM: 1, MULTIPART: 2}.get(media_type, _RAW)
 
@@ -206,12 +204,6 @@ def _rank(content_type: str) -> int:
 def _key(parameter: Node) -> tuple[str, str]:
     place, name = parameter["in"], parameter["name"]
     return place, name.lower() if place == "header" else name
-
-
-def _is_credential(name: str, declared: Node) -> bool:
-    """A bare `token` may also be a page's, so its description decides."""
-    says_so = re.search("auth", str(declared.get("description", "")), re.IGNORECASE)
-    return bool(_CREDENTIAL.fullmatch(name) or (name.lower() == "token" and says_so))
 
 
 def _style_of(declared: Node, default: str) -> Style:

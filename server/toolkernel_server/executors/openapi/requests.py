@@ -15,6 +15,7 @@ from toolkernel_server.executors.http.bodies import FORM, MULTIPART, Body, Part,
 from toolkernel_server.executors.http.headers import header_value, with_secrets
 from toolkernel_server.executors.http.upstream import Request
 from toolkernel_server.executors.openapi import styles
+from toolkernel_server.executors.openapi.credentials import is_named_like_one
 from toolkernel_server.executors.openapi.operations import PLACEHOLDER, Operation, RequestBody
 from toolkernel_server.executors.templates import as_text
 from toolkernel_server.inputs.decoding import InputError
@@ -53,7 +54,7 @@ def build(
         elif place == "cookie":
             cookies.append(f"{name}={styles.escape(as_text(value))}")
         else:
-            query += _written(styles.pairs(name, value, style), operation.reserved - {name})
+            query += _written(styles.pairs(name, value, style), name, operation.reserved)
     if cookies:
         headers["Cookie"] = "; ".join(cookies)
     path = "/".join(_segment(each, in_path) for each in path.split("/"))
@@ -64,9 +65,10 @@ def build(
     return Request(operation.method, url, headers, _body(operation.body, arguments, fixed))
 
 
-def _written(pairs: Iterable[tuple[str, str]], reserved: set[str]) -> Iterator[str]:
+def _written(pairs: Iterable[tuple[str, str]], own_name: str, reserved: set[str]) -> Iterator[str]:
+    """An object that is spread out gives pairs of other names, which a model has chosen."""
     for name, text in pairs:
-        if name in reserved:
+        if name != own_name and (name in reserved or is_named_like_one(name)):
             raise InputError(f"The key {name!r} cannot be set there.")
         yield f"{styles.escape(name)}={text}"
 
@@ -86,12 +88,14 @@ def _body(
     if body is None or not ("body" in arguments or body.fixed):
         return None
     value, reserved = arguments.get("body"), {*body.fixed, *body.withheld}
-    for name in reserved.intersection(value or ()) if reserved else ():
-        raise InputError(f"The field {name!r} of the body cannot be set.")
+    media_type = media_type_of(body.content_type)
+    is_form = media_type in (FORM, MULTIPART)
+    for name in value if isinstance(value, dict) else ():
+        if name in reserved or (is_form and is_named_like_one(name)):
+            raise InputError(f"The field {name!r} of the body cannot be set.")
     if body.fixed:
         value = {**(value or {}), **{name: fixed[name] for name in body.fixed}}
-    media_type = media_type_of(body.content_type)
-    if media_type.endswith("json"):
+    if bodies.is_json(media_type):
         return Body(body.content_type, msgspec.json.encode(value))
     if media_type == FORM:
         return Body(body.content_type, "&".join(_form(body, value or {}, reserved)).encode())
@@ -105,7 +109,7 @@ def _form(body: RequestBody, fields: Mapping[str, Any], reserved: set[str]) -> I
     for name, value in fields.items():
         plain = as_text(value) if isinstance(value, dict) and name not in body.styles else value
         pairs = styles.pairs(name, plain, body.styles.get(name, _REPEATED))
-        yield from _written(pairs, reserved - {name})
+        yield from _written(pairs, name, reserved)
 
 
 def _parts(body: RequestBody, fields: Mapping[str, Any]) -> Iterator[Part]:

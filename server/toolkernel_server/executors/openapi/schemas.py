@@ -85,7 +85,7 @@ class SchemaBuilder:
     def _read_only(self, schema: Node) -> Iterator[str]:
         for part in self._parts(schema, ["allOf"]):
             for name, each in part.get("properties", {}).items():
-                if _as_node(self._document.resolved(each)).get("readOnly"):
+                if any(own.get("readOnly") for own in self._parts(each, ["allOf"])):
                     yield name
 
     def _names_in(self, schema: Any) -> set[str]:

@@ -6,7 +6,6 @@ module too only if one of its tools runs there.
 """
 
 import asyncio
-import os
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
@@ -20,6 +19,7 @@ from pydantic import Field
 
 from toolkernel import ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.calls.packaging import output_limits
+from toolkernel_server.config.environment import export, own_environment
 from toolkernel_server.config.settings import Count, Section, parse, resolve_settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
@@ -109,7 +109,7 @@ class PythonExecutor:
         """
         load, own = replace(self._load, describes=True), self._options.env
         faults: list[Exception] = []
-        for env in (own, {**os.environ, **own}):
+        for env in (own, own_environment() | own):
             try:
                 worker = await Worker.start(self._host.spawner, load, env)
             except (WorkerDiedError, OSError) as error:
@@ -127,7 +127,7 @@ class PythonExecutor:
 
     def _import_here(self, described: Mapping[str, messages.DescribedTool]) -> None:
         module = self._options.module
-        user_modules.export(self._options.env, module)
+        export(self._options.env, module)
         for name, function in find_functions(load_module(module, self._host.base_dir)).items():
             tool = described.get(name) or describe(name, function)
             if (isolation := self._isolation(tool)) != "process":

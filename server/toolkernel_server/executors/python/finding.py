@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from toolkernel._shared.tool import StandIn, ToolMark, is_langchain_tool, mark_of
@@ -33,7 +33,8 @@ def _marked_in(value: Any) -> Iterator[tuple[Any, ToolMark]]:
     for name, member in members.items():
         is_of_the_class = type(member) in (staticmethod, classmethod)
         function = member.__func__ if is_of_the_class else member
-        is_servable = is_of_the_class if is_class else type(member) is FunctionType
+        is_method = hasattr(type(member), "__get__") and not is_of_the_class
+        is_servable = is_of_the_class if is_class else is_method
         if is_servable and (mark := mark_of(function)):
             yield getattr(value, name), mark
 

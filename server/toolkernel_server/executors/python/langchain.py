@@ -12,21 +12,25 @@ class LangChainFunction(ToolFunction):
     def __init__(self, tool: Any, mark: ToolMark) -> None:
         self._tool = tool
         expected = sys.modules["langchain_core.tools.base"].ToolException
+        has_own_arun = not type(tool)._arun.__module__.startswith("langchain_core.")
 
-        def invoke(**arguments: Any) -> Any:
+        # `invoke` would unwrap an input that looks like a tool call, after the rules had read it.
+        def run(**arguments: Any) -> Any:
+            if has_own_arun:  # Its `_run` may be there only because the base class demands one.
+                return arun(**arguments)
             try:
-                return tool.invoke(arguments)
+                return tool.run(arguments)
             except expected as error:
                 raise ToolError(str(error)) from None
 
-        async def ainvoke(**arguments: Any) -> Any:
+        async def arun(**arguments: Any) -> Any:
             try:
-                return await tool.ainvoke(arguments)
+                return await tool.arun(arguments)
             except expected as error:
                 raise ToolError(str(error)) from None
 
         is_only_async = getattr(tool, "coroutine", None) and not getattr(tool, "func", None)
-        super().__init__(ainvoke if is_only_async else invoke, mark)
+        super().__init__(arun if is_only_async else run, mark)
 
     def describe(self) -> Description:
         tool, schema = self._tool, self._tool.tool_call_schema
