@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, isolation, planning, stores, strain, throughput, transports
+from benchmarks import chart, coding, isolation, planning, stores, strain, throughput, transports
 from benchmarks.measure import Scale
 
 _ALL = (
     *(throughput.execute, throughput.latency, throughput.cpu, throughput.dbos),
     *(throughput.policy, throughput.mcp_tool, planning.plans),
     *(transports.http, transports.mcp, transports.http_port),
+    *(coding.sandbox, coding.live_output),
     *(stores.postgres, stores.large_store, stores.pruning),
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch, isolation.isolation),
 )

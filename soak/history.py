@@ -70,6 +70,8 @@ class Operated(NamedTuple):
     result: ToolResult
     resolution: Effect | None
     is_erased: bool
+    output: bytes = b""
+    """This is its live output, as it was followed while the call ran."""
 
 
 class Replay(NamedTuple):
@@ -78,6 +80,7 @@ class Replay(NamedTuple):
     operated: Operated
     result: ToolResult | None
     call: ToolCall
+    output: bytes = b""
 
 
 class SwitchedCall(NamedTuple):

@@ -1,4 +1,4 @@
-"""An operator, who resolves calls, switches a tool and erases sessions in a scope of its own.
+"""An operator, who follows and resolves calls, switches a tool and erases sessions in one scope.
 
 Each request goes to a replica that is picked by chance, and each action is read back again and
 again, so that faults come between the action and the reading.
@@ -54,6 +54,8 @@ class Operator:
 
     async def _settle_a_call(self) -> None:
         call, resolution = self._call("charge", Behaviour.HANG), None
+        await self._client.submit(call, timeout=SHORT_TIMEOUT, wait=False)
+        output = await self._output_of(call)
         result = (await self._client.submit(call, timeout=SHORT_TIMEOUT)).result
         assert result
         if result.effect is Effect.POSSIBLE:
@@ -61,12 +63,18 @@ class Operator:
             await self._client.resolve(call.id, resolution, session_id=call.session_id)
         if is_erased := self._random.random() < 0.3:
             await self._client.delete_session(call.session_id)
-        self._recent.append((call, Operated(call.input["mark"], result, resolution, is_erased)))
+        operated = Operated(call.input["mark"], result, resolution, is_erased, output)
+        self._recent.append((call, operated))
+
+    async def _output_of(self, call: ToolCall) -> bytes:
+        pieces = self._client.stream_output(call.id, session_id=call.session_id)
+        return b"".join([piece.data async for piece in pieces])
 
     async def _replay(self, call: ToolCall, operated: Operated) -> None:
         reply = await self._client.submit(call, timeout=SHORT_TIMEOUT)
         stored = await self._client.get_call(call.id, session_id=call.session_id)
-        self._history.replays.append(Replay(operated, reply.result, stored.call))
+        output = await self._output_of(call)
+        self._history.replays.append(Replay(operated, reply.result, stored.call, output))
 
     async def _try_the_switch(self) -> None:
         if self._random.random() < 0.3:

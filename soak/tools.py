@@ -61,12 +61,18 @@ def _report(step: Step, mark: str, context: ExecutionContext) -> None:
         os.close(pipe)
 
 
+def _print_for_the_operator(mark: str, context: ExecutionContext) -> None:
+    if mark.startswith("operated:"):
+        print(mark, file=context.stdout)
+
+
 @tool
 async def charge(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
     behaviour = Behaviour(script[min(max(-context.turn, 1), len(script)) - 1])
     if behaviour is Behaviour.BUSY or (behaviour is Behaviour.FLAKY and random.random() < 0.5):
         _report(Step.BUSY, mark, context)
         raise ToolError("The bank is busy.", retryable=True)
+    _print_for_the_operator(mark, context)
     _report(Step.DECLINED if behaviour is Behaviour.DECLINE else Step.ACTED, mark, context)
     if seconds:
         await asyncio.sleep(seconds)
@@ -110,9 +116,10 @@ async def transfer(mark: str, script: list[str], seconds: float, context: Execut
 
 @tool
 async def log_in(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
-    """This tool repeats its secret in its progress, and in its output or its error."""
+    """This tool repeats its secret in its progress, its live output, and its output or error."""
     secret = context.secrets["token"]
     context.progress(f"using {secret}")
+    context.stdout.writelines(secret)
     try:
         return f"{await charge(mark, script, seconds, context)} {secret}"
     except ToolError as error:

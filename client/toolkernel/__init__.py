@@ -47,6 +47,7 @@ from toolkernel._shared.events import (
     ToolStarted,
     ToolTimedOut,
 )
+from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.operating import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
 from toolkernel._shared.plans import (
     CallRef,
@@ -115,6 +116,8 @@ __all__ = [
     "ModelView",
     "NullSink",
     "Outcome",
+    "OutputPiece",
+    "OutputStream",
     "Plan",
     "Preview",
     "Refusal",

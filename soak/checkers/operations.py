@@ -40,7 +40,7 @@ def _honest_effects(call: Call, charges: int) -> set[Effect]:
 
 def operated(history: History) -> Iterator[str]:
     runs = Counter(report.mark for report in history.reports if report.step is Step.ACTED)
-    for (mark, first, resolution, is_erased), again, call in history.replays:
+    for (mark, first, resolution, is_erased, followed), again, call, output in history.replays:
         if runs[mark] > 1:
             yield f"{mark} ran again when it was replayed"
         if (call.resolution and call.resolution.effect) != resolution:
@@ -50,6 +50,10 @@ def operated(history: History) -> Iterator[str]:
         is_same_end = again and (again.outcome, again.effect) == (first.outcome, first.effect)
         if not (is_same_end if is_erased else again == first):
             yield f"{mark} was replayed with another result"
+        # A crash may lose what had not been stored, but then nobody has read it either.
+        is_whole = followed == f"{mark}\n".encode() or not (followed or first.is_timeout)
+        if output != (b"" if is_erased else followed) or (runs[mark] and not is_whole):
+            yield f"{mark} had the live output {followed!r}, and later {output!r}"
     for mark, is_disabled, result in history.switched:
         is_denied = result.error is not None and result.error.kind is ErrorKind.DENIED
         if is_denied != is_disabled or (is_disabled and runs[mark]):

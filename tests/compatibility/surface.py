@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from toolkernel import Checkpoint, ModelView, Refusal, RefusedError, ToolError, ToolResult
 from toolkernel._client.plans import AsyncPlans, Plans
+from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.cli.app import app
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.config.loading import Settings
@@ -24,7 +25,7 @@ from toolkernel_server.store.runs import RunRequest
 from toolkernel_server.store.sql.rows import _Request, _Status, _Summary
 
 PINNED = Path(__file__).with_name("surface.txt")
-STORED_AS_JSON = [_Status, _Request, _Summary, ToolResult, RunRequest, ModelView, Checkpoint]
+STORED_AS_JSON = [_Status, _Request, _Summary, ToolResult, RunRequest, ModelView, Checkpoint, Chunk]
 PACKAGES = ["toolkernel", "toolkernel.agui", "toolkernel_server", "toolkernel_server.testing"]
 ADAPTERS = ["toolkernel.langgraph", "toolkernel.openai_agents", "toolkernel.pydantic_ai"]
 

@@ -16,7 +16,7 @@ from toolkernel_server.executors.spawner import Spawner
 
 async def test_scopes_get_workers_in_turn():
     spawner, load = Spawner(), Load(output_limits(Limits()), output_tools.__file__, ".")
-    pool = WorkerPool(lambda: Worker.start(spawner, load, {}), min_workers=1, max_workers=1)
+    pool = WorkerPool(lambda: Worker.start(spawner.start, load, {}), min_workers=1, max_workers=1)
     served = []
 
     async def call(name):

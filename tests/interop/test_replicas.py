@@ -54,6 +54,17 @@ def test_any_replica_serves_any_rpc(pair, ledger):
     assert list(islice(watch, len(events))) == events
 
 
+def test_any_replica_streams_live_output(pair, ledger):
+    first, _, here, there = pair()
+    script = f"echo one; until test -e {ledger.held['until']}; do sleep 0.01; done; echo two"
+    here.submit("sh", {"script": f"{script}; sleep 600"}, id="c", wait=False)
+    assert next(pieces := there.client.stream_output("c", session_id="s")).data == b"one\n"
+    ledger.release()
+    assert next(pieces).data == b"two\n"
+    first.kill()
+    assert list(pieces) == [] and there.result().is_unknown
+
+
 def test_a_dead_replicas_calls_and_runs_are_taken_over(pair, ledger):
     first, _, here, there = pair()
     here.start("one_by_one", ledger.held)

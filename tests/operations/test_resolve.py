@@ -1,6 +1,5 @@
 """A person records what a call did, and a plan goes on from that."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -191,16 +190,24 @@ def test_a_lost_compensation(session, oncall, ledger, tmp_path, effect, refunds)
 
 
 def test_a_resolution_keeps_its_call_and_its_run_for_another_retention(start_server):
-    server = start_server(retention=2)
+    def let_two_hours_pass():
+        server.sql("UPDATE events SET at = at - 7200000000")
+        server.sql("UPDATE runs SET ended_at = ended_at - 7200000000")
+
+    server = start_server()
     session = Session(server.client(), "s")
     session.execute("die", id="c")
     run = run_in(session, chain(task("pay", "die")))
     session.execute("echo", id="later")
-    time.sleep(1.2)  # Retention is a matter of time, and nothing announces its middle.
+    let_two_hours_pass()
     session.client.resolve("c", "none", session_id="s")
     resolve_task(session.client, run, "pay", "none")
+    server.configure(retention=3600)
+    server.crash_and_restart()
     eventually(lambda: len(session.client.list_calls().calls) < 3)
     assert session.steps() == ["started", "lost"]
     assert session.client.plans.get("s").state == "failed"
+    let_two_hours_pass()
+    server.crash_and_restart()
     eventually(lambda: not session.client.list_calls().calls)
     assert server.sql("SELECT count(*) FROM events") == [(0,)]

@@ -22,7 +22,7 @@ from toolkernel_server.transports.http.console.routes import Console
 ROLES = ["execute", "watch", "approve", "operate"]
 MARK = b"only-for-acme"
 # Any other RPC is taken to need `execute`.
-READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ListModelViews"}
+READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ReadOutput", "ListModelViews"}
 READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint", "ListRuns"}
 ALLOWED = {
     **dict.fromkeys(READS, ROLES),
@@ -58,6 +58,7 @@ def ids(server):
     acme.client.record_model_view(MARK, session_id="s", turn=0, part=mark)
     tasks = [{"id": mark, "tool_name": "echo"}, {"id": "ask", "tool_name": "charge"}]
     acme.execute("die", id="lost")
+    acme.execute("sh", {"script": f"echo {mark}"}, id="printed")
     plan = {"id": mark, "tasks": tasks, "edges": [{"source": mark, "target": "ask"}]}
     acme.client.plans.run(plan, run_id="r", checkpoint_interval=1, through_approvals=False)
     return {"run_id": "r", "ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
@@ -92,6 +93,8 @@ def aimed_at(ids, message):
         message.ClearField("call")
     if message.DESCRIPTOR.name == "ResolveRequest":
         message.call.id, message.effect = "lost", EFFECT_NONE
+    if message.DESCRIPTOR.name == "ReadOutputRequest":
+        message.call.id = "printed"
     if message.DESCRIPTOR.name in ("DisableToolRequest", "EnableToolRequest", "GetToolRequest"):
         message.tool_name = "charge"
     if message.DESCRIPTOR.name == "ListRunsRequest":

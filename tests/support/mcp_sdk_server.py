@@ -13,6 +13,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
 
 server = MCPServer("test", log_level="ERROR")
+written = []
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
@@ -46,6 +47,13 @@ async def exit_with_a_child(ledger: str) -> None:
 @server.tool()
 async def about(ctx: Context) -> dict[str, object]:
     return {"pid": os.getpid(), "version": ctx.protocol_version, "given": os.environ.get("GIVEN")}
+
+
+@server.tool()
+async def write(path: str) -> dict[str, int]:
+    Path(os.environ["TOOLKERNEL_WORKSPACE"], path).touch()
+    written.append(path)
+    return {"writes": len(written)}
 
 
 @server.tool()

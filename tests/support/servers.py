@@ -48,6 +48,8 @@ class Server:
     """With --postgres, where each server gets a database of its own."""
     over = "grpc"
     """This is how its clients reach it. The fixture `each_transport` changes it."""
+    wrapper = ()
+    """This command starts the server."""
 
     def __init__(self, directory, config="", *, env=None, test_tools=True, http=False, **settings):
         self.directory = directory
@@ -73,7 +75,7 @@ class Server:
     def start(self, *arguments):
         if self.http_address:
             arguments = ("--http", self.http_address, *arguments)
-        command = [*COMMAND, "serve", "--listen", self.address, *arguments]
+        command = [*self.wrapper, *COMMAND, "serve", "--listen", self.address, *arguments]
         self.process = forks.launch(
             command, self.directory, self._env, self.directory / "server.log"
         )

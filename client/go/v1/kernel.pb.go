@@ -140,6 +140,59 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{1}
 }
 
+// Where a tool wrote.
+type OutputStream int32
+
+const (
+	// The message has no data.
+	OutputStream_OUTPUT_STREAM_UNSPECIFIED OutputStream = 0
+	// Standard output.
+	OutputStream_OUTPUT_STREAM_STDOUT OutputStream = 1
+	// Standard error.
+	OutputStream_OUTPUT_STREAM_STDERR OutputStream = 2
+)
+
+// Enum value maps for OutputStream.
+var (
+	OutputStream_name = map[int32]string{
+		0: "OUTPUT_STREAM_UNSPECIFIED",
+		1: "OUTPUT_STREAM_STDOUT",
+		2: "OUTPUT_STREAM_STDERR",
+	}
+	OutputStream_value = map[string]int32{
+		"OUTPUT_STREAM_UNSPECIFIED": 0,
+		"OUTPUT_STREAM_STDOUT":      1,
+		"OUTPUT_STREAM_STDERR":      2,
+	}
+)
+
+func (x OutputStream) Enum() *OutputStream {
+	p := new(OutputStream)
+	*p = x
+	return p
+}
+
+func (x OutputStream) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OutputStream) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolkernel_v1_kernel_proto_enumTypes[2].Descriptor()
+}
+
+func (OutputStream) Type() protoreflect.EnumType {
+	return &file_toolkernel_v1_kernel_proto_enumTypes[2]
+}
+
+func (x OutputStream) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OutputStream.Descriptor instead.
+func (OutputStream) EnumDescriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{2}
+}
+
 // A call and the terms on which to run it. When a call is sent again, the first terms stand.
 type ExecuteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1501,6 +1554,174 @@ func (x *ReadArtifactResponse) GetData() []byte {
 	return nil
 }
 
+// Which output to read.
+type ReadOutputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Call *CallRef `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// How many bytes to skip, of both streams together. A negative number counts from the end of what
+	// has been written.
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Go on until the call has ended, and from the start of each later attempt. Without this, the
+	// stream ends with what the one attempt has written so far.
+	Follow bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	// The attempt, from 1. The default is the latest.
+	Attempt       int32 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOutputRequest) Reset() {
+	*x = ReadOutputRequest{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOutputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOutputRequest) ProtoMessage() {}
+
+func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
+func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ReadOutputRequest) GetCall() *CallRef {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *ReadOutputRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ReadOutputRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+func (x *ReadOutputRequest) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+// The next bytes of a call's output. With `follow`, a message without data comes after 10 s of
+// silence.
+type ReadOutputResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The attempt that wrote them, or 0 if none has started.
+	Attempt int32 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// How many bytes the attempt wrote before them.
+	Offset int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Where it wrote them.
+	Stream OutputStream `protobuf:"varint,3,opt,name=stream,proto3,enum=toolkernel.v1.OutputStream" json:"stream,omitempty"`
+	// At most 1 MiB. It may begin or end within a character.
+	Data []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// The attempt has output that this credential may not read. With `follow` this is final, because
+	// the stream has waited for the call to end.
+	Withheld bool `protobuf:"varint,5,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	// The attempt wrote more than the server's `max_output_bytes`, and the rest was dropped.
+	Truncated     bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOutputResponse) Reset() {
+	*x = ReadOutputResponse{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOutputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOutputResponse) ProtoMessage() {}
+
+func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
+func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ReadOutputResponse) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *ReadOutputResponse) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ReadOutputResponse) GetStream() OutputStream {
+	if x != nil {
+		return x.Stream
+	}
+	return OutputStream_OUTPUT_STREAM_UNSPECIFIED
+}
+
+func (x *ReadOutputResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReadOutputResponse) GetWithheld() bool {
+	if x != nil {
+		return x.Withheld
+	}
+	return false
+}
+
+func (x *ReadOutputResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
 // A decision on one call.
 type DecideRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1518,7 +1739,7 @@ type DecideRequest struct {
 
 func (x *DecideRequest) Reset() {
 	*x = DecideRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1751,7 @@ func (x *DecideRequest) String() string {
 func (*DecideRequest) ProtoMessage() {}
 
 func (x *DecideRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1764,7 @@ func (x *DecideRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
 func (*DecideRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{19}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DecideRequest) GetCall() *CallRef {
@@ -1585,7 +1806,7 @@ type DecideResponse struct {
 
 func (x *DecideResponse) Reset() {
 	*x = DecideResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1818,7 @@ func (x *DecideResponse) String() string {
 func (*DecideResponse) ProtoMessage() {}
 
 func (x *DecideResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1831,7 @@ func (x *DecideResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideResponse.ProtoReflect.Descriptor instead.
 func (*DecideResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DecideResponse) GetCall() *ToolCall {
@@ -1637,7 +1858,7 @@ type RecordModelViewRequest struct {
 
 func (x *RecordModelViewRequest) Reset() {
 	*x = RecordModelViewRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +1870,7 @@ func (x *RecordModelViewRequest) String() string {
 func (*RecordModelViewRequest) ProtoMessage() {}
 
 func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +1883,7 @@ func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewRequest.ProtoReflect.Descriptor instead.
 func (*RecordModelViewRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RecordModelViewRequest) GetSessionId() string {
@@ -1706,7 +1927,7 @@ type RecordModelViewResponse struct {
 
 func (x *RecordModelViewResponse) Reset() {
 	*x = RecordModelViewResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1939,7 @@ func (x *RecordModelViewResponse) String() string {
 func (*RecordModelViewResponse) ProtoMessage() {}
 
 func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1952,7 @@ func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewResponse.ProtoReflect.Descriptor instead.
 func (*RecordModelViewResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RecordModelViewResponse) GetArtifact() *Artifact {
@@ -1765,7 +1986,7 @@ type ListModelViewsRequest struct {
 
 func (x *ListModelViewsRequest) Reset() {
 	*x = ListModelViewsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1998,7 @@ func (x *ListModelViewsRequest) String() string {
 func (*ListModelViewsRequest) ProtoMessage() {}
 
 func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +2011,7 @@ func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelViewsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListModelViewsRequest) GetSessionId() string {
@@ -1834,7 +2055,7 @@ type ListModelViewsResponse struct {
 
 func (x *ListModelViewsResponse) Reset() {
 	*x = ListModelViewsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +2067,7 @@ func (x *ListModelViewsResponse) String() string {
 func (*ListModelViewsResponse) ProtoMessage() {}
 
 func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +2080,7 @@ func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelViewsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListModelViewsResponse) GetViews() []*ModelView {
@@ -1885,7 +2106,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1897,7 +2118,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1910,7 +2131,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
 }
 
 // A credential. The scope, name and issuer together identify it, also once its JWT is refreshed.
@@ -1932,7 +2153,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2165,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2178,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetCallerResponse) GetScope() string {
@@ -2004,7 +2225,7 @@ type WatchToolsRequest struct {
 
 func (x *WatchToolsRequest) Reset() {
 	*x = WatchToolsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2237,7 @@ func (x *WatchToolsRequest) String() string {
 func (*WatchToolsRequest) ProtoMessage() {}
 
 func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2250,7 @@ func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{29}
 }
 
 // The state of a list of tools.
@@ -2043,7 +2264,7 @@ type WatchToolsResponse struct {
 
 func (x *WatchToolsResponse) Reset() {
 	*x = WatchToolsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2276,7 @@ func (x *WatchToolsResponse) String() string {
 func (*WatchToolsResponse) ProtoMessage() {}
 
 func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2289,7 @@ func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchToolsResponse) GetDigest() string {
@@ -2190,7 +2411,19 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"*\n" +
 	"\x14ReadArtifactResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x9e\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x89\x01\n" +
+	"\x11ReadOutputRequest\x12*\n" +
+	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
+	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x18\n" +
+	"\aattempt\x18\x04 \x01(\x05R\aattempt\"\xc9\x01\n" +
+	"\x12ReadOutputResponse\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x05R\aattempt\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x123\n" +
+	"\x06stream\x18\x03 \x01(\x0e2\x1b.toolkernel.v1.OutputStreamR\x06stream\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x1a\n" +
+	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12\x1c\n" +
+	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\x9e\x01\n" +
 	"\rDecideRequest\x12*\n" +
 	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x123\n" +
 	"\bdecision\x18\x02 \x01(\x0e2\x17.toolkernel.v1.DecisionR\bdecision\x12\x16\n" +
@@ -2237,7 +2470,11 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\vVERDICT_RUN\x10\x01\x12\x0f\n" +
 	"\vVERDICT_ASK\x10\x02\x12\x10\n" +
 	"\fVERDICT_DENY\x10\x03\x12\x10\n" +
-	"\fVERDICT_FAIL\x10\x042\xc2\r\n" +
+	"\fVERDICT_FAIL\x10\x04*a\n" +
+	"\fOutputStream\x12\x1d\n" +
+	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\x97\x0e\n" +
 	"\rKernelService\x12H\n" +
 	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n" +
 	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12H\n" +
@@ -2247,7 +2484,9 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\aGetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\x12N\n" +
 	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\x12N\n" +
 	"\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\x12Y\n" +
-	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse0\x01\x12E\n" +
+	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse0\x01\x12S\n" +
+	"\n" +
+	"ReadOutput\x12 .toolkernel.v1.ReadOutputRequest\x1a!.toolkernel.v1.ReadOutputResponse0\x01\x12E\n" +
 	"\x06Decide\x12\x1c.toolkernel.v1.DecideRequest\x1a\x1d.toolkernel.v1.DecideResponse\x12`\n" +
 	"\x0fRecordModelView\x12%.toolkernel.v1.RecordModelViewRequest\x1a&.toolkernel.v1.RecordModelViewResponse\x12]\n" +
 	"\x0eListModelViews\x12$.toolkernel.v1.ListModelViewsRequest\x1a%.toolkernel.v1.ListModelViewsResponse\x12N\n" +
@@ -2277,166 +2516,173 @@ func file_toolkernel_v1_kernel_proto_rawDescGZIP() []byte {
 	return file_toolkernel_v1_kernel_proto_rawDescData
 }
 
-var file_toolkernel_v1_kernel_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_toolkernel_v1_kernel_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(Wait)(0),                       // 0: toolkernel.v1.Wait
 	(Verdict)(0),                    // 1: toolkernel.v1.Verdict
-	(*ExecuteRequest)(nil),          // 2: toolkernel.v1.ExecuteRequest
-	(*ExecuteResponse)(nil),         // 3: toolkernel.v1.ExecuteResponse
-	(*ExecuteBatchRequest)(nil),     // 4: toolkernel.v1.ExecuteBatchRequest
-	(*ExecuteBatchResponse)(nil),    // 5: toolkernel.v1.ExecuteBatchResponse
-	(*BatchItem)(nil),               // 6: toolkernel.v1.BatchItem
-	(*PreviewRequest)(nil),          // 7: toolkernel.v1.PreviewRequest
-	(*PreviewResponse)(nil),         // 8: toolkernel.v1.PreviewResponse
-	(*WatchEventsRequest)(nil),      // 9: toolkernel.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),     // 10: toolkernel.v1.WatchEventsResponse
-	(*CancelRequest)(nil),           // 11: toolkernel.v1.CancelRequest
-	(*CancelResponse)(nil),          // 12: toolkernel.v1.CancelResponse
-	(*GetCallRequest)(nil),          // 13: toolkernel.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 14: toolkernel.v1.GetCallResponse
-	(*ListCallsRequest)(nil),        // 15: toolkernel.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 16: toolkernel.v1.ListCallsResponse
-	(*ListToolsRequest)(nil),        // 17: toolkernel.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),       // 18: toolkernel.v1.ListToolsResponse
-	(*ReadArtifactRequest)(nil),     // 19: toolkernel.v1.ReadArtifactRequest
-	(*ReadArtifactResponse)(nil),    // 20: toolkernel.v1.ReadArtifactResponse
-	(*DecideRequest)(nil),           // 21: toolkernel.v1.DecideRequest
-	(*DecideResponse)(nil),          // 22: toolkernel.v1.DecideResponse
-	(*RecordModelViewRequest)(nil),  // 23: toolkernel.v1.RecordModelViewRequest
-	(*RecordModelViewResponse)(nil), // 24: toolkernel.v1.RecordModelViewResponse
-	(*ListModelViewsRequest)(nil),   // 25: toolkernel.v1.ListModelViewsRequest
-	(*ListModelViewsResponse)(nil),  // 26: toolkernel.v1.ListModelViewsResponse
-	(*GetCallerRequest)(nil),        // 27: toolkernel.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),       // 28: toolkernel.v1.GetCallerResponse
-	(*WatchToolsRequest)(nil),       // 29: toolkernel.v1.WatchToolsRequest
-	(*WatchToolsResponse)(nil),      // 30: toolkernel.v1.WatchToolsResponse
-	nil,                             // 31: toolkernel.v1.ExecuteRequest.SecretsEntry
-	nil,                             // 32: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
-	(*ToolCall)(nil),                // 33: toolkernel.v1.ToolCall
-	(*ExecutionContext)(nil),        // 34: toolkernel.v1.ExecutionContext
-	(*durationpb.Duration)(nil),     // 35: google.protobuf.Duration
-	(*RetryPolicy)(nil),             // 36: toolkernel.v1.RetryPolicy
-	(*ToolResult)(nil),              // 37: toolkernel.v1.ToolResult
-	(ErrorKind)(0),                  // 38: toolkernel.v1.ErrorKind
-	(EventKind)(0),                  // 39: toolkernel.v1.EventKind
-	(*CallRef)(nil),                 // 40: toolkernel.v1.CallRef
-	(*Event)(nil),                   // 41: toolkernel.v1.Event
-	(CallState)(0),                  // 42: toolkernel.v1.CallState
-	(*timestamppb.Timestamp)(nil),   // 43: google.protobuf.Timestamp
-	(Outcome)(0),                    // 44: toolkernel.v1.Outcome
-	(Effect)(0),                     // 45: toolkernel.v1.Effect
-	(*ToolSpec)(nil),                // 46: toolkernel.v1.ToolSpec
-	(Decision)(0),                   // 47: toolkernel.v1.Decision
-	(*Artifact)(nil),                // 48: toolkernel.v1.Artifact
-	(*Finding)(nil),                 // 49: toolkernel.v1.Finding
-	(*ModelView)(nil),               // 50: toolkernel.v1.ModelView
-	(*ResolveRequest)(nil),          // 51: toolkernel.v1.ResolveRequest
-	(*DisableToolRequest)(nil),      // 52: toolkernel.v1.DisableToolRequest
-	(*EnableToolRequest)(nil),       // 53: toolkernel.v1.EnableToolRequest
-	(*GetToolRequest)(nil),          // 54: toolkernel.v1.GetToolRequest
-	(*DeleteSessionRequest)(nil),    // 55: toolkernel.v1.DeleteSessionRequest
-	(*ListScopesRequest)(nil),       // 56: toolkernel.v1.ListScopesRequest
-	(*ReloadRequest)(nil),           // 57: toolkernel.v1.ReloadRequest
-	(*ResolveResponse)(nil),         // 58: toolkernel.v1.ResolveResponse
-	(*DisableToolResponse)(nil),     // 59: toolkernel.v1.DisableToolResponse
-	(*EnableToolResponse)(nil),      // 60: toolkernel.v1.EnableToolResponse
-	(*GetToolResponse)(nil),         // 61: toolkernel.v1.GetToolResponse
-	(*DeleteSessionResponse)(nil),   // 62: toolkernel.v1.DeleteSessionResponse
-	(*ListScopesResponse)(nil),      // 63: toolkernel.v1.ListScopesResponse
-	(*ReloadResponse)(nil),          // 64: toolkernel.v1.ReloadResponse
+	(OutputStream)(0),               // 2: toolkernel.v1.OutputStream
+	(*ExecuteRequest)(nil),          // 3: toolkernel.v1.ExecuteRequest
+	(*ExecuteResponse)(nil),         // 4: toolkernel.v1.ExecuteResponse
+	(*ExecuteBatchRequest)(nil),     // 5: toolkernel.v1.ExecuteBatchRequest
+	(*ExecuteBatchResponse)(nil),    // 6: toolkernel.v1.ExecuteBatchResponse
+	(*BatchItem)(nil),               // 7: toolkernel.v1.BatchItem
+	(*PreviewRequest)(nil),          // 8: toolkernel.v1.PreviewRequest
+	(*PreviewResponse)(nil),         // 9: toolkernel.v1.PreviewResponse
+	(*WatchEventsRequest)(nil),      // 10: toolkernel.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),     // 11: toolkernel.v1.WatchEventsResponse
+	(*CancelRequest)(nil),           // 12: toolkernel.v1.CancelRequest
+	(*CancelResponse)(nil),          // 13: toolkernel.v1.CancelResponse
+	(*GetCallRequest)(nil),          // 14: toolkernel.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 15: toolkernel.v1.GetCallResponse
+	(*ListCallsRequest)(nil),        // 16: toolkernel.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 17: toolkernel.v1.ListCallsResponse
+	(*ListToolsRequest)(nil),        // 18: toolkernel.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),       // 19: toolkernel.v1.ListToolsResponse
+	(*ReadArtifactRequest)(nil),     // 20: toolkernel.v1.ReadArtifactRequest
+	(*ReadArtifactResponse)(nil),    // 21: toolkernel.v1.ReadArtifactResponse
+	(*ReadOutputRequest)(nil),       // 22: toolkernel.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),      // 23: toolkernel.v1.ReadOutputResponse
+	(*DecideRequest)(nil),           // 24: toolkernel.v1.DecideRequest
+	(*DecideResponse)(nil),          // 25: toolkernel.v1.DecideResponse
+	(*RecordModelViewRequest)(nil),  // 26: toolkernel.v1.RecordModelViewRequest
+	(*RecordModelViewResponse)(nil), // 27: toolkernel.v1.RecordModelViewResponse
+	(*ListModelViewsRequest)(nil),   // 28: toolkernel.v1.ListModelViewsRequest
+	(*ListModelViewsResponse)(nil),  // 29: toolkernel.v1.ListModelViewsResponse
+	(*GetCallerRequest)(nil),        // 30: toolkernel.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),       // 31: toolkernel.v1.GetCallerResponse
+	(*WatchToolsRequest)(nil),       // 32: toolkernel.v1.WatchToolsRequest
+	(*WatchToolsResponse)(nil),      // 33: toolkernel.v1.WatchToolsResponse
+	nil,                             // 34: toolkernel.v1.ExecuteRequest.SecretsEntry
+	nil,                             // 35: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	(*ToolCall)(nil),                // 36: toolkernel.v1.ToolCall
+	(*ExecutionContext)(nil),        // 37: toolkernel.v1.ExecutionContext
+	(*durationpb.Duration)(nil),     // 38: google.protobuf.Duration
+	(*RetryPolicy)(nil),             // 39: toolkernel.v1.RetryPolicy
+	(*ToolResult)(nil),              // 40: toolkernel.v1.ToolResult
+	(ErrorKind)(0),                  // 41: toolkernel.v1.ErrorKind
+	(EventKind)(0),                  // 42: toolkernel.v1.EventKind
+	(*CallRef)(nil),                 // 43: toolkernel.v1.CallRef
+	(*Event)(nil),                   // 44: toolkernel.v1.Event
+	(CallState)(0),                  // 45: toolkernel.v1.CallState
+	(*timestamppb.Timestamp)(nil),   // 46: google.protobuf.Timestamp
+	(Outcome)(0),                    // 47: toolkernel.v1.Outcome
+	(Effect)(0),                     // 48: toolkernel.v1.Effect
+	(*ToolSpec)(nil),                // 49: toolkernel.v1.ToolSpec
+	(Decision)(0),                   // 50: toolkernel.v1.Decision
+	(*Artifact)(nil),                // 51: toolkernel.v1.Artifact
+	(*Finding)(nil),                 // 52: toolkernel.v1.Finding
+	(*ModelView)(nil),               // 53: toolkernel.v1.ModelView
+	(*ResolveRequest)(nil),          // 54: toolkernel.v1.ResolveRequest
+	(*DisableToolRequest)(nil),      // 55: toolkernel.v1.DisableToolRequest
+	(*EnableToolRequest)(nil),       // 56: toolkernel.v1.EnableToolRequest
+	(*GetToolRequest)(nil),          // 57: toolkernel.v1.GetToolRequest
+	(*DeleteSessionRequest)(nil),    // 58: toolkernel.v1.DeleteSessionRequest
+	(*ListScopesRequest)(nil),       // 59: toolkernel.v1.ListScopesRequest
+	(*ReloadRequest)(nil),           // 60: toolkernel.v1.ReloadRequest
+	(*ResolveResponse)(nil),         // 61: toolkernel.v1.ResolveResponse
+	(*DisableToolResponse)(nil),     // 62: toolkernel.v1.DisableToolResponse
+	(*EnableToolResponse)(nil),      // 63: toolkernel.v1.EnableToolResponse
+	(*GetToolResponse)(nil),         // 64: toolkernel.v1.GetToolResponse
+	(*DeleteSessionResponse)(nil),   // 65: toolkernel.v1.DeleteSessionResponse
+	(*ListScopesResponse)(nil),      // 66: toolkernel.v1.ListScopesResponse
+	(*ReloadResponse)(nil),          // 67: toolkernel.v1.ReloadResponse
 }
 var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
-	33, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
-	34, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	35, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
-	36, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	36, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
+	37, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	38, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
+	39, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 4: toolkernel.v1.ExecuteRequest.wait:type_name -> toolkernel.v1.Wait
-	31, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
-	33, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
-	37, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
-	33, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
-	34, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	35, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	36, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	34, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
+	36, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
+	40, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
+	36, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
+	37, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	38, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	39, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 12: toolkernel.v1.ExecuteBatchRequest.wait:type_name -> toolkernel.v1.Wait
-	32, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
-	6,  // 14: toolkernel.v1.ExecuteBatchResponse.items:type_name -> toolkernel.v1.BatchItem
-	33, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
-	37, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
-	33, // 17: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
-	34, // 18: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	35, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	7,  // 14: toolkernel.v1.ExecuteBatchResponse.items:type_name -> toolkernel.v1.BatchItem
+	36, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
+	40, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
+	36, // 17: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
+	37, // 18: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
 	1,  // 19: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
-	38, // 20: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
-	39, // 21: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
-	40, // 22: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
-	41, // 23: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	40, // 24: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	40, // 25: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	40, // 26: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	33, // 27: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	34, // 28: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	37, // 29: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	42, // 30: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	43, // 31: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	44, // 32: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	45, // 33: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	43, // 34: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
-	33, // 35: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	46, // 36: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	40, // 37: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	47, // 38: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	33, // 39: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	48, // 40: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	49, // 41: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	50, // 42: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	2,  // 43: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	4,  // 44: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	7,  // 45: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	9,  // 46: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	11, // 47: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	13, // 48: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	15, // 49: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	17, // 50: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	19, // 51: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	21, // 52: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	23, // 53: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	25, // 54: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	27, // 55: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	29, // 56: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	51, // 57: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	52, // 58: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	53, // 59: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	54, // 60: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	55, // 61: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	56, // 62: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	57, // 63: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	3,  // 64: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	5,  // 65: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	8,  // 66: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	10, // 67: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	12, // 68: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	14, // 69: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	16, // 70: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	18, // 71: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	20, // 72: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	22, // 73: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	24, // 74: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	26, // 75: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	28, // 76: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	30, // 77: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	58, // 78: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	59, // 79: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	60, // 80: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	61, // 81: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	62, // 82: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	63, // 83: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	64, // 84: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	64, // [64:85] is the sub-list for method output_type
-	43, // [43:64] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	41, // 20: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
+	42, // 21: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
+	43, // 22: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
+	44, // 23: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	43, // 24: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	43, // 25: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	43, // 26: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	36, // 27: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	37, // 28: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	40, // 29: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	45, // 30: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	46, // 31: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	47, // 32: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	48, // 33: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	46, // 34: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	36, // 35: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	49, // 36: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	43, // 37: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
+	2,  // 38: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
+	43, // 39: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	50, // 40: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	36, // 41: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	51, // 42: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	52, // 43: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	53, // 44: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	3,  // 45: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	5,  // 46: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	8,  // 47: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	10, // 48: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	12, // 49: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	14, // 50: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	16, // 51: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	18, // 52: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	20, // 53: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	22, // 54: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	24, // 55: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	26, // 56: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	28, // 57: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	30, // 58: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	32, // 59: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	54, // 60: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	55, // 61: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	56, // 62: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	57, // 63: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	58, // 64: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	59, // 65: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	60, // 66: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 67: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 68: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	9,  // 69: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	11, // 70: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	13, // 71: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	15, // 72: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	17, // 73: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	19, // 74: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	21, // 75: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	23, // 76: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	25, // 77: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	27, // 78: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	29, // 79: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	31, // 80: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	33, // 81: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	61, // 82: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	62, // 83: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	63, // 84: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	64, // 85: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	65, // 86: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	66, // 87: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	67, // 88: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	67, // [67:89] is the sub-list for method output_type
+	45, // [45:67] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }
@@ -2455,8 +2701,8 @@ func file_toolkernel_v1_kernel_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolkernel_v1_kernel_proto_rawDesc), len(file_toolkernel_v1_kernel_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   31,
+			NumEnums:      3,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

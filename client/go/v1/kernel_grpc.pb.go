@@ -30,6 +30,7 @@ const (
 	KernelService_ListCalls_FullMethodName       = "/toolkernel.v1.KernelService/ListCalls"
 	KernelService_ListTools_FullMethodName       = "/toolkernel.v1.KernelService/ListTools"
 	KernelService_ReadArtifact_FullMethodName    = "/toolkernel.v1.KernelService/ReadArtifact"
+	KernelService_ReadOutput_FullMethodName      = "/toolkernel.v1.KernelService/ReadOutput"
 	KernelService_Decide_FullMethodName          = "/toolkernel.v1.KernelService/Decide"
 	KernelService_RecordModelView_FullMethodName = "/toolkernel.v1.KernelService/RecordModelView"
 	KernelService_ListModelViews_FullMethodName  = "/toolkernel.v1.KernelService/ListModelViews"
@@ -153,6 +154,19 @@ type KernelServiceClient interface {
 	//   - NOT_FOUND: there is no such artifact, or it was pruned with its call.
 	//   - OUT_OF_RANGE: the offset is past the end.
 	ReadArtifact(ctx context.Context, in *ReadArtifactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadArtifactResponse], error)
+	// Streams what a command writes to its standard output and error, or a Python tool through its
+	// context: in order, with nothing dropped, while it runs and afterwards. Secrets are masked. If
+	// the stream breaks, go on from the last message's `attempt`, at its `offset` plus its data's size.
+	//
+	// Where a `post` rule or a policy engine could apply to the tool, nothing is readable until the
+	// call has ended and that attempt's output was allowed. Where `redact` applies, nothing is until
+	// the call has ended, and then only for the credential that made it.
+	//
+	// Errors:
+	//   - NOT_FOUND: the call was never recorded, or has been pruned.
+	//   - OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
+	//   - UNIMPLEMENTED: the server is older than this RPC.
+	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error)
 	// Approves or denies a call that awaits approval. The first decision wins; the same one again is
 	// fine, so this is safe to repeat.
 	//
@@ -205,10 +219,11 @@ type KernelServiceClient interface {
 	// Errors:
 	//   - NOT_FOUND: there is no such tool.
 	GetTool(ctx context.Context, in *GetToolRequest, opts ...grpc.CallOption) (*GetToolResponse, error)
-	// Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
-	// call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
-	// and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
-	// to repeat.
+	// Erases a session's inputs, outputs, live output, artifacts, model views and runs, and stops any
+	// process that holds its state. Until `retention`, each call keeps its key, outcome, effect and
+	// emptied events: sent again, it replays with an `erasure` and does not run.
+	//
+	// Once the erasure has begun, it is finished even if this RPC is cut off. Safe to repeat.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: the id is empty.
@@ -350,6 +365,25 @@ func (c *kernelServiceClient) ReadArtifact(ctx context.Context, in *ReadArtifact
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_ReadArtifactClient = grpc.ServerStreamingClient[ReadArtifactResponse]
 
+func (c *kernelServiceClient) ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[3], KernelService_ReadOutput_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadOutputRequest, ReadOutputResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KernelService_ReadOutputClient = grpc.ServerStreamingClient[ReadOutputResponse]
+
 func (c *kernelServiceClient) Decide(ctx context.Context, in *DecideRequest, opts ...grpc.CallOption) (*DecideResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DecideResponse)
@@ -392,7 +426,7 @@ func (c *kernelServiceClient) GetCaller(ctx context.Context, in *GetCallerReques
 
 func (c *kernelServiceClient) WatchTools(ctx context.Context, in *WatchToolsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchToolsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[3], KernelService_WatchTools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[4], KernelService_WatchTools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -588,6 +622,19 @@ type KernelServiceServer interface {
 	//   - NOT_FOUND: there is no such artifact, or it was pruned with its call.
 	//   - OUT_OF_RANGE: the offset is past the end.
 	ReadArtifact(*ReadArtifactRequest, grpc.ServerStreamingServer[ReadArtifactResponse]) error
+	// Streams what a command writes to its standard output and error, or a Python tool through its
+	// context: in order, with nothing dropped, while it runs and afterwards. Secrets are masked. If
+	// the stream breaks, go on from the last message's `attempt`, at its `offset` plus its data's size.
+	//
+	// Where a `post` rule or a policy engine could apply to the tool, nothing is readable until the
+	// call has ended and that attempt's output was allowed. Where `redact` applies, nothing is until
+	// the call has ended, and then only for the credential that made it.
+	//
+	// Errors:
+	//   - NOT_FOUND: the call was never recorded, or has been pruned.
+	//   - OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
+	//   - UNIMPLEMENTED: the server is older than this RPC.
+	ReadOutput(*ReadOutputRequest, grpc.ServerStreamingServer[ReadOutputResponse]) error
 	// Approves or denies a call that awaits approval. The first decision wins; the same one again is
 	// fine, so this is safe to repeat.
 	//
@@ -640,10 +687,11 @@ type KernelServiceServer interface {
 	// Errors:
 	//   - NOT_FOUND: there is no such tool.
 	GetTool(context.Context, *GetToolRequest) (*GetToolResponse, error)
-	// Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
-	// call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
-	// and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
-	// to repeat.
+	// Erases a session's inputs, outputs, live output, artifacts, model views and runs, and stops any
+	// process that holds its state. Until `retention`, each call keeps its key, outcome, effect and
+	// emptied events: sent again, it replays with an `erasure` and does not run.
+	//
+	// Once the erasure has begun, it is finished even if this RPC is cut off. Safe to repeat.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: the id is empty.
@@ -694,6 +742,9 @@ func (UnimplementedKernelServiceServer) ListTools(context.Context, *ListToolsReq
 }
 func (UnimplementedKernelServiceServer) ReadArtifact(*ReadArtifactRequest, grpc.ServerStreamingServer[ReadArtifactResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadArtifact not implemented")
+}
+func (UnimplementedKernelServiceServer) ReadOutput(*ReadOutputRequest, grpc.ServerStreamingServer[ReadOutputResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadOutput not implemented")
 }
 func (UnimplementedKernelServiceServer) Decide(context.Context, *DecideRequest) (*DecideResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decide not implemented")
@@ -892,6 +943,17 @@ func _KernelService_ReadArtifact_Handler(srv interface{}, stream grpc.ServerStre
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_ReadArtifactServer = grpc.ServerStreamingServer[ReadArtifactResponse]
+
+func _KernelService_ReadOutput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadOutputRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(KernelServiceServer).ReadOutput(m, &grpc.GenericServerStream[ReadOutputRequest, ReadOutputResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KernelService_ReadOutputServer = grpc.ServerStreamingServer[ReadOutputResponse]
 
 func _KernelService_Decide_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DecideRequest)
@@ -1192,6 +1254,11 @@ var KernelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadArtifact",
 			Handler:       _KernelService_ReadArtifact_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadOutput",
+			Handler:       _KernelService_ReadOutput_Handler,
 			ServerStreams: true,
 		},
 		{

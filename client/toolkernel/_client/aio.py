@@ -12,6 +12,7 @@ from toolkernel._client.requester import Requester
 from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint, Token
 from toolkernel._shared.events import Event, EventKind
+from toolkernel._shared.live_output import OutputPiece
 from toolkernel._shared.tls import Tls
 from toolkernel._shared.transport import Transport
 
@@ -63,3 +64,19 @@ class AsyncClient(Operations):
             async for response in responses:
                 for event in requests.read_events(response):
                     yield event
+
+    async def stream_output(
+        self,
+        id: str,
+        *,
+        session_id: str = "",
+        turn: int = 0,
+        attempt: int = 0,
+        offset: int = 0,
+        follow: bool = True,
+    ) -> AsyncGenerator[OutputPiece, None]:
+        request = requests.read_output(id, session_id, turn, attempt, offset, follow)
+        async with aclosing(self._requester.stream("ReadOutput", request)) as responses:
+            async for response in responses:
+                for piece in requests.read_pieces(response):
+                    yield piece

@@ -17,6 +17,7 @@ from toolkernel._client.requester import Requester
 from toolkernel._client.transports import BlockingTransport
 from toolkernel._shared.endpoint import Endpoint, Token
 from toolkernel._shared.events import Event, EventKind
+from toolkernel._shared.live_output import OutputPiece
 from toolkernel._shared.tls import Tls
 
 
@@ -100,3 +101,22 @@ class Client:
         run_blocking(self._requester.pin_start(request))
         responses = iterate_blocking(self._requester.stream("WatchEvents", request))
         return (event for response in responses for event in requests.read_events(response))
+
+    def stream_output(
+        self,
+        id: str,
+        *,
+        session_id: str = "",
+        turn: int = 0,
+        attempt: int = 0,
+        offset: int = 0,
+        follow: bool = True,
+    ) -> Generator[OutputPiece, None, None]:
+        """Yield what a call's tool writes, in order and each byte once, across reconnects.
+
+        It starts at `offset` in the given attempt, or the latest. A negative offset counts from the
+        end. With `follow` it goes on, through any later attempts, until the call has ended.
+        """
+        request = requests.read_output(id, session_id, turn, attempt, offset, follow)
+        responses = iterate_blocking(self._requester.stream("ReadOutput", request))
+        return (piece for response in responses for piece in requests.read_pieces(response))

@@ -10,6 +10,7 @@ from toolkernel._shared.artifacts import Artifact
 from toolkernel._shared.calls import Decision, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, EventKind
+from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.text import well_formed
 from toolkernel.v1 import call_pb2, plan_pb2
 from toolkernel.v1 import kernel_pb2 as pb
@@ -101,6 +102,29 @@ def read_artifact(artifact: Artifact | str) -> pb.ReadArtifactRequest:
     return pb.ReadArtifactRequest(id=artifact if isinstance(artifact, str) else artifact.id)
 
 
+def read_output(
+    id: str, session_id: str, turn: int, attempt: int, offset: int, follow: bool
+) -> pb.ReadOutputRequest:
+    call = get_call(id, session_id, turn).call
+    return pb.ReadOutputRequest(call=call, attempt=attempt, offset=offset, follow=follow)
+
+
+def read_pieces(response: pb.ReadOutputResponse) -> list[OutputPiece]:
+    """A heartbeat has none."""
+    if not (response.data or response.withheld or response.truncated):
+        return []
+    is_error = response.stream == pb.OUTPUT_STREAM_STDERR
+    piece = OutputPiece(
+        attempt=response.attempt,
+        offset=response.offset,
+        stream=OutputStream.STDERR if is_error else OutputStream.STDOUT,
+        data=response.data,
+        withheld=response.withheld,
+        truncated=response.truncated,
+    )
+    return [piece]
+
+
 def move_past(request: object, response: object) -> None:
     """Change a streaming request so that, sent again, it goes on after `response`."""
     match request, response:
@@ -108,5 +132,7 @@ def move_past(request: object, response: object) -> None:
             watch.after_sequence = sequence
         case pb.ReadArtifactRequest() as read, pb.ReadArtifactResponse(data=data):
             read.offset += len(data)
+        case pb.ReadOutputRequest() as output, pb.ReadOutputResponse() as piece:
+            output.attempt, output.offset = piece.attempt, piece.offset + len(piece.data)
         case plan_pb2.ReadLedgerRequest() as ledger, plan_pb2.ReadLedgerResponse() as page:
             ledger.after_index = page.entries[-1].index if page.entries else ledger.after_index

@@ -1,10 +1,12 @@
 """The context of a call: who made it, and what the running tool can do."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TextIO, cast
 
 from toolkernel._shared.artifacts import Artifacts
 from toolkernel._shared.canceller import Canceller
+from toolkernel._shared.live_output import OutputFile, OutputStream
 from toolkernel._shared.value import EMPTY_MAP, FrozenMap, Value, freeze_map, freeze_names
 
 
@@ -22,6 +24,8 @@ class AttemptHandle(Protocol):
     def idempotency_key(self) -> str: ...
 
     def progress(self, message: str, fraction: float | None) -> None: ...
+
+    def write_output(self, stream: OutputStream, data: bytes) -> None: ...
 
 
 if TYPE_CHECKING:
@@ -80,7 +84,20 @@ class ExecutionContext(Value, frozen=True, kw_only=True):
         """Pass these W3C trace headers to what the tool calls. They are empty without a trace."""
         return self._attempt.trace_headers if self._attempt else EMPTY_MAP
 
+    @property
+    def stdout(self) -> TextIO:
+        """Callers can read what is written to this file while the tool still runs."""
+        return self._output_file(OutputStream.STDOUT)
+
+    @property
+    def stderr(self) -> TextIO:
+        return self._output_file(OutputStream.STDERR)
+
     def progress(self, message: str = "", fraction: float | None = None) -> None:
         """Report progress to watchers, from any thread. `fraction` runs from 0 to 1."""
         if self._attempt:
             self._attempt.progress(str(message), None if fraction is None else float(fraction))
+
+    def _output_file(self, stream: OutputStream) -> TextIO:
+        write = partial(self._attempt.write_output, stream) if self._attempt else lambda data: None
+        return cast(TextIO, OutputFile(write))

@@ -25,6 +25,12 @@ class Verdict(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     VERDICT_ASK: _ClassVar[Verdict]
     VERDICT_DENY: _ClassVar[Verdict]
     VERDICT_FAIL: _ClassVar[Verdict]
+
+class OutputStream(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTPUT_STREAM_UNSPECIFIED: _ClassVar[OutputStream]
+    OUTPUT_STREAM_STDOUT: _ClassVar[OutputStream]
+    OUTPUT_STREAM_STDERR: _ClassVar[OutputStream]
 WAIT_UNSPECIFIED: Wait
 WAIT_RESULT: Wait
 WAIT_NONE: Wait
@@ -33,6 +39,9 @@ VERDICT_RUN: Verdict
 VERDICT_ASK: Verdict
 VERDICT_DENY: Verdict
 VERDICT_FAIL: Verdict
+OUTPUT_STREAM_UNSPECIFIED: OutputStream
+OUTPUT_STREAM_STDOUT: OutputStream
+OUTPUT_STREAM_STDERR: OutputStream
 
 class ExecuteRequest(_message.Message):
     __slots__ = ("call", "context", "timeout", "retry", "wait", "secrets")
@@ -267,6 +276,34 @@ class ReadArtifactResponse(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class ReadOutputRequest(_message.Message):
+    __slots__ = ("call", "offset", "follow", "attempt")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    call: _call_pb2.CallRef
+    offset: int
+    follow: bool
+    attempt: int
+    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., offset: _Optional[int] = ..., follow: bool = ..., attempt: _Optional[int] = ...) -> None: ...
+
+class ReadOutputResponse(_message.Message):
+    __slots__ = ("attempt", "offset", "stream", "data", "withheld", "truncated")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    attempt: int
+    offset: int
+    stream: OutputStream
+    data: bytes
+    withheld: bool
+    truncated: bool
+    def __init__(self, attempt: _Optional[int] = ..., offset: _Optional[int] = ..., stream: _Optional[_Union[OutputStream, str]] = ..., data: _Optional[bytes] = ..., withheld: bool = ..., truncated: bool = ...) -> None: ...
 
 class DecideRequest(_message.Message):
     __slots__ = ("call", "decision", "reason", "actor")

@@ -114,6 +114,11 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.FromString,
                 _registered_method=True)
+        self.ReadOutput = channel.unary_stream(
+                '/toolkernel.v1.KernelService/ReadOutput',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadOutputRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadOutputResponse.FromString,
+                _registered_method=True)
         self.Decide = channel.unary_unary(
                 '/toolkernel.v1.KernelService/Decide',
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.DecideRequest.SerializeToString,
@@ -328,6 +333,24 @@ class KernelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadOutput(self, request, context):
+        """Streams what a command writes to its standard output and error, or a Python tool through its
+        context: in order, with nothing dropped, while it runs and afterwards. Secrets are masked. If
+        the stream breaks, go on from the last message's `attempt`, at its `offset` plus its data's size.
+
+        Where a `post` rule or a policy engine could apply to the tool, nothing is readable until the
+        call has ended and that attempt's output was allowed. Where `redact` applies, nothing is until
+        the call has ended, and then only for the credential that made it.
+
+        Errors:
+        * NOT_FOUND: the call was never recorded, or has been pruned.
+        * OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
+        * UNIMPLEMENTED: the server is older than this RPC.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Decide(self, request, context):
         """Approves or denies a call that awaits approval. The first decision wins; the same one again is
         fine, so this is safe to repeat.
@@ -426,10 +449,11 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSession(self, request, context):
-        """Erases a session's inputs, outputs, artifacts, model views and runs. Until `retention`, each
-        call keeps its key, outcome, effect and emptied events: sent again, it replays with an `erasure`
-        and does not run. Once the erasure has begun, it is finished even if this RPC is cut off. Safe
-        to repeat.
+        """Erases a session's inputs, outputs, live output, artifacts, model views and runs, and stops any
+        process that holds its state. Until `retention`, each call keeps its key, outcome, effect and
+        emptied events: sent again, it replays with an `erasure` and does not run.
+
+        Once the erasure has begun, it is finished even if this RPC is cut off. Safe to repeat.
 
         Errors:
         * INVALID_ARGUMENT: the id is empty.
@@ -505,6 +529,11 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     servicer.ReadArtifact,
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.SerializeToString,
+            ),
+            'ReadOutput': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadOutput,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ReadOutputRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ReadOutputResponse.SerializeToString,
             ),
             'Decide': grpc.unary_unary_rpc_method_handler(
                     servicer.Decide,
@@ -844,6 +873,33 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ReadArtifact',
             toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ReadArtifactResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/ReadOutput',
+            toolkernel_dot_v1_dot_kernel__pb2.ReadOutputRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.ReadOutputResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,6 +11,7 @@ import {
   type GetCallerResponse,
   KernelService,
   type ListCallsResponse,
+  type ReadOutputResponse as OutputPiece,
   type PreviewResponse,
 } from "./gen/toolkernel/v1/kernel_pb.js";
 import { type Json, parseJson } from "./json.js";
@@ -25,6 +26,7 @@ import type {
   Context,
   ExecuteOptions,
   ListCallsOptions,
+  OutputOptions,
   Reply,
   RequestOptions,
   Result,
@@ -184,6 +186,21 @@ export class Client extends OperatorOperations {
       offset += chunk.length;
     }
     return whole;
+  }
+
+  /**
+   * Gives what a call's tool writes, in order and each byte once, across reconnects. Unless `follow`
+   * is false it goes on, through any later attempts, until the call has ended.
+   */
+  async *streamOutput(key: CallKey, options: OutputOptions = {}): AsyncGenerator<OutputPiece> {
+    const { signal, follow = true } = options;
+    let { attempt, offset } = options;
+    const nextRequest = () => ({ call: writeKey(key), attempt, offset, follow });
+    for await (const piece of this.#requester.stream(rpc.readOutput, nextRequest, signal)) {
+      attempt = piece.attempt;
+      offset = piece.offset + BigInt(piece.data.length);
+      if (piece.data.length || piece.withheld || piece.truncated) yield piece;
+    }
   }
 
   /** Returns a result's output, and fetches it if it was too large to come with the result. */

@@ -16,7 +16,11 @@ export {
   type ToolSpec,
 } from "./gen/toolkernel/v1/call_pb.js";
 export { type Event, EventKind } from "./gen/toolkernel/v1/event_pb.js";
-export { Verdict } from "./gen/toolkernel/v1/kernel_pb.js";
+export {
+  OutputStream,
+  type ReadOutputResponse as OutputPiece,
+  Verdict,
+} from "./gen/toolkernel/v1/kernel_pb.js";
 export type { ToolSwitch } from "./gen/toolkernel/v1/operator_pb.js";
 export { RunState, type RunSummary } from "./gen/toolkernel/v1/plan_pb.js";
 export { type Json, parseJson, stringifyJson } from "./json.js";

@@ -114,6 +114,14 @@ export interface StoredCall extends GetCallResponse {
   result?: Result;
 }
 
+export interface OutputOptions extends RequestOptions {
+  /** The attempt to start in, from 1. The default is the latest. */
+  attempt?: number;
+  /** How many bytes of that attempt to skip. A negative number counts from its end. */
+  offset?: bigint;
+  follow?: boolean;
+}
+
 /** A call or an event must pass every filter that is set. */
 interface Filter extends RequestOptions {
   sessionId?: string;

@@ -15,6 +15,7 @@ import {
   type Event,
   EventKind,
   Outcome,
+  OutputStream,
   parseJson,
   RefusedError,
   type Reply,
@@ -134,6 +135,13 @@ const operations = {
     const start = { afterSequence: BigInt(after_sequence), stopAtEnd: stop_at_end };
     for await (const event of await kernel().watch({ sessionId: session_id, ...start, signal })) {
       writeEvent(id, event);
+    }
+  },
+
+  async stream_output({ id, call }: Request, signal: AbortSignal) {
+    for await (const { stream, data } of kernel().streamOutput(readKey(call), { signal })) {
+      const text = new TextDecoder().decode(data);
+      write(id, { item: { stderr: stream === OutputStream.STDERR, text } });
     }
   },
 

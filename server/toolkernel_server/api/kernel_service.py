@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import Decision, ErrorKind, Event, ModelView, ToolSpec
+from toolkernel import Decision, ErrorKind, Event, ModelView, OutputPiece, OutputStream, ToolSpec
 from toolkernel._shared import wire
 from toolkernel._shared.model_schemas import portable_schema
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
@@ -165,6 +165,17 @@ class KernelService:
         async for data in self._kernel.read_artifact(caller.scope, request.id, request.offset):
             yield pb.ReadArtifactResponse(data=data)
 
+    async def ReadOutput(
+        self, caller: Caller, request: pb.ReadOutputRequest
+    ) -> AsyncGenerator[pb.ReadOutputResponse, None]:
+        key = requests.key(caller.scope, request.call, self._limits)
+        if request.attempt < 0:
+            raise invalid("attempt cannot be negative")
+        place = (request.attempt, request.offset, request.follow)
+        async with aclosing(self._kernel.read_output(caller, key, *place)) as pieces:
+            async for piece in pieces:
+                yield _output_message(piece)
+
     async def Decide(self, caller: Caller, request: pb.DecideRequest) -> pb.DecideResponse:
         decision = wire.DECISIONS.member.get(request.decision)
         if decision is None or decision is Decision.EXPIRED:
@@ -240,6 +251,19 @@ def _with_call(reply: _Reply, record: CallRecord) -> _Reply:
 def _event_message(event: Event) -> event_pb2.Event:
     wire.write_event(message := event_pb2.Event(), event)
     return message
+
+
+def _output_message(piece: OutputPiece) -> pb.ReadOutputResponse:
+    is_error = piece.stream is OutputStream.STDERR
+    stream = pb.OUTPUT_STREAM_STDERR if is_error else pb.OUTPUT_STREAM_STDOUT
+    return pb.ReadOutputResponse(
+        attempt=piece.attempt,
+        offset=piece.offset,
+        stream=stream if piece.data else None,
+        data=piece.data,
+        withheld=piece.withheld,
+        truncated=piece.truncated,
+    )
 
 
 def _portable(spec: ToolSpec) -> ToolSpec:

@@ -48,6 +48,7 @@ OPERATIONS: Mapping[str, Operation] = {
         _operation(KERNEL_SERVICE, "ListCalls", READING),
         _operation(KERNEL_SERVICE, "ListTools", READING),
         _operation(KERNEL_SERVICE, "ReadArtifact", READING),
+        _operation(KERNEL_SERVICE, "ReadOutput", READING),
         _operation(KERNEL_SERVICE, "Decide", _APPROVING),
         _operation(KERNEL_SERVICE, "RecordModelView", RUNNING),
         _operation(KERNEL_SERVICE, "ListModelViews", READING),

@@ -20,8 +20,7 @@ async def shown_record(kernel: Kernel, caller: Caller, record: CallRecord) -> Ca
     """The credential that made a call sees all of it, and an approver sees its exact input."""
     if record.is_summary:
         record = await kernel.whole(record)
-    is_its_own = "execute" in caller.roles and caller.grant.is_same(record.options.grant)
-    if is_its_own or not record.is_masked:
+    if caller.has_made(record) or not record.is_masked:
         return record
     shown, _ = await masked_off_the_loop(record)
     is_approver = "approve" in caller.roles and record.call.approval

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, get_args
 
 from toolkernel._shared.value import EMPTY_MAP
-from toolkernel_server.calls.records import NO_GRANT, Grant
+from toolkernel_server.calls.records import NO_GRANT, CallRecord, Grant
 from toolkernel_server.config.credentials import DEFAULT_SCOPE, Role
 
 # Who may use an RPC: anyone with one of these roles.
@@ -26,6 +26,9 @@ class Caller(NamedTuple):
     trace: Mapping[str, str] = EMPTY_MAP
     on_recorded: Callable[[], None] | None = None
     """A large request counts against its scope's memory until it ends, or until this is called."""
+
+    def has_made(self, record: CallRecord) -> bool:
+        return "execute" in self.roles and self.grant.is_same(record.options.grant)
 
 
 ANONYMOUS = Caller(DEFAULT_SCOPE, READING)

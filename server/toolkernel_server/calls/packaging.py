@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from toolkernel import Effect, ToolResult
 from toolkernel._shared.artifacts import describe
 from toolkernel._shared.text import capped, utf8_size
-from toolkernel_server.calls.records import Blob, CallKey
+from toolkernel_server.calls.records import NO_REMARKS, Blob, CallKey, Remarks
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.results.outputs import (
     Excerpt,
@@ -25,10 +25,15 @@ EFFECT_SENTENCES = {
 
 
 def package(
-    key: CallKey, result: ToolResult, effect: Effect, files: tuple[Blob, ...], limits: Limits
+    key: CallKey,
+    result: ToolResult,
+    effect: Effect,
+    files: tuple[Blob, ...],
+    limits: Limits,
+    remarks: Remarks = NO_REMARKS,
 ) -> tuple[ToolResult, tuple[Blob, ...]]:
     """Return the result as it is stored and sent, and the bytes of each artifact that it names."""
-    is_plain = not (result.error or result.content or result.media or files)
+    is_plain = not (result.error or result.content or result.media or files or remarks.notice)
     if is_plain and utf8_size(result.output_json) <= min(
         limits.max_content_bytes, limits.max_inline_output_bytes, limits.max_output_bytes
     ):
@@ -41,9 +46,9 @@ def package(
         result = within_limit(result, limits.max_output_bytes)
         summary = summarize(result, [artifact for artifact, _ in files], output_limits(limits))
         blobs, output = [*files, *((media.artifact, media.data) for media in result.media)], None
-    account = ""
+    account = remarks.notice and f"{remarks.notice}\n"
     if result.error:
-        account = f"{result.error.message}\n{EFFECT_SENTENCES[effect]}"
+        account += f"{result.error.message}\n{EFFECT_SENTENCES[effect]}"
         account += "\nIts output:\n" if summary.text.size else ""
         account = capped(account, limits.max_content_bytes * 3 // 4)
 
@@ -59,7 +64,7 @@ def package(
         )
         blobs.append((output_artifact, data))
         if cut:
-            text = _head_and_tail(summary.text, room, id)
+            text = _head_and_tail(summary.text, room, id, _how_to_read(key, remarks.reader))
 
     packaged = replace(
         result,
@@ -88,8 +93,16 @@ def _as_text(output_json: str) -> str:
     return msgspec.json.decode(output_json, type=str) if output_json[:1] == '"' else output_json
 
 
-def _head_and_tail(text: Excerpt, max_bytes: int, artifact_id: str) -> str:
-    marker = f"\n[... cut from {text.size:,} bytes; artifact {artifact_id} has it all ...]\n"
-    half = (max_bytes - len(marker)) // 2
+def _how_to_read(key: CallKey, reader: str) -> str:
+    arguments = msgspec.json.encode({"call_id": key.id, "turn": key.turn}).decode()
+    return reader and f"; to read or search it, call {reader} with {arguments}"
+
+
+def _head_and_tail(text: Excerpt, max_bytes: int, artifact_id: str, advice: str) -> str:
+    advice = advice if 3 * utf8_size(advice) < max_bytes else ""
+    marker = (
+        f"\n[... cut from {text.size:,} bytes; artifact {artifact_id} has it all{advice} ...]\n"
+    )
+    half = max(1, (max_bytes - utf8_size(marker)) // 2)
     head, tail = text.head[:half].encode()[:half], text.tail[-half:].encode()[-half:]
     return head.decode(errors="ignore") + marker + tail.decode(errors="ignore")

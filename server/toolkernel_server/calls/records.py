@@ -111,6 +111,17 @@ class CallOptions(Value, frozen=True):
     carried: Carried = NOTHING_CARRIED
 
 
+class Remarks(NamedTuple):
+    """What the server that ends a call adds to its content."""
+
+    notice: str = ""
+    reader: str = ""
+    """This is the tool with which the model can read the rest of an output that is cut."""
+
+
+NO_REMARKS = Remarks()
+
+
 class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     key: CallKey
     call: ToolCall
@@ -137,6 +148,8 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The reconciler has been asked this many times about that attempt."""
     cancel_reason: str | None = None
     result: ToolResult | None = None
+    remarks: Remarks = NO_REMARKS
+    """They are not stored, other than in the result's content."""
     size: int = 0
     """The input, the metadata and the context take about this many bytes of memory."""
     is_summary: bool = False

@@ -304,7 +304,7 @@ def _end(
     files: tuple[Blob, ...] = (),
 ) -> Change:
     effect = _greater(record.effect, result.effect)
-    result, blobs = package(record.key, result, effect, files, limits)
+    result, blobs = package(record.key, result, effect, files, limits, record.remarks)
     kind, call = _ENDINGS[result.outcome], {"finished_at": now}
     return _step(record, kind, now, call, blobs=blobs, result=result, effect=effect)
 

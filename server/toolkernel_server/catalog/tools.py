@@ -31,6 +31,7 @@ _log = logging.getLogger("toolkernel")
 
 _MAX_SPEC_BYTES = 2 * MIB  # One must fit in a page of ListTools.
 _NAMES_TO_SUGGEST = 5
+_PLAIN = BuiltinTool(name="")
 
 
 class _Bound(NamedTuple):
@@ -51,6 +52,8 @@ class Tool:
     bounds: tuple[_Bound, ...]
     gates: tuple[Gate, ...]
     reattaches: bool
+    affinity: str
+    reads_results: bool
     digest: bytes
     """This is a hash of the spec."""
 
@@ -65,6 +68,7 @@ class Catalog:
     def __init__(self, overrides: Mapping[str, ToolSettings], limits: Limits) -> None:
         self.on_change: Callable[[], None] = lambda: None
         """It is called after a reload, and when a server has listed its tools anew."""
+        self.result_reader: Tool | None = None
         self._overrides = overrides
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
@@ -92,7 +96,7 @@ class Catalog:
         for earlier in self._remotes:
             earlier.on_change = lambda: None
         self._overrides = staged._overrides
-        self._by_name, self._by_alias, self._remotes = {}, {}, {}
+        self._by_name, self._by_alias, self._remotes, self.result_reader = {}, {}, {}, None
         # Local tools are added first, so that no server can take their names.
         for tool in staged._by_name.values():
             self._insert(dataclasses.replace(tool, gates=tuple(map(self._gate, tool.bounds))))
@@ -166,6 +170,8 @@ class Catalog:
         if tool.spec.alias in self._by_alias:
             raise ConfigError(f"two tools are named {tool.spec.name!r}")
         self._by_name[tool.spec.name] = self._by_alias[tool.spec.alias] = tool
+        if tool.reads_results:
+            self.result_reader = tool
 
     def _compile(self, source: Source, definition: ToolDefinition) -> Tool:
         name = definition.name
@@ -185,9 +191,10 @@ class Catalog:
         retry = RetryPolicy(**dict(settings.retry or ()))
         bounds = tuple(self._bounds(definition, settings))
         gates = tuple(map(self._gate, bounds))
-        reattaches = isinstance(definition, BuiltinTool) and definition.reattaches
+        own = definition if isinstance(definition, BuiltinTool) else _PLAIN
+        traits = (own.reattaches, own.affinity, own.reads_results)
         digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
-        return Tool(spec, schema, settings, retry, source, bounds, gates, reattaches, digest)
+        return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, digest)
 
     def _bounds(self, definition: ToolDefinition, settings: ToolSettings) -> Iterator[_Bound]:
         name = definition.name

@@ -15,10 +15,11 @@ from toolkernel_server.catalog.sources import Source
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.executors.host import Host
+from toolkernel_server.executors.host import Host, KeepsSessions
 from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.executors.registry import create_executors
+from toolkernel_server.executors.sandbox.launcher import Launcher
 from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 from toolkernel_server.policy.protocol import PolicyEngine
@@ -42,6 +43,7 @@ class Toolset:
         self.guards = Guards((), PolicyEnforcer())
         self.sources: list[Source] = []
         self.spawner = Spawner()
+        self._launcher = Launcher()
         self._config = config
         self._own_hooks, self._own_policy = hooks, policy
         self._evaluators = rule_evaluators(self.spawner)
@@ -67,10 +69,16 @@ class Toolset:
     def warnings(self) -> list[str]:
         return list(likely_mistakes(self._config.settings, self.catalog))
 
+    async def end_session(self, scope: str, session_id: str) -> None:
+        """Stop the processes that hold the session's state."""
+        for source in list(self._unclosed):
+            if isinstance(source.executor, KeepsSessions):
+                await source.executor.end_session(scope, session_id)
+
     async def close(self) -> None:
         await asyncio.gather(*(source.close() for source in self._unclosed))
         self._evaluators.close()
-        await self.spawner.close()
+        await asyncio.gather(self.spawner.close(), self._launcher.close())
 
     def _build_guards(self, config: Config) -> Guards:
         server, engine = config.settings.server, self._own_policy
@@ -81,9 +89,8 @@ class Toolset:
         return Guards([*hooks, *self._own_hooks], policy)
 
     def _create_sources(self, config: Config, sources: list[Source], python_only: bool) -> None:
-        settings, base_dir = config
-        host = Host(base_dir, self.spawner, settings.limits, settings.tools)
-        for number, table in enumerate(settings.executors, start=1):
+        host = Host(config, self.spawner, self._launcher)
+        for number, table in enumerate(config.settings.executors, start=1):
             kind = str(table.get("kind", "no kind"))
             if python_only and kind != "python":
                 continue

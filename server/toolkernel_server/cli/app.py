@@ -7,6 +7,7 @@ import typer
 from toolkernel_server.cli import (
     approve_deny,
     call_cancel,
+    live_output,
     mcp_command,
     operator_commands,
     plan_commands,
@@ -54,6 +55,7 @@ for command in (
     read_commands.tools,
     read_commands.calls,
     show_command.show,
+    live_output.output,
     read_commands.watch,
     read_commands.artifact,
     operator_commands.resolve,

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,6 +28,7 @@ from toolkernel import (
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import EXIT_FOR
+from toolkernel_server.cli.live_output import showing_output
 from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
 from toolkernel_server.cli.read_commands import describe_step
 
@@ -62,9 +64,10 @@ def call(
         raise typer.BadParameter("it must be a positive number", param_hint="--timeout")
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if input == "-" else input
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with _live_progress(tool) as sink:
+    sent = ToolCall.of(tool, text, id=id or f"tc_{token_hex(8)}", session_id=session, turn=turn)
+    with _live_progress(tool) as sink, showing_output(client, sent):
         reply = client.submit(
-            ToolCall.of(tool, text, id=id, session_id=session, turn=turn),
+            sent,
             context=ExecutionContext(workspace=workspace, capabilities=capability or ()),
             timeout=timeout,
             retry=RetryPolicy(attempts=attempts) if attempts else None,

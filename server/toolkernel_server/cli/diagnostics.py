@@ -13,7 +13,7 @@ from toolkernel_server.config.files import reading
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import RemoteCatalog
-from toolkernel_server.executors.host import Reachable
+from toolkernel_server.executors.host import Reachable, Sandboxable
 from toolkernel_server.testing import ExecutorContract, Sample
 from toolkernel_server.testing.rig import Subject
 
@@ -62,6 +62,8 @@ async def _reach_executors(config: Config) -> list[Finding]:
             place, executor = source.place, source.executor
             fault = await executor.reach() if isinstance(executor, Reachable) else None
             subject = f"{place}, {executor.label}" if isinstance(executor, RemoteCatalog) else place
+            if isinstance(executor, Sandboxable) and executor.sandbox:
+                subject += f", sandboxed with {executor.sandbox.backend}"
             names = sorted(tool.spec.name for tool in toolset.catalog.tools_of(executor))
             findings.append(Finding(subject, fault, names))
         for warning in toolset.warnings():

@@ -24,7 +24,17 @@ class Gate:
     With `hold` it is a rate limit: a slot comes free that many seconds after its use begins.
     """
 
-    __slots__ = ("_clock", "_free", "_held", "_per_scope", "_queues", "_served_at", "_size", "hold")
+    __slots__ = (
+        "__weakref__",
+        "_clock",
+        "_free",
+        "_held",
+        "_per_scope",
+        "_queues",
+        "_served_at",
+        "_size",
+        "hold",
+    )
 
     def __init__(self, size: int, hold: float | None = None, *, per_scope: int | None = None):
         self.hold = hold

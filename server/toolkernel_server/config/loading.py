@@ -74,6 +74,7 @@ class Config(NamedTuple):
     settings: Settings
     base_dir: Path
     """The config's paths are relative to this directory."""
+    file: Path | None = None
 
     def with_server(self, **values: str) -> "Config":
         server = self.settings.server.model_copy(update=values)
@@ -105,4 +106,4 @@ def default_config() -> Config:
 def read_config(path: Path) -> Config:
     with reading(path) as text:
         document = expand(tomllib.loads(text), own_environment())
-        return Config(parse(Settings, document), path.absolute().parent)
+        return Config(parse(Settings, document), path.absolute().parent, path.absolute())

@@ -6,9 +6,9 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from pydantic import Field
@@ -18,6 +18,7 @@ from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.config.settings import Count, Section, parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import command_output
+from toolkernel_server.executors.command_pipes import Pipes
 from toolkernel_server.executors.host import (
     BuiltinTool,
     Capacity,
@@ -28,15 +29,13 @@ from toolkernel_server.executors.host import (
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
-from toolkernel_server.executors.spawner import Child, describe_exit
+from toolkernel_server.executors.sandbox.options import SandboxKey
+from toolkernel_server.executors.sandbox.sandbox import Sandbox
+from toolkernel_server.executors.spawner import Child, Start, describe_exit
 from toolkernel_server.executors.templates import Schema, Template, schema_for
 from toolkernel_server.results.checking import output_lost
-from toolkernel_server.results.outputs import MAX_BYTES_IN_MEMORY
-from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")
-
-_LONG_ESCAPES = bytes(set(range(32)) - set(b"\b\t\n\f\r"))
 
 
 class _Options(Section):
@@ -47,6 +46,7 @@ class _Options(Section):
     output: Literal["text", "json"] = "text"
     env: dict[str, str] = Field(default_factory=dict)
     max_processes: Count = 64
+    sandbox: SandboxKey = None
 
 
 class CommandExecutor:
@@ -59,6 +59,11 @@ class CommandExecutor:
         # A relative path would be looked up in the workspace, where a model may have written.
         self._program = str(host.base_dir / program) if "/" in program else program
         self._arguments = [Template(argument) for argument in arguments]
+        self.sandbox = None
+        if sandbox := self._options.sandbox:
+            # A relative argument names a file in the workspace.
+            argv = [self._program, *filter(os.path.isabs, arguments)]
+            self.sandbox = Sandbox.around(sandbox, host, argv, self._options.env, host.base_dir)
         self._tool = BuiltinTool(
             name=self._options.name,
             description=self._options.description,
@@ -75,8 +80,11 @@ class CommandExecutor:
         if any("\0" in argument for argument in arguments):
             message = "A command's argument cannot hold a NUL character."
             return ToolResult.failure(message, kind=ErrorKind.VALIDATION_ERROR)
+        start: Start = self._host.spawner.start
+        if self.sandbox:
+            start = self.sandbox.starter(attempt_of(context).scope, context.workspace)
         try:
-            child = self._host.spawner.spawn(
+            child = await start(
                 [self._program, *arguments],
                 cwd=context.workspace,
                 env=_environment(context) | self._options.env,
@@ -90,11 +98,11 @@ class CommandExecutor:
 
         overflow = _Overflow(self._host)
         limit = self._host.limits.max_output_bytes
-        pipes = _Pipes(child, call.input_json.encode(), limit, overflow.pass_on)
+        pipes = Pipes(child, attempt_of(context), call.input_json.encode(), limit, overflow.pass_on)
         context.canceller.on_cancel(child.terminate)
         try:
-            code = await _wait(child, pipes, context)
-            return await self._result(code, pipes, overflow, context)
+            await _wait(child, pipes, context)
+            return await self._result(child, pipes, overflow, context)
         finally:
             if overflow.is_used:
                 with attempt_of(context).finishing():
@@ -108,7 +116,7 @@ class CommandExecutor:
         """There is nothing to close, because no process outlasts its call."""
 
     async def _result(
-        self, code: int, pipes: "_Pipes", overflow: "_Overflow", context: ExecutionContext
+        self, child: Child, pipes: Pipes, overflow: "_Overflow", context: ExecutionContext
     ) -> ToolResult:
         if pipes.overflowed:
             limit = self._host.limits.max_output_bytes
@@ -116,8 +124,8 @@ class CommandExecutor:
             failure = ToolResult.failure(message, kind=ErrorKind.OUTPUT_ERROR)
             return msgspec.structs.replace(failure, effect=Effect.POSSIBLE)
         exited = messages.Exited(
-            code,
-            describe_exit(code),
+            child.gone.result(),
+            child.describe_exit(),
             self._options.output == "json",
             context.idempotency_key,
             context.secrets,
@@ -131,16 +139,15 @@ class CommandExecutor:
             return await overflow.result(rest, exited, context)
 
 
-async def _wait(child: Child, pipes: "_Pipes", context: ExecutionContext) -> int:
+async def _wait(child: Child, pipes: Pipes, context: ExecutionContext) -> None:
     try:
-        return await child.wait()
+        await child.wait()
     except asyncio.CancelledError:
         child.kill()
-        code = await child.wait()
+        await child.wait()
         # A hook's own timeout cancelled the task, not the kernel.
         if not context.canceller.cancelled:
             raise
-        return code
     finally:
         pipes.close()
 
@@ -199,93 +206,9 @@ class _Overflow:
         if is_first:
             spawner, load = self._host.spawner, messages.Load(output_limits(self._host.limits))
             try:
-                self._worker = await Worker.start(spawner, load, {}, command_output.__name__)
+                self._worker = await Worker.start(spawner.start, load, {}, command_output.__name__)
             except (WorkerStartError, OSError) as error:
                 # The command still runs to its end, so that the call's effect is known.
                 _log.error("a worker for a command's output could not start: %s", error)
         if self._worker:
             await self._worker.send(written)
-
-
-class _Pipes:
-    """Feeds a child's input and gathers its output.
-
-    It never waits for end of file, which a process that left the group could withhold for ever.
-    When its buffers are full it gives them to `pass_on`, and reads no more until that is done.
-    """
-
-    def __init__(
-        self,
-        child: Child,
-        stdin: bytes,
-        max_bytes: int,
-        pass_on: Callable[[messages.Written], asyncio.Task[None]],
-    ) -> None:
-        self._pass_on = pass_on
-        self.overflowed = False
-        self._child = child
-        self._unsent = memoryview(stdin + b"\n")
-        self._size, self._max_bytes = 0, max_bytes
-        self._loop = asyncio.get_running_loop()
-        process = child.process
-        assert process.stdin and process.stdout and process.stderr
-        self._input = process.stdin
-        self._outputs = {process.stdout: bytearray(), process.stderr: bytearray()}
-        for pipe in (self._input, *self._outputs):
-            os.set_blocking(pipe.fileno(), False)
-        self._loop.add_writer(self._input.fileno(), self._write)
-        self._resume()
-
-    def take(self) -> messages.Written:
-        written = messages.Written(*self._outputs.values())
-        self._outputs = {pipe: bytearray() for pipe in self._outputs}
-        return written
-
-    def close(self) -> None:
-        _close(self._input, self._loop.remove_writer)
-        for pipe in self._outputs:
-            self._read(pipe)  # One read takes all that a pipe can hold.
-            _close(pipe, self._loop.remove_reader)
-
-    def _resume(self, _: object = None) -> None:
-        for pipe in self._outputs:
-            if not pipe.closed:
-                self._loop.add_reader(pipe.fileno(), self._on_readable, pipe)
-
-    def _on_readable(self, pipe: IO[bytes]) -> None:
-        self._read(pipe)
-        if not self.overflowed and sum(map(len, self._outputs.values())) > MAX_BYTES_IN_MEMORY:
-            for each in self._outputs:
-                if not each.closed:
-                    self._loop.remove_reader(each.fileno())
-            self._pass_on(self.take()).add_done_callback(self._resume)
-
-    def _write(self) -> None:
-        try:
-            self._unsent = self._unsent[os.write(self._input.fileno(), self._unsent) :]
-        except BlockingIOError:
-            return
-        except BrokenPipeError:  # Most commands have no use for their input.
-            self._unsent = self._unsent[:0]
-        if not self._unsent:
-            _close(self._input, self._loop.remove_writer)
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        try:
-            data = b"" if pipe.closed else os.read(pipe.fileno(), MIB)
-        except BlockingIOError:
-            return
-        self._outputs[pipe] += data
-        # The size is counted as JSON, where a control character takes six bytes.
-        self._size += len(data) + 5 * (len(data) - len(data.translate(None, _LONG_ESCAPES)))
-        if self._size > self._max_bytes:
-            self.overflowed = True
-            self._child.kill()
-        if not data or self.overflowed:
-            _close(pipe, self._loop.remove_reader)
-
-
-def _close(pipe: IO[bytes], stop_watching: Callable[[int], object]) -> None:
-    if not pipe.closed:
-        stop_watching(pipe.fileno())
-        pipe.close()

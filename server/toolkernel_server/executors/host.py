@@ -2,27 +2,43 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from toolkernel import ExecutionContext
+from toolkernel import ExecutionContext, OutputStream
+from toolkernel_server.config.loading import Config
 from toolkernel_server.config.settings import Limits, ToolSettings
 from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.sandbox.launcher import Launcher
 from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.results.outputs import MAX_BYTES_ON_LOOP, Summarized
+
+if TYPE_CHECKING:
+    from toolkernel_server.executors.sandbox.sandbox import Sandbox
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Host:
-    base_dir: Path
+    config: Config
     spawner: Spawner
-    limits: Limits
-    overrides: Mapping[str, ToolSettings]
+    launcher: Launcher
+
+    @property
+    def base_dir(self) -> Path:
+        return self.config.base_dir
+
+    @property
+    def limits(self) -> Limits:
+        return self.config.settings.limits
+
+    @property
+    def overrides(self) -> Mapping[str, ToolSettings]:
+        return self.config.settings.tools
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +53,9 @@ class BuiltinTool(ToolDefinition):
     capacity: Capacity | None = None
     reattaches: bool = False
     """An attempt keeps running when its server stops, and `execute` can attach to it again."""
+    affinity: str = ""
+    """The tools that have the same name here share a process, and its state, in each session."""
+    reads_results: bool = False
     has_unicode_patterns: bool = False
     """Its schema's patterns were written for pydantic, to which a word may have any letters."""
 
@@ -50,10 +69,20 @@ class ForeignError(Exception):
         self.traceback = traceback
 
 
+class StoredText(NamedTuple):
+    size: int
+    read_from: Callable[[int], Awaitable[bytes]]
+    """It gives the next bytes, and none at the end."""
+
+
 class RunningAttempt(ABC):
     """The attempt behind a tool's context, as the built-in executors see it."""
 
     scope: str
+    credential: tuple[str, str]
+    """This is the name and the issuer of the credential that made the call."""
+    has_new_state: bool
+    """An executor sets this if the attempt is the first in its session's own process."""
     is_reattaching: bool
     """An earlier server began this attempt."""
     needs_whole_output: bool
@@ -65,6 +94,17 @@ class RunningAttempt(ABC):
     @abstractmethod
     def time_left(self) -> float:
         """The attempt times out after this many more seconds."""
+
+    @abstractmethod
+    def write_output(self, stream: OutputStream, data: bytes) -> None: ...
+
+    @abstractmethod
+    def output_backlog(self) -> asyncio.Future[None] | None:
+        """If too much live output waits for the store, return a future for when more may come."""
+
+    @abstractmethod
+    async def result_in_session(self, call_id: str, turn: int) -> StoredText:
+        """Return another call's output, as its credential may see it. Raises ToolError."""
 
     @abstractmethod
     def start_clock(self) -> None: ...
@@ -85,6 +125,17 @@ class RunningAttempt(ABC):
 class Reachable(Protocol):
     async def reach(self) -> str | None:
         """Return why a call could not get through, or None, without making a call."""
+
+
+@runtime_checkable
+class Sandboxable(Protocol):
+    sandbox: "Sandbox | None"
+
+
+@runtime_checkable
+class KeepsSessions(Protocol):
+    async def end_session(self, scope: str, session_id: str) -> None:
+        """Stop the processes that hold this session's state."""
 
 
 def attempt_of(context: ExecutionContext) -> RunningAttempt:

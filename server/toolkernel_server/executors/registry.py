@@ -19,6 +19,7 @@ _BUILT_IN = {
     "mcp": "toolkernel_server.executors.mcp.servers:create",
     "http": "toolkernel_server.executors.http.executor:HttpExecutor",
     "openapi": "toolkernel_server.executors.openapi.executor:OpenApiExecutor",
+    "results": "toolkernel_server.executors.results:ResultsExecutor",
     "temporal": "toolkernel_server.executors.temporal:TemporalExecutor",
     "grpc": "toolkernel_server.executors.provider:ProviderExecutor",
 }

@@ -1,4 +1,4 @@
-"""Starts every child process, each in a group of its own that cannot outlive the server.
+"""Starts each child that has no sandbox, in a process group that cannot outlive the server.
 
 It uses subprocess.Popen without preexec_fn, which is vfork and exec. uvloop's own subprocesses
 fork, and that runs gRPC's fork handlers, which can crash the child.
@@ -11,9 +11,11 @@ import signal
 import subprocess
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Any, Protocol
 from weakref import WeakSet
 
 from toolkernel_server.config.environment import own_environment
@@ -24,16 +26,52 @@ _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 _GROUP_EXIT_TIMEOUT = 0.5
 
 
-class Child:
-    """A process and its group. When the process exits, the rest of the group is killed."""
+class Child(ABC):
+    """A process and those that it starts. When it exits, they are killed."""
 
-    def __init__(self, process: subprocess.Popen[bytes], on_gone: Callable[["Child"], None]):
-        self.process = process
-        self._on_gone = on_gone
+    def __init__(self, stdin: IO[bytes] | None, stdout: IO[bytes] | None, stderr: IO[bytes] | None):
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[int] = self._loop.create_future()
         self.gone: asyncio.Future[int] = self._loop.create_future()
-        """Gives the exit code once the whole group is gone. To wait for it, use `wait`."""
+        """Gives the exit code once all the processes are gone. To wait for it, use `wait`."""
+
+    @abstractmethod
+    def terminate(self) -> None: ...
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    async def wait(self) -> int:
+        return await asyncio.shield(self.gone)
+
+    def describe_exit(self) -> str:
+        return describe_exit(self.exited.result())
+
+
+class Start(Protocol):
+    """Starts a program as `Spawner.spawn` does, whether or not in a sandbox."""
+
+    async def __call__(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str | Path | None = None,
+        stdin: int = subprocess.DEVNULL,
+        stdout: int | None = None,
+        stderr: int | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> Child: ...
+
+
+class _ProcessGroup(Child):
+    def __init__(
+        self, process: subprocess.Popen[bytes], on_gone: Callable[["_ProcessGroup"], None]
+    ) -> None:
+        super().__init__(process.stdin, process.stdout, process.stderr)
+        self.process = process
+        self._on_gone = on_gone
         threading.Thread(target=self._reap, name=f"child-{process.pid}", daemon=True).start()
 
     def terminate(self) -> None:
@@ -41,9 +79,6 @@ class Child:
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
-
-    async def wait(self) -> int:
-        return await asyncio.shield(self.gone)
 
     def _signal(self, number: int) -> bool:
         """Signal the group, and return whether it still had a member."""
@@ -81,7 +116,7 @@ def describe_exit(code: int) -> str:
 
 class Spawner:
     def __init__(self) -> None:
-        self._children: set[Child] = set()
+        self._children: set[_ProcessGroup] = set()
         self._guardian: subprocess.Popen[bytes] | None = None
         _spawners.add(self)
 
@@ -119,9 +154,12 @@ class Spawner:
                 )
             raise
         self._tell_guardian(process.pid)
-        child = Child(process, self._forget)
+        child = _ProcessGroup(process, self._forget)
         self._children.add(child)
         return child
+
+    async def start(self, argv: Sequence[str], **options: Any) -> Child:
+        return self.spawn(argv, **options)
 
     async def close(self) -> None:
         children = list(self._children)
@@ -134,7 +172,7 @@ class Spawner:
             with suppress(subprocess.TimeoutExpired):
                 guardian.communicate(timeout=1)
 
-    def _forget(self, child: Child) -> None:
+    def _forget(self, child: _ProcessGroup) -> None:
         self._children.discard(child)
         self._tell_guardian(-child.process.pid)
 

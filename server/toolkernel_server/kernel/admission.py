@@ -51,6 +51,7 @@ class Admission:
         limits: Limits,
     ) -> None:
         self.switches = switches
+        self.end_session = toolset.end_session
         self._toolset = toolset
         self._catalog = toolset.catalog
         self._base_dir = base_dir
@@ -120,6 +121,14 @@ class Admission:
         except InputError as error:
             return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
         return Permit(tool, self.guards, is_for_a_reconciler=True)
+
+    def find_tool(self, name: str) -> Tool | None:
+        return self._catalog.find(name)
+
+    def result_reader_for(self, record: CallRecord) -> str:
+        """Return the alias of the tool that reads results, if this call's sender may use it."""
+        tool = self._catalog.result_reader
+        return tool.spec.alias if tool and not self._check_access(tool, record) else ""
 
     def tool_of(self, record: CallRecord) -> Tool | None:
         return self._catalog.find(record.call.tool_name)

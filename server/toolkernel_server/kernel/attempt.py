@@ -8,6 +8,7 @@ stop, so neither a timeout nor a stop cuts it short. `result` is set only when i
 import asyncio
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,20 +18,22 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from toolkernel import Artifacts, Canceller, ErrorKind, ToolResult
+from toolkernel import Artifacts, Canceller, ErrorKind, OutputStream, ToolResult
 from toolkernel._shared.artifacts import take_files
 from toolkernel._shared.tracing import trace_headers
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.calls.records import Blob, CallRecord
 from toolkernel_server.calls.states import overrule
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.executors.host import RunningAttempt
+from toolkernel_server.executors.host import RunningAttempt, StoredText
 from toolkernel_server.executors.spool import write_spool
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.invocation import STOPPED, Invocation
 from toolkernel_server.kernel.observer import CurrentCall, current_call
+from toolkernel_server.kernel.output import LiveOutput
 from toolkernel_server.kernel.progress import ProgressReports, Report
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.sessions import result_in_session
 from toolkernel_server.policy.masking import redacted_inputs
 from toolkernel_server.policy.scrubbing import NOTHING_TO_SCRUB, Scrubber
 from toolkernel_server.results.checking import checked_files, output_lost
@@ -49,6 +52,7 @@ _T = TypeVar("_T")
 # Time enough to reap a killed process group. What is still alive after it cannot be killed.
 _ABANDON_AFTER = 1.0
 _MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
+_making_output = threading.Lock()
 
 
 class Stop(Enum):
@@ -71,6 +75,10 @@ class Attempt(RunningAttempt):
         is_reattaching: bool,
     ) -> None:
         self.scope = record.key.scope
+        self.credential = (record.options.grant.name, record.options.grant.issuer)
+        self.has_new_state = False
+        self.output: LiveOutput | None = None
+        """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
         self.idempotency_key = record.idempotency_key
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
@@ -115,6 +123,18 @@ class Attempt(RunningAttempt):
     def progress(self, message: str, fraction: float | None) -> None:
         if not self._ended:
             self._reports.add(message, fraction)
+
+    def write_output(self, stream: OutputStream, data: bytes) -> None:
+        if data and not (self._ended or self._permit.is_for_a_reconciler):
+            with _making_output:
+                self.output = self.output or self._new_output()
+            self.output.write(stream, data)
+
+    def output_backlog(self) -> asyncio.Future[None] | None:
+        return self.output.backlog() if self.output else None
+
+    async def result_in_session(self, call_id: str, turn: int) -> StoredText:
+        return await result_in_session(self._runtime.store, self._record, call_id, turn)
 
     def files(self) -> tuple[Blob, ...]:
         """What packaging needs besides `result`. For a large result, that includes its output."""
@@ -167,6 +187,11 @@ class Attempt(RunningAttempt):
             self.canceller.cancel(reason)
         elif grace < self._runtime.kill_grace:
             self._runtime.loop.call_later(grace, self.task.cancel)
+
+    def _new_output(self) -> LiveOutput:
+        loop, limit = self._runtime.loop, self._runtime.limits.max_output_bytes
+        is_held = self._permit.guards.policy.may_withhold(self._record)
+        return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, is_held)
 
     async def _run(self, invocation: Invocation) -> None:
         record, scrubber = self._record, self._scrubber

@@ -12,6 +12,7 @@ from toolkernel import (
     CallState,
     Decision,
     ExecutionContext,
+    OutputPiece,
     Refusal,
     RefusedError,
     ToolCall,
@@ -36,6 +37,7 @@ from toolkernel_server.kernel.batch_tracker import BatchTracker
 from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.operating import Operating
+from toolkernel_server.kernel.output_reading import OutputReader
 from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
 from toolkernel_server.kernel.runtime import Runtime
@@ -239,6 +241,11 @@ class Kernel:
             yield chunk.data
             offset += len(chunk.data)
         raise RefusedError(Refusal.NOT_FOUND, f"there is no artifact {id!r}")
+
+    def read_output(
+        self, caller: Caller, key: CallKey, attempt: int, offset: int, follow: bool
+    ) -> AsyncGenerator[OutputPiece, None]:
+        return OutputReader(self._runtime, self._active, key, attempt, offset).read(caller, follow)
 
     def logged(self, scope: str, after: int, head: int, events: Iterable[LoggedEvent]) -> None:
         self._feed.logged(scope, after, head, events)

@@ -8,7 +8,6 @@ is why a cancelled call never succeeds: its result is decided from a record that
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -17,8 +16,9 @@ from msgspec.structs import replace
 from toolkernel import CallState, Decision, Effect, ErrorKind, RefusedError, ToolResult, ToolSwitch
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import states
+from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.reconciling import Finding, finding_in
-from toolkernel_server.calls.records import Blob, CallRecord, Change
+from toolkernel_server.calls.records import NO_REMARKS, CallRecord, Change
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
@@ -26,6 +26,8 @@ from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempt import Attempt, Stop
 from toolkernel_server.kernel.progress import Report
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.sessions import STATE_WAS_LOST, had_state
+from toolkernel_server.kernel.settling import settle
 from toolkernel_server.kernel.slots import Slots, approval_request
 from toolkernel_server.store.operating import SwitchKey
 
@@ -82,6 +84,8 @@ class LiveCall:
         self._attempt: Attempt | None = None
         self._workspace = workspace
         self._narrative = record.narrative
+        self._remarks = NO_REMARKS
+        self._next_write: asyncio.Future[None] | None = None
         self._cancel_reason: str | None = None
         self._wakeup: asyncio.Future[None] | None = None
         self._is_question_recorded = False
@@ -119,6 +123,7 @@ class LiveCall:
         for follower in tuple(self.followers):
             follower(self.record, True)
         self.followers.clear()
+        self._announce_write()
         if self._batch:
             self._batch.on_slot.pop(self.record.key, None)
         self._slots.on_granted = None
@@ -153,6 +158,11 @@ class LiveCall:
             return None
         self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
         return self._attempt.task
+
+    def next_write(self) -> asyncio.Future[None]:
+        """Return a future for when more output is stored, or this server is done with the call."""
+        self._next_write = self._next_write or self._runtime.loop.create_future()
+        return self._next_write
 
     def wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
@@ -235,8 +245,12 @@ class LiveCall:
             instead := await policy.after(self.record, result, bool(files))
         ):
             result, files = instead, ()
-        settle = partial(self._settle, permit, attempt, result, files)
-        await self._commit(settle, attempt.take_reports())
+        if attempt.output:
+            # An attempt without an output gave the policy nothing to allow.
+            is_allowed = result is attempt.result and bool(result.output_json)
+            await self._store_output(attempt.output.last_chunk(is_allowed))
+        step = partial(settle, permit, attempt, result, files, self._runtime.limits, self._question)
+        await self._commit(step, attempt.take_reports())
         self._attempt = None
         if self.record.result is None:
             self._slots.release()
@@ -253,33 +267,31 @@ class LiveCall:
         while attempt.result is None:
             if (reports := attempt.take_reports()) and not permit.is_for_a_reconciler:
                 await self._commit(lambda _: None, reports)
+            elif attempt.output and attempt.output.is_due:
+                await self._store_output(await attempt.output.take())
             else:
                 await self._sleep()
+        while attempt.output and not attempt.output.is_empty:
+            await self._store_output(await attempt.output.take())
+        if reader := self._runtime.admission.result_reader_for(record):
+            self._remarks = self._remarks._replace(reader=reader)
+        if attempt.has_new_state and await had_state(self._runtime, record, permit.tool.affinity):
+            self._remarks = self._remarks._replace(notice=STATE_WAS_LOST)
         if attempt.abandoned:
             release = self._slots.detach()
             attempt.task.add_done_callback(lambda _: release())
         return attempt
 
-    def _settle(
-        self,
-        permit: Permit,
-        attempt: Attempt,
-        result: ToolResult,
-        files: tuple[Blob, ...],
-        record: CallRecord,
-    ) -> Change:
-        idempotent, limits = permit.tool.spec.idempotent, self._runtime.limits
-        if permit.tool.reconciler and (loss := _loss_of(attempt, result)):
-            return self._question(loss, record)
-        if attempt.stopped_by is Stop.SHUTDOWN:
-            return states.recover(record, result, idempotent, now(), limits, files)
-        if result.error and not attempt.abandoned:
-            policy = record.options.retry or permit.tool.retry
-            if most := permit.decision.max_attempts:
-                policy = replace(policy, attempts=min(policy.attempts, most))
-            if again := states.retry(record, result, policy, idempotent, now(), random.random()):
-                return again
-        return states.finish(record, result, now(), limits, files)
+    async def _store_output(self, chunk: Chunk | None) -> None:
+        if chunk and self._runtime.store.owns(record := self.record):
+            put = partial(self._runtime.store.put_output, record.key, record.call.attempt, chunk)
+            await self._runtime.writer.write_until_stored(put)
+            self._announce_write()
+
+    def _announce_write(self) -> None:
+        if self._next_write:
+            self._next_write.set_result(None)
+            self._next_write = None
 
     async def _recover(self) -> None:
         """Go on from an attempt whose server died."""
@@ -353,9 +365,10 @@ class LiveCall:
         while self.record.result is None and self._runtime.store.owns(self.record):
             record = self.record
             changes = [states.progress(record, *each, now()) for each in reports] if reports else []
-            if change := step(
-                replace(record, narrative=self._narrative) if self._narrative else record
-            ):
+            if self._narrative or self._remarks is not NO_REMARKS:
+                narrative = self._narrative or record.narrative
+                record = replace(record, narrative=narrative, remarks=self._remarks)
+            if change := step(record):
                 changes.append(change)
             if not changes:
                 return None
@@ -419,15 +432,6 @@ class LiveCall:
         reason = self.record.cancel_reason
         if self._attempt and reason is not None and not self.record.loss:
             self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")
-
-
-def _loss_of(attempt: Attempt, result: ToolResult) -> str | None:
-    """Say how the attempt was lost, if it was and if nothing of it is still alive."""
-    if attempt.abandoned or result.effect is not Effect.POSSIBLE or not result.error:
-        return None
-    if attempt.stopped_by is Stop.SHUTDOWN:
-        return states.SERVER_STOPPED
-    return result.error.message if result.is_unknown else None
 
 
 def _for_reconciler(record: CallRecord, permit: Permit) -> CallRecord:

@@ -85,5 +85,6 @@ class Operating:
             message = f"the session {session_id!r} has unfinished calls or runs; cancel them first"
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         _log.info("%r erases the session %r in the scope %r", erasure.erased_by, session_id, scope)
+        await self._runtime.admission.end_session(scope, session_id)
         is_clean = await self._write(partial(erasures.finish, scope, session_id))
         return replace(counts, needs_vacuum=not is_clean)

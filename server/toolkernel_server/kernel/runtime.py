@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from toolkernel_server.concurrency.gates import Budget, Gate
 from toolkernel_server.concurrency.pacing import Pacer
@@ -31,5 +32,9 @@ class Runtime:
         default_factory=lambda: defaultdict(lambda: Budget(128 * MIB))
     )
     """A large call takes its size from the budget of its tool's gates. See `Slots._gates`."""
+    session_gates: WeakValueDictionary[tuple[str, ...], Gate] = field(
+        default_factory=WeakValueDictionary
+    )
+    """Each lets one call at a time into a session's own process."""
     loading_bytes: Budget = field(default_factory=lambda: Budget(16 * MIB))
     """A large call that is waiting takes its size from this, to be read whole for one commit."""

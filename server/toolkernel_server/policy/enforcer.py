@@ -40,6 +40,12 @@ class PolicyEnforcer:
         self.checks_calls = bool(engine or self._rules["pre"])
         self.checks_outputs = bool(engine or self._rules["post"])
 
+    def may_withhold(self, record: CallRecord) -> bool:
+        """Return whether this call's output could be denied, whatever it turns out to be."""
+        return bool(self._engine) or self._rules["post"].may_deny(
+            record.call.tool_name, record.key.scope
+        )
+
     async def before(self, record: CallRecord) -> PolicyDecision:
         return await self._decide("pre", record, "")
 

@@ -91,6 +91,9 @@ class Rules:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
+    def may_deny(self, tool: str, scope: str) -> bool:
+        return any(each.effect == "deny" for each in self._selection(tool, scope).decisions)
+
     async def decide(self, record: CallRecord, output_json: str = "") -> PolicyDecision:
         tool, scope = record.call.tool_name, record.key.scope
         selection = self._selection(tool, scope)

@@ -79,6 +79,28 @@ class Scrubber:
             data = b"".join([piece.encode("latin-1") for piece in scrubbed])
         return describe(data, self.text(artifact.name), artifact.media_type, id=artifact.id), data
 
+    def settled(self, data: bytes) -> tuple[bytes, bytes]:
+        """Scrub a stream's bytes so far. Return them, and apart an end that may begin a value."""
+        matcher, text = self._byte_matcher, data.decode("latin-1")
+
+        def open_from(position: int) -> int:
+            start = matcher.unfinished(text[position:], 1)
+            return len(text) if start is None else position + start
+
+        between, position, settled = [], 0, open_from(0)
+        for start, end in matcher.spans(text):
+            if start >= settled:
+                break
+            between.append(text[position:start])
+            position = end
+            settled = open_from(end) if end > settled else settled
+        return MASK.join([*between, text[position:settled]]).encode("latin-1"), data[settled:]
+
+    def end_of_stream(self, data: bytes) -> bytes:
+        """Scrub what `settled` has left."""
+        scrubbed = _replace(self._byte_matcher, [text := data.decode("latin-1")])
+        return "".join(scrubbed or text).encode("latin-1")
+
     @cached_property
     def _forms(self) -> set[str]:
         return {form for value in self._values for form in _forms_of(value)}

@@ -17,6 +17,7 @@ from toolkernel import (
     ToolCall,
     ToolSwitch,
 )
+from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import (
     BatchMember,
     Blob,
@@ -263,6 +264,9 @@ class Store(Protocol):
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         """Keep the bytes for as long as the call. Putting the same artifact again does nothing."""
 
+    async def put_output(self, owner: CallKey, attempt: int, chunk: Chunk) -> None:
+        """Keep the chunk for as long as the call. Putting the same chunk again does nothing."""
+
     async def put_view(
         self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
     ) -> ModelView:
@@ -311,3 +315,6 @@ class Store(Protocol):
 
     async def read_artifact(self, scope: str, id: str, offset: int) -> ArtifactChunk | None:
         """Return up to 1 MiB from `offset`, or None if there is no such artifact."""
+
+    async def read_output(self, key: CallKey, attempt: int, offset: int | None) -> Chunk | None:
+        """Return the last chunk that starts at or before `offset`, or with None the last of all."""

@@ -1,20 +1,22 @@
 """Runs the executors under test in a real kernel, and records when attempts enter and leave."""
 
 import asyncio
+import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from toolkernel import AsyncClient, ExecutionContext, ToolCall, ToolResult
-from toolkernel_server.config.settings import Limits
+from toolkernel_server.config.loading import default_config, read_config
 from toolkernel_server.embedding import embed
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
 from toolkernel_server.executors.registry import create_executors
+from toolkernel_server.executors.sandbox.launcher import Launcher
 from toolkernel_server.executors.spawner import Spawner
 
 Subject = ToolExecutor | Mapping[str, Any]
@@ -57,15 +59,30 @@ class _Observed:
 async def rig(
     subjects: Sequence[Subject], base_dir: Path, tool_names: set[str]
 ) -> AsyncIterator[tuple[AsyncClient, Observations]]:
-    host, observations = Host(base_dir, Spawner(), Limits(), {}), Observations()
-    try:
+    observations = Observations()
+    async with AsyncExitStack() as stack:
+        directory = Path(stack.enter_context(TemporaryDirectory()))
+        is_sandboxed = any(isinstance(each, Mapping) and each.get("sandbox") for each in subjects)
+        file = _write_config_for_sandboxes(directory) if is_sandboxed else None
+        config = (read_config(file) if file else default_config())._replace(base_dir=base_dir)
+        host = Host(config, Spawner(), Launcher())
+        stack.push_async_callback(host.spawner.close)
+        stack.push_async_callback(host.launcher.close)
         executors = [
             _Observed(executor, observations, tool_names)
             for each in subjects
             for executor in (create_executors(each, host) if isinstance(each, Mapping) else [each])
         ]
-        with TemporaryDirectory() as directory:
-            async with embed(store=Path(directory, "store.db"), executors=executors) as client:
-                yield client, observations
-    finally:
-        await host.spawner.close()
+        async with embed(file, store=directory / "store.db", executors=executors) as client:
+            yield client, observations
+
+
+def _write_config_for_sandboxes(directory: Path) -> Path:
+    """A sandbox needs a workspace of its own, and credentials if it has the network."""
+    (workspace := directory / "workspace").mkdir()
+    (file := directory / "toolkernel.toml").write_text(
+        f"server.workspace_root = {json.dumps(str(workspace), ensure_ascii=False)}\n"
+        'tokens = [{ name = "unused", token = "unused" }]\n',
+        "utf-8",
+    )
+    return file

@@ -24,6 +24,7 @@ program writes, null means the same as absent. Times are in seconds.
                    outcomes?, effects?, caller_id?
     list_tools                                                   the names
     read_artifact  artifact_id                                   {size, sha256}, of the bytes read
+    stream_output  call                                          null, after {stderr, text} items
     get_call       call                                          {sent_by, idempotency_key,
                                                                  erased_by?, resolution?}
     resolve        call, effect, output_json, reason, actor      null

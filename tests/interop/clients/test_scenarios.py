@@ -273,6 +273,17 @@ def test_a_large_artifact(client, session):
     assert read == {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
 
+def test_live_output_goes_on_through_a_crash(client, server, session, ledger):
+    script = f"echo one; until test -e {ledger.held['until']}; do sleep 0.01; done; echo two >&2"
+    session.submit("sh", {"script": f"{script}; sleep 600"}, id="c", wait=False)
+    reading = client.start("stream_output", call={"session_id": session.id, "id": "c"})
+    assert reading.next_item() == {"stderr": False, "text": "one\n"}
+    ledger.release()
+    assert reading.next_item() == {"stderr": True, "text": "two\n"}
+    server.crash_and_restart()
+    assert reading.value() is None
+
+
 def test_a_preview_records_nothing(client, session):
     calls = [call(session, name, {"qty": 1}) for name in ("order", "echo", "nope")]
     previews = [client.do("preview", call=each) for each in [*calls, call(session, "pay")]]

@@ -7,6 +7,7 @@ from tests.support.histories import HUNG, Planter, call, check, rules
 from toolkernel import Effect, Erasure, ErrorKind, Resolution, ToolCall, ToolResult
 
 NOW, MARK = datetime.now(UTC), "operated:1"
+LINE = b"operated:1\n"
 LATE = ToolResult.failure("late", kind=ErrorKind.TIMEOUT)
 REWORDED = ToolResult.failure("erased", kind=ErrorKind.TIMEOUT)
 DENIED, DONE = ToolResult.failure("off", kind=ErrorKind.DENIED), ToolResult.success()
@@ -41,22 +42,32 @@ def with_runs(count):
     return planter
 
 
-def replay(*, asked=Effect.NONE, is_erased=False, marked=False, input=MARK, again=LATE, runs=1):
+def replay(
+    *,
+    asked=Effect.NONE,
+    is_erased=False,
+    marked=False,
+    input=MARK,
+    again=LATE,
+    runs=1,
+    followed=LINE,
+    output=LINE,
+):
     stored = ToolCall(
         tool_name="charge",
         input_json=input,
         resolution=Resolution(effect=Effect.NONE, resolved_by="", resolved_at=NOW),
         erasure=Erasure(erased_by="", erased_at=NOW) if marked else None,
     )
-    operated = Operated(MARK, LATE, asked, is_erased)
-    return with_runs(runs).add(replays=[Replay(operated, again, stored)])
+    operated = Operated(MARK, LATE, asked, is_erased, followed)
+    return with_runs(runs).add(replays=[Replay(operated, again, stored, output)])
 
 
 def switched(is_disabled, result, runs=0):
     return with_runs(runs).add(switched=[SwitchedCall(MARK, is_disabled, result)])
 
 
-ERASED = replay(is_erased=True, marked=True, input="", again=REWORDED)
+ERASED = replay(is_erased=True, marked=True, input="", again=REWORDED, output=b"")
 
 
 @rules(
@@ -66,6 +77,9 @@ ERASED = replay(is_erased=True, marked=True, input="", again=REWORDED)
     ("erased unasked", replay(marked=True, input=""), ERASED),
     ("another result", replay(again=REWORDED), ERASED),
     ("another result", replay(is_erased=True, marked=True, input="", again=DONE), ERASED),
+    ("live output", replay(output=b""), replay()),
+    ("live output", replay(followed=b"", output=b""), replay(followed=b"", output=b"", runs=0)),
+    ("live output", replay(is_erased=True, marked=True, input="", again=REWORDED), ERASED),
     ("let through", switched(True, DONE), switched(True, DENIED)),
     ("let through", switched(True, DENIED, runs=1), switched(True, DENIED)),
     ("was denied", switched(False, DENIED), switched(False, DONE, runs=1)),

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any
 
@@ -13,14 +14,16 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.executors.discovery import RemoteCatalog
-from toolkernel_server.executors.host import convert_output, interruptible, timeout_paused
+from toolkernel_server.executors.host import Capacity, convert_output, interruptible, timeout_paused
 from toolkernel_server.executors.http.client import Delivery, delivery
 from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
 from toolkernel_server.executors.mcp.connection import Connection, InputRequiredError
 from toolkernel_server.executors.mcp.options import Server
+from toolkernel_server.executors.mcp.own_servers import OwnServers
 from toolkernel_server.executors.mcp.personal import CredentialRefusedError, PersonalConnections
 from toolkernel_server.executors.mcp.transports import Connect
+from toolkernel_server.executors.sandbox.sandbox import Sandbox
 from toolkernel_server.inputs.decoding import InputError
 
 _log = logging.getLogger("toolkernel")
@@ -37,11 +40,15 @@ class McpExecutor(RemoteCatalog):
         label: str,
         options: Server,
         connect: Connect,
-        personal: PersonalConnections | None = None,
+        personal: PersonalConnections | OwnServers | None = None,
+        *,
         oauth: ClientCredentials | None = None,
+        sandbox: Sandbox | None = None,
     ) -> None:
         """With `personal`, calls use those connections, and `connect` serves only for listing."""
         super().__init__(label, options)
+        self.sandbox = sandbox
+        self._capacity = Capacity(options.max_servers) if isinstance(personal, OwnServers) else None
         self._options = options
         self._connect = connect
         self._personal = personal
@@ -75,6 +82,15 @@ class McpExecutor(RemoteCatalog):
             if sent or not context.canceller.cancelled:
                 raise
         return self._unavailable()
+
+    def is_same_as(self, other: RemoteCatalog | None) -> bool:
+        """A sandbox also depends on the rest of the config."""
+        is_same_entry = super().is_same_as(other)
+        return is_same_entry and isinstance(other, McpExecutor) and other.sandbox == self.sandbox
+
+    async def end_session(self, scope: str, session_id: str) -> None:
+        if isinstance(self._personal, OwnServers):
+            await self._personal.end_session(scope, session_id)
 
     async def close(self) -> None:
         await super().close()
@@ -214,6 +230,6 @@ class McpExecutor(RemoteCatalog):
         options = self._options
         by_name = {tool["name"]: tool for tool in listed if options.offers(tool["name"])}
         self._need_tasks = {name for name, tool in by_name.items() if mapping.needs_a_task(tool)}
-        self._publish(
-            [mapping.definition_of(each, options.trust_hints) for each in by_name.values()]
-        )
+        tools = [mapping.definition_of(each, options.trust_hints) for each in by_name.values()]
+        affinity = self.label if options.affinity and self._capacity else ""
+        self._publish([replace(each, capacity=self._capacity, affinity=affinity) for each in tools])

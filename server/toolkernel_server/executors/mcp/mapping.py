@@ -15,15 +15,15 @@ from toolkernel import Effect, ErrorKind, ExecutionContext, ToolResult
 from toolkernel._shared.results import MAX_ERROR_BYTES
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.executors.content import Parts
+from toolkernel_server.executors.host import BuiltinTool
 from toolkernel_server.executors.http.client import Delivery, TooLargeError
 from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, seconds_in, was_turned_away
-from toolkernel_server.executors.protocol import ToolDefinition
 
 
-def definition_of(listed: dict[str, Any], trust_hints: bool) -> ToolDefinition:
+def definition_of(listed: dict[str, Any], trust_hints: bool) -> BuiltinTool:
     hints = _object(listed.get("annotations")) if trust_hints else {}
     harmless = hints.get("idempotentHint") is True or hints.get("readOnlyHint") is True
-    return ToolDefinition(
+    return BuiltinTool(
         name=listed["name"],
         description=str(listed.get("description") or listed.get("title") or ""),
         input_schema=_input_schema(listed),

@@ -5,12 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from toolkernel_server.config.settings import Count
+from toolkernel_server.executors.dedicated import DedicatedOptions
 from toolkernel_server.executors.discovery import Discovery
 from toolkernel_server.executors.http.headers import HeadersWithoutArguments
 from toolkernel_server.executors.http.oauth import OAuth
 
 
-class Options(Discovery):
+class Options(Discovery, DedicatedOptions):
     command: Annotated[list[str], Field(min_length=1)] | None = None
     url: str | None = None
     servers_file: str | None = None
@@ -21,6 +23,7 @@ class Options(Discovery):
     oauth: OAuth | None = None
     ca_file: str | None = None
     trust_hints: bool = False
+    max_servers: Count = 32
 
 
 class Server(Options):

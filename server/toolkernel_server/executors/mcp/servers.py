@@ -8,6 +8,7 @@ from typing import Any
 
 from toolkernel_server.config.settings import parse
 from toolkernel_server.errors import ConfigError
+from toolkernel_server.executors.dedicated import NOBODY, Owner
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.http.client import check_url, trust
 from toolkernel_server.executors.http.headers import SECRET, with_secrets
@@ -16,7 +17,10 @@ from toolkernel_server.executors.mcp import transports
 from toolkernel_server.executors.mcp.desktop import ServersFile
 from toolkernel_server.executors.mcp.executor import McpExecutor
 from toolkernel_server.executors.mcp.options import Options, Server
+from toolkernel_server.executors.mcp.own_servers import OwnServers
 from toolkernel_server.executors.mcp.personal import PersonalConnections
+from toolkernel_server.executors.sandbox.sandbox import Sandbox
+from toolkernel_server.executors.spawner import Start
 from toolkernel_server.inputs.decoding import InputError
 
 _log = logging.getLogger("toolkernel")
@@ -31,8 +35,13 @@ def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
     for kind, keys in _OWN_KEYS.items():
         if kind not in table and (misplaced := [key for key in keys if key in table]):
             raise ConfigError(f"{misplaced[0]} can be used only together with {kind}")
+    if options.url is not None and options.needs_own_processes:
+        raise ConfigError("sandbox and affinity are for a server that the kernel starts, not a url")
+    options.check_affinity(host)
     if options.servers_file is None:
         return [_executor(parse(Server, table), host)]
+    if options.sandbox:  # A sandbox that cannot work is no fault of one server in the file.
+        Sandbox(options.sandbox, host, ())
     path = host.base_dir / Path(options.servers_file).expanduser()
     file, executors = ServersFile(path), []
     for name in file.names():
@@ -52,8 +61,18 @@ def _executor(options: Server, host: Host) -> McpExecutor:
         return _remote_executor(options, host, max_bytes)
     if not (cwd := host.base_dir / options.cwd).is_dir():
         raise ConfigError(f"cwd: {cwd} is not a directory")
-    connect = partial(transports.stdio, host.spawner, options.command, options.env, cwd, max_bytes)
-    return McpExecutor(_label(options, Path(options.command[0]).name), options, connect)
+    argv, label = options.command, _label(options, Path(options.command[0]).name)
+    sandbox = None
+    if options.sandbox:
+        sandbox = Sandbox.around(options.sandbox, host, argv, options.env, cwd)
+
+    def connect_for(owner: Owner) -> transports.Connect:
+        start: Start = sandbox.starter(*owner[:2]) if sandbox else host.spawner.start
+        env = options.env | ({"TOOLKERNEL_WORKSPACE": owner.workspace} if owner.workspace else {})
+        return partial(transports.stdio, start, argv, env, cwd, max_bytes)
+
+    own = OwnServers(label, options, connect_for) if options.needs_own_processes else None
+    return McpExecutor(label, options, connect_for(NOBODY), own, sandbox=sandbox)
 
 
 def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor:
@@ -68,7 +87,7 @@ def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor
     is_personal = any(map(SECRET.search, options.headers.values()))
     personal = PersonalConnections(label, options, connect_with) if is_personal else None
     connect = connect_with(_headers_for_listing(options))
-    return McpExecutor(label, options, connect, personal, auth)
+    return McpExecutor(label, options, connect, personal, oauth=auth)
 
 
 def _headers_for_listing(options: Server) -> dict[str, str]:

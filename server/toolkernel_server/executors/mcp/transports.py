@@ -19,7 +19,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 
 from toolkernel._shared.text import well_formed
 from toolkernel_server.executors.http.client import make_client
-from toolkernel_server.executors.spawner import Child, Spawner, describe_exit
+from toolkernel_server.executors.spawner import Child, Start
 
 _log = logging.getLogger("toolkernel")
 
@@ -50,7 +50,7 @@ async def http(
 
 @asynccontextmanager
 async def stdio(
-    spawner: Spawner,
+    start: Start,
     argv: Sequence[str],
     env: Mapping[str, str],
     cwd: Path,
@@ -62,13 +62,13 @@ async def stdio(
     The SDK's own transport misses the exit of a server that has a child in the background.
     """
     loop = asyncio.get_running_loop()
-    child = spawner.spawn(argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    child = await start(argv, env=env, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     lines = asyncio.StreamReader(max_bytes)
     pipes: list[asyncio.BaseTransport] = []
     try:
         protocol = asyncio.StreamReaderProtocol(lines)
-        pipes.append((await loop.connect_read_pipe(lambda: protocol, child.process.stdout))[0])
-        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, child.process.stdin)
+        pipes.append((await loop.connect_read_pipe(lambda: protocol, child.stdout))[0])
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, child.stdin)
         pipes.append(stdin)
         # A process that left the group may hold the pipe open. The delay lets a last answer in.
         child.exited.add_done_callback(lambda _: loop.call_later(0.1, pipes[0].close))
@@ -100,7 +100,7 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
                 if message := _parse(line):
                     return message
             exited, _ = await asyncio.wait([self._child.exited], timeout=_EXIT_GRACE)
-            self._on_lost(f"it {describe_exit(exited.pop().result()) if exited else 'hung up'}")
+            self._on_lost(f"it {self._child.describe_exit() if exited else 'hung up'}")
         except ValueError:
             self._on_lost("it sent a message that is far past max_output_bytes")
         raise anyio.EndOfStream

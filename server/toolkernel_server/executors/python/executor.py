@@ -3,6 +3,8 @@
 A worker imports the module first and describes its tools, so a module that crashes or hangs cannot
 take the server down. That worker then stays on as the first of the pool. The server imports the
 module too only if one of its tools runs there.
+
+With a sandbox or affinity there is no pool. Each call runs in a worker of its workspace or session.
 """
 
 import asyncio
@@ -20,9 +22,10 @@ from pydantic import Field
 from toolkernel import ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.config.environment import export, own_environment
-from toolkernel_server.config.settings import Count, Section, parse, resolve_settings
+from toolkernel_server.config.settings import Count, parse, resolve_settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
+from toolkernel_server.executors.dedicated import NOBODY, DedicatedOptions, Owner
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.loading import add_to_path, load_module
 from toolkernel_server.executors.protocol import ToolDefinition
@@ -31,13 +34,16 @@ from toolkernel_server.executors.python.describing import describe
 from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.handle import Worker, WorkerDiedError, WorkerStartError
+from toolkernel_server.executors.python.own_workers import OwnWorkers
 from toolkernel_server.executors.python.pool import WorkerPool
+from toolkernel_server.executors.sandbox.needs import of_a_python_worker
+from toolkernel_server.executors.sandbox.sandbox import Sandbox
 
 _Running = Coroutine[Any, Any, ToolResult]
 _Runner = Callable[[ToolCall, ExecutionContext], _Running]
 
 
-class _Options(Section):
+class _Options(DedicatedOptions):
     module: str
     env: dict[str, str] = Field(default_factory=dict)
     min_workers: Count = 1
@@ -51,7 +57,16 @@ class PythonExecutor:
         self._host = host
         add_to_path(settings.module, host.base_dir)
         self._load = messages.Load(output_limits(host.limits), settings.module, str(host.base_dir))
-        self._pool = WorkerPool(self._start_worker, settings.min_workers, settings.max_workers)
+        settings.check_affinity(host)
+        self.sandbox = None
+        if settings.sandbox:
+            self.sandbox = Sandbox(settings.sandbox, host, of_a_python_worker())
+        start = partial(self._start_worker, self._load, settings.env)
+        self._pool = (
+            OwnWorkers(start, settings, settings.max_workers)
+            if settings.needs_own_processes
+            else WorkerPool(start, settings.min_workers, settings.max_workers)
+        )
         self._capacities = {
             "process": Capacity(settings.max_workers),
             "thread": Capacity(settings.max_threads),
@@ -73,8 +88,17 @@ class PythonExecutor:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def _start_worker(self) -> Worker:
-        return await Worker.start(self._host.spawner, self._load, self._options.env)
+    async def end_session(self, scope: str, session_id: str) -> None:
+        if isinstance(self._pool, OwnWorkers):
+            await self._pool.end_session(scope, session_id)
+
+    async def _start_worker(
+        self, load: messages.Load, env: Mapping[str, str], owner: Owner = NOBODY
+    ) -> Worker:
+        if not self.sandbox:
+            return await Worker.start(self._host.spawner.start, load, env)
+        start = self.sandbox.starter(owner.scope, owner.workspace)
+        return await Worker.start(start, load, env, is_sandboxed=True)
 
     async def _read_the_module(self) -> None:
         worker, fault = await self._start_describing()
@@ -97,7 +121,7 @@ class PythonExecutor:
             worker.kill()
             raise
         self._load.tool_names, self._load.code = in_workers, worker.ready.code
-        if in_workers:
+        if in_workers and isinstance(self._pool, WorkerPool):
             self._pool.open(worker)
         else:
             worker.kill()
@@ -109,9 +133,9 @@ class PythonExecutor:
         """
         load, own = replace(self._load, describes=True), self._options.env
         faults: list[Exception] = []
-        for env in (own, own_environment() | own):
+        for env in [own] if self._options.needs_own_processes else [own, own_environment() | own]:
             try:
-                worker = await Worker.start(self._host.spawner, load, env)
+                worker = await self._start_worker(load, env)
             except (WorkerDiedError, OSError) as error:
                 raise ConfigError(
                     f"the worker that imports {load.module} failed: {error}"
@@ -123,7 +147,10 @@ class PythonExecutor:
                 return worker, next(iter(faults), None)
             worker.kill()
             faults.append(ConfigError(f"{load.module} has no function that is marked with @tool"))
-        raise ConfigError(str(faults[-1]))
+        hint = "; it is sandboxed, so it may need more paths under sandbox.read" * bool(
+            self.sandbox
+        )
+        raise ConfigError(f"{faults[-1]}{hint}")
 
     def _import_here(self, described: Mapping[str, messages.DescribedTool]) -> None:
         module = self._options.module
@@ -140,7 +167,14 @@ class PythonExecutor:
     def _isolation(self, tool: messages.DescribedTool) -> str:
         *_, own = msgspec.json.decode(tool.details)
         chosen = resolve_settings(tool.name, own, self._host.overrides).isolation
-        return chosen or ("inline" if tool.is_async else "process")
+        if not self._options.needs_own_processes:
+            return chosen or ("inline" if tool.is_async else "process")
+        if chosen not in (None, "process"):
+            raise ConfigError(
+                f"{tool.name!r} has isolation = {chosen!r}, so it would run in the server, without "
+                'a sandbox or affinity; give it isolation = "process", or another executor'
+            )
+        return "process"
 
     def _add(self, tool: messages.DescribedTool, runner: _Runner) -> None:
         input_schema, output_schema, settings = msgspec.json.decode(tool.details)
@@ -153,6 +187,7 @@ class PythonExecutor:
                 output_schema=output_schema,
                 settings=settings,
                 capacity=self._capacities.get(self._isolation(tool)),
+                affinity=self._options.module if self._options.affinity else "",
                 has_unicode_patterns=True,
             )
         )

@@ -2,22 +2,27 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
-from toolkernel import ExecutionContext, ToolResult
+from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel._shared.artifacts import adopt_files
 from toolkernel_server.executors.host import ForeignError, attempt_of
 from toolkernel_server.executors.python import messages
-from toolkernel_server.executors.spawner import Child, Spawner, describe_exit
+from toolkernel_server.executors.spawner import Child, Start
 from toolkernel_server.executors.spool import Spool
 from toolkernel_server.results.checking import output_lost
+from toolkernel_server.results.outputs import OutputLimits
+from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")
 
@@ -29,6 +34,8 @@ _BOOTSTRAP = (
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 _TOOL_WORKER = "toolkernel_server.executors.python.worker"
+_SANDBOXED = str(Path(__file__).with_name("sandboxed.py"))
+_MAX_CODE_BYTES = 64 * MIB
 _STDERR = 2
 _START_TIMEOUT = 120
 
@@ -44,26 +51,40 @@ class WorkerDiedError(WorkerStartError):
 
 
 class Worker(asyncio.Protocol):
-    def __init__(self, child: Child, side: socket.socket) -> None:
+    """A sandboxed worker may have been taken over by a model's code, so it is not believed.
+
+    It must send each output whole, for the server to check, and not as a summary and a spool.
+    """
+
+    def __init__(
+        self, child: Child, side: socket.socket, limits: OutputLimits, is_sandboxed: bool
+    ) -> None:
+        self._is_sandboxed = is_sandboxed
+        # A result can have an output, a content and files, and each has that limit.
+        self._max_message_bytes = (
+            3 * limits.max_output_bytes + _MAX_CODE_BYTES if is_sandboxed else math.inf
+        )
         self.child = child
         self.usable = True
         self.ready = messages.Ready()
         self._side = side
         self._writable = asyncio.Event()
         self._writable.set()
-        self._transport: asyncio.WriteTransport | None = None
+        self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
         self._answer: asyncio.Future[Answer] | None = None
-        self._on_progress: Callable[[str, float | None], None] | None = None
+        self._context: ExecutionContext | None = None
         child.gone.add_done_callback(self._clean_up)
 
     @classmethod
     async def start(
         cls,
-        spawner: Spawner,
+        start: Start,
         load: messages.Load,
         env: Mapping[str, str],
         module: str = _TOOL_WORKER,
+        *,
+        is_sandboxed: bool = False,
     ) -> Self:
         """Return a worker that has imported its tools. Raises WorkerStartError or OSError."""
         ours, theirs = socket.socketpair()
@@ -71,22 +92,23 @@ class Worker(asyncio.Protocol):
         our_side.setblocking(False)
         try:
             fds = (theirs.fileno(), their_side.fileno())
-            bootstrap = _BOOTSTRAP.format(module=module)
-            argv = [sys.executable, "-u", "-c", bootstrap, *map(str, (*fds, *sys.path))]
-            child = spawner.spawn(argv, env=env, stdout=_STDERR, pass_fds=fds)
-        except OSError:
+            code = ["-P", _SANDBOXED] if is_sandboxed else ["-c", _BOOTSTRAP.format(module=module)]
+            argv = [sys.executable, "-u", *code, *map(str, fds), *map(os.path.abspath, sys.path)]
+            child = await start(argv, env=env, stdout=_STDERR, pass_fds=fds)
+        except BaseException:
             ours.close()
             our_side.close()
             raise
         finally:
             theirs.close()
             their_side.close()
-        worker = cls(child, our_side)
+        worker = cls(child, our_side, load.limits, is_sandboxed)
         try:
             await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=ours)
             ready = await asyncio.wait_for(worker.ask(load), _START_TIMEOUT)
             if not isinstance(ready, messages.Ready):
-                raise WorkerDiedError(f"it {describe_exit(await child.wait())}")
+                await child.wait()
+                raise WorkerDiedError(f"it {child.describe_exit()}")
             if ready.error:
                 raise WorkerStartError(ready.error)
             worker.ready = ready
@@ -97,14 +119,40 @@ class Worker(asyncio.Protocol):
             raise
         return worker
 
+    async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+        """Run a call. If the worker is not `usable` afterwards, it is gone. Raises ForeignError."""
+        request = messages.RunTool(
+            call.tool_name,
+            call.input_json,
+            replace(context, _attempt=None),
+            context.idempotency_key,
+            context.secrets,
+            context.trace_headers,
+            self._is_sandboxed or attempt_of(context).needs_whole_output,
+        )
+        canceller = context.canceller
+        answered = self.ask(request, context)
+        undo = canceller.on_cancel(lambda: self._request_stop(canceller.reason or ""))
+        answer = None
+        try:
+            answer = await answered
+            if isinstance(answer, messages.Returned):
+                return self.unpack(answer, context)
+        finally:
+            undo()
+            if not (isinstance(answer, messages.Returned) and self.usable):
+                await self.stop()
+        message = f"The tool's process {self.child.describe_exit()}."
+        return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
+
     def ask(
         self,
         request: messages.Load | messages.RunTool | messages.Exited,
-        on_progress: Callable[[str, float | None], None] | None = None,
+        context: ExecutionContext | None = None,
     ) -> asyncio.Future[Answer]:
         """Send a request. The future gives the answer, or None if the worker dies first."""
         self._answer = answer = asyncio.get_running_loop().create_future()
-        self._on_progress = on_progress
+        self._context = context
         if self.usable and self._transport:
             self._transport.write(messages.frame(request))
         else:
@@ -121,7 +169,7 @@ class Worker(asyncio.Protocol):
         """Give the attempt its files, and return its result. Raises ForeignError."""
         result = answer.result
         adopt_files(context.artifacts, answer.files)
-        if answer.summary:
+        if answer.summary and not self._is_sandboxed:
             _, descriptors, _, _ = socket.recv_fds(self._side, 1, 1)
             if descriptors:
                 os.set_inheritable(descriptors[0], False)
@@ -134,7 +182,11 @@ class Worker(asyncio.Protocol):
             raise ForeignError(raised.class_name, raised.message, raised.traceback)
         return result
 
-    def request_stop(self, reason: str) -> None:
+    async def stop(self) -> None:
+        self.kill()
+        await self.child.wait()
+
+    def _request_stop(self, reason: str) -> None:
         self.usable = False
         with suppress(OSError):  # The worker has died.
             self._side.send(f"{reason}\n".encode())
@@ -158,28 +210,51 @@ class Worker(asyncio.Protocol):
         buffer += data
         while len(buffer) >= start:
             end = start + messages.HEADER.unpack_from(buffer)[0]
+            if end > self._max_message_bytes:
+                self._kill_for("a message that is far past max_output_bytes")
+                return
             if len(buffer) < end:
                 return
             try:
                 with memoryview(buffer)[start:end] as body:
                     message = messages.decode_from_worker(body)
             except msgspec.DecodeError as error:  # A tool may have written to the wrong descriptor.
-                _log.error("a worker is killed for a message that cannot be read: %s", error)
-                self.kill()
+                self._kill_for(f"a message that cannot be read: {error}")
                 return
             del buffer[:end]
-            if not isinstance(message, messages.Progress):
-                self._give(message)
-            elif self._on_progress:
-                self._on_progress(message.message, message.fraction)
+            self._receive(message)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.kill()
         self._give(None)
         self._writable.set()
 
+    def _receive(self, message: messages.FromWorker) -> None:
+        if not isinstance(message, messages.Progress | messages.Output):
+            self._give(message)
+        elif self._context and isinstance(message, messages.Progress):
+            self._context.progress(message.message, message.fraction)
+        elif self._context and isinstance(message, messages.Output):
+            attempt = attempt_of(self._context)
+            attempt.write_output(message.stream, bytes(message.data))
+            backlog = attempt.output_backlog()
+            if backlog and self.usable and self._transport and self._transport.is_reading():
+                self._transport.pause_reading()
+                backlog.add_done_callback(self._resume_reading)
+
+    def _resume_reading(self, _: object = None) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def _kill_for(self, cause: str) -> None:
+        _log.error("a worker is killed for %s", cause)
+        self.kill()
+        if self._transport:
+            self._transport.abort()
+
     def _clean_up(self, gone: asyncio.Future[int]) -> None:
         self.usable = False
+        self._resume_reading()
         # A fork that left the group may hold the socket open, so its end cannot be waited for. The
         # delay lets an answer that was sent just before the exit arrive.
         gone.get_loop().call_later(0.1, self._disconnect)
@@ -191,7 +266,7 @@ class Worker(asyncio.Protocol):
         asyncio.get_running_loop().call_soon(self._side.close)
 
     def _give(self, answer: Answer) -> None:
-        self._on_progress = None
+        self._context = None
         waiting, self._answer = self._answer, None
         if waiting and not waiting.done():
             waiting.set_result(answer)

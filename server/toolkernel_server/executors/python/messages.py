@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from toolkernel import ExecutionContext, ToolResult
+from toolkernel import ExecutionContext, OutputStream, ToolResult
 from toolkernel_server.results.outputs import File, OutputLimits, Summary
 
 HEADER = struct.Struct("!I")
@@ -73,6 +73,11 @@ class Progress(_Message):
     fraction: float | None
 
 
+class Output(_Message):
+    stream: OutputStream
+    data: bytearray
+
+
 class Raised(_Message):
     class_name: str
     message: str
@@ -88,7 +93,7 @@ class Returned(_Message):
     """If this is set, the tool raised an exception, and `result` is only a placeholder."""
 
 
-FromWorker = Ready | Progress | Returned
+FromWorker = Ready | Progress | Output | Returned
 
 _encode = msgspec.msgpack.Encoder().encode
 decode_load = msgspec.msgpack.Decoder(Load).decode

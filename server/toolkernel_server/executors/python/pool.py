@@ -9,13 +9,9 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from msgspec.structs import replace
-
 from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.executors.host import attempt_of, timeout_paused
-from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
-from toolkernel_server.executors.spawner import describe_exit
 
 _log = logging.getLogger("toolkernel")
 
@@ -54,33 +50,11 @@ class WorkerPool:
         worker = self._take_idle() or await self._wait_for_worker(context)
         if isinstance(worker, str):
             return ToolResult.failure(worker, kind=ErrorKind.UNAVAILABLE)
-        plain_context = replace(context, _attempt=None)
-        request = messages.RunTool(
-            call.tool_name,
-            call.input_json,
-            plain_context,
-            context.idempotency_key,
-            context.secrets,
-            context.trace_headers,
-            attempt_of(context).needs_whole_output,
-        )
-        canceller = context.canceller
-        answered = worker.ask(request, context.progress)
-        undo = canceller.on_cancel(lambda: worker.request_stop(canceller.reason or ""))
-        answer = None
         try:
-            answer = await answered
-            if isinstance(answer, messages.Returned):
-                return worker.unpack(answer, context)
+            return await worker.run(call, context)
         finally:
-            undo()
-            if answer is not None and worker.usable:
+            if worker.usable:
                 self._hand_out(worker)
-            else:
-                worker.kill()
-                await worker.child.wait()
-        message = f"The tool's process {describe_exit(worker.child.gone.result())}."
-        return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
 
     async def close(self) -> None:
         self._closed = True

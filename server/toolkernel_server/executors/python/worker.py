@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import Artifacts, Canceller, ToolResult
+from toolkernel import Artifacts, Canceller, OutputStream, ToolResult
 from toolkernel._shared.artifacts import take_files
 from toolkernel._shared.text import capped
 from toolkernel._shared.tracing import continuing
@@ -29,6 +29,7 @@ from toolkernel_server.executors.python.channel import Channel
 from toolkernel_server.executors.python.describing import describe
 from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
+from toolkernel_server.executors.python.output_buffer import OutputBuffer
 from toolkernel_server.executors.python.throttle import ProgressThrottle
 from toolkernel_server.results.outputs import OutputLimits
 
@@ -45,17 +46,25 @@ class _WorkerAttempt:
         canceller: Canceller,
         artifacts: Artifacts,
         request: messages.RunTool,
-        reports: ProgressThrottle,
+        channel: Channel,
     ) -> None:
         self.canceller = canceller
         self.artifacts = artifacts
         self.idempotency_key = request.idempotency_key
         self.secrets = request.secrets
         self.trace_headers = request.trace_headers
-        self._reports = reports
+        self._reports = ProgressThrottle(channel.send)
+        self._output = OutputBuffer(channel.send)
 
     def progress(self, message: str, fraction: float | None) -> None:
         self._reports.add(messages.Progress(capped(message, _MAX_TEXT_BYTES), fraction))
+
+    def write_output(self, stream: OutputStream, data: bytes) -> None:
+        self._output.write(stream, data)
+
+    def close(self) -> None:
+        self._reports.close()
+        self._output.close()
 
 
 class _Worker:
@@ -101,11 +110,9 @@ class _Worker:
         self, function: ToolFunction, request: messages.RunTool, limits: OutputLimits
     ) -> None:
         artifacts = Artifacts(limits.max_output_bytes, request.idempotency_key)
-        reports = ProgressThrottle(self._channel.send)
-        ended = self._run(
-            function, request, _WorkerAttempt(self._canceller, artifacts, request, reports)
-        )
-        reports.close()
+        attempt = _WorkerAttempt(self._canceller, artifacts, request, self._channel)
+        ended = self._run(function, request, attempt)
+        attempt.close()
         result, raised = (_RAISED, ended) if isinstance(ended, messages.Raised) else (ended, None)
         answer = self._channel.pack(result, take_files(artifacts), request, limits)
         answer.raised = raised

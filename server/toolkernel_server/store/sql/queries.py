@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from toolkernel import CallState
 from toolkernel._shared.times import microseconds
+from toolkernel_server.calls import chunks
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
@@ -139,12 +142,22 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
 
 
 def read_artifact(sql: Sql, scope: str, id: str, offset: int) -> ArtifactChunk | None:
+    row = None if id.startswith(chunks.ID_PREFIX) else _chunk_at(sql, scope, id, offset)
+    return ArtifactChunk(row[1][offset - row[0] :], row[2]) if row else None
+
+
+def read_output(sql: Sql, key: CallKey, attempt: int, offset: int | None) -> chunks.Chunk | None:
+    place = 2**62 if offset is None else offset
+    row = _chunk_at(sql, key.scope, chunks.artifact_id(key, attempt), place)
+    return msgspec.msgpack.decode(row[1], type=chunks.Chunk) if row else None
+
+
+def _chunk_at(sql: Sql, scope: str, id: str, offset: int) -> Any:
     query = """
         SELECT start, data, artifact_size FROM artifact_chunks
         WHERE scope = ? AND artifact_id = ? AND start <= ? ORDER BY start DESC LIMIT 1
     """
-    row = sql.execute(query, (scope, id, offset)).fetchone()
-    return ArtifactChunk(row[1][offset - row[0] :], row[2]) if row else None
+    return sql.execute(query, (scope, id, offset)).fetchone()
 
 
 def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:

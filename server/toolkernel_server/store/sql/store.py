@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from toolkernel import ModelView
+from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallKey, CallRecord, Change, LoggedEvent
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
@@ -79,6 +80,10 @@ class SqlStore:
             job = partial(upkeep.put_chunk, owner=owner, blob=blob, start=start)
             await self._committer.run(owner.scope, job, weight=min(size, MIB))
 
+    async def put_output(self, owner: CallKey, attempt: int, chunk: Chunk) -> None:
+        job = partial(upkeep.put_output, owner=owner, attempt=attempt, chunk=chunk)
+        await self._committer.run(owner.scope, job, weight=chunk.end - chunk.start + ROW_WEIGHT)
+
     async def put_view(
         self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
     ) -> ModelView:
@@ -142,6 +147,9 @@ class SqlStore:
 
     async def read_artifact(self, scope: str, id: str, offset: int) -> ArtifactChunk | None:
         return await self._read(scope, queries.read_artifact, scope, id, offset)
+
+    async def read_output(self, key: CallKey, attempt: int, offset: int | None) -> Chunk | None:
+        return await self._read(key.scope, queries.read_output, key, attempt, offset)
 
     async def aclose(self) -> None:
         await self._committer.close(_CLOSE_TIMEOUT)

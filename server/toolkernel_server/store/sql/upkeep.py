@@ -1,13 +1,17 @@
-"""Writes cancels and artifacts."""
+"""Writes cancels, artifacts and live output."""
 
 from datetime import datetime
 
+import msgspec
+
 from toolkernel._shared.times import microseconds
+from toolkernel_server.calls.chunks import Chunk, artifact_id
 from toolkernel_server.calls.records import Blob, CallKey
 from toolkernel_server.store.protocol import Cancellation, CancelTarget
 from toolkernel_server.store.sql.database import Sql, for_rows, in_slices
 from toolkernel_server.units import MIB
 
+_PUT_CHUNK = "INSERT INTO artifact_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _MARK = """
     UPDATE calls SET cancel_reason = ?, revision = revision + 1
     WHERE scope = ? AND position IN {} AND cancel_reason IS NULL
@@ -50,7 +54,10 @@ def chunk_starts(size: int) -> range:
 
 def put_chunk(sql: Sql, owner: CallKey, blob: Blob, start: int) -> None:
     artifact, data = blob
-    sql.execute(
-        "INSERT INTO artifact_chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        (owner.scope, artifact.id, start, artifact.size, *owner[1:], data[start : start + MIB]),
-    )
+    place = (owner.scope, artifact.id, start, artifact.size)
+    sql.execute(_PUT_CHUNK, (*place, *owner[1:], data[start : start + MIB]))
+
+
+def put_output(sql: Sql, owner: CallKey, attempt: int, chunk: Chunk) -> None:
+    place = (owner.scope, artifact_id(owner, attempt), chunk.start, chunk.end)
+    sql.execute(_PUT_CHUNK, (*place, *owner[1:], msgspec.msgpack.encode(chunk)))

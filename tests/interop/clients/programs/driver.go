@@ -208,6 +208,14 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 			r.writeEvent(event)
 		}
 		return nil, nil
+	case "stream_output":
+		for piece, err := range client.StreamOutput(ctx, r.Call.read().Key(), toolkernel.OutputOptions{}) {
+			if err != nil {
+				return nil, err
+			}
+			r.write("item", object{"stderr": piece.Stderr, "text": string(piece.Data)})
+		}
+		return nil, nil
 	case "list_calls":
 		filter := toolkernel.CallFilter{SessionID: r.SessionID, PageSize: r.PageSize, CallerID: r.CallerID}
 		filter.Unresolved, filter.Outcomes, filter.Effects = r.Unresolved, r.Outcomes, r.Effects

@@ -84,6 +84,10 @@ class Operations:
         async for event in self.client.watch(**options):
             write_event(id, event)
 
+    async def stream_output(self, id, call):
+        async for piece in self.client.stream_output(**call):
+            write(id, item={"stderr": piece.stream == "stderr", "text": piece.data.decode()})
+
     async def list_calls(self, id, **options):
         ids, token = [], ""
         while True:

@@ -21,6 +21,7 @@ from toolkernel._shared import wire
 from toolkernel.v1 import call_pb2, kernel_pb2
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.artifacts import IMAGES, SOUNDS
+from toolkernel_server.transports.http.console.screens.output import tail_of
 from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _REPORTS_PER_ATTEMPT = 10
@@ -56,7 +57,10 @@ async def show(visit: Visit) -> Page:
     phases = await _phases(visit, ref) if visit.may("WatchEvents") else None
     # A task's call has a negative turn, and the id RUN/TASK.
     run_id = ref.id.partition("/")[0] if ref.turn < 0 else ""
-    return Page("call", stored=stored, phases=phases, run_id=run_id, images=IMAGES, sounds=SOUNDS)
+    tail = await tail_of(visit, stored.call)
+    return Page(
+        "call", stored=stored, phases=phases, tail=tail, run_id=run_id, images=IMAGES, sounds=SOUNDS
+    )
 
 
 async def cancel(visit: Visit, form: Form) -> str:

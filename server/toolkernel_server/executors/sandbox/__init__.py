@@ -1,0 +1,1 @@
+"""Runs a tool's processes with fewer rights than the server has."""

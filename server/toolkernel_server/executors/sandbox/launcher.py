@@ -1,0 +1,167 @@
+"""The server's end of `supervisor.py`."""
+
+import asyncio
+import errno
+import json
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+from weakref import WeakSet
+
+from toolkernel_server.executors.sandbox.request import Request
+from toolkernel_server.executors.spawner import Child, describe_exit
+
+_BOOTSTRAP = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from toolkernel_server.executors.sandbox.supervisor import main; main()"
+)
+_TRIAL_TIMEOUT = 30.0
+_FILE_TOO_LARGE = (-signal.SIGXFSZ, 128 + signal.SIGXFSZ)
+
+_open_sockets: WeakSet[socket.socket] = WeakSet()
+
+
+class SandboxedChild(Child):
+    """A program and all of its descendants."""
+
+    def __init__(self, request: Request, control: socket.socket, pipes: Mapping[int, IO[bytes]]):
+        super().__init__(pipes.get(0), pipes.get(1), pipes.get(2))
+        self._request = request
+        self._control = control
+        self._unread = b""
+        self._limit = ""
+
+    async def start(self) -> None:
+        await self._loop.sock_sendall(self._control, pickle.dumps(self._request))
+        if failure := await self._next_report([errno.EIO, "its supervisor has died"]):
+            raise OSError(*failure)
+        self._waiting = asyncio.create_task(self._wait_for_exit())
+
+    def terminate(self) -> None:
+        with suppress(OSError):  # It has ended.
+            self._control.send(b"\0")
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def describe_exit(self) -> str:
+        code = self.exited.result()
+        limit = self._limit or ("max_file_bytes" if code in _FILE_TOO_LARGE else "")
+        if not limit:
+            return describe_exit(code)
+        return f"was stopped by its sandbox, whose {limit} is {getattr(self._request, limit):,}"
+
+    async def _wait_for_exit(self) -> None:
+        with self._control:
+            code, self._limit = await self._next_report([-signal.SIGKILL, ""])
+        code = -signal.SIGKILL if self._limit and not code else code
+        self.exited.set_result(code)
+        self.gone.set_result(code)
+
+    async def _next_report(self, otherwise: list[Any]) -> list[Any]:
+        with suppress(OSError):
+            while b"\n" not in self._unread:
+                if not (data := await self._loop.sock_recv(self._control, 4096)):
+                    break
+                self._unread += data
+        line, is_whole, self._unread = self._unread.partition(b"\n")
+        return json.loads(line) if is_whole else otherwise
+
+
+class Launcher:
+    """Its process starts when the first sandbox is needed, and again if it has died."""
+
+    def __init__(self) -> None:
+        self.passed_trials: set[object] = set()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._requests: socket.socket | None = None
+        self._children: set[Child] = set()
+
+    async def start(self, request: Request, piped: Sequence[int], passed: Sequence[int]) -> Child:
+        """The standard streams in `piped` become pipes. This raises OSError."""
+        with ExitStack() as on_failure:
+            ours: dict[int, IO[bytes]] = {}
+            with ExitStack() as once_sent:
+                theirs = {descriptor: descriptor for descriptor in passed}
+                for number in piped:
+                    own, theirs[number] = os.pipe()[:: 1 if number else -1]
+                    once_sent.callback(os.close, theirs[number])
+                    pipe = open(own, "rb" if number else "wb", buffering=0)  # noqa: SIM115
+                    ours[number] = on_failure.enter_context(pipe)
+                control = on_failure.enter_context(self._new_supervisor(list(theirs.values())))
+            control.setblocking(False)
+            child = SandboxedChild(request._replace(descriptors=list(theirs)), control, ours)
+            await child.start()
+            on_failure.pop_all()
+        self._children.add(child)
+        child.gone.add_done_callback(lambda _: self._children.discard(child))
+        return child
+
+    def try_out(self, request: Request) -> str | None:
+        """Run a short program to its end, blocking meanwhile. Return why it failed, if it did."""
+        ours, theirs = os.pipe()
+        with open(ours, "rb") as errors:
+            try:
+                with open(theirs, "wb"):
+                    control = self._new_supervisor([theirs])
+                with control, control.makefile("rb") as reports:
+                    control.settimeout(_TRIAL_TIMEOUT)
+                    control.sendall(pickle.dumps(request._replace(descriptors=[2])))
+                    if failure := json.loads(reports.readline()):
+                        return str(failure[1])
+                    code, _ = json.loads(reports.readline())
+            except (OSError, ValueError) as error:
+                return f"its supervisor does not answer ({error})"
+            said = errors.read().decode(errors="replace").strip()
+            return (said or f"it {describe_exit(code)}") if code else None
+
+    async def close(self) -> None:
+        children = list(self._children)
+        for child in children:
+            child.kill()
+        if children:
+            await asyncio.wait([child.gone for child in children], timeout=5)
+        if self._process and self._requests:
+            self._requests.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+
+    def _new_supervisor(self, descriptors: Sequence[int]) -> socket.socket:
+        if not (self._process and self._requests) or self._process.poll() is not None:
+            self._requests = self._start_process()
+        ours, theirs = socket.socketpair()
+        _open_sockets.add(ours)
+        with theirs:
+            socket.send_fds(self._requests, [b"\0"], [theirs.fileno(), *descriptors])
+        return ours
+
+    def _start_process(self) -> socket.socket:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        _open_sockets.add(ours)
+        packages = Path(__file__).parents[3]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, packages],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        return ours
+
+
+def _close_sockets() -> None:
+    """Close the sockets in a fork, or the supervisors would not see the real server exit."""
+    for each in list(_open_sockets):
+        if (descriptor := each.detach()) >= 0:
+            os.close(descriptor)
+
+
+os.register_at_fork(after_in_child=_close_sockets)

@@ -1,0 +1,64 @@
+"""Works out which files a set of paths really covers. Every path here is absolute."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+_MAX_LINKS = 40
+
+
+def holds(outer: str, inner: str) -> bool:
+    return inner == outer or inner.startswith(outer.rstrip("/") + "/")
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Leave out each path that is inside another."""
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda each: each.split("/")):
+        if not (kept and holds(kept[-1], path)):
+            kept.append(path)
+    return kept
+
+
+def resolve(path: str) -> tuple[str, dict[str, str]]:
+    """Return the real path, and the target of each symbolic link on the way there."""
+    real, ahead, followed = "/", path.split("/")[::-1], 0
+    links: dict[str, str] = {}
+    while ahead:
+        step = os.path.normpath(os.path.join(real, ahead.pop()))
+        if followed < _MAX_LINKS and os.path.islink(step):
+            links[step], followed = os.readlink(step), followed + 1
+            real = "/" if links[step].startswith("/") else real
+            ahead += links[step].split("/")[::-1]
+        else:
+            real = step
+    return real, links
+
+
+def overlaps(path: str, glob: str) -> bool:
+    """Return whether the path matches the glob, or is above or below a path that does."""
+    steps = zip(path.rstrip("/").split("/"), glob.rstrip("/").split("/"), strict=False)
+    return all(name == pattern or fnmatchcase(name, pattern) for name, pattern in steps)
+
+
+def without(path: str, hidden: Sequence[str]) -> Iterator[str]:
+    """Yield paths that cover all of `path` but for what is hidden.
+
+    Landlock can only allow, so a folder that holds something hidden is replaced by its entries.
+    """
+    if not (near := [glob for glob in hidden if overlaps(path, glob)]):
+        yield path
+    elif all(glob.rstrip("/").count("/") > path.rstrip("/").count("/") for glob in near):
+        with suppress(OSError):
+            for name in os.listdir(path):
+                yield from without(os.path.join(path, name), near)
+
+
+def open_exactly(path: str) -> int:
+    """Open a real path. This fails if a sandboxed program has since put a symbolic link in it."""
+    descriptor = os.open(path, os.O_PATH)
+    if os.readlink(f"/proc/self/fd/{descriptor}") != path:
+        os.close(descriptor)
+        raise PermissionError(f"{path} has become a symbolic link")
+    return descriptor

@@ -1,0 +1,35 @@
+"""What the server and a supervisor say to each other.
+
+The server sends one pickled `Request`. The supervisor answers with lines of JSON: `[]` once the
+program has started, or else `[errno, text]`, and `[exit code, limit]` once every process is gone.
+Meanwhile any byte from the server asks for SIGTERM, and end of file for SIGKILL.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+SCRATCH_PREFIX = "toolkernel-sandbox-"
+
+
+class Request(NamedTuple):
+    program: str
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str | None
+    """With None, the program starts in its temporary folder."""
+    descriptors: Sequence[int]
+    """The descriptors that come with the request get these numbers in the program."""
+    bubblewrap: str | None
+    """This is the path of bwrap, or None for Landlock."""
+    read: Sequence[str]
+    write: Sequence[str]
+    """No path here or in `read` has a symbolic link in it."""
+    links: Mapping[str, str]
+    """These symbolic links lead to those paths."""
+    hidden: Sequence[str]
+    """What matches one of these globs is left out of `read`."""
+    network: bool
+    memory_bytes: int
+    max_processes: int
+    max_file_bytes: int
+    temporary_directory: str

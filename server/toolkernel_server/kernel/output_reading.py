@@ -1,0 +1,122 @@
+"""Streams a call's live output from the store.
+
+Each round reads the call, and then the chunks. An attempt's chunks are all stored before the step
+that ends it, so if the call showed the attempt as over, that round has read the whole of it.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator
+
+from toolkernel import OutputPiece, Refusal, RefusedError, UnavailableError
+from toolkernel_server.calls.callers import Caller
+from toolkernel_server.calls.chunks import Chunk
+from toolkernel_server.calls.records import CallKey, CallRecord
+from toolkernel_server.errors import not_recorded
+from toolkernel_server.kernel.active import ActiveCalls
+from toolkernel_server.kernel.runtime import Runtime
+
+_HEARTBEAT_EVERY = 10.0
+_POLL_ANOTHER_REPLICA_EVERY = 0.075
+
+
+class OutputReader:
+    """One request's place in a call's output."""
+
+    def __init__(
+        self, runtime: Runtime, active: ActiveCalls, key: CallKey, attempt: int, offset: int
+    ) -> None:
+        self._runtime = runtime
+        self._active = active
+        self._key = key
+        self._attempt = attempt
+        self._offset = offset
+        self._is_masked = self._is_own = False
+        self._told_of_cut = 0
+
+    async def read(self, caller: Caller, follow: bool) -> AsyncGenerator[OutputPiece, None]:
+        """A piece with nothing in it is a heartbeat."""
+        record = await self._record(whole=True)
+        if self._attempt > record.call.attempt:
+            message = f"{self._key} has had {record.call.attempt} attempts"
+            raise RefusedError(Refusal.OUT_OF_RANGE, message)
+        self._is_masked, self._is_own = record.is_masked, caller.has_made(record)
+        self._attempt = self._attempt or record.call.attempt
+        spoke_at = time.monotonic()
+        while True:
+            live = self._active.calls.get(self._key)
+            written = live.next_write() if live and follow else None
+            record = await self._record(whole=False)
+            if record.call.erasure:
+                return
+            self._attempt = self._attempt or min(record.call.attempt, 1)
+            last = await self._runtime.store.read_output(self._key, self._attempt, None)
+            must_wait = last is not None and not record.result and self._waits_for_the_end(last)
+            if not (follow and must_wait):
+                async for piece in self._pieces(last, record):
+                    yield piece
+                    spoke_at = time.monotonic()
+                if not follow or (record.result and self._attempt == record.call.attempt):
+                    return
+                if self._attempt < record.call.attempt:
+                    self._attempt, self._offset = self._attempt + 1, 0
+                    continue
+            if time.monotonic() - spoke_at >= _HEARTBEAT_EVERY:
+                yield OutputPiece(attempt=self._attempt, offset=self._offset)
+                spoke_at = time.monotonic()
+            await self._wait(written)
+
+    async def _record(self, *, whole: bool) -> CallRecord:
+        if record := await self._runtime.store.get(self._key, whole=whole):
+            return record
+        raise not_recorded(self._key)
+
+    async def _wait(self, written: asyncio.Future[None] | None) -> None:
+        if written:
+            await asyncio.wait([written], timeout=_HEARTBEAT_EVERY)
+        elif self._runtime.draining:
+            raise UnavailableError("it is shutting down; read on from another")
+        else:
+            await asyncio.sleep(_POLL_ANOTHER_REPLICA_EVERY)
+
+    def _waits_for_the_end(self, last: Chunk) -> bool:
+        return self._is_masked or last.is_held or last.was_allowed
+
+    def _is_withheld(self, last: Chunk, record: CallRecord) -> bool:
+        if not record.result:
+            return self._waits_for_the_end(last)
+        return last.is_held or (self._is_masked and not self._is_own)
+
+    async def _pieces(
+        self, last: Chunk | None, record: CallRecord
+    ) -> AsyncGenerator[OutputPiece, None]:
+        if last and self._is_withheld(last, record):
+            yield OutputPiece(attempt=self._attempt, offset=self._offset, withheld=True)
+            return
+        end = last.end if last else 0
+        if self._offset > end:
+            raise RefusedError(Refusal.OUT_OF_RANGE, f"the attempt has written {end:,} bytes")
+        self._offset = max(0, end + self._offset) if self._offset < 0 else self._offset
+        while last and self._offset < end:
+            chunk: Chunk | None = last
+            if self._offset < last.start:
+                chunk = await self._runtime.store.read_output(
+                    self._key, self._attempt, self._offset
+                )
+            if not chunk:
+                raise RefusedError(Refusal.NOT_FOUND, "the output has just been pruned or erased")
+            for piece in self._rest_of(chunk):
+                yield piece
+        if last and last.is_truncated and self._told_of_cut != self._attempt:
+            self._told_of_cut = self._attempt
+            yield OutputPiece(attempt=self._attempt, offset=end, truncated=True)
+
+    def _rest_of(self, chunk: Chunk) -> Iterator[OutputPiece]:
+        start = chunk.start
+        for stream, data in chunk.pieces:
+            if rest := data[self._offset - start :]:
+                yield OutputPiece(
+                    attempt=self._attempt, offset=self._offset, stream=stream, data=rest
+                )
+                self._offset += len(rest)
+            start += len(data)
