@@ -12,13 +12,19 @@ from toolkernel_server.executors.sandbox.request import Request
 _IGNORED_SO_FAR = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def become(request: Request, scratch: str) -> NoReturn:
-    """This raises OSError, and then the program has not run."""
+def prepare() -> None:
+    """Do what needs no request."""
     os.setsid()
     linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in _IGNORED_SO_FAR:
         signal.signal(number, signal.SIG_DFL)
     linux.suspend_capabilities()  # bwrap would fail on a path that only they can reach.
+    _limit(resource.RLIMIT_CORE, 0)
+
+
+def become(request: Request, scratch: str) -> NoReturn:
+    """This raises OSError, and then the program has not run."""
+    os.mkdir(scratch, 0o700)
     write = {path: paths.open_exactly(path) for path in paths.outermost(request.write)}
     read, links = _open_readable(request)
     if request.bubblewrap:
@@ -32,15 +38,14 @@ def become(request: Request, scratch: str) -> NoReturn:
     # RLIMIT_AS would break Node, Go and Java, which reserve far more than they use.
     _limit(resource.RLIMIT_DATA, request.memory_bytes)
     _limit(resource.RLIMIT_FSIZE, request.max_file_bytes)
-    _limit(resource.RLIMIT_CORE, 0)
     os.execve(program, argv, {"HOME": home, "TMPDIR": home, **request.env})
 
 
 def _open_readable(request: Request) -> tuple[dict[str, int], dict[str, str]]:
     """A path that cannot be opened is left out, which only takes rights away."""
     read, links = {}, dict(request.links)
-    for wanted in paths.outermost(request.read):
-        for path in paths.without(wanted, request.hidden):
+    for wanted in request.read:
+        for path in paths.without(wanted, request.hidden.get(wanted, ())):
             with suppress(OSError):
                 if os.path.islink(path):
                     links[path] = os.readlink(path)

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,12 +21,17 @@ from toolkernel_server.executors.spawner import Child, describe_exit
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from toolkernel_server.executors.sandbox.supervisor import main; main()"
+    "from toolkernel_server.executors.sandbox.supervisor import main; main(sys.argv[2])"
 )
 _TRIAL_TIMEOUT = 30.0
 _FILE_TOO_LARGE = (-signal.SIGXFSZ, 128 + signal.SIGXFSZ)
 
 _open_sockets: WeakSet[socket.socket] = WeakSet()
+
+
+def temporary_directory() -> str:
+    """Each sandbox's own temporary folder is made in this one."""
+    return os.path.realpath(tempfile.gettempdir())
 
 
 class SandboxedChild(Child):
@@ -83,6 +89,7 @@ class Launcher:
         self.passed_trials: set[object] = set()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
+        self._spare: socket.socket | None = None
         self._children: set[Child] = set()
 
     async def start(self, request: Request, piped: Sequence[int], passed: Sequence[int]) -> Child:
@@ -96,11 +103,14 @@ class Launcher:
                     once_sent.callback(os.close, theirs[number])
                     pipe = open(own, "rb" if number else "wb", buffering=0)  # noqa: SIM115
                     ours[number] = on_failure.enter_context(pipe)
-                control = on_failure.enter_context(self._new_supervisor(list(theirs.values())))
+                control = on_failure.enter_context(self._take_supervisor())
+                socket.send_fds(control, [b"\0"], list(theirs.values()))
             control.setblocking(False)
             child = SandboxedChild(request._replace(descriptors=list(theirs)), control, ours)
             await child.start()
             on_failure.pop_all()
+        with suppress(OSError):  # The next call will try again.
+            self._spare = self._spare or self._new_supervisor()
         self._children.add(child)
         child.gone.add_done_callback(lambda _: self._children.discard(child))
         return child
@@ -111,7 +121,7 @@ class Launcher:
         with open(ours, "rb") as errors:
             try:
                 with open(theirs, "wb"):
-                    control = self._new_supervisor([theirs])
+                    socket.send_fds(control := self._new_supervisor(), [b"\0"], [theirs])
                 with control, control.makefile("rb") as reports:
                     control.settimeout(_TRIAL_TIMEOUT)
                     control.sendall(pickle.dumps(request._replace(descriptors=[2])))
@@ -129,18 +139,31 @@ class Launcher:
             child.kill()
         if children:
             await asyncio.wait([child.gone for child in children], timeout=5)
+        if self._spare:
+            self._spare.close()
         if self._process and self._requests:
             self._requests.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
 
-    def _new_supervisor(self, descriptors: Sequence[int]) -> socket.socket:
+    def _take_supervisor(self) -> socket.socket:
+        """A spare one has already forked twice, which would take longer than all the rest."""
+        spare, self._spare = self._spare, None
+        if spare:
+            try:
+                spare.recv(1, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return spare
+            spare.close()  # It has failed, or has died.
+        return self._new_supervisor()
+
+    def _new_supervisor(self) -> socket.socket:
         if not (self._process and self._requests) or self._process.poll() is not None:
             self._requests = self._start_process()
         ours, theirs = socket.socketpair()
         _open_sockets.add(ours)
         with theirs:
-            socket.send_fds(self._requests, [b"\0"], [theirs.fileno(), *descriptors])
+            socket.send_fds(self._requests, [b"\0"], [theirs.fileno()])
         return ours
 
     def _start_process(self) -> socket.socket:
@@ -149,7 +172,7 @@ class Launcher:
         packages = Path(__file__).parents[3]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, packages],
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, packages, temporary_directory()],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,

@@ -8,7 +8,6 @@ import glob
 import os
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import permutations
 from pathlib import Path
@@ -17,6 +16,7 @@ from toolkernel_server.config.credentials import DEFAULT_SCOPE
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.sandbox import needs
+from toolkernel_server.executors.sandbox.launcher import temporary_directory
 from toolkernel_server.executors.sandbox.paths import holds, overlaps, resolve
 from toolkernel_server.executors.sandbox.request import SCRATCH_PREFIX
 
@@ -32,8 +32,8 @@ _OWN_ROOTS = (
 class Layout:
     def __init__(self, config: Config) -> None:
         """This raises ConfigError if the scopes' workspaces cannot be kept apart."""
-        self.temporary_directory = os.path.realpath(tempfile.gettempdir())
-        self.hidden = ["/dev", "/proc"]
+        self._temporary = temporary_directory()
+        self._hidden = ["/dev", "/proc"]
         """These are globs."""
         self._base_dir = config.base_dir
         self._protected: dict[str, str] = {}
@@ -42,10 +42,14 @@ class Layout:
         self.roots = dict.fromkeys(self._roots_of(config))
         self._is_shared = len({scope for scope, _ in self.roots}) > 1 or bool(config.settings.jwt)
         self._protect_the_server(config)
-        for folder in ("/tmp", self.temporary_directory):
-            self.hidden.append(f"{glob.escape(folder)}/{SCRATCH_PREFIX}*")
+        for folder in ("/tmp", self._temporary):
+            self._hidden.append(f"{glob.escape(folder)}/{SCRATCH_PREFIX}*")
         if self._is_shared:
             self._keep_scopes_apart()
+
+    def hidden_near(self, path: str) -> list[str]:
+        """Return the globs of what is hidden inside this path, or around it."""
+        return [each for each in self._hidden if overlaps(path, each)]
 
     def check_workspace_roots(self) -> None:
         for _, root in self.roots:
@@ -66,8 +70,8 @@ class Layout:
     def check_workspace(self, scope: str, workspace: str) -> None:
         """A call may have come under an earlier config. This raises PermissionError."""
         own = [r.replace(_ANY_JWT_SCOPE, scope) for s, r in self.roots if s in (scope, None)]
-        is_own = not self._is_shared or any(holds(root, workspace) for root in own)
-        if not is_own or self._fault_in(workspace):
+        is_checked = any(holds(root, workspace) for root in own)
+        if not is_checked and (self._is_shared or self._fault_in(workspace)):
             raise PermissionError(0, "a sandbox may not write its workspace")
 
     def protect_links(self, paths: Iterable[Path]) -> None:
@@ -88,7 +92,7 @@ class Layout:
     def _protect_the_server(self, config: Config) -> None:
         server = config.settings.server
         if "://" in server.store:
-            self.hidden += _POSTGRES
+            self._hidden += _POSTGRES
             self._protect(os.path.expanduser("~/.pgpass"), "the store's password", is_hidden=True)
         else:
             self._protect(server.store, "the store", is_hidden=True)
@@ -114,7 +118,7 @@ class Layout:
         for path in (real, *links):
             self._protected.setdefault(path, description)
         if is_hidden:  # SQLite's log, a backup and an editor's copy are named like the file.
-            self.hidden += [glob.escape(real), f"{glob.escape(real)}[-.~]*"]
+            self._hidden += [glob.escape(real), f"{glob.escape(real)}[-.~]*"]
 
     def _roots_of(self, config: Config) -> Iterator[tuple[str | None, str]]:
         """Yield the workspace roots of the scopes that can run tools. None is any JWT's scope."""
@@ -145,8 +149,8 @@ class Layout:
                     f"each other's files in {min(root, its_root, key=len)}; {_OWN_ROOTS}, and "
                     "put none inside another"
                 )
-        self.hidden += [_as_glob(root) for _, root in self.roots]
-        self._protected[self.temporary_directory] = "every sandbox's temporary folder"
+        self._hidden += [_as_glob(root) for _, root in self.roots]
+        self._protected[self._temporary] = "every sandbox's temporary folder"
 
     def _real(self, path: str | Path) -> str:
         return resolve(str(self._base_dir / path))[0]

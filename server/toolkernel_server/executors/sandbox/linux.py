@@ -27,8 +27,7 @@ def suspend_capabilities() -> None:
     """Root has them again in the next program that it starts."""
     sets = ctypes.create_string_buffer(24)  # Effective, permitted and inheritable, in two halves.
     call("capget", _THIS_PROCESS, ctypes.addressof(sets))
-    sets[0:4] = sets[12:16] = bytes(4)
-    call("capset", _THIS_PROCESS, sets.raw)
+    call("capset", _THIS_PROCESS, bytes(4) + sets.raw[4:12] + bytes(4) + sets.raw[16:])
 
 
 def drop_capabilities() -> None:

@@ -1,8 +1,9 @@
 """What the server and a supervisor say to each other.
 
-The server sends one pickled `Request`. The supervisor answers with lines of JSON: `[]` once the
-program has started, or else `[errno, text]`, and `[exit code, limit]` once every process is gone.
-Meanwhile any byte from the server asks for SIGTERM, and end of file for SIGKILL.
+The server sends the program's descriptors, and then one pickled `Request`. The supervisor answers
+with lines of JSON: `[]` once the program has started, or else `[errno, text]`, and `[exit code,
+limit]` once every process is gone. Meanwhile any byte from the server asks for SIGTERM, and end of
+file for SIGKILL.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,10 +27,9 @@ class Request(NamedTuple):
     """No path here or in `read` has a symbolic link in it."""
     links: Mapping[str, str]
     """These symbolic links lead to those paths."""
-    hidden: Sequence[str]
-    """What matches one of these globs is left out of `read`."""
+    hidden: Mapping[str, Sequence[str]]
+    """For some paths in `read`, these are the globs of what must be left out."""
     network: bool
     memory_bytes: int
     max_processes: int
     max_file_bytes: int
-    temporary_directory: str

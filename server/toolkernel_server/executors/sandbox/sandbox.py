@@ -44,6 +44,7 @@ class Sandbox:
         system, system_links = _resolve(needs.of_the_system(options.network))
         system = _without_the_configs_folder(system, host.base_dir)
         readable, more_links = _resolve([*read, *needed])
+        readable = paths.outermost([*system, *readable])
         self._request = Request(
             program="",
             argv=(),
@@ -51,16 +52,16 @@ class Sandbox:
             cwd=None,
             descriptors=(),
             bubblewrap=None,
-            read=paths.outermost([*system, *readable]),
+            read=readable,
             write=writable,
             links=links | system_links | more_links,
-            hidden=layout.hidden,
+            hidden={path: near for path in readable if (near := layout.hidden_near(path))},
             network=options.network,
             memory_bytes=options.memory_bytes,
             max_processes=options.max_processes,
             max_file_bytes=options.max_file_bytes,
-            temporary_directory=layout.temporary_directory,
         )
+        self._inherited = self._inherited_environment()
         self.backend = self._choose_backend()
 
     @classmethod
@@ -108,7 +109,7 @@ class Sandbox:
         request = self._request._replace(
             program=program,
             argv=[program, *argv[1:]],
-            env=self._inherited_environment() | dict(env),
+            env=self._inherited | dict(env),
             cwd=os.path.realpath(cwd) if cwd else workspace or None,
             write=[*self._request.write, *filter(None, [workspace])],
         )

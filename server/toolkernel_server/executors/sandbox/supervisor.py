@@ -1,7 +1,9 @@
 """The process that starts sandboxed programs, and its forks, each of which supervises one.
 
 A process must confine itself between fork and exec. The server cannot fork safely, and a new Python
-for each call would take too long. So one small process, with no threads, waits for requests.
+for each call would take too long. So one small process, with no threads, forks a supervisor when
+the server asks. That forks again, and its child waits for the request, so that the server can have
+both ready before a call comes.
 
 A supervisor stays outside its sandbox, which cannot signal it. It is a subreaper, so every process
 that the program starts stays its descendant, even after `setsid` or a double fork. It kills them
@@ -18,11 +20,11 @@ import select
 import shutil
 import signal
 import socket
-import tempfile
 import threading
 import time
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple, NoReturn
 
 from toolkernel_server.executors.sandbox import bubblewrap, confinement, linux, processes
 from toolkernel_server.executors.sandbox.request import SCRATCH_PREFIX, Request
@@ -31,30 +33,38 @@ _MAX_DESCRIPTORS = 8
 _CHECK_EVERY = 0.1
 
 
-def main() -> None:
+class _Terms(NamedTuple):
+    """What a supervisor needs to know of the request, which its child has read."""
+
+    helpers: int
+    max_processes: int
+    memory_bytes: int
+
+
+def main(temporary_directory: str) -> None:
     # A signal to the whole service must not end these processes before the server.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(number, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    while descriptors := socket.recv_fds(requests, 1, _MAX_DESCRIPTORS)[1]:
-        with suppress(OSError):  # The server sees the request's socket close.
+    while descriptors := socket.recv_fds(requests, 1, 1)[1]:
+        # If the fork fails, the server sees this socket close.
+        with socket.socket(fileno=descriptors[0]) as server, suppress(OSError):
             if os.fork() == 0:
                 try:
                     requests.close()
-                    _Supervisor(socket.socket(fileno=descriptors[0])).run(descriptors[1:])
+                    scratch = f"{temporary_directory}/{SCRATCH_PREFIX}{os.urandom(8).hex()}"
+                    _Supervisor(server, scratch).run()
                 finally:
                     os._exit(0)
-        for descriptor in descriptors:
-            os.close(descriptor)
 
 
 class _Supervisor:
-    def __init__(self, server: socket.socket) -> None:
-        server.set_inheritable(False)
+    _terms: _Terms
+
+    def __init__(self, server: socket.socket, scratch: str) -> None:
         self._server = server
-        self._request: Request = pickle.load(server.makefile("rb"))
-        self._helpers = bubblewrap.OWN_PROCESSES if self._request.bubblewrap else 0
+        self._scratch = scratch
         self._program = 0
         self._exit_code: int | None = None
         self._relay: threading.Thread | None = None
@@ -62,11 +72,10 @@ class _Supervisor:
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
 
-    def run(self, descriptors: list[int]) -> None:
-        scratch, limit = "", ""
+    def run(self) -> None:
+        limit = ""
         try:
-            scratch = tempfile.mkdtemp("", SCRATCH_PREFIX, self._request.temporary_directory)
-            self._start(dict(zip(self._request.descriptors, descriptors, strict=True)), scratch)
+            self._start()
             self._report()
             limit = self._watch()
         except OSError as error:
@@ -76,32 +85,25 @@ class _Supervisor:
             if self._relay:
                 self._relay.join(_CHECK_EVERY)
             self._report(self._exit_code, limit)
-            _remove(scratch)
+            _remove(self._scratch)
 
-    def _start(self, descriptors: dict[int, int], scratch: str) -> None:
-        if not processes.can_be_listed():
-            raise OSError("Linux was built without CONFIG_PROC_CHILDREN")
+    def _start(self) -> None:
+        """Return once the child has been given its request, and has become the program."""
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         # Given the server's own standard error, a program could reopen the log and read it.
-        (log, to_log), (failure, to_failure) = os.pipe(), os.pipe()
-        self._program = os.fork()
-        if self._program == 0:
-            try:
-                to_failure = _above(to_failure, descriptors)
-                _renumber({1: to_log, 2: to_log} | descriptors)
-                confinement.become(self._request, scratch)
-            except Exception as error:
-                cause = getattr(error, "strerror", None) or str(error)
-                os.write(to_failure, json.dumps([getattr(error, "errno", None), cause]).encode())
-            finally:
-                os._exit(1)
-        for descriptor in (*descriptors.values(), to_log, to_failure):
-            os.close(descriptor)
-        if report := os.read(failure, 65536):
-            raise OSError(*json.loads(report))
-        if 2 not in descriptors:
-            self._relay = threading.Thread(target=_copy_to_log, args=[log], daemon=True)
-            self._relay.start()
+        (log, to_log), (answers, to_answers) = os.pipe(), os.pipe()
+        if not (child := os.fork()):
+            _await_request(self._server, self._scratch, to_log, to_answers)
+        self._program = child
+        os.close(to_log)
+        os.close(to_answers)
+        self._relay = threading.Thread(target=_copy_to_log, args=[log], daemon=True)
+        self._relay.start()
+        with open(answers, "rb") as lines:
+            last = json.loads(lines.readlines()[-1])
+        if isinstance(last, dict):
+            raise OSError(last["errno"], last["cause"])
+        self._terms = _Terms(*last)
 
     def _watch(self) -> str:
         """Return when all must be killed, with the name of the limit if that is why."""
@@ -115,7 +117,7 @@ class _Supervisor:
                 if not self._server.recv(64):
                     break
                 # bwrap would die of SIGTERM without passing it on.
-                for process in list(processes.descendants())[self._helpers :]:
+                for process in list(processes.descendants())[self._terms.helpers :]:
                     with suppress(OSError):
                         os.kill(process, signal.SIGTERM)
         return ""
@@ -128,10 +130,10 @@ class _Supervisor:
         return self._server.fileno() in ready
 
     def _limit_passed(self) -> str:
-        most = self._request.max_processes + self._helpers
+        most = self._terms.max_processes + self._terms.helpers
         if len(running := list(islice(processes.descendants(), most + 1))) > most:
             return "max_processes"
-        if processes.use_more_memory_than(running, self._request.memory_bytes):
+        if processes.use_more_memory_than(running, self._terms.memory_bytes):
             return "memory_bytes"
         return ""
 
@@ -156,6 +158,31 @@ class _Supervisor:
     def _report(self, *values: object) -> None:
         with suppress(OSError):  # The server is gone.
             self._server.sendall(json.dumps(values).encode() + b"\n")
+
+
+def _await_request(server: socket.socket, scratch: str, log: int, answers: int) -> NoReturn:
+    """Write the terms to `answers`, and after them an error if the program cannot start."""
+    try:
+        confinement.prepare()
+        descriptors = socket.recv_fds(server, 1, _MAX_DESCRIPTORS)[1]
+        with server, server.makefile("rb") as file:
+            request: Request = pickle.load(file)
+        if not processes.can_be_listed():
+            raise OSError("Linux was built without CONFIG_PROC_CHILDREN")
+        numbered = {1: log, 2: log} | dict(zip(request.descriptors, descriptors, strict=True))
+        answers = _above(answers, numbered)
+        _renumber(numbered)
+        helpers = bubblewrap.OWN_PROCESSES if request.bubblewrap else 0
+        os.write(
+            answers, b"[%d, %d, %d]\n" % (helpers, request.max_processes, request.memory_bytes)
+        )
+        confinement.become(request, scratch)
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        failure = {"errno": getattr(error, "errno", None), "cause": cause}
+        os.write(answers, json.dumps(failure).encode())
+    finally:
+        os._exit(1)
 
 
 def _above(descriptor: int, numbers: dict[int, int]) -> int:
