@@ -13,8 +13,8 @@ import toolkernel
 # Much of /etc is secret, and a server that runs as root could read it all.
 _IN_ETC = (
     *("alternatives", "fonts", "gitconfig", "group", "java-*", "ld.so.cache", "localtime"),
-    *("maven", "mime.types", "nsswitch.conf", "os-release", "passwd", "python3*"),
-    "ssl/openssl.cnf",
+    *("maven", "mime.types", "nsswitch.conf", "os-release", "passwd", "ssl/openssl.cnf"),
+    "python3*/sitecustomize.py",
 )
 _IN_ETC_FOR_THE_NETWORK = (
     *("ca-certificates", "crypto-policies", "gai.conf", "hosts", "pki/ca-trust", "pki/tls/certs"),

@@ -60,11 +60,10 @@ def main(temporary_directory: str) -> None:
 
 
 class _Supervisor:
-    _terms: _Terms
-
     def __init__(self, server: socket.socket, scratch: str) -> None:
         self._server = server
         self._scratch = scratch
+        self._terms = _Terms(0, 0, 0)
         self._program = 0
         self._exit_code: int | None = None
         self._relay: threading.Thread | None = None
@@ -85,6 +84,8 @@ class _Supervisor:
             if self._relay:
                 self._relay.join(_CHECK_EVERY)
             self._report(self._exit_code, limit)
+            with suppress(ChildProcessError):
+                os.wait()
             _remove(self._scratch)
 
     def _start(self) -> None:
@@ -139,9 +140,15 @@ class _Supervisor:
 
     def _kill_all(self) -> None:
         while self._reap():
+            killed = 0
             for process in processes.descendants():
+                killed += 1
                 with suppress(OSError):
                     os.kill(process, signal.SIGKILL)
+            # The first process of a namespace takes milliseconds to die, but is no longer a danger
+            # once it has no children.
+            if killed == 1 and self._terms.helpers and self._exit_code is not None:
+                return
             if select.select([self._child_exited], [], [], 0.002)[0]:
                 os.read(self._child_exited, 4096)
 
