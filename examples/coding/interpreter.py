@@ -1,9 +1,12 @@
 """A Python interpreter. With `affinity`, each session has its own copy of this module's globals."""
 
-import io
+import os
+import signal
 import sys
+import threading
 import traceback
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from toolkernel import ExecutionContext, ToolResult, tool
@@ -11,29 +14,48 @@ from toolkernel import ExecutionContext, ToolResult, tool
 _variables: dict[str, object] = {"__name__": "__main__"}
 
 
-class _Printed(io.StringIO):
-    """Keeps the text for the model, and shows it to whoever follows the call."""
-
-    def __init__(self, live: TextIO) -> None:
-        super().__init__()
-        self._live = live
-
-    def write(self, text: str) -> int:
-        self._live.write(text)
-        return super().write(text)
-
-
 @tool(timeout=600)
 def python(code: str, context: ExecutionContext) -> ToolResult:
     """Run Python in the workspace, and return what it prints. Variables last between calls."""
     if context.workspace not in sys.path:
         sys.path.append(context.workspace)
-    printed = _Printed(context.stdout)
-    with redirect_stdout(printed), redirect_stderr(printed):
+    raised = None
+    with _capturing(context.stdout) as printed:
+        # A cancel or a timeout interrupts the code, so that the result has what it has printed.
+        signal.signal(signal.SIGUSR1, signal.default_int_handler)  # os.system ignores SIGINT.
+        undo = context.canceller.on_cancel(lambda: os.kill(os.getpid(), signal.SIGUSR1))
         try:
             exec(compile(code, "<code>", "exec"), _variables)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            raised = type(error).__name__
             traceback.print_exc()
-            message = f"The code raised {type(error).__name__}."
-            return ToolResult.failure(message, output=printed.getvalue())
-    return ToolResult.success(printed.getvalue())
+        undo()
+    if raised:
+        return ToolResult.failure(f"The code raised {raised}.", output="".join(printed))
+    return ToolResult.success("".join(printed))
+
+
+@contextmanager
+def _capturing(live: TextIO) -> Iterator[list[str]]:
+    """Replace the descriptors, and not `sys.stdout`, so that subprocesses are captured too."""
+    printed: list[str] = []
+    reader, writer = os.pipe()
+
+    def copy() -> None:
+        with os.fdopen(reader, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                printed.append(line)
+                live.write(line)
+
+    originals = {number: os.dup(number) for number in (1, 2)}
+    for number in originals:
+        os.dup2(writer, number)
+    os.close(writer)
+    (copying := threading.Thread(target=copy, daemon=True)).start()
+    try:
+        yield printed
+    finally:
+        for number, original in originals.items():
+            os.dup2(original, number)
+            os.close(original)
+        copying.join(0.5)  # A process in the background may keep the pipe open.

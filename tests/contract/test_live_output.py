@@ -81,6 +81,8 @@ def test_nothing_is_dropped_up_to_the_limit(session):
     assert session.execute("run", {"code": code}, id="over").is_success
     *kept, last = read(session, "over")
     assert (len(joined(kept)), last.truncated, last.offset) == (LIMIT, True, LIMIT)
+    session.execute("sh", {"script": "head -c 600000 /dev/zero"}, id="escaped")
+    assert list(read(session, "escaped"))[-1].truncated
 
 
 def test_a_python_tool_keeps_the_order_of_its_streams(session):

@@ -65,6 +65,16 @@ async def test_a_refusal_says_how_to_mend_it(tmp_path, config, cause):
             pass
 
 
+async def test_no_sandbox_may_write_the_folder_of_temporary_folders(tmp_path, monkeypatch):
+    for folder in ("ws", "tmp"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    (file := tmp_path / "toolkernel.toml").write_text(OWN + sh(write=["tmp"]))
+    with pytest.raises(ConfigError, match="every sandbox's temporary folder"):
+        async with open_toolset(read_config(file)):
+            pass
+
+
 def test_a_folder_is_replaced_by_all_of_it_that_is_not_hidden(tmp_path):
     for name in ("a/k.db", "a/k.db-wal", "a/code.py", "b/deep/file", "t/acme/x", "t/rival/x"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,6 +57,7 @@ def call(
     secret: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Send $NAME to the tool as a secret.")
     ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Do not show live output.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a tool and print its result. Ctrl-C cancels the call."""
@@ -65,7 +66,7 @@ def call(
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if input == "-" else input
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sent = ToolCall.of(tool, text, id=id or f"tc_{token_hex(8)}", session_id=session, turn=turn)
-    with _live_progress(tool) as sink, showing_output(client, sent):
+    with _live_progress(tool) as sink, nullcontext() if quiet else showing_output(client, sent):
         reply = client.submit(
             sent,
             context=ExecutionContext(workspace=workspace, capabilities=capability or ()),

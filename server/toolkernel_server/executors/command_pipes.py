@@ -97,6 +97,7 @@ class Pipes:
         self._size += len(data) + 5 * (len(data) - len(data.translate(None, _LONG_ESCAPES)))
         if self._size > self._max_bytes:
             self.overflowed = True
+            self._attempt.truncate_output()
             self._child.kill()
         if not data or self.overflowed:
             _close(pipe, self._loop.remove_reader)

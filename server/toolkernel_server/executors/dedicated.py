@@ -14,9 +14,10 @@ Invariants:
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from toolkernel import ExecutionContext
@@ -50,6 +51,8 @@ class Owner(NamedTuple):
     workspace: str
     session_id: str = ""
     credential: tuple[str, str] = ("", "")
+    inode: int = 0
+    """A sandbox keeps the folder that it was given, even if another is made under that name."""
 
 
 NOBODY = Owner("", "")
@@ -114,7 +117,7 @@ class DedicatedProcesses(Generic[_P]):
         try:
             with timeout_paused(context):
                 process = await asyncio.shield(entry.starting)
-            attempt_of(context).has_new_state = bool(owner.session_id) and not entry.has_served
+            attempt_of(context).has_new_state |= bool(owner.session_id) and not entry.has_served
             entry.has_served = True
             yield process
         finally:
@@ -135,9 +138,13 @@ class DedicatedProcesses(Generic[_P]):
 
     def _owner_of(self, context: ExecutionContext) -> Owner:
         attempt = attempt_of(context)
-        if not self._options.affinity:
-            return Owner(attempt.scope, context.workspace)
-        return Owner(attempt.scope, context.workspace, context.session_id, attempt.credential)
+        owner = Owner(attempt.scope, context.workspace)
+        if self._options.sandbox:
+            with suppress(OSError):  # The process then fails to start, and says why.
+                owner = owner._replace(inode=Path(context.workspace).stat().st_ino)
+        if self._options.affinity:
+            owner = owner._replace(session_id=context.session_id, credential=attempt.credential)
+        return owner
 
     def _find(self, owner: Owner) -> _Entry[_P] | None:
         own = (each for each in reversed(self._entries) if each.owner == owner and not each.is_dead)
@@ -146,7 +153,7 @@ class DedicatedProcesses(Generic[_P]):
     def _add(self, owner: Owner) -> _Entry[_P]:
         idle = [each for each in self._entries if not each.users]
         if idle and len(self._entries) >= self._limit:
-            # The scope that has the most gives one up, so that no tenant can push another's out.
+            # The scope that has the most gives one up, unless all of its own are busy.
             counts = Counter([owner.scope, *(each.owner.scope for each in self._entries)])
             self._retire(max(idle, key=lambda each: (each.is_dead, counts[each.owner.scope])))
         entry = _Entry(owner, asyncio.create_task(self._start(owner), context=Context()))

@@ -99,6 +99,10 @@ class RunningAttempt(ABC):
     def write_output(self, stream: OutputStream, data: bytes) -> None: ...
 
     @abstractmethod
+    def truncate_output(self) -> None:
+        """Mark the live output as cut short by `max_output_bytes`."""
+
+    @abstractmethod
     def output_backlog(self) -> asyncio.Future[None] | None:
         """If too much live output waits for the store, return a future for when more may come."""
 

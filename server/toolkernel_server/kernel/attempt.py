@@ -130,6 +130,10 @@ class Attempt(RunningAttempt):
                 self.output = self.output or self._new_output()
             self.output.write(stream, data)
 
+    def truncate_output(self) -> None:
+        if self.output:
+            self.output.is_truncated = True
+
     def output_backlog(self) -> asyncio.Future[None] | None:
         return self.output.backlog() if self.output else None
 

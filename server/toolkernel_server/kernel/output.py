@@ -45,7 +45,7 @@ class LiveOutput:
         self._scrubber = scrubber
         self._room = max_bytes
         self._is_held = is_held
-        self._is_truncated = False
+        self.is_truncated = False
         self._lock = threading.Lock()
         self._waiting: deque[tuple[OutputStream, bytearray]] = deque()
         self._waiting_bytes = 0
@@ -60,7 +60,7 @@ class LiveOutput:
 
     def write(self, stream: OutputStream, data: bytes) -> None:
         with self._lock:
-            self._is_truncated |= len(data) > self._room
+            self.is_truncated |= len(data) > self._room
             if not (data := data[: self._room]):
                 return
             if not self._waiting:
@@ -91,16 +91,16 @@ class LiveOutput:
         """Return what is left to store once all has been taken, and the policy has answered."""
         pieces = [
             # What is cut off at the limit may be the rest of a secret.
-            (stream, MASK.encode() if self._is_truncated else self._scrubber.end_of_stream(data))
+            (stream, MASK.encode() if self.is_truncated else self._scrubber.end_of_stream(data))
             for stream, data in self._unsettled.items()
             if data
         ]
         was_allowed = self._is_held and is_allowed
-        if not (pieces or self._is_truncated or was_allowed):
+        if not (pieces or self.is_truncated or was_allowed):
             return None
         is_held = self._is_held and not is_allowed
         return self._chunk(
-            pieces, is_held=is_held, was_allowed=was_allowed, is_truncated=self._is_truncated
+            pieces, is_held=is_held, was_allowed=was_allowed, is_truncated=self.is_truncated
         )
 
     def _fall_due(self) -> None:

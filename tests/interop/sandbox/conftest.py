@@ -32,7 +32,7 @@ def server(request, tmp_path_factory):
     def box(**keys):
         return {"backend": backend, **keys}
 
-    small = box(memory_bytes=200_000_000, max_processes=8, max_file_bytes=100_000)
+    small = box(memory_bytes=200_000_000, max_processes=8, max_file_bytes=10_000)
     wide = box(read=["/", "."], write=["cache"], network=True)
     config = "".join(
         [
@@ -41,6 +41,7 @@ def server(request, tmp_path_factory):
             executor("command", name="sh", argv=SH, sandbox=box()),
             executor("command", name="wide", argv=SH, sandbox=wide),
             executor("command", name="small", argv=SH, sandbox=small),
+            executor("command", name="traced", argv=SH, env={"LD_DEBUG": "files"}, sandbox=box()),
             executor("python", module="stateful.py", sandbox=small),
             executor("mcp", command=MCP, prefix="mcp.", sandbox=box()),
         ]

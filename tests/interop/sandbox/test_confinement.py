@@ -123,9 +123,9 @@ def test_each_limit_is_named(session, sh):
     for script, limit in (
         ("for n in $(seq 20); do sleep 600 & done; wait", "max_processes is 8"),
         (f"{hog} & {hog}", "memory_bytes is 200,000,000"),
-        ("head -c 200000 /dev/zero > big", "max_file_bytes is 100,000"),
+        ("head -c 200000 /dev/zero > big", "max_file_bytes is 10,000"),
     ):
-        assert f"stopped by its sandbox, whose {limit}" in sh(script, "small").content
+        assert f"its sandbox, whose {limit}" in sh(script, "small").content
     for code, limit in (
         ("bytearray(10**9)", "memory_bytes"),
         ("open('big', 'wb').write(bytes(10**6))", "max_file_bytes"),
@@ -150,6 +150,23 @@ def test_a_worker_belongs_to_one_scope_and_workspace(server, session):
         assert session.execute("run", {"code": f"open('{server.directory / name}')"}).error
     large = session.execute("run", {"code": "output = 'x' * 3_000_000"})
     assert len(session.client.read_artifact(large.output_artifact)) == 3_000_002
+
+
+def test_a_worker_follows_a_workspace_that_is_made_anew(session, sh):
+    for text in ("one", "two"):
+        sh(f"rm -rf anew; mkdir anew; printf {text} > anew/file")
+        code, there = "output = open('file').read()", ExecutionContext(workspace="anew")
+        assert session.execute("run", {"code": code}, context=there).output == text
+    assert (
+        "exited with code 3" in session.execute("run", {"code": "import os; os._exit(3)"}).content
+    )
+
+
+def test_variables_reach_the_program_and_nothing_outside_its_sandbox(session):
+    script = {"script": 'test "$TOOLKERNEL_SECRET_KEY" = "a b" && echo "$LD_DEBUG"'}
+    output = session.execute("traced", script, secrets={"key": "a b"}).output
+    assert output["stdout"] == "files\n"
+    assert "libc.so" in output["stderr"] and "bwrap" not in output["stderr"]
 
 
 def test_an_mcp_server_belongs_to_one_scope_and_workspace(server, session):

@@ -120,6 +120,11 @@ def test_the_coding_example_mends_a_failing_test(tmp_path, backend):
 
         agent.execute("python", {"code": "from shop.prices import total; bill = total([2, 3])"})
         assert agent.execute("python", {"code": "print(bill)"}).content == "5\n"
+        slow = {"code": "import os, time; os.system('echo from a child'); time.sleep(600)"}
+        agent.submit("python", slow, id="slow", wait=False)
+        assert next(agent.client.stream_output("slow", session_id="s")).data == b"from a child\n"
+        agent.cancel("slow")
+        assert agent.result("slow").output.startswith("from a child\n")
 
         with Endpoint() as site:
             fetch = {"command": f"curl -s --noproxy '*' {site.url}/?body=hello"}

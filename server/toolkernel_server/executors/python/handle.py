@@ -36,6 +36,7 @@ _BOOTSTRAP = (
 _TOOL_WORKER = "toolkernel_server.executors.python.worker"
 _SANDBOXED = str(Path(__file__).with_name("sandboxed.py"))
 _MAX_CODE_BYTES = 64 * MIB
+_EXIT_GRACE = 1.0
 _STDERR = 2
 _START_TIMEOUT = 120
 
@@ -225,8 +226,14 @@ class Worker(asyncio.Protocol):
             self._receive(message)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.kill()
-        self._give(None)
+        if self._is_sandboxed and self.usable:
+            # To kill bwrap before it has passed on the exit code would hide why the worker died.
+            self.usable = False
+            asyncio.get_running_loop().call_later(_EXIT_GRACE, self.kill)
+            self.child.gone.add_done_callback(lambda _: self._give(None))
+        else:
+            self.kill()
+            self._give(None)
         self._writable.set()
 
     def _receive(self, message: messages.FromWorker) -> None:

@@ -28,17 +28,18 @@ def become(request: Request, scratch: str) -> NoReturn:
     write = {path: paths.open_exactly(path) for path in paths.outermost(request.write)}
     read, links = _open_readable(request)
     if request.bubblewrap:
-        program, home = request.bubblewrap, bubblewrap.SCRATCH
+        program, env = request.bubblewrap, {}
         argv = bubblewrap.arguments(request, scratch, read, write, links)
     else:
-        program, home, argv = request.program, scratch, list(request.argv)
+        program, argv = request.program, list(request.argv)
+        env = {"HOME": scratch, "TMPDIR": scratch, **request.env}
         os.chdir(request.cwd or scratch)
         writable = [*write.values(), os.open(scratch, os.O_PATH)]
         landlock.confine(read.values(), writable, request.network)
     # RLIMIT_AS would break Node, Go and Java, which reserve far more than they use.
     _limit(resource.RLIMIT_DATA, request.memory_bytes)
     _limit(resource.RLIMIT_FSIZE, request.max_file_bytes)
-    os.execve(program, argv, {"HOME": home, "TMPDIR": home, **request.env})
+    os.execve(program, argv, env)
 
 
 def _open_readable(request: Request) -> tuple[dict[str, int], dict[str, str]]:

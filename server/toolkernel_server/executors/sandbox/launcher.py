@@ -24,7 +24,6 @@ _BOOTSTRAP = (
     "from toolkernel_server.executors.sandbox.supervisor import main; main(sys.argv[2])"
 )
 _TRIAL_TIMEOUT = 30.0
-_FILE_TOO_LARGE = (-signal.SIGXFSZ, 128 + signal.SIGXFSZ)
 
 _open_sockets: WeakSet[socket.socket] = WeakSet()
 
@@ -60,7 +59,10 @@ class SandboxedChild(Child):
 
     def describe_exit(self) -> str:
         code = self.exited.result()
-        limit = self._limit or ("max_file_bytes" if code in _FILE_TOO_LARGE else "")
+        if code == 128 + signal.SIGXFSZ:  # A shell or bwrap reports the signal in this way.
+            cause = f"its sandbox, whose max_file_bytes is {self._request.max_file_bytes:,}"
+            return f"{describe_exit(code)}, probably because of {cause}"
+        limit = self._limit or ("max_file_bytes" if code == -signal.SIGXFSZ else "")
         if not limit:
             return describe_exit(code)
         return f"was stopped by its sandbox, whose {limit} is {getattr(self._request, limit):,}"

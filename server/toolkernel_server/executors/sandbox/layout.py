@@ -32,7 +32,6 @@ _OWN_ROOTS = (
 class Layout:
     def __init__(self, config: Config) -> None:
         """This raises ConfigError if the scopes' workspaces cannot be kept apart."""
-        self._temporary = temporary_directory()
         self._hidden = ["/dev", "/proc"]
         """These are globs."""
         self._base_dir = config.base_dir
@@ -42,7 +41,8 @@ class Layout:
         self.roots = dict.fromkeys(self._roots_of(config))
         self._is_shared = len({scope for scope, _ in self.roots}) > 1 or bool(config.settings.jwt)
         self._protect_the_server(config)
-        for folder in ("/tmp", self._temporary):
+        self._protect(temporary_directory(), "every sandbox's temporary folder")
+        for folder in ("/tmp", temporary_directory()):
             self._hidden.append(f"{glob.escape(folder)}/{SCRATCH_PREFIX}*")
         if self._is_shared:
             self._keep_scopes_apart()
@@ -150,7 +150,6 @@ class Layout:
                     "put none inside another"
                 )
         self._hidden += [_as_glob(root) for _, root in self.roots]
-        self._protected[self._temporary] = "every sandbox's temporary folder"
 
     def _real(self, path: str | Path) -> str:
         return resolve(str(self._base_dir / path))[0]

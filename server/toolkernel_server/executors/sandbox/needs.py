@@ -20,7 +20,7 @@ _IN_ETC_FOR_THE_NETWORK = (
     *("ca-certificates", "crypto-policies", "gai.conf", "hosts", "pki/ca-trust", "pki/tls/certs"),
     *("protocols", "resolv.conf", "services", "ssl/cert.pem", "ssl/certs"),
 )
-_BESIDE_BIN = ("bin", "conf", "lib", "lib64", "libexec", "pyvenv.cfg")
+_BESIDE_BIN = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
 _MAX_INTERPRETERS = 4
 
 
@@ -37,6 +37,8 @@ def of_a_program(program: Path, search_path: str, depth: int = 0) -> Iterator[Pa
     for folder in (program.parent, program.resolve().parent):
         if folder.name == "bin":
             yield from (folder.parent / name for name in _BESIDE_BIN)
+            if (folder.parent / "lib/jvm.cfg").exists():  # Any other `conf` may hold passwords.
+                yield folder.parent / "conf"
     for interpreter in _interpreters(program) if depth < _MAX_INTERPRETERS else ():
         if found := shutil.which(interpreter, path=search_path):
             yield from of_a_program(Path(found).absolute(), search_path, depth + 1)
