@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from toolkernel import ExecutionContext, ToolResult, tool
+from toolkernel import Canceller, ExecutionContext, ToolResult, tool
 
 _variables: dict[str, object] = {"__name__": "__main__"}
 
@@ -21,18 +21,30 @@ def python(code: str, context: ExecutionContext) -> ToolResult:
         sys.path.append(context.workspace)
     raised = None
     with _capturing(context.stdout) as printed:
-        # A cancel or a timeout interrupts the code, so that the result has what it has printed.
-        signal.signal(signal.SIGUSR1, signal.default_int_handler)  # os.system ignores SIGINT.
-        undo = context.canceller.on_cancel(lambda: os.kill(os.getpid(), signal.SIGUSR1))
         try:
-            exec(compile(code, "<code>", "exec"), _variables)
+            with _interrupted_by(context.canceller):
+                exec(compile(code, "<code>", "exec"), _variables)
         except BaseException as error:
             raised = type(error).__name__
             traceback.print_exc()
-        undo()
     if raised:
         return ToolResult.failure(f"The code raised {raised}.", output="".join(printed))
     return ToolResult.success("".join(printed))
+
+
+@contextmanager
+def _interrupted_by(canceller: Canceller) -> Iterator[None]:
+    """Raise KeyboardInterrupt at a cancel or a timeout, so that the result has what was printed.
+
+    The signal is repeated, because one that comes just before a blocking call does not end it.
+    """
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    undo = canceller.on_cancel(lambda: signal.setitimer(signal.ITIMER_REAL, 0.001, 0.2))
+    try:
+        yield
+    finally:
+        undo()
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 @contextmanager

@@ -124,7 +124,7 @@ def test_the_coding_example_mends_a_failing_test(tmp_path, backend):
         agent.submit("python", slow, id="slow", wait=False)
         assert next(agent.client.stream_output("slow", session_id="s")).data == b"from a child\n"
         agent.cancel("slow")
-        assert agent.result("slow").output.startswith("from a child\n")
+        assert "from a child" in agent.result("slow").content
 
         with Endpoint() as site:
             fetch = {"command": f"curl -s --noproxy '*' {site.url}/?body=hello"}
