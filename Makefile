@@ -38,14 +38,14 @@ serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051 (gRPC) and 127
 	$(BIN)/toolkernel serve --config examples/toolkernel.toml --http 127.0.0.1:8080
 
 test: $(INSTALLED) ## The tests that need only Python
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop -m "not slow"
 
 test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 	$(BIN)/pytest tests/interop/test_docs.py
 
 test-all: test callers tests/interop/dist $(AGENTS)/.installed ## Every test; docs/development.md lists what they need
 	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal --timeout 600 $(SAMPLED)
-	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m interop
+	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m "interop or slow"
 	EXHAUSTIVE=1 $(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
 
 callers: ## Build the TypeScript client, and the Go, TypeScript and Java examples

@@ -129,6 +129,7 @@ def test_a_run_is_cancelled_and_resumed_once(admin, session):
     assert "Ann via admin cancelled it" in admin.read("ledger", id=session.id)
 
 
+@pytest.mark.slow
 def test_a_large_run_opens_at_its_failure_and_its_page_stays_small(admin, session):
     tasks = [task(f"t{n}", "fail" if n == 30 else "echo") for n in range(10_000)]
     session.client.plans.run(chain(*tasks), run_id=session.id)

@@ -145,6 +145,7 @@ def test_no_spool_outlives_its_call(server):
     assert not any((server.directory / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_deliver_fails_its_own_call(start_server):
     client = start_server(CONFIG, test_tools=False).client()
     result = client.execute("die_in_mid_transfer")
@@ -182,6 +183,7 @@ async def test_no_timeout_cuts_short_the_work_on_an_output(tmp_path, monkeypatch
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_servers_memory_does_not_grow_with_an_output(start_server):
     server = start_server(CONFIG, env=FRESH_PROCESS, test_tools=False)
 

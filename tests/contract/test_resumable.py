@@ -57,6 +57,7 @@ def test_filters_hold_live_and_in_the_store(session):
             assert (event.call.id, event.kind) == (id, EventKind.TOOL_COMPLETED)
 
 
+@pytest.mark.slow
 def test_a_watcher_that_stops_reading_holds_nobody_up_and_misses_nothing(server, session):
     stream = server.transport().stream("WatchEvents", WatchEventsRequest(session_id=session.id))
     next(stream)

@@ -91,6 +91,7 @@ def test_workers_are_bounded_and_a_restart_is_told(start_server):
     eventually(lambda: not is_running(told.output))
 
 
+@pytest.mark.slow
 def test_each_session_has_its_own_mcp_server(start_server):
     command = [sys.executable, mcp_sdk_server.__file__, "stdio"]
     server = start_server(executor("mcp", command=command, affinity="session"), test_tools=False)

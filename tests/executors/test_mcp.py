@@ -92,6 +92,7 @@ def test_a_server_that_exits_in_mid_call_is_replaced(serve, ledger):
 
 
 @pytest.mark.parametrize(("mode", "version"), [("http", "2026-07-28"), ("http-2025", "2025-11-25")])
+@pytest.mark.slow
 def test_an_http_server_that_dies_and_comes_back(serve, mode, version):
     with Program(*SDK, mode, 0) as first:
         _, session = serve({"url": f"http://{first.address}/mcp"})
@@ -168,6 +169,7 @@ def test_each_kind_of_result(serve):
     assert session.execute("untyped").is_success
 
 
+@pytest.mark.slow
 def test_a_servers_file_and_hints_that_count_only_where_trusted(serve, tmp_path):
     entry = {
         "command": SDK[0],

@@ -176,6 +176,7 @@ def test_a_flood_of_pipelined_requests_ends_its_connection(server):
     assert "Traceback" not in server.log
 
 
+@pytest.mark.slow
 def test_waiting_requests_are_not_kept(start_server, ledger):
     server, count, size = start_server(http=True), 60, 2_000_000
     session, process = Session(server.client(), "s"), psutil.Process(server.process.pid)

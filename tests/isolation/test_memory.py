@@ -26,6 +26,7 @@ def peak_mebibytes(server):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
+@pytest.mark.slow
 def test_waiting_inputs_stay_in_the_store(start_server, ledger):
     server = start_server(rule('tool == "echo"', "approve"), env=FRESH_PROCESS)
     session, idle = Session(server.client(), "s"), peak_mebibytes(server)

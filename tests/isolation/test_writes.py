@@ -88,6 +88,7 @@ async def test_a_run_that_is_half_pruned_is_gone_for_its_callers(monkeypatch, tm
             await kernel.plans.resume("r")
 
 
+@pytest.mark.slow
 def test_pruning_leaves_nothing_of_large_calls_artifacts_batches_and_runs(start_server):
     server = start_server(retention=0.3)
     session = Session(server.client(), "s")

@@ -45,6 +45,7 @@ async def test_an_embedded_kernel_serves_tools_that_print_and_read(tmp_path):
     assert (tmp_path / "toolkernel.db").exists()
 
 
+@pytest.mark.slow
 def test_an_embedded_kernel_drains_and_its_successor_waits_for_the_store(tmp_path, ledger):
     (work := tmp_path / "work").mkdir()
     options = {"cwd": work, "env": os.environ | {"XDG_STATE_HOME": str(tmp_path / "state")}}
@@ -70,6 +71,7 @@ def test_an_embedded_kernel_drains_and_its_successor_waits_for_the_store(tmp_pat
     assert not list(work.iterdir()) and len(list(tmp_path.glob("state/toolkernel/*.db"))) == 1
 
 
+@pytest.mark.slow
 def test_only_an_explicit_cancel_passes_through_to_the_target(mcp_server, boss, ledger):
     with RawStdio(MODERN, "--target", mcp_server.address, "--token", "boss") as relay:
         relay.start("succeed_when_stopped", {}, keyed(boss), id=7)
@@ -86,6 +88,7 @@ def test_only_an_explicit_cancel_passes_through_to_the_target(mcp_server, boss, 
     assert other.result("").is_success
 
 
+@pytest.mark.slow
 def test_a_call_with_no_key_goes_on_through_the_targets_crash(start_server, ledger):
     server = start_server(rule('tool == "charge"', "approve"))
     with RawStdio(LEGACY, "--target", server.address, capabilities={"elicitation": {}}) as relay:

@@ -179,6 +179,7 @@ def test_no_piece_stays_among_other_sessions_rows(start_server):
     assert len(list(client.watch(after_sequence=0, stop_at_end=True))) == 4500
 
 
+@pytest.mark.slow
 def test_a_large_store_says_that_it_needs_a_vacuum(start_server, tmp_path):
     server = start_server(directory=tmp_path, store="toolkernel.db")
     session = Session(server.client(), "s")

@@ -123,6 +123,7 @@ def test_it_survives_the_servers_end_while_it_asks(server, session, bank, number
     assert (bank.count("charges"), bank.count("questions")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_reconciler_that_kills_the_server_cannot_do_so_for_ever(server, session, bank):
     order = bank.order("pay, hang", finds=["kill the server"])
     session.start("send_payment", order)

@@ -246,6 +246,7 @@ def test_a_large_plan_that_is_waited_for_holds_up_no_later_request(session):
         assert waited_for.result().state is RunState.CANCELLED
 
 
+@pytest.mark.slow
 def test_a_scope_at_its_limit_refuses_new_runs_and_its_tasks_wait_for_room(start_server, ledger):
     server = start_server("[limits]\nmax_unfinished_calls = 1")
     session = Session(server.client(reconnect_timeout=0), "s")

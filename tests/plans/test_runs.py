@@ -274,6 +274,7 @@ def test_tampering_is_detected(server, session, tampering):
         session.client.plans.checkpoint(session.id)
 
 
+@pytest.mark.slow
 def test_a_large_run_is_paged(server, session):
     tasks = [task(f"t{n}", "echo", {"pad": "x" * 4000}) for n in range(1100)]
     assert len(run_in(session, {"tasks": tasks}).tasks) == 1100

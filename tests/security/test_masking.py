@@ -115,6 +115,7 @@ def test_a_redacted_value_is_in_no_event_list_span_or_log(traced, collector):
     ],
     ids=["places", "repeats"],
 )
+@pytest.mark.slow
 def test_masking_never_makes_a_message_too_large(server, session, input, shown):
     context = ExecutionContext(assistant_message="abcd" * 2**16)
     assert session.execute("count_hidden", input, context=context).is_success

@@ -3,7 +3,7 @@
 Imports take most of a command's time to start. A fork is still a process of its own, which parses
 the real command line and dies of real signals. But it cannot show what the command imports, how
 much memory it needs, or a variable that is read at import. So a command starts afresh if its test
-gives it any variables, such as `FRESH_PROCESS`, and every one does so when $EXHAUSTIVE is set.
+gives it any variables, such as `FRESH_PROCESS`.
 """
 
 import gc
@@ -16,8 +16,6 @@ from contextlib import suppress
 from multiprocessing.reduction import DupFd
 from pathlib import Path
 from tempfile import TemporaryFile
-
-from tests.support.sampling import IS_EXHAUSTIVE
 
 FRESH_PROCESS = {"FRESH_PROCESS": "1"}
 
@@ -60,7 +58,7 @@ def run(command, cwd=None, **options):
 
 
 def _can_fork(command):
-    return command[: len(_COMMAND)] == _COMMAND and not IS_EXHAUSTIVE
+    return command[: len(_COMMAND)] == _COMMAND
 
 
 class _Fork:
