@@ -122,7 +122,8 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
             CREATE TEMP TABLE steps AS SELECT * FROM events;
             INSERT INTO calls
                 SELECT scope, session, turn, new_id, 2 * i - 1, tool_name, created_at, state,
-                    finished, owner, inherited, revision, cancel_reason, status, result, request
+                    finished, owner, inherited, revision, cancel_reason, status, result, request,
+                    unresolved
                 FROM copies, call;
             INSERT INTO events
                 SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,

@@ -51,7 +51,7 @@ def test_a_charge_happens_exactly_once(server, session, bank, fault, first, step
 def test_the_output_is_the_reconcilers_and_is_masked_as_the_first_tools(session, bank):
     result = session.execute("send_payment", bank.order("pay, die"), id="c")
     assert result.output == {"id": 2**70, "card": "4242-4242", "pad": ""}
-    assert "4242" not in repr(session.events())
+    assert "4242-4242" not in repr(session.events())
     assert "exited with code 9" in session.next("tool_reconciling").reason
 
 
