@@ -50,7 +50,7 @@ class Child(ABC):
 
 
 class Start(Protocol):
-    """Starts a program as `Spawner.spawn` does, whether or not in a sandbox."""
+    """Starts a program as `Spawner.spawn` does. A sandbox numbers `pass_fds` from 3."""
 
     async def __call__(
         self,

@@ -69,10 +69,14 @@ def test_a_reload_that_adds_a_tenant_hides_its_workspace(start_server, home):
     assert not client.execute("sh", read).is_success
 
 
-def test_the_process_that_starts_sandboxes_is_replaced(start_server, home):
+def test_the_processes_that_start_sandboxes_are_replaced(start_server, home):
     server = start_server(SH, directory=home, test_tools=False, workspace_root="workspace")
     children = psutil.Process(server.process.pid).children()
-    [launcher] = [each for each in children if "sandbox.supervisor" in " ".join(each.cmdline())]
+    [launcher] = [each for each in children if "sandbox.dispatcher" in " ".join(each.cmdline())]
+    for supervisor in launcher.children():
+        supervisor.kill()
+        eventually(lambda gone=supervisor: not gone.is_running())
+    assert server.client().execute("sh", {"script": "true"}).is_success
     launcher.kill()
     eventually(lambda: launcher.status() == psutil.STATUS_ZOMBIE)
     assert server.client().execute("sh", {"script": "true"}).is_success

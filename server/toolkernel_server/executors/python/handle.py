@@ -93,8 +93,9 @@ class Worker(asyncio.Protocol):
         our_side.setblocking(False)
         try:
             fds = (theirs.fileno(), their_side.fileno())
-            code = ["-P", _SANDBOXED] if is_sandboxed else ["-c", _BOOTSTRAP.format(module=module)]
-            argv = [sys.executable, "-u", *code, *map(str, fds), *map(os.path.abspath, sys.path)]
+            plain = ["-c", _BOOTSTRAP.format(module=module), *map(str, fds)]
+            code = ["-P", _SANDBOXED] if is_sandboxed else plain
+            argv = [sys.executable, "-u", *code, *map(os.path.abspath, sys.path)]
             child = await start(argv, env=env, stdout=_STDERR, pass_fds=fds)
         except BaseException:
             ours.close()

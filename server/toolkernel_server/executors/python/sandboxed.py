@@ -41,9 +41,9 @@ def _cannot_be_listed(folder: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.path[:] = sys.argv[3:]
+    sys.path[:] = sys.argv[1:]
     sys.path_hooks.insert(0, UnlistedFolder)
     sys.path_importer_cache.clear()
     from toolkernel_server.executors.python.worker import main
 
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(main_fd=3, side_fd=4)

@@ -1,4 +1,4 @@
-"""The server's end of `supervisor.py`."""
+"""The server's end of `dispatcher.py` and `supervisor.py`."""
 
 import asyncio
 import errno
@@ -21,7 +21,7 @@ from toolkernel_server.executors.spawner import Child, describe_exit
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from toolkernel_server.executors.sandbox.supervisor import main; main(sys.argv[2])"
+    "from toolkernel_server.executors.sandbox.dispatcher import main; main(sys.argv[2])"
 )
 _TRIAL_TIMEOUT = 30.0
 
@@ -91,7 +91,6 @@ class Launcher:
         self.passed_trials: set[object] = set()
         self._process: subprocess.Popen[bytes] | None = None
         self._requests: socket.socket | None = None
-        self._spare: socket.socket | None = None
         self._children: set[Child] = set()
 
     async def start(self, request: Request, piped: Sequence[int], passed: Sequence[int]) -> Child:
@@ -99,20 +98,17 @@ class Launcher:
         with ExitStack() as on_failure:
             ours: dict[int, IO[bytes]] = {}
             with ExitStack() as once_sent:
-                theirs = {descriptor: descriptor for descriptor in passed}
+                theirs = dict(enumerate(passed, start=3))
                 for number in piped:
                     own, theirs[number] = os.pipe()[:: 1 if number else -1]
                     once_sent.callback(os.close, theirs[number])
                     pipe = open(own, "rb" if number else "wb", buffering=0)  # noqa: SIM115
                     ours[number] = on_failure.enter_context(pipe)
-                control = on_failure.enter_context(self._take_supervisor())
-                socket.send_fds(control, [b"\0"], list(theirs.values()))
+                control = on_failure.enter_context(self._connect(list(theirs.values())))
             control.setblocking(False)
             child = SandboxedChild(request._replace(descriptors=list(theirs)), control, ours)
             await child.start()
             on_failure.pop_all()
-        with suppress(OSError):  # The next call will try again.
-            self._spare = self._spare or self._new_supervisor()
         self._children.add(child)
         child.gone.add_done_callback(lambda _: self._children.discard(child))
         return child
@@ -123,7 +119,7 @@ class Launcher:
         with open(ours, "rb") as errors:
             try:
                 with open(theirs, "wb"):
-                    socket.send_fds(control := self._new_supervisor(), [b"\0"], [theirs])
+                    control = self._connect([theirs])
                 with control, control.makefile("rb") as reports:
                     control.settimeout(_TRIAL_TIMEOUT)
                     control.sendall(pickle.dumps(request._replace(descriptors=[2])))
@@ -141,31 +137,19 @@ class Launcher:
             child.kill()
         if children:
             await asyncio.wait([child.gone for child in children], timeout=5)
-        if self._spare:
-            self._spare.close()
         if self._process and self._requests:
             self._requests.close()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
 
-    def _take_supervisor(self) -> socket.socket:
-        """A spare one has already forked twice, which would take longer than all the rest."""
-        spare, self._spare = self._spare, None
-        if spare:
-            try:
-                spare.recv(1, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                return spare
-            spare.close()  # It has failed, or has died.
-        return self._new_supervisor()
-
-    def _new_supervisor(self) -> socket.socket:
+    def _connect(self, descriptors: Sequence[int]) -> socket.socket:
+        """Return a socket to a supervisor, which has been sent these descriptors."""
         if not (self._process and self._requests) or self._process.poll() is not None:
             self._requests = self._start_process()
         ours, theirs = socket.socketpair()
         _open_sockets.add(ours)
         with theirs:
-            socket.send_fds(self._requests, [b"\0"], [theirs.fileno()])
+            socket.send_fds(self._requests, [b"\0"], [theirs.fileno(), *descriptors])
         return ours
 
     def _start_process(self) -> socket.socket:

@@ -4,8 +4,17 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 _MAX_LINKS = 40
+
+
+class Granted(NamedTuple):
+    """The paths that a sandbox gets, each with its open descriptor or its link's target."""
+
+    read: dict[str, int]
+    write: dict[str, int]
+    links: dict[str, str]
 
 
 def holds(outer: str, inner: str) -> bool:

@@ -1,15 +1,17 @@
 """What the server and a supervisor say to each other.
 
-The server sends the program's descriptors, and then one pickled `Request`. The supervisor answers
-with lines of JSON: `[]` once the program has started, or else `[errno, text]`, and `[exit code,
-limit]` once every process is gone. Meanwhile any byte from the server asks for SIGTERM, and end of
-file for SIGKILL.
+Each request has a socket of its own, which the dispatcher passes on with the program's descriptors.
+The server sends one pickled `Request` there. The supervisor answers with lines of JSON: `[]` once
+the program has started, or else `[errno, text]`, and `[exit code, limit]` once every process is
+gone. Meanwhile any byte from the server asks for SIGTERM, and end of file for SIGKILL.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 SCRATCH_PREFIX = "toolkernel-sandbox-"
+MAX_DESCRIPTORS = 5
+"""A program can be given the descriptors with lower numbers than this."""
 
 
 class Request(NamedTuple):

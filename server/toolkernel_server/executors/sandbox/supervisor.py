@@ -1,18 +1,11 @@
-"""The process that starts sandboxed programs, and its forks, each of which supervises one.
+"""The process that watches over one sandbox at a time.
 
-A process must confine itself between fork and exec. The server cannot fork safely, and a new Python
-for each call would take too long. So one small process, with no threads, forks a supervisor when
-the server asks. That forks again, and its child waits for the request, so that the server can have
-both ready before a call comes.
-
-A supervisor stays outside its sandbox, which cannot signal it. It is a subreaper, so every process
-that the program starts stays its descendant, even after `setsid` or a double fork. It kills them
-all when the program exits, when they pass a limit, and when the server asks or is gone.
-
-This module and those that it imports use only the standard library.
+It stays outside the sandbox, which cannot signal it. It is a subreaper, so every process that the
+program starts stays its descendant, even after `setsid` or a double fork. It kills them all when
+the program exits, when they pass a limit, and when the server asks or is gone. It takes another
+request only once it has no descendant and no thread left.
 """
 
-import fcntl
 import json
 import os
 import pickle
@@ -24,87 +17,74 @@ import threading
 import time
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, NoReturn
 
 from toolkernel_server.executors.sandbox import bubblewrap, confinement, linux, processes
-from toolkernel_server.executors.sandbox.request import SCRATCH_PREFIX, Request
+from toolkernel_server.executors.sandbox.request import MAX_DESCRIPTORS, SCRATCH_PREFIX, Request
 
-_MAX_DESCRIPTORS = 8
 _CHECK_EVERY = 0.1
 
 
-class _Terms(NamedTuple):
-    """What a supervisor needs to know of the request, which its child has read."""
-
-    helpers: int
-    max_processes: int
-    memory_bytes: int
-
-
-def main(temporary_directory: str) -> None:
-    # A signal to the whole service must not end these processes before the server.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
-        signal.signal(number, signal.SIG_IGN)
-    requests = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    while descriptors := socket.recv_fds(requests, 1, 1)[1]:
-        # If the fork fails, the server sees this socket close.
-        with socket.socket(fileno=descriptors[0]) as server, suppress(OSError):
-            if os.fork() == 0:
-                try:
-                    requests.close()
-                    scratch = f"{temporary_directory}/{SCRATCH_PREFIX}{os.urandom(8).hex()}"
-                    _Supervisor(server, scratch).run()
-                finally:
-                    os._exit(0)
+def serve(link: socket.socket, temporary_directory: str) -> None:
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    linux.suspend_capabilities()  # bwrap would fail on a path that only they can reach.
+    child_exited, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    while descriptors := socket.recv_fds(link, 1, MAX_DESCRIPTORS + 1)[1]:
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        scratch = f"{temporary_directory}/{SCRATCH_PREFIX}{os.urandom(8).hex()}"
+        with socket.socket(fileno=descriptors[0]) as server:
+            _Supervision(server, child_exited).run(descriptors[1:], scratch)
+        _remove(scratch)
+        link.send(b"\0")
 
 
-class _Supervisor:
-    def __init__(self, server: socket.socket, scratch: str) -> None:
+class _Supervision:
+    def __init__(self, server: socket.socket, child_exited: int) -> None:
+        with server.makefile("rb") as file:
+            self._request: Request = pickle.load(file)
         self._server = server
-        self._scratch = scratch
-        self._terms = _Terms(0, 0, 0)
+        self._child_exited = child_exited
+        self._helpers = bubblewrap.OWN_PROCESSES if self._request.bubblewrap else 0
         self._program = 0
         self._exit_code: int | None = None
         self._relay: threading.Thread | None = None
-        self._child_exited, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
 
-    def run(self) -> None:
+    def run(self, descriptors: list[int], scratch: str) -> None:
         limit = ""
         try:
-            self._start()
+            self._start(dict(zip(self._request.descriptors, descriptors, strict=True)), scratch)
             self._report()
             limit = self._watch()
-        except OSError as error:
-            self._report(error.errno, error.strerror or str(error))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            self._report(getattr(error, "errno", None), cause)
         finally:
             self._kill_all()
-            if self._relay:
-                self._relay.join(_CHECK_EVERY)
             self._report(self._exit_code, limit)
             with suppress(ChildProcessError):
                 os.wait()
-            _remove(self._scratch)
+            if self._relay:
+                self._relay.join()
 
-    def _start(self) -> None:
-        """Return once the child has been given its request, and has become the program."""
-        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-        # Given the server's own standard error, a program could reopen the log and read it.
-        (log, to_log), (answers, to_answers) = os.pipe(), os.pipe()
-        if not (child := os.fork()):
-            _await_request(self._server, self._scratch, to_log, to_answers)
-        self._program = child
-        os.close(to_log)
-        os.close(to_answers)
-        self._relay = threading.Thread(target=_copy_to_log, args=[log], daemon=True)
-        self._relay.start()
-        with open(answers, "rb") as lines:
-            last = json.loads(lines.readlines()[-1])
-        if isinstance(last, dict):
-            raise OSError(last["errno"], last["cause"])
-        self._terms = _Terms(*last)
+    def _start(self, descriptors: dict[int, int], scratch: str) -> None:
+        log = None
+        try:
+            if not processes.can_be_listed():
+                raise OSError("Linux was built without CONFIG_PROC_CHILDREN")
+            if not descriptors.keys() >= {1, 2}:
+                # Given the server's own standard error, a program could reopen the log and read it.
+                log, to_log = os.pipe()
+                descriptors = {1: to_log, 2: to_log} | descriptors
+            os.mkdir(scratch, 0o700)
+            self._program = confinement.start(self._request, descriptors, scratch)
+        finally:
+            for descriptor in set(descriptors.values()):
+                os.close(descriptor)
+            if log is not None:
+                self._relay = threading.Thread(target=_copy_to_log, args=[log])
+                self._relay.start()
 
     def _watch(self) -> str:
         """Return when all must be killed, with the name of the limit if that is why."""
@@ -118,7 +98,7 @@ class _Supervisor:
                 if not self._server.recv(64):
                     break
                 # bwrap would die of SIGTERM without passing it on.
-                for process in list(processes.descendants())[self._terms.helpers :]:
+                for process in list(processes.descendants())[self._helpers :]:
                     with suppress(OSError):
                         os.kill(process, signal.SIGTERM)
         return ""
@@ -131,10 +111,10 @@ class _Supervisor:
         return self._server.fileno() in ready
 
     def _limit_passed(self) -> str:
-        most = self._terms.max_processes + self._terms.helpers
+        most = self._request.max_processes + self._helpers
         if len(running := list(islice(processes.descendants(), most + 1))) > most:
             return "max_processes"
-        if processes.use_more_memory_than(running, self._terms.memory_bytes):
+        if processes.use_more_memory_than(running, self._request.memory_bytes):
             return "memory_bytes"
         return ""
 
@@ -147,7 +127,7 @@ class _Supervisor:
                     os.kill(process, signal.SIGKILL)
             # The first process of a namespace takes milliseconds to die, but is no longer a danger
             # once it has no children.
-            if killed == 1 and self._terms.helpers and self._exit_code is not None:
+            if killed == 1 and self._helpers and self._exit_code is not None:
                 return
             if select.select([self._child_exited], [], [], 0.002)[0]:
                 os.read(self._child_exited, 4096)
@@ -167,48 +147,11 @@ class _Supervisor:
             self._server.sendall(json.dumps(values).encode() + b"\n")
 
 
-def _await_request(server: socket.socket, scratch: str, log: int, answers: int) -> NoReturn:
-    """Write the terms to `answers`, and after them an error if the program cannot start."""
-    try:
-        confinement.prepare()
-        descriptors = socket.recv_fds(server, 1, _MAX_DESCRIPTORS)[1]
-        with server, server.makefile("rb") as file:
-            request: Request = pickle.load(file)
-        if not processes.can_be_listed():
-            raise OSError("Linux was built without CONFIG_PROC_CHILDREN")
-        numbered = {1: log, 2: log} | dict(zip(request.descriptors, descriptors, strict=True))
-        answers = _above(answers, numbered)
-        _renumber(numbered)
-        helpers = bubblewrap.OWN_PROCESSES if request.bubblewrap else 0
-        os.write(
-            answers, b"[%d, %d, %d]\n" % (helpers, request.max_processes, request.memory_bytes)
-        )
-        confinement.become(request, scratch)
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        failure = {"errno": getattr(error, "errno", None), "cause": cause}
-        os.write(answers, json.dumps(failure).encode())
-    finally:
-        os._exit(1)
-
-
-def _above(descriptor: int, numbers: dict[int, int]) -> int:
-    """Return a copy that `_renumber` will not overwrite."""
-    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, max([2, *numbers]) + 1)
-
-
-def _renumber(descriptors: dict[int, int]) -> None:
-    copies = {number: _above(each, descriptors) for number, each in descriptors.items()}
-    for descriptor in set(descriptors.values()):
-        os.close(descriptor)
-    for number, copy in copies.items():
-        os.dup2(copy, number)
-
-
 def _copy_to_log(source: int) -> None:
     while data := os.read(source, 65536):
         with suppress(OSError):
             os.write(2, data)
+    os.close(source)
 
 
 def _remove(scratch: str) -> None:
