@@ -131,16 +131,16 @@ def test_the_output_is_masked_for_all_but_the_sender(server, session, oncall):
 def test_a_plan_goes_on_from_the_output(server, session, oncall, ledger, tool_name, script):
     pay = task("pay", tool_name, acting(ledger, script), verify=["output.id > 0"])
     plan = chain(
-        pay, task("ship", "charge", ledger.held), task("mail", input_from={"id": "outputs.pay.id"})
+        pay, task("ship", "fetch", ledger.held), task("mail", input_from={"id": "outputs.pay.id"})
     )
     run = run_in(session, plan)
     with refusal("FAILED_PRECONDITION", "resolve its call"):
         oncall.plans.resume(session.id)
     resolve_task(oncall, run, "pay", "applied", output={"id": 7})
-    ledger.release()
     oncall.plans.resume(session.id, wait=False)
-    session.next("tool_completed", f"{session.id}/ship")
+    session.next("tool_progress", f"{session.id}/ship")
     server.crash_and_restart()
+    ledger.release()
     run = run_in(session, plan)
     assert (run.state, run.tasks[-1].output_json) == ("succeeded", '{"id":7}')
     assert len(session.client.list_calls(session_id=session.id, tool_name=tool_name).calls) == 1

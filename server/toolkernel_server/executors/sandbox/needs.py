@@ -10,10 +10,11 @@ from pathlib import Path
 
 import toolkernel
 
-# Much of /etc is secret, and a server that runs as root could read it all.
+# Much of /etc is secret, and a server that runs as root could read it all. Files are named where
+# they will do, because each folder costs bubblewrap a mount.
 _IN_ETC = (
-    *("alternatives", "fonts", "gitconfig", "group", "java-*", "ld.so.cache", "localtime"),
-    *("maven", "mime.types", "nsswitch.conf", "os-release", "passwd", "ssl/openssl.cnf"),
+    *("alternatives", "fonts/fonts.conf", "gitconfig", "group", "java-*", "ld.so.cache"),
+    *("localtime", "mime.types", "nsswitch.conf", "os-release", "passwd", "ssl/openssl.cnf"),
     "python3*/sitecustomize.py",
 )
 _IN_ETC_FOR_THE_NETWORK = (
@@ -25,7 +26,7 @@ _MAX_INTERPRETERS = 4
 
 
 def of_the_system(network: bool) -> Iterator[Path]:
-    yield from map(Path, ("/usr", "/bin", "/sbin", "/nix/store", "/sys/devices/system/cpu"))
+    yield from map(Path, ("/usr", "/bin", "/sbin", "/nix/store"))
     yield from Path("/").glob("lib*")
     for name in _IN_ETC + _IN_ETC_FOR_THE_NETWORK * network:
         yield from Path("/etc").glob(name)
