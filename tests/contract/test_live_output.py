@@ -1,5 +1,6 @@
 """ReadOutput."""
 
+import signal
 import uuid
 from itertools import accumulate, groupby
 
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import stateful_tools
 from tests.support.browser import Browser
-from tests.support.calls import Session, refusal
+from tests.support.calls import Session, eventually, refusal
 from tests.support.servers import Server, executor, rule, table, token
 from toolkernel import RetryPolicy
 from toolkernel_server.calls.chunks import artifact_id
@@ -180,3 +181,21 @@ def test_the_command_line_and_the_console_show_it_as_text(server, session):
         "GET", "/call", params={"id": "c", "session": session.id}
     )
     assert '<span class="stdout">&lt;b&gt;' in page.text
+
+
+def test_a_drain_stores_the_last_words_and_a_policy_engine_holds_them(start_server, tmp_path):
+    engine = "from toolkernel_server import PolicyDecision\n"
+    engine += "async def decide(query): return PolicyDecision('allow')"
+    (tmp_path / "policy.py").write_text(engine)
+    settings = {"policy": "policy.py:decide", "drain_timeout": 0, "kill_grace": 20}
+    server = start_server(CONFIG, directory=tmp_path, test_tools=False, **settings)
+    session = Session(server.client(token="agent"), "s")
+    script = "trap 'echo last; exit' TERM; echo first; sleep 600 & wait"
+    session.submit("sh", {"script": script}, id="c", wait=False)
+    assert [piece.withheld for piece in eventually(lambda: list(read(session, follow=False)))] == [
+        True
+    ]
+    server.signal(signal.SIGTERM)
+    assert server.wait() == 0
+    server.start()
+    assert joined(read(session)) == b"first\nlast\n"

@@ -110,7 +110,7 @@ def read_output(
 
 
 def read_pieces(response: pb.ReadOutputResponse) -> list[OutputPiece]:
-    """A heartbeat has none."""
+    """Return the response's piece, or no piece if the response is a heartbeat."""
     if not (response.data or response.withheld or response.truncated):
         return []
     is_error = response.stream == pb.OUTPUT_STREAM_STDERR

@@ -75,8 +75,12 @@ class Grant(Value, frozen=True):
     issuer: str = ""
     """A JWT's issuer is kept, so that its subject cannot pass for a token of that name."""
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.name, self.issuer
+
     def is_same(self, other: "Grant") -> bool:
-        return (self.name, self.issuer) == (other.name, other.issuer)
+        return self.identity == other.identity
 
     def allows(self, tool_name: str) -> bool:
         globs = self.allowed_tools

@@ -31,7 +31,7 @@ from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
 from toolkernel_server.executors.sandbox.options import SandboxKey
 from toolkernel_server.executors.sandbox.sandbox import Sandbox
-from toolkernel_server.executors.spawner import Child, Start, describe_exit
+from toolkernel_server.executors.spawner import Child, Start
 from toolkernel_server.executors.templates import Schema, Template, schema_for
 from toolkernel_server.results.checking import output_lost
 
@@ -189,8 +189,8 @@ class _Overflow:
         elif isinstance(answer := await self._worker.ask(exited), messages.Returned):
             return self._worker.unpack(answer, context)
         else:
-            self._worker.kill()
-            fate = describe_exit(await self._worker.child.wait())
+            await self._worker.stop()
+            fate = self._worker.child.describe_exit()
         failure = ToolResult.failure(f"The command {exited.description}.")
         why = f"The process that takes a large output {fate}."
         return output_lost(failure if exited.code else ToolResult.success(), why)
@@ -199,8 +199,7 @@ class _Overflow:
         if self._sending:
             self._sending.cancel()
         if self._worker:
-            self._worker.kill()
-            await self._worker.child.wait()
+            await self._worker.stop()
 
     async def _send(self, written: messages.Written, *, is_first: bool) -> None:
         if is_first:

@@ -54,7 +54,7 @@ class BuiltinTool(ToolDefinition):
     reattaches: bool = False
     """An attempt keeps running when its server stops, and `execute` can attach to it again."""
     affinity: str = ""
-    """The tools that have the same name here share a process, and its state, in each session."""
+    """Tools with the same value here share one process, and its state, in each session."""
     reads_results: bool = False
     has_unicode_patterns: bool = False
     """Its schema's patterns were written for pydantic, to which a word may have any letters."""

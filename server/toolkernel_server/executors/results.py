@@ -26,7 +26,7 @@ _AT_ONCE = 8
 _SCHEMA = {
     "type": "object",
     "properties": {
-        "call_id": {"type": "string", "description": "As the cut result gives it."},
+        "call_id": {"type": "string", "description": "The id that the cut result names."},
         "turn": {"type": "integer", "minimum": -(2**31), "maximum": 2**31 - 1},
         "offset": {"type": "integer", "minimum": 0, "description": "The byte to start from."},
         "search": {
@@ -100,7 +100,7 @@ class ResultsExecutor:
 async def _places(
     text: StoredText, offset: int, forms: set[bytes], context: ExecutionContext
 ) -> AsyncIterator[tuple[int, int]]:
-    """Yield each match's offset and length, unless the last one's context has shown it whole."""
+    """Yield each match's offset and length. A match just after the last one is skipped."""
     window, overlap = b"", max(map(len, forms)) - 1
     end = searched = offset
     while piece := await text.read_from(end):

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -104,6 +104,13 @@ class _ProcessGroup(Child):
             self._on_gone(self)
 
 
+async def kill_all(children: Iterable[Child]) -> None:
+    if children := list(children):
+        for child in children:
+            child.kill()
+        await asyncio.wait([child.gone for child in children], timeout=5)
+
+
 def minimal_environment() -> dict[str, str]:
     return own_environment(_INHERITED)
 
@@ -162,11 +169,7 @@ class Spawner:
         return self.spawn(argv, **options)
 
     async def close(self) -> None:
-        children = list(self._children)
-        for child in children:
-            child.kill()
-        if children:
-            await asyncio.wait([child.gone for child in children], timeout=5)
+        await kill_all(self._children)
         if self._guardian:
             guardian, self._guardian = self._guardian, None
             with suppress(subprocess.TimeoutExpired):

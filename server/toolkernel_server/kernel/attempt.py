@@ -75,7 +75,7 @@ class Attempt(RunningAttempt):
         is_reattaching: bool,
     ) -> None:
         self.scope = record.key.scope
-        self.credential = (record.options.grant.name, record.options.grant.issuer)
+        self.credential = record.options.grant.identity
         self.has_new_state = False
         self.output: LiveOutput | None = None
         """Most tools write none, so it is made at the first write."""

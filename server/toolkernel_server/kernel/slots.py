@@ -86,8 +86,8 @@ class Slots:
         gates = tool.gates if tool else ()
         if tool and tool.affinity and record.key.session_id:
             # This comes first, so that a call which waits for its session blocks no other.
-            grant = record.options.grant
-            name = (tool.affinity, *record.key[:2], grant.name, grant.issuer)
+            key = record.key
+            name = (tool.affinity, key.scope, key.session_id, *record.options.grant.identity)
             gates = (self._runtime.session_gates.setdefault(name, Gate(1)), *gates)
         # A limit on concurrency already bounds the memory of a tool's running calls. Otherwise the
         # scope's own budget comes first, so that a call waits for it without holding a shared slot.

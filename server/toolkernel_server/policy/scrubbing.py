@@ -80,7 +80,7 @@ class Scrubber:
         return describe(data, self.text(artifact.name), artifact.media_type, id=artifact.id), data
 
     def settled(self, data: bytes) -> tuple[bytes, bytes]:
-        """Scrub a stream's bytes so far. Return them, and apart an end that may begin a value."""
+        """Return a stream's bytes so far, scrubbed, and then any that may begin a value."""
         matcher, text = self._byte_matcher, data.decode("latin-1")
 
         def open_from(position: int) -> int:

@@ -15,7 +15,7 @@ from toolkernel_server.executors.http.headers import ROUTING_HEADERS
 from toolkernel_server.executors.openapi import styles, swagger
 from toolkernel_server.executors.openapi.credentials import Credentials
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
-from toolkernel_server.executors.openapi.schemas import SchemaBuilder
+from toolkernel_server.executors.openapi.schemas import COMBINERS, SchemaBuilder
 from toolkernel_server.executors.openapi.styles import Style
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
@@ -178,18 +178,17 @@ class OperationReader:
         copy = builder.add(whole, [*fixed, *withheld])
         if is_form or fixed:
             copy = {**(copy if isinstance(copy, dict) else {}), "type": "object"}
-        if not (fixed or withheld) or copy.keys() & _COMBINERS:
+        if not (fixed or withheld) or copy.keys() & COMBINERS:
             return copy, bool(body.get("required"))
         # A body with a fixed field is always sent, but it needs an argument only for the others.
         return copy, bool((fixed or body.get("required")) and copy.get("required"))
 
 
 _RAW = 3
-_COMBINERS = {"allOf", "anyOf", "oneOf"}
 
 
 def _is_structured(schema: Node) -> bool:
-    has_parts = schema.keys() & {"properties", "items", *_COMBINERS}
+    has_parts = schema.keys() & {"properties", "items", *COMBINERS}
     return bool(schema["type"] != "string" if "type" in schema else has_parts)
 
 

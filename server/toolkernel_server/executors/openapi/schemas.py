@@ -15,7 +15,7 @@ _DROPPED = {
     *("xml", "discriminator", "externalDocs", "example", "collectionFormat", "writeOnly"),
     *("readOnly", "id", "$id", "$anchor", "$schema", "$defs", "definitions"),
 }
-_COMBINERS = ("allOf", "anyOf", "oneOf")
+COMBINERS = ("allOf", "anyOf", "oneOf")
 
 
 class SchemaBuilder:
@@ -38,7 +38,7 @@ class SchemaBuilder:
     def properties_of(self, schema: Any) -> Node:
         """Return a schema's properties, and those of the schemas that it combines."""
         found: Node = {}
-        for part in self._parts(schema, _COMBINERS):
+        for part in self._parts(schema, COMBINERS):
             found |= part.get("properties", {})
         return {name: _as_node(self._document.resolved(each)) for name, each in found.items()}
 
@@ -65,7 +65,7 @@ class SchemaBuilder:
         # A server writes what is readOnly, so a request neither has it nor needs it.
         absent = {*without} if "$ref" in schema else {*without, *self._read_only(schema)}
         own = {k: v for k, v in schema.items() if k not in _DROPPED and not k.startswith("x-")}
-        combined = {key: own.pop(key) for key in _COMBINERS if key in own}
+        combined = {key: own.pop(key) for key in COMBINERS if key in own}
         if "properties" in own:
             own["properties"] = {k: v for k, v in own["properties"].items() if k not in absent}
         if isinstance(own.get("required"), list):
@@ -91,7 +91,7 @@ class SchemaBuilder:
     def _names_in(self, schema: Any) -> set[str]:
         """Return the names that a schema requires, or offers to a request."""
         names: set[str] = set()
-        for part in self._parts(schema, _COMBINERS):
+        for part in self._parts(schema, COMBINERS):
             required = part.get("required")
             names.update(part.get("properties", ()), required if isinstance(required, list) else ())
         return names - {*self._read_only(schema)} if "$ref" in _as_node(schema) else names

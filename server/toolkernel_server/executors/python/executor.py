@@ -147,10 +147,8 @@ class PythonExecutor:
                 return worker, next(iter(faults), None)
             worker.kill()
             faults.append(ConfigError(f"{load.module} has no function that is marked with @tool"))
-        hint = "; it is sandboxed, so it may need more paths under sandbox.read" * bool(
-            self.sandbox
-        )
-        raise ConfigError(f"{faults[-1]}{hint}")
+        hint = "; it is sandboxed, so it may need more paths under sandbox.read"
+        raise ConfigError(f"{faults[-1]}{hint if self.sandbox else ''}")
 
     def _import_here(self, described: Mapping[str, messages.DescribedTool]) -> None:
         module = self._options.module

@@ -41,7 +41,7 @@ def _open_readable(request: Request, granted: paths.Granted, opened: ExitStack) 
 def _spawn_bubblewrap(
     request: Request, arguments: list[str], descriptors: Mapping[int, int]
 ) -> int:
-    """This is quicker than a fork. bwrap waits for the variables, and so has its limits first."""
+    """A spawn is quicker than a fork. The limits are set while bwrap waits for its variables."""
     assert request.bubblewrap
     variables = bubblewrap.variables(request.env)
     reader, writer = os.pipe()

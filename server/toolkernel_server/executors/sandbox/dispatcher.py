@@ -23,7 +23,7 @@ def main(temporary_directory: str) -> None:
     # A signal to the whole service must not end these processes before the server.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(number, signal.SIG_IGN)
-    # The numbers that a program's descriptors get stay taken, so that no other can be in their way.
+    # The lowest descriptors stay open, so that renumbering a program's own overwrites none in use.
     nothing = os.open(os.devnull, os.O_RDWR)
     taken = [os.dup(nothing) for _ in range(MAX_DESCRIPTORS)]
     server = socket.socket(fileno=os.dup(0))

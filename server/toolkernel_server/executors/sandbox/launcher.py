@@ -17,7 +17,7 @@ from typing import IO, Any
 from weakref import WeakSet
 
 from toolkernel_server.executors.sandbox.request import Request
-from toolkernel_server.executors.spawner import Child, describe_exit
+from toolkernel_server.executors.spawner import Child, describe_exit, kill_all
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -100,7 +100,8 @@ class Launcher:
             with ExitStack() as once_sent:
                 theirs = dict(enumerate(passed, start=3))
                 for number in piped:
-                    own, theirs[number] = os.pipe()[:: 1 if number else -1]
+                    reader, writer = os.pipe()
+                    own, theirs[number] = (reader, writer) if number else (writer, reader)
                     once_sent.callback(os.close, theirs[number])
                     pipe = open(own, "rb" if number else "wb", buffering=0)  # noqa: SIM115
                     ours[number] = on_failure.enter_context(pipe)
@@ -132,11 +133,7 @@ class Launcher:
             return (said or f"it {describe_exit(code)}") if code else None
 
     async def close(self) -> None:
-        children = list(self._children)
-        for child in children:
-            child.kill()
-        if children:
-            await asyncio.wait([child.gone for child in children], timeout=5)
+        await kill_all(self._children)
         if self._process and self._requests:
             self._requests.close()
             with suppress(subprocess.TimeoutExpired):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import toolkernel
 
-# Much of /etc is secret, and a server that runs as root could read it all. Files are named where
-# they will do, because each folder costs bubblewrap a mount.
+# Much of /etc is secret, and a server that runs as root could read it all. The list names files
+# rather than folders where it can, because bubblewrap needs a mount for each folder.
 _IN_ETC = (
     *("alternatives", "fonts/fonts.conf", "gitconfig", "group", "java-*", "ld.so.cache"),
     *("localtime", "mime.types", "nsswitch.conf", "os-release", "passwd", "ssl/openssl.cnf"),

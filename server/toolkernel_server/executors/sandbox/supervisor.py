@@ -26,7 +26,7 @@ _CHECK_EVERY = 0.1
 
 def serve(link: socket.socket, temporary_directory: str) -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    linux.suspend_capabilities()  # bwrap would fail on a path that only they can reach.
+    linux.suspend_capabilities()  # bwrap could not mount a path that needs root's powers.
     child_exited, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)

@@ -119,8 +119,8 @@ async function follow() {
     try {
       const answer = await fetch(body.dataset.sequenceUrl, { signal: AbortSignal.timeout(TIMEOUT_MS / 4) });
       const isBehind = "follows" in body.dataset && (await answer.text()) !== body.dataset.sequence;
-      // A run's ledger is written just after the last event, so one more refresh follows each change.
       const mayHaveOutput = document.querySelector("[data-running]"); // Live output is not in the log.
+      // A run's ledger is written just after the last event, so one more refresh follows each change.
       if (isBehind || wasBehind || mayHaveOutput || !answer.ok || began - refreshedAt > REFRESH_ANYWAY_MS) {
         await refresh();
         refreshedAt = began;
