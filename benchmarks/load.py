@@ -31,16 +31,18 @@ def rate(run: Measurement) -> float:
 
 
 def echo(server: Server, count: int, in_flight: int = IN_FLIGHT) -> Measurement:
-    requests = _singly(_calls("add", count))
+    requests = _singly(new_calls("add", count))
     with closing(_connect(server)) as connection:
         run = connection.run("bench.Echo/Echo", requests, in_flight)
     require([*messages_in(b"".join(run.replies))] == requests, "the echo is wrong")
     return run
 
 
-def execute(server: Server, tool_name: str, count: int, in_flight: int = IN_FLIGHT) -> Measurement:
-    calls = _calls(tool_name, count)
-    with closing(_connect(server)) as connection:
+def execute(
+    server: Server, tool_name: str, count: int, in_flight: int = IN_FLIGHT, token: str = TOKEN
+) -> Measurement:
+    calls = new_calls(tool_name, count)
+    with closing(_connect(server, token)) as connection:
         run = connection.run(f"{_SERVICE}/Execute", _singly(calls), in_flight)
     _check_singles(calls, run)
     return run
@@ -50,9 +52,21 @@ def execute_rate(server: Server, tool_name: str, count: int) -> float:
     return rate(execute(server, tool_name, count))
 
 
+def document_rate(server: Server, count: int) -> float:
+    """Each call has 2 KB of input, and 8 KB of output."""
+    calls, texts = new_calls("quadruple", count), [os.urandom(1000).hex() for _ in range(count)]
+    for call, text in zip(calls, texts, strict=True):
+        call.input_json = json.dumps({"text": text})
+    with closing(_connect(server)) as connection:
+        run = connection.run(f"{_SERVICE}/Execute", _singly(calls), IN_FLIGHT)
+    replies = map(pb.ExecuteResponse.FromString, messages_in(b"".join(run.replies)))
+    require([r.result.content for r in replies] == [4 * t for t in texts], "an output is wrong")
+    return rate(run)
+
+
 def batch_rate(server: Server, size: int, count: int) -> float:
     """In calls a second. A batch is one turn's calls, so they share a session."""
-    calls = _calls("add", max(1, count // size) * size, size)
+    calls = new_calls("add", max(1, count // size) * size, size)
     requests = [
         pb.ExecuteBatchRequest(calls=calls[start : start + size]).SerializeToString()
         for start in range(0, len(calls), size)
@@ -69,7 +83,7 @@ def batch_rate(server: Server, size: int, count: int) -> float:
 
 def watched_rate(server: Server, count: int) -> float:
     """With a watcher on each session, and until each has had all of its events."""
-    calls = _calls("add", count)
+    calls = new_calls("add", count)
     with closing(_connect(server)) as connection:
         watches = [
             connection.open(
@@ -99,7 +113,7 @@ def watched_rate(server: Server, count: int) -> float:
 
 
 def connect_json(server: Server, count: int) -> Measurement:
-    calls = _calls("add", count)
+    calls = new_calls("add", count)
     requests = [MessageToJson(pb.ExecuteRequest(call=c), indent=None).encode() for c in calls]
     run = _post_executes(server, "application/json", requests)
     _check(calls, [Parse(reply, pb.ExecuteResponse()) for reply in run.replies])
@@ -107,19 +121,19 @@ def connect_json(server: Server, count: int) -> Measurement:
 
 
 def connect_binary(server: Server, count: int) -> Measurement:
-    calls = _calls("add", count)
+    calls = new_calls("add", count)
     run = _post_executes(server, "application/proto", _singly(calls))
     _check(calls, [*map(pb.ExecuteResponse.FromString, run.replies)])
     return run
 
 
 def mcp_peer(server: Server, count: int) -> Measurement:
-    return _call_over_mcp(server.address, _calls("add", count))
+    return _call_over_mcp(server.address, new_calls("add", count))
 
 
 def mcp(server: Server, count: int, *, wants_progress: bool = False) -> Measurement:
     """Afterwards it asks for the calls by their keys, to see that the keys were used."""
-    calls = _calls("add", count)
+    calls = new_calls("add", count)
     run = _call_over_mcp(server.http_address, calls, wants_progress=wants_progress)
     sample = calls[:: max(1, count // _KEYS_CHECKED)]
     refs = [CallRef(id=call.id, session_id=call.session_id) for call in sample]
@@ -162,8 +176,8 @@ def _post_executes(server: Server, content_type: str, requests: Sequence[bytes])
     return post_all(server.http_address, f"/{_SERVICE}/Execute", headers, requests, IN_FLIGHT)
 
 
-def _connect(server: Server) -> GrpcConnection:
-    return GrpcConnection(server.address, _CREDENTIAL)
+def _connect(server: Server, token: str = TOKEN) -> GrpcConnection:
+    return GrpcConnection(server.address, {"authorization": f"Bearer {token}"})
 
 
 def _input(number: int) -> dict[str, int]:
@@ -174,7 +188,7 @@ def _sum(number: int) -> int:
     return sum(_input(number).values())
 
 
-def _calls(tool_name: str, count: int, in_a_row: int = 1) -> list[ToolCall]:
+def new_calls(tool_name: str, count: int, in_a_row: int = 1) -> list[ToolCall]:
     """Their ids are random, as a model provider's are, and they take turns at the sessions."""
     return [
         ToolCall(

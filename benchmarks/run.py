@@ -3,15 +3,27 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, coding, isolation, planning, stores, strain, throughput, transports
+from benchmarks import (
+    chart,
+    clients,
+    coding,
+    isolation,
+    planning,
+    stores,
+    strain,
+    tenants,
+    throughput,
+    transports,
+)
 from benchmarks.measure import Scale
 
 _ALL = (
-    *(throughput.execute, throughput.latency, throughput.cpu, throughput.dbos),
+    *(throughput.execute, clients.clients, throughput.latency, throughput.documents),
+    *(throughput.cpu, throughput.dbos, tenants.fairness),
     *(throughput.policy, throughput.mcp_tool, planning.plans),
     *(transports.http, transports.mcp, transports.http_port),
     *(coding.sandbox, coding.live_output),
-    *(stores.postgres, stores.large_store, stores.pruning),
+    *(stores.slow_disk, stores.postgres, stores.large_store, stores.pruning),
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch, isolation.isolation),
 )
 BENCHMARKS = {each.__name__: each for each in _ALL}

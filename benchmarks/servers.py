@@ -1,9 +1,10 @@
 """Starts the servers that are measured."""
 
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,9 +44,12 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def python_server(*arguments: str | Path, http: bool = False) -> Iterator[Server]:
+def python_server(
+    *arguments: str | Path, http: bool = False, env: Mapping[str, str] | None = None
+) -> Iterator[Server]:
     """A Python program that prints `listening on ADDRESS`, and with `http` a line with a URL."""
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+    command, env = [sys.executable, *arguments], {**os.environ, **(env or {})}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as process:
         try:
             assert process.stdout
             line = process.stdout.readline().decode() or sys.exit(f"{arguments} did not start")
@@ -71,14 +75,16 @@ def syncing_echo() -> Iterator[Server]:
 
 
 @contextmanager
-def kernel(config: str = "", *, http: bool = False) -> Iterator[Server]:
+def kernel(
+    config: str = "", *, http: bool = False, env: Mapping[str, str] | None = None
+) -> Iterator[Server]:
     """A server on the benchmark's tools and a new store, with defaults but for `config`."""
     with TemporaryDirectory(dir=scratch()) as directory:
         file = Path(directory, "toolkernel.toml")
         file.write_text(config, "utf-8")
         command = ["serve", str(HERE / "tools.py"), f"--config={file}", "--listen=127.0.0.1:0"]
         command += ["--http=127.0.0.1:0"] if http else []
-        with python_server("-m", "toolkernel_server", *command, http=http) as server:
+        with python_server("-m", "toolkernel_server", *command, http=http, env=env) as server:
             yield server
 
 

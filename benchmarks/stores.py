@@ -1,6 +1,7 @@
 """What the store costs: on PostgreSQL, when it is large, and while it is pruned."""
 
 import sqlite3
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -16,6 +17,19 @@ from benchmarks import load, servers
 from benchmarks.measure import Row, Scale, compare, require
 from benchmarks.postgres import Cluster
 from toolkernel import Client, Refusal, RefusedError
+
+
+def slow_disk(scale: Scale) -> Iterator[Row]:
+    def rate(kernel: servers.Server) -> float:
+        return load.rate(load.execute(kernel, "add", scale.of(4000, 512), in_flight=256))
+
+    library = servers.scratch() / "slow_syncs.so"
+    source = servers.HERE / "slow_syncs.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    with servers.kernel() as fast, servers.kernel(env={"LD_PRELOAD": str(library)}) as slow:
+        require(min(load.execute(slow, "add", 5, 1).latencies) > 0.01, "the syncs are not slowed")
+        disks = {"this disk": partial(rate, fast), "syncs of 5 ms more": partial(rate, slow)}
+        yield from compare(scale, "calls/s", disks)
 
 
 def postgres(scale: Scale) -> Iterator[Row]:

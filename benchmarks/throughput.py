@@ -61,6 +61,19 @@ def latency(scale: Scale) -> Iterator[Row]:
         )
 
 
+def documents(scale: Scale) -> Iterator[Row]:
+    count, scale = scale.of(2000), replace(scale, rounds=2 * scale.rounds)
+    with servers.kernel() as kernel:
+        yield from compare(
+            scale,
+            "calls/s",
+            {
+                "add": lambda: load.execute_rate(kernel, "add", count),
+                "2 KB in and 8 KB out": lambda: load.document_rate(kernel, count),
+            },
+        )
+
+
 def cpu(scale: Scale) -> Iterator[Row]:
     """Where a call's processor time goes, under load and alone."""
     count = scale.of(2000)

@@ -19,6 +19,11 @@ def add_in_process(a: int, b: int) -> int:
 
 
 @tool
+async def quadruple(text: str) -> str:
+    return 4 * text
+
+
+@tool
 async def measure(items: list[str]) -> int:
     return len(items)
 

@@ -582,6 +582,322 @@ func (x *BatchItem) GetReplayed() bool {
 	return false
 }
 
+// Requests that have nothing in common but their credential.
+type ExecuteEachRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 256. With none, the stream is empty.
+	Requests      []*EachRequest `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecuteEachRequest) Reset() {
+	*x = ExecuteEachRequest{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecuteEachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecuteEachRequest) ProtoMessage() {}
+
+func (x *ExecuteEachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecuteEachRequest.ProtoReflect.Descriptor instead.
+func (*ExecuteEachRequest) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ExecuteEachRequest) GetRequests() []*EachRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+// One request, with the trace headers that its own RPC would have had.
+type EachRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Request *ExecuteRequest `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// Optional. Without it, the RPC's own headers apply.
+	Traceparent string `protobuf:"bytes,2,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Optional. It goes with `traceparent`.
+	Tracestate    string `protobuf:"bytes,3,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EachRequest) Reset() {
+	*x = EachRequest{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EachRequest) ProtoMessage() {}
+
+func (x *EachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EachRequest.ProtoReflect.Descriptor instead.
+func (*EachRequest) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EachRequest) GetRequest() *ExecuteRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *EachRequest) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *EachRequest) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
+}
+
+// The answers that became ready since the last message.
+type ExecuteEachResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At least one, in no particular order.
+	Answers       []*EachAnswer `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecuteEachResponse) Reset() {
+	*x = ExecuteEachResponse{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecuteEachResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecuteEachResponse) ProtoMessage() {}
+
+func (x *ExecuteEachResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecuteEachResponse.ProtoReflect.Descriptor instead.
+func (*ExecuteEachResponse) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ExecuteEachResponse) GetAnswers() []*EachAnswer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+// What Execute would have answered to one request.
+type EachAnswer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The request's position, from 0.
+	Index int32 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// Exactly one is set.
+	//
+	// Types that are valid to be assigned to Answer:
+	//
+	//	*EachAnswer_Response
+	//	*EachAnswer_Error
+	Answer        isEachAnswer_Answer `protobuf_oneof:"answer"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EachAnswer) Reset() {
+	*x = EachAnswer{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EachAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EachAnswer) ProtoMessage() {}
+
+func (x *EachAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EachAnswer.ProtoReflect.Descriptor instead.
+func (*EachAnswer) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *EachAnswer) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *EachAnswer) GetAnswer() isEachAnswer_Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *EachAnswer) GetResponse() *ExecuteResponse {
+	if x != nil {
+		if x, ok := x.Answer.(*EachAnswer_Response); ok {
+			return x.Response
+		}
+	}
+	return nil
+}
+
+func (x *EachAnswer) GetError() *EachError {
+	if x != nil {
+		if x, ok := x.Answer.(*EachAnswer_Error); ok {
+			return x.Error
+		}
+	}
+	return nil
+}
+
+type isEachAnswer_Answer interface {
+	isEachAnswer_Answer()
+}
+
+type EachAnswer_Response struct {
+	// The request was taken.
+	Response *ExecuteResponse `protobuf:"bytes,2,opt,name=response,proto3,oneof"`
+}
+
+type EachAnswer_Error struct {
+	// Execute would have ended with this status.
+	Error *EachError `protobuf:"bytes,3,opt,name=error,proto3,oneof"`
+}
+
+func (*EachAnswer_Response) isEachAnswer_Answer() {}
+
+func (*EachAnswer_Error) isEachAnswer_Answer() {}
+
+// A gRPC status other than OK, for one request.
+type EachError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The status code's number, such as 6 for ALREADY_EXISTS.
+	Code int32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	// The cause, for a person.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// Set where the same request may work after this long.
+	RetryDelay    *durationpb.Duration `protobuf:"bytes,3,opt,name=retry_delay,json=retryDelay,proto3" json:"retry_delay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EachError) Reset() {
+	*x = EachError{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EachError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EachError) ProtoMessage() {}
+
+func (x *EachError) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EachError.ProtoReflect.Descriptor instead.
+func (*EachError) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *EachError) GetCode() int32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *EachError) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *EachError) GetRetryDelay() *durationpb.Duration {
+	if x != nil {
+		return x.RetryDelay
+	}
+	return nil
+}
+
 // A call that is not to be run yet.
 type PreviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -595,7 +911,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[5]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +923,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[5]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +936,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{5}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PreviewRequest) GetCall() *ToolCall {
@@ -652,7 +968,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[6]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +980,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[6]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +993,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{6}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PreviewResponse) GetVerdict() Verdict {
@@ -725,7 +1041,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[7]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +1053,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[7]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +1066,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{7}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchEventsRequest) GetAfterSequence() int64 {
@@ -815,7 +1131,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[8]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1143,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[8]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1156,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{8}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchEventsResponse) GetEvents() []*Event {
@@ -876,7 +1192,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[9]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1204,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[9]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1217,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{9}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelRequest) GetCall() *CallRef {
@@ -950,7 +1266,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[10]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1278,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[10]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1291,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{10}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CancelResponse) GetCancelledCount() int32 {
@@ -996,7 +1312,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[11]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1324,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[11]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1337,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{11}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetCallRequest) GetCall() *CallRef {
@@ -1052,7 +1368,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[12]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1380,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[12]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1393,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{12}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetCallResponse) GetCall() *ToolCall {
@@ -1157,7 +1473,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[13]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1485,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[13]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1498,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{13}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -1284,7 +1600,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[14]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1612,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[14]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1625,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{14}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListCallsResponse) GetCalls() []*ToolCall {
@@ -1349,7 +1665,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[15]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1677,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[15]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1690,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{15}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListToolsRequest) GetPageSize() int32 {
@@ -1411,7 +1727,7 @@ type ListToolsResponse struct {
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[16]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1739,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[16]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1752,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{16}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListToolsResponse) GetTools() []*ToolSpec {
@@ -1466,7 +1782,7 @@ type ReadArtifactRequest struct {
 
 func (x *ReadArtifactRequest) Reset() {
 	*x = ReadArtifactRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[17]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1794,7 @@ func (x *ReadArtifactRequest) String() string {
 func (*ReadArtifactRequest) ProtoMessage() {}
 
 func (x *ReadArtifactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[17]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1807,7 @@ func (x *ReadArtifactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadArtifactRequest.ProtoReflect.Descriptor instead.
 func (*ReadArtifactRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{17}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReadArtifactRequest) GetId() string {
@@ -1519,7 +1835,7 @@ type ReadArtifactResponse struct {
 
 func (x *ReadArtifactResponse) Reset() {
 	*x = ReadArtifactResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[18]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1847,7 @@ func (x *ReadArtifactResponse) String() string {
 func (*ReadArtifactResponse) ProtoMessage() {}
 
 func (x *ReadArtifactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[18]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1860,7 @@ func (x *ReadArtifactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadArtifactResponse.ProtoReflect.Descriptor instead.
 func (*ReadArtifactResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{18}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadArtifactResponse) GetData() []byte {
@@ -1573,7 +1889,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1901,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[19]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1914,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{19}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadOutputRequest) GetCall() *CallRef {
@@ -1652,7 +1968,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1980,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1993,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadOutputResponse) GetAttempt() int32 {
@@ -1739,7 +2055,7 @@ type DecideRequest struct {
 
 func (x *DecideRequest) Reset() {
 	*x = DecideRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +2067,7 @@ func (x *DecideRequest) String() string {
 func (*DecideRequest) ProtoMessage() {}
 
 func (x *DecideRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +2080,7 @@ func (x *DecideRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
 func (*DecideRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DecideRequest) GetCall() *CallRef {
@@ -1806,7 +2122,7 @@ type DecideResponse struct {
 
 func (x *DecideResponse) Reset() {
 	*x = DecideResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +2134,7 @@ func (x *DecideResponse) String() string {
 func (*DecideResponse) ProtoMessage() {}
 
 func (x *DecideResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +2147,7 @@ func (x *DecideResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideResponse.ProtoReflect.Descriptor instead.
 func (*DecideResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DecideResponse) GetCall() *ToolCall {
@@ -1858,7 +2174,7 @@ type RecordModelViewRequest struct {
 
 func (x *RecordModelViewRequest) Reset() {
 	*x = RecordModelViewRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1870,7 +2186,7 @@ func (x *RecordModelViewRequest) String() string {
 func (*RecordModelViewRequest) ProtoMessage() {}
 
 func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1883,7 +2199,7 @@ func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewRequest.ProtoReflect.Descriptor instead.
 func (*RecordModelViewRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RecordModelViewRequest) GetSessionId() string {
@@ -1927,7 +2243,7 @@ type RecordModelViewResponse struct {
 
 func (x *RecordModelViewResponse) Reset() {
 	*x = RecordModelViewResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2255,7 @@ func (x *RecordModelViewResponse) String() string {
 func (*RecordModelViewResponse) ProtoMessage() {}
 
 func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2268,7 @@ func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewResponse.ProtoReflect.Descriptor instead.
 func (*RecordModelViewResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RecordModelViewResponse) GetArtifact() *Artifact {
@@ -1986,7 +2302,7 @@ type ListModelViewsRequest struct {
 
 func (x *ListModelViewsRequest) Reset() {
 	*x = ListModelViewsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2314,7 @@ func (x *ListModelViewsRequest) String() string {
 func (*ListModelViewsRequest) ProtoMessage() {}
 
 func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2327,7 @@ func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelViewsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListModelViewsRequest) GetSessionId() string {
@@ -2055,7 +2371,7 @@ type ListModelViewsResponse struct {
 
 func (x *ListModelViewsResponse) Reset() {
 	*x = ListModelViewsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2383,7 @@ func (x *ListModelViewsResponse) String() string {
 func (*ListModelViewsResponse) ProtoMessage() {}
 
 func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2396,7 @@ func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelViewsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListModelViewsResponse) GetViews() []*ModelView {
@@ -2106,7 +2422,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2118,7 +2434,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2131,7 +2447,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{32}
 }
 
 // A credential. The scope, name and issuer together identify it, also once its JWT is refreshed.
@@ -2153,7 +2469,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2481,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2494,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetCallerResponse) GetScope() string {
@@ -2225,7 +2541,7 @@ type WatchToolsRequest struct {
 
 func (x *WatchToolsRequest) Reset() {
 	*x = WatchToolsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2553,7 @@ func (x *WatchToolsRequest) String() string {
 func (*WatchToolsRequest) ProtoMessage() {}
 
 func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2566,7 @@ func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{29}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{34}
 }
 
 // The state of a list of tools.
@@ -2264,7 +2580,7 @@ type WatchToolsResponse struct {
 
 func (x *WatchToolsResponse) Reset() {
 	*x = WatchToolsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2276,7 +2592,7 @@ func (x *WatchToolsResponse) String() string {
 func (*WatchToolsResponse) ProtoMessage() {}
 
 func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2289,7 +2605,7 @@ func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{30}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchToolsResponse) GetDigest() string {
@@ -2336,7 +2652,28 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x121\n" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x1a\n" +
-	"\breplayed\x18\x04 \x01(\bR\breplayed\"x\n" +
+	"\breplayed\x18\x04 \x01(\bR\breplayed\"L\n" +
+	"\x12ExecuteEachRequest\x126\n" +
+	"\brequests\x18\x01 \x03(\v2\x1a.toolkernel.v1.EachRequestR\brequests\"\x88\x01\n" +
+	"\vEachRequest\x127\n" +
+	"\arequest\x18\x01 \x01(\v2\x1d.toolkernel.v1.ExecuteRequestR\arequest\x12 \n" +
+	"\vtraceparent\x18\x02 \x01(\tR\vtraceparent\x12\x1e\n" +
+	"\n" +
+	"tracestate\x18\x03 \x01(\tR\n" +
+	"tracestate\"J\n" +
+	"\x13ExecuteEachResponse\x123\n" +
+	"\aanswers\x18\x01 \x03(\v2\x19.toolkernel.v1.EachAnswerR\aanswers\"\x9c\x01\n" +
+	"\n" +
+	"EachAnswer\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x05R\x05index\x12<\n" +
+	"\bresponse\x18\x02 \x01(\v2\x1e.toolkernel.v1.ExecuteResponseH\x00R\bresponse\x120\n" +
+	"\x05error\x18\x03 \x01(\v2\x18.toolkernel.v1.EachErrorH\x00R\x05errorB\b\n" +
+	"\x06answer\"u\n" +
+	"\tEachError\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12:\n" +
+	"\vretry_delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryDelay\"x\n" +
 	"\x0ePreviewRequest\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\"\x94\x01\n" +
@@ -2474,10 +2811,11 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\x97\x0e\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xef\x0e\n" +
 	"\rKernelService\x12H\n" +
 	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n" +
-	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12H\n" +
+	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12V\n" +
+	"\vExecuteEach\x12!.toolkernel.v1.ExecuteEachRequest\x1a\".toolkernel.v1.ExecuteEachResponse0\x01\x12H\n" +
 	"\aPreview\x12\x1d.toolkernel.v1.PreviewRequest\x1a\x1e.toolkernel.v1.PreviewResponse\x12V\n" +
 	"\vWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse0\x01\x12E\n" +
 	"\x06Cancel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\x12H\n" +
@@ -2517,7 +2855,7 @@ func file_toolkernel_v1_kernel_proto_rawDescGZIP() []byte {
 }
 
 var file_toolkernel_v1_kernel_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(Wait)(0),                       // 0: toolkernel.v1.Wait
 	(Verdict)(0),                    // 1: toolkernel.v1.Verdict
@@ -2527,162 +2865,175 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*ExecuteBatchRequest)(nil),     // 5: toolkernel.v1.ExecuteBatchRequest
 	(*ExecuteBatchResponse)(nil),    // 6: toolkernel.v1.ExecuteBatchResponse
 	(*BatchItem)(nil),               // 7: toolkernel.v1.BatchItem
-	(*PreviewRequest)(nil),          // 8: toolkernel.v1.PreviewRequest
-	(*PreviewResponse)(nil),         // 9: toolkernel.v1.PreviewResponse
-	(*WatchEventsRequest)(nil),      // 10: toolkernel.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),     // 11: toolkernel.v1.WatchEventsResponse
-	(*CancelRequest)(nil),           // 12: toolkernel.v1.CancelRequest
-	(*CancelResponse)(nil),          // 13: toolkernel.v1.CancelResponse
-	(*GetCallRequest)(nil),          // 14: toolkernel.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 15: toolkernel.v1.GetCallResponse
-	(*ListCallsRequest)(nil),        // 16: toolkernel.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 17: toolkernel.v1.ListCallsResponse
-	(*ListToolsRequest)(nil),        // 18: toolkernel.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),       // 19: toolkernel.v1.ListToolsResponse
-	(*ReadArtifactRequest)(nil),     // 20: toolkernel.v1.ReadArtifactRequest
-	(*ReadArtifactResponse)(nil),    // 21: toolkernel.v1.ReadArtifactResponse
-	(*ReadOutputRequest)(nil),       // 22: toolkernel.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),      // 23: toolkernel.v1.ReadOutputResponse
-	(*DecideRequest)(nil),           // 24: toolkernel.v1.DecideRequest
-	(*DecideResponse)(nil),          // 25: toolkernel.v1.DecideResponse
-	(*RecordModelViewRequest)(nil),  // 26: toolkernel.v1.RecordModelViewRequest
-	(*RecordModelViewResponse)(nil), // 27: toolkernel.v1.RecordModelViewResponse
-	(*ListModelViewsRequest)(nil),   // 28: toolkernel.v1.ListModelViewsRequest
-	(*ListModelViewsResponse)(nil),  // 29: toolkernel.v1.ListModelViewsResponse
-	(*GetCallerRequest)(nil),        // 30: toolkernel.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),       // 31: toolkernel.v1.GetCallerResponse
-	(*WatchToolsRequest)(nil),       // 32: toolkernel.v1.WatchToolsRequest
-	(*WatchToolsResponse)(nil),      // 33: toolkernel.v1.WatchToolsResponse
-	nil,                             // 34: toolkernel.v1.ExecuteRequest.SecretsEntry
-	nil,                             // 35: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
-	(*ToolCall)(nil),                // 36: toolkernel.v1.ToolCall
-	(*ExecutionContext)(nil),        // 37: toolkernel.v1.ExecutionContext
-	(*durationpb.Duration)(nil),     // 38: google.protobuf.Duration
-	(*RetryPolicy)(nil),             // 39: toolkernel.v1.RetryPolicy
-	(*ToolResult)(nil),              // 40: toolkernel.v1.ToolResult
-	(ErrorKind)(0),                  // 41: toolkernel.v1.ErrorKind
-	(EventKind)(0),                  // 42: toolkernel.v1.EventKind
-	(*CallRef)(nil),                 // 43: toolkernel.v1.CallRef
-	(*Event)(nil),                   // 44: toolkernel.v1.Event
-	(CallState)(0),                  // 45: toolkernel.v1.CallState
-	(*timestamppb.Timestamp)(nil),   // 46: google.protobuf.Timestamp
-	(Outcome)(0),                    // 47: toolkernel.v1.Outcome
-	(Effect)(0),                     // 48: toolkernel.v1.Effect
-	(*ToolSpec)(nil),                // 49: toolkernel.v1.ToolSpec
-	(Decision)(0),                   // 50: toolkernel.v1.Decision
-	(*Artifact)(nil),                // 51: toolkernel.v1.Artifact
-	(*Finding)(nil),                 // 52: toolkernel.v1.Finding
-	(*ModelView)(nil),               // 53: toolkernel.v1.ModelView
-	(*ResolveRequest)(nil),          // 54: toolkernel.v1.ResolveRequest
-	(*DisableToolRequest)(nil),      // 55: toolkernel.v1.DisableToolRequest
-	(*EnableToolRequest)(nil),       // 56: toolkernel.v1.EnableToolRequest
-	(*GetToolRequest)(nil),          // 57: toolkernel.v1.GetToolRequest
-	(*DeleteSessionRequest)(nil),    // 58: toolkernel.v1.DeleteSessionRequest
-	(*ListScopesRequest)(nil),       // 59: toolkernel.v1.ListScopesRequest
-	(*ReloadRequest)(nil),           // 60: toolkernel.v1.ReloadRequest
-	(*ResolveResponse)(nil),         // 61: toolkernel.v1.ResolveResponse
-	(*DisableToolResponse)(nil),     // 62: toolkernel.v1.DisableToolResponse
-	(*EnableToolResponse)(nil),      // 63: toolkernel.v1.EnableToolResponse
-	(*GetToolResponse)(nil),         // 64: toolkernel.v1.GetToolResponse
-	(*DeleteSessionResponse)(nil),   // 65: toolkernel.v1.DeleteSessionResponse
-	(*ListScopesResponse)(nil),      // 66: toolkernel.v1.ListScopesResponse
-	(*ReloadResponse)(nil),          // 67: toolkernel.v1.ReloadResponse
+	(*ExecuteEachRequest)(nil),      // 8: toolkernel.v1.ExecuteEachRequest
+	(*EachRequest)(nil),             // 9: toolkernel.v1.EachRequest
+	(*ExecuteEachResponse)(nil),     // 10: toolkernel.v1.ExecuteEachResponse
+	(*EachAnswer)(nil),              // 11: toolkernel.v1.EachAnswer
+	(*EachError)(nil),               // 12: toolkernel.v1.EachError
+	(*PreviewRequest)(nil),          // 13: toolkernel.v1.PreviewRequest
+	(*PreviewResponse)(nil),         // 14: toolkernel.v1.PreviewResponse
+	(*WatchEventsRequest)(nil),      // 15: toolkernel.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),     // 16: toolkernel.v1.WatchEventsResponse
+	(*CancelRequest)(nil),           // 17: toolkernel.v1.CancelRequest
+	(*CancelResponse)(nil),          // 18: toolkernel.v1.CancelResponse
+	(*GetCallRequest)(nil),          // 19: toolkernel.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 20: toolkernel.v1.GetCallResponse
+	(*ListCallsRequest)(nil),        // 21: toolkernel.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 22: toolkernel.v1.ListCallsResponse
+	(*ListToolsRequest)(nil),        // 23: toolkernel.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),       // 24: toolkernel.v1.ListToolsResponse
+	(*ReadArtifactRequest)(nil),     // 25: toolkernel.v1.ReadArtifactRequest
+	(*ReadArtifactResponse)(nil),    // 26: toolkernel.v1.ReadArtifactResponse
+	(*ReadOutputRequest)(nil),       // 27: toolkernel.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),      // 28: toolkernel.v1.ReadOutputResponse
+	(*DecideRequest)(nil),           // 29: toolkernel.v1.DecideRequest
+	(*DecideResponse)(nil),          // 30: toolkernel.v1.DecideResponse
+	(*RecordModelViewRequest)(nil),  // 31: toolkernel.v1.RecordModelViewRequest
+	(*RecordModelViewResponse)(nil), // 32: toolkernel.v1.RecordModelViewResponse
+	(*ListModelViewsRequest)(nil),   // 33: toolkernel.v1.ListModelViewsRequest
+	(*ListModelViewsResponse)(nil),  // 34: toolkernel.v1.ListModelViewsResponse
+	(*GetCallerRequest)(nil),        // 35: toolkernel.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),       // 36: toolkernel.v1.GetCallerResponse
+	(*WatchToolsRequest)(nil),       // 37: toolkernel.v1.WatchToolsRequest
+	(*WatchToolsResponse)(nil),      // 38: toolkernel.v1.WatchToolsResponse
+	nil,                             // 39: toolkernel.v1.ExecuteRequest.SecretsEntry
+	nil,                             // 40: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	(*ToolCall)(nil),                // 41: toolkernel.v1.ToolCall
+	(*ExecutionContext)(nil),        // 42: toolkernel.v1.ExecutionContext
+	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
+	(*RetryPolicy)(nil),             // 44: toolkernel.v1.RetryPolicy
+	(*ToolResult)(nil),              // 45: toolkernel.v1.ToolResult
+	(ErrorKind)(0),                  // 46: toolkernel.v1.ErrorKind
+	(EventKind)(0),                  // 47: toolkernel.v1.EventKind
+	(*CallRef)(nil),                 // 48: toolkernel.v1.CallRef
+	(*Event)(nil),                   // 49: toolkernel.v1.Event
+	(CallState)(0),                  // 50: toolkernel.v1.CallState
+	(*timestamppb.Timestamp)(nil),   // 51: google.protobuf.Timestamp
+	(Outcome)(0),                    // 52: toolkernel.v1.Outcome
+	(Effect)(0),                     // 53: toolkernel.v1.Effect
+	(*ToolSpec)(nil),                // 54: toolkernel.v1.ToolSpec
+	(Decision)(0),                   // 55: toolkernel.v1.Decision
+	(*Artifact)(nil),                // 56: toolkernel.v1.Artifact
+	(*Finding)(nil),                 // 57: toolkernel.v1.Finding
+	(*ModelView)(nil),               // 58: toolkernel.v1.ModelView
+	(*ResolveRequest)(nil),          // 59: toolkernel.v1.ResolveRequest
+	(*DisableToolRequest)(nil),      // 60: toolkernel.v1.DisableToolRequest
+	(*EnableToolRequest)(nil),       // 61: toolkernel.v1.EnableToolRequest
+	(*GetToolRequest)(nil),          // 62: toolkernel.v1.GetToolRequest
+	(*DeleteSessionRequest)(nil),    // 63: toolkernel.v1.DeleteSessionRequest
+	(*ListScopesRequest)(nil),       // 64: toolkernel.v1.ListScopesRequest
+	(*ReloadRequest)(nil),           // 65: toolkernel.v1.ReloadRequest
+	(*ResolveResponse)(nil),         // 66: toolkernel.v1.ResolveResponse
+	(*DisableToolResponse)(nil),     // 67: toolkernel.v1.DisableToolResponse
+	(*EnableToolResponse)(nil),      // 68: toolkernel.v1.EnableToolResponse
+	(*GetToolResponse)(nil),         // 69: toolkernel.v1.GetToolResponse
+	(*DeleteSessionResponse)(nil),   // 70: toolkernel.v1.DeleteSessionResponse
+	(*ListScopesResponse)(nil),      // 71: toolkernel.v1.ListScopesResponse
+	(*ReloadResponse)(nil),          // 72: toolkernel.v1.ReloadResponse
 }
 var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
-	36, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
-	37, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	38, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
-	39, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	41, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
+	42, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	43, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
+	44, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 4: toolkernel.v1.ExecuteRequest.wait:type_name -> toolkernel.v1.Wait
-	34, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
-	36, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
-	40, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
-	36, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
-	37, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	38, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	39, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	39, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
+	41, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
+	45, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
+	41, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
+	42, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	43, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	44, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 12: toolkernel.v1.ExecuteBatchRequest.wait:type_name -> toolkernel.v1.Wait
-	35, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	40, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
 	7,  // 14: toolkernel.v1.ExecuteBatchResponse.items:type_name -> toolkernel.v1.BatchItem
-	36, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
-	40, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
-	36, // 17: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
-	37, // 18: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	1,  // 19: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
-	41, // 20: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
-	42, // 21: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
-	43, // 22: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
-	44, // 23: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	43, // 24: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	43, // 25: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	43, // 26: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	36, // 27: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	37, // 28: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	40, // 29: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	45, // 30: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	46, // 31: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	47, // 32: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	48, // 33: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	46, // 34: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
-	36, // 35: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	49, // 36: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	43, // 37: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
-	2,  // 38: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
-	43, // 39: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	50, // 40: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	36, // 41: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	51, // 42: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	52, // 43: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	53, // 44: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	3,  // 45: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	5,  // 46: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	8,  // 47: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	10, // 48: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	12, // 49: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	14, // 50: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	16, // 51: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	18, // 52: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	20, // 53: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	22, // 54: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
-	24, // 55: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	26, // 56: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	28, // 57: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	30, // 58: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	32, // 59: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	54, // 60: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	55, // 61: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	56, // 62: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	57, // 63: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	58, // 64: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	59, // 65: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	60, // 66: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	4,  // 67: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	6,  // 68: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	9,  // 69: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	11, // 70: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	13, // 71: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	15, // 72: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	17, // 73: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	19, // 74: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	21, // 75: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	23, // 76: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
-	25, // 77: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	27, // 78: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	29, // 79: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	31, // 80: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	33, // 81: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	61, // 82: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	62, // 83: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	63, // 84: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	64, // 85: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	65, // 86: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	66, // 87: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	67, // 88: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	67, // [67:89] is the sub-list for method output_type
-	45, // [45:67] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	41, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
+	45, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
+	9,  // 17: toolkernel.v1.ExecuteEachRequest.requests:type_name -> toolkernel.v1.EachRequest
+	3,  // 18: toolkernel.v1.EachRequest.request:type_name -> toolkernel.v1.ExecuteRequest
+	11, // 19: toolkernel.v1.ExecuteEachResponse.answers:type_name -> toolkernel.v1.EachAnswer
+	4,  // 20: toolkernel.v1.EachAnswer.response:type_name -> toolkernel.v1.ExecuteResponse
+	12, // 21: toolkernel.v1.EachAnswer.error:type_name -> toolkernel.v1.EachError
+	43, // 22: toolkernel.v1.EachError.retry_delay:type_name -> google.protobuf.Duration
+	41, // 23: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
+	42, // 24: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	1,  // 25: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
+	46, // 26: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
+	47, // 27: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
+	48, // 28: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
+	49, // 29: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	48, // 30: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	48, // 31: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	48, // 32: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	41, // 33: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	42, // 34: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	45, // 35: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	50, // 36: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	51, // 37: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	52, // 38: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	53, // 39: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	51, // 40: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	41, // 41: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	54, // 42: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	48, // 43: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
+	2,  // 44: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
+	48, // 45: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	55, // 46: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	41, // 47: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	56, // 48: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	57, // 49: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	58, // 50: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	3,  // 51: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	5,  // 52: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	8,  // 53: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
+	13, // 54: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	15, // 55: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	17, // 56: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	19, // 57: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	21, // 58: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	23, // 59: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	25, // 60: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	27, // 61: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	29, // 62: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	31, // 63: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	33, // 64: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	35, // 65: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	37, // 66: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	59, // 67: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	60, // 68: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	61, // 69: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	62, // 70: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	63, // 71: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	64, // 72: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	65, // 73: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 74: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 75: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	10, // 76: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
+	14, // 77: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	16, // 78: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	18, // 79: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	20, // 80: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	22, // 81: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	24, // 82: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	26, // 83: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	28, // 84: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	30, // 85: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	32, // 86: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	34, // 87: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	36, // 88: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	38, // 89: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	66, // 90: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	67, // 91: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	68, // 92: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	69, // 93: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	70, // 94: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	71, // 95: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	72, // 96: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	74, // [74:97] is the sub-list for method output_type
+	51, // [51:74] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }
@@ -2694,15 +3045,19 @@ func file_toolkernel_v1_kernel_proto_init() {
 	file_toolkernel_v1_event_proto_init()
 	file_toolkernel_v1_operator_proto_init()
 	file_toolkernel_v1_view_proto_init()
-	file_toolkernel_v1_kernel_proto_msgTypes[7].OneofWrappers = []any{}
-	file_toolkernel_v1_kernel_proto_msgTypes[9].OneofWrappers = []any{}
+	file_toolkernel_v1_kernel_proto_msgTypes[8].OneofWrappers = []any{
+		(*EachAnswer_Response)(nil),
+		(*EachAnswer_Error)(nil),
+	}
+	file_toolkernel_v1_kernel_proto_msgTypes[12].OneofWrappers = []any{}
+	file_toolkernel_v1_kernel_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolkernel_v1_kernel_proto_rawDesc), len(file_toolkernel_v1_kernel_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   33,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	KernelService_Execute_FullMethodName         = "/toolkernel.v1.KernelService/Execute"
 	KernelService_ExecuteBatch_FullMethodName    = "/toolkernel.v1.KernelService/ExecuteBatch"
+	KernelService_ExecuteEach_FullMethodName     = "/toolkernel.v1.KernelService/ExecuteEach"
 	KernelService_Preview_FullMethodName         = "/toolkernel.v1.KernelService/Preview"
 	KernelService_WatchEvents_FullMethodName     = "/toolkernel.v1.KernelService/WatchEvents"
 	KernelService_Cancel_FullMethodName          = "/toolkernel.v1.KernelService/Cancel"
@@ -104,6 +105,17 @@ type KernelServiceClient interface {
 	// Errors are those of Execute, and refuse the batch whole. A key that is given twice, or more
 	// than 1,000 calls, is INVALID_ARGUMENT.
 	ExecuteBatch(ctx context.Context, in *ExecuteBatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteBatchResponse], error)
+	// Carries several Execute requests in one RPC, which costs both ends far less than one for each.
+	// They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
+	// Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
+	// the last. As with Execute, the credential is checked only as the RPC begins.
+	//
+	// If the stream breaks, send again the requests that have no answer.
+	//
+	// Errors, after which nothing was recorded:
+	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
+	//   - UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
+	ExecuteEach(ctx context.Context, in *ExecuteEachRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteEachResponse], error)
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
 	// finds the tool, validates the input and applies the policy, and it records, runs and grants
 	// nothing. Execute judges the call again, so the answer is not a promise.
@@ -277,6 +289,25 @@ func (c *kernelServiceClient) ExecuteBatch(ctx context.Context, in *ExecuteBatch
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_ExecuteBatchClient = grpc.ServerStreamingClient[ExecuteBatchResponse]
 
+func (c *kernelServiceClient) ExecuteEach(ctx context.Context, in *ExecuteEachRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteEachResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[1], KernelService_ExecuteEach_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecuteEachRequest, ExecuteEachResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KernelService_ExecuteEachClient = grpc.ServerStreamingClient[ExecuteEachResponse]
+
 func (c *kernelServiceClient) Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PreviewResponse)
@@ -289,7 +320,7 @@ func (c *kernelServiceClient) Preview(ctx context.Context, in *PreviewRequest, o
 
 func (c *kernelServiceClient) WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[1], KernelService_WatchEvents_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[2], KernelService_WatchEvents_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -348,7 +379,7 @@ func (c *kernelServiceClient) ListTools(ctx context.Context, in *ListToolsReques
 
 func (c *kernelServiceClient) ReadArtifact(ctx context.Context, in *ReadArtifactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadArtifactResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[2], KernelService_ReadArtifact_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[3], KernelService_ReadArtifact_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -367,7 +398,7 @@ type KernelService_ReadArtifactClient = grpc.ServerStreamingClient[ReadArtifactR
 
 func (c *kernelServiceClient) ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[3], KernelService_ReadOutput_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[4], KernelService_ReadOutput_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -426,7 +457,7 @@ func (c *kernelServiceClient) GetCaller(ctx context.Context, in *GetCallerReques
 
 func (c *kernelServiceClient) WatchTools(ctx context.Context, in *WatchToolsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchToolsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[4], KernelService_WatchTools_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &KernelService_ServiceDesc.Streams[5], KernelService_WatchTools_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -572,6 +603,17 @@ type KernelServiceServer interface {
 	// Errors are those of Execute, and refuse the batch whole. A key that is given twice, or more
 	// than 1,000 calls, is INVALID_ARGUMENT.
 	ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error
+	// Carries several Execute requests in one RPC, which costs both ends far less than one for each.
+	// They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
+	// Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
+	// the last. As with Execute, the credential is checked only as the RPC begins.
+	//
+	// If the stream breaks, send again the requests that have no answer.
+	//
+	// Errors, after which nothing was recorded:
+	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
+	//   - UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
+	ExecuteEach(*ExecuteEachRequest, grpc.ServerStreamingServer[ExecuteEachResponse]) error
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
 	// finds the tool, validates the input and applies the policy, and it records, runs and grants
 	// nothing. Execute judges the call again, so the answer is not a promise.
@@ -722,6 +764,9 @@ func (UnimplementedKernelServiceServer) Execute(context.Context, *ExecuteRequest
 func (UnimplementedKernelServiceServer) ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method ExecuteBatch not implemented")
 }
+func (UnimplementedKernelServiceServer) ExecuteEach(*ExecuteEachRequest, grpc.ServerStreamingServer[ExecuteEachResponse]) error {
+	return status.Error(codes.Unimplemented, "method ExecuteEach not implemented")
+}
 func (UnimplementedKernelServiceServer) Preview(context.Context, *PreviewRequest) (*PreviewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Preview not implemented")
 }
@@ -831,6 +876,17 @@ func _KernelService_ExecuteBatch_Handler(srv interface{}, stream grpc.ServerStre
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KernelService_ExecuteBatchServer = grpc.ServerStreamingServer[ExecuteBatchResponse]
+
+func _KernelService_ExecuteEach_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExecuteEachRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(KernelServiceServer).ExecuteEach(m, &grpc.GenericServerStream[ExecuteEachRequest, ExecuteEachResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KernelService_ExecuteEachServer = grpc.ServerStreamingServer[ExecuteEachResponse]
 
 func _KernelService_Preview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PreviewRequest)
@@ -1244,6 +1300,11 @@ var KernelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ExecuteBatch",
 			Handler:       _KernelService_ExecuteBatch_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ExecuteEach",
+			Handler:       _KernelService_ExecuteEach_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -4,14 +4,17 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import grpc
 
 from toolkernel._client import connection
 from toolkernel._client.channels import Channel, Channels, is_from_the_server, is_serving
-from toolkernel._shared.endpoint import Endpoint
+from toolkernel._client.sharing import AsyncSharer, BlockingSharer, Ready
+from toolkernel._shared.endpoint import Endpoint, Metadata
 from toolkernel._shared.errors import KernelError
+from toolkernel._shared.tracing import trace_headers
 
 _BLOCKING_FAILURES = (grpc.RpcError, KeyboardInterrupt, SystemExit)
 _ASYNC_FAILURES = (grpc.RpcError, asyncio.CancelledError, grpc.aio.UsageError)
@@ -23,22 +26,43 @@ class BlockingTransport:
         self._channels = Channels(endpoint, grpc)
         self._closed = False
         self._interrupted = False
+        self._sharer = BlockingSharer(partial(self._stream, "ExecuteEach"))
+        self._executing: set[object] = set()
 
     def unary(self, method: str, request: Any, timeout: float | None = None) -> Any:
+        if method != "Execute" or timeout is not None:
+            return self._unary(method, request, self._endpoint.metadata(), timeout)
+        call = Ready(request, self._endpoint.credential(), trace_headers())
+        self._executing.add(own := object())
+        try:
+            # A thread's turn takes a system call, which a client with no other call is spared.
+            response = self._sharer.execute(call) if len(self._executing) > 1 else None
+            return self._unary(method, request, call.metadata) if response is None else response
+        finally:
+            self._executing.remove(own)
+
+    def stream(
+        self, method: str, request: Any, timeout: float | None = None
+    ) -> Generator[Any, None, None]:
+        return self._stream(method, request, self._endpoint.metadata(), timeout)
+
+    def _unary(
+        self, method: str, request: Any, metadata: Metadata, timeout: float | None = None
+    ) -> Any:
         channel = self._channels.acquire()
         try:
-            return getattr(channel.stub, method)(request, timeout, self._endpoint.metadata())
+            return getattr(channel.stub, method)(request, timeout, metadata)
         except _BLOCKING_FAILURES as error:
             raise self._translate(error, channel) from None
         finally:
             self._release(channel)
 
-    def stream(
-        self, method: str, request: Any, timeout: float | None = None
+    def _stream(
+        self, method: str, request: Any, metadata: Metadata, timeout: float | None = None
     ) -> Generator[Any, None, None]:
         channel = self._channels.acquire()
         try:
-            responses = getattr(channel.stub, method)(request, timeout, self._endpoint.metadata())
+            responses = getattr(channel.stub, method)(request, timeout, metadata)
             try:
                 yield from responses
             finally:
@@ -98,6 +122,7 @@ class AsyncTransport:
         self._endpoint = endpoint
         self._opened: Channels | None = None
         self._closed = False
+        self._sharer = AsyncSharer(partial(self._stream, "ExecuteEach"))
 
     @property
     def _channels(self) -> Channels:
@@ -107,18 +132,30 @@ class AsyncTransport:
         return self._opened
 
     async def unary(self, method: str, request: Any) -> Any:
+        if method != "Execute":
+            return await self._unary(method, request, self._endpoint.metadata())
+        call = Ready(request, self._endpoint.credential(), trace_headers())
+        response = await self._sharer.execute(call)
+        return await self._unary(method, request, call.metadata) if response is None else response
+
+    def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+        return self._stream(method, request, self._endpoint.metadata())
+
+    async def _unary(self, method: str, request: Any, metadata: Metadata) -> Any:
         channel = self._channels.acquire()
         try:
-            return await getattr(channel.stub, method)(request, metadata=self._endpoint.metadata())
+            return await getattr(channel.stub, method)(request, metadata=metadata)
         except _ASYNC_FAILURES as error:
             raise await self._translate(error, channel) from None
         finally:
             await self._release(channel)
 
-    async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
+    async def _stream(
+        self, method: str, request: Any, metadata: Metadata
+    ) -> AsyncGenerator[Any, None]:
         channel = self._channels.acquire()
         try:
-            responses = getattr(channel.stub, method)(request, metadata=self._endpoint.metadata())
+            responses = getattr(channel.stub, method)(request, metadata=metadata)
             try:
                 async for response in responses:
                     yield response

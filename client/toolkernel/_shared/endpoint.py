@@ -28,6 +28,7 @@ CHANNEL_OPTIONS = (
 )
 
 Token = str | Callable[[], str]
+Metadata = tuple[tuple[str, str], ...]
 _Options = Sequence[tuple[str, Any]]
 
 
@@ -51,12 +52,15 @@ class Endpoint:
             options = [*options, ("grpc.ssl_target_name_override", self._tls.server_name)]
         return flavour.secure_channel(self.target, self._credentials, options)
 
-    def metadata(self) -> tuple[tuple[str, str], ...]:
+    def metadata(self) -> Metadata:
+        return (*self.credential(), *trace_headers().items())
+
+    def credential(self) -> Metadata:
         token = (self._token() if callable(self._token) else self._token).strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("a token must be one line of ASCII")  # gRPC's own error would show it.
         own = {"authorization": f"Bearer {token}"} if token else {}
-        return tuple((own | self._scope | trace_headers()).items())
+        return tuple((own | self._scope).items())
 
 
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:

@@ -121,6 +121,48 @@ class BatchItem(_message.Message):
     replayed: bool
     def __init__(self, index: _Optional[int] = ..., call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., replayed: bool = ...) -> None: ...
 
+class ExecuteEachRequest(_message.Message):
+    __slots__ = ("requests",)
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[EachRequest]
+    def __init__(self, requests: _Optional[_Iterable[_Union[EachRequest, _Mapping]]] = ...) -> None: ...
+
+class EachRequest(_message.Message):
+    __slots__ = ("request", "traceparent", "tracestate")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    TRACESTATE_FIELD_NUMBER: _ClassVar[int]
+    request: ExecuteRequest
+    traceparent: str
+    tracestate: str
+    def __init__(self, request: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., traceparent: _Optional[str] = ..., tracestate: _Optional[str] = ...) -> None: ...
+
+class ExecuteEachResponse(_message.Message):
+    __slots__ = ("answers",)
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    answers: _containers.RepeatedCompositeFieldContainer[EachAnswer]
+    def __init__(self, answers: _Optional[_Iterable[_Union[EachAnswer, _Mapping]]] = ...) -> None: ...
+
+class EachAnswer(_message.Message):
+    __slots__ = ("index", "response", "error")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    response: ExecuteResponse
+    error: EachError
+    def __init__(self, index: _Optional[int] = ..., response: _Optional[_Union[ExecuteResponse, _Mapping]] = ..., error: _Optional[_Union[EachError, _Mapping]] = ...) -> None: ...
+
+class EachError(_message.Message):
+    __slots__ = ("code", "message", "retry_delay")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_DELAY_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    retry_delay: _duration_pb2.Duration
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
 class PreviewRequest(_message.Message):
     __slots__ = ("call", "context")
     CALL_FIELD_NUMBER: _ClassVar[int]

@@ -79,6 +79,11 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.FromString,
                 _registered_method=True)
+        self.ExecuteEach = channel.unary_stream(
+                '/toolkernel.v1.KernelService/ExecuteEach',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachResponse.FromString,
+                _registered_method=True)
         self.Preview = channel.unary_unary(
                 '/toolkernel.v1.KernelService/Preview',
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewRequest.SerializeToString,
@@ -243,6 +248,22 @@ class KernelServiceServicer(object):
 
         Errors are those of Execute, and refuse the batch whole. A key that is given twice, or more
         than 1,000 calls, is INVALID_ARGUMENT.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExecuteEach(self, request, context):
+        """Carries several Execute requests in one RPC, which costs both ends far less than one for each.
+        They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
+        Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
+        the last. As with Execute, the credential is checked only as the RPC begins.
+
+        If the stream breaks, send again the requests that have no answer.
+
+        Errors, after which nothing was recorded:
+        * INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
+        * UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -495,6 +516,11 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.SerializeToString,
             ),
+            'ExecuteEach': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExecuteEach,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachResponse.SerializeToString,
+            ),
             'Preview': grpc.unary_unary_rpc_method_handler(
                     servicer.Preview,
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.PreviewRequest.FromString,
@@ -684,6 +710,33 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ExecuteBatch',
             toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ExecuteBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExecuteEach(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/ExecuteEach',
+            toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.ExecuteEachResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,12 +6,11 @@ separate so that a transport need not read the body of a request that will be re
 
 A transport never holds a `Caller` or an operation's implementation, so it can neither choose the
 scope nor skip the check. Both steps raise RefusedError or UnavailableError. Any other exception is
-a fault of the server, and `status.status_of` says what a remote caller may be told of it.
+a fault of the server, and `status.describe` says what a remote caller may be told of it.
 """
 
 import copy
 import hmac
-import re
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
@@ -22,9 +21,9 @@ from urllib.parse import unquote
 from google.protobuf.message import Message
 
 from toolkernel import Refusal, RefusedError, UnavailableError
-from toolkernel._shared.tracing import TRACE_HEADERS
 from toolkernel._shared.transport import SCOPE_HEADER
 from toolkernel_server.api.authentication import Authenticator
+from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operations import OPERATIONS
 from toolkernel_server.api.operator_service import OperatorService, Reload
@@ -35,9 +34,6 @@ from toolkernel_server.errors import StoreError, invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.views.service import ViewService
-
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
-_MAX_TRACE_HEADER = 512
 
 _Credential = tuple[Mapping[str, str], Iterable[str]]
 """These are a request's headers, and the names in its client certificate."""
@@ -91,16 +87,18 @@ class Authorized:
                 async for response in responses:
                     if caller.on_recorded:  # A watch records nothing, and may never end.
                         caller.on_recorded()
-                    if caller.expires_at and time.time() > caller.expires_at:
-                        raise UnavailableError("the token has expired; resume with a new one")
-                    if self._version != self._api._authenticator.version:
+                    if not OPERATIONS[self._name].is_checked_once:
                         await self._check_again()
                     yield response
         except StoreError as error:
             raise UnavailableError(str(error)) from None
 
     async def _check_again(self) -> None:
-        """A reload may have revoked the stream's credential, or changed what it may see."""
+        """The stream's credential may have expired, or a reload may have changed its rights."""
+        if self._caller.expires_at and time.time() > self._caller.expires_at:
+            raise UnavailableError("the token has expired; resume with a new one")
+        if self._version == self._api._authenticator.version:
+            return
         self._version, before = self._api._authenticator.version, self._caller
         now = await self._api._identify(self._credential, OPERATIONS[self._name].roles)
         if (now.scope, now.grant) != (before.scope, before.grant) or before.roles - now.roles:
@@ -121,6 +119,7 @@ class Api:
         self._authenticator = authenticator or Authenticator(Credentials(), Path())
         self._startup_token: str | None = None
         services = (
+            ExecuteService(kernel),
             KernelService(kernel, views),
             OperatorService(kernel, self._authenticator, reload),
             PlanService(runs),
@@ -174,9 +173,7 @@ class Api:
             certificate_names = list(certificate_names)  # A stream may have to read them again.
         credential = headers, certificate_names
         caller = await self._identify(credential, OPERATIONS[name].roles)
-        if "traceparent" in headers and _TRACEPARENT.fullmatch(headers["traceparent"]):
-            caller = caller._replace(trace=_trace(headers))
-        return Authorized(self, name, caller, credential, version)
+        return Authorized(self, name, caller.in_trace(headers), credential, version)
 
     async def authorize_reflection(
         self, headers: Mapping[str, str], certificate_names: Iterable[str] = ()
@@ -226,11 +223,3 @@ def _bearer_token(headers: Mapping[str, str]) -> str | None:
         message = "the authorization header must use the Bearer scheme"
         raise RefusedError(Refusal.UNAUTHENTICATED, message)
     return token
-
-
-def _trace(headers: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: headers[name]
-        for name in TRACE_HEADERS
-        if 0 < len(headers.get(name, "")) <= _MAX_TRACE_HEADER
-    }

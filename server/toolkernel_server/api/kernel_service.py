@@ -1,10 +1,9 @@
-"""The operations of KernelService. `dispatch` has checked the caller's role before each runs."""
+"""The operations that read, watch, cancel and decide calls. `dispatch` has checked the role."""
 
 import logging
 import re
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -15,15 +14,13 @@ from toolkernel._shared.model_schemas import portable_schema
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
-from toolkernel_server.api.packing import packed
+from toolkernel_server.api.packing import packed, with_call
 from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_record
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.kernel.reservation import keep_offering_secrets
 from toolkernel_server.units import MIB
 from toolkernel_server.views.service import ViewService
 
@@ -37,47 +34,6 @@ class KernelService:
         self._kernel = kernel
         self._views = views
         self._limits = kernel.limits
-
-    async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
-        [receipt] = await self._kernel.submit(caller, requests.single(request))
-        wait, replayed = request.wait, receipt.replayed
-        if wait == pb.WAIT_NONE:
-            record = await self._kernel.current(receipt)
-        else:
-            record = receipt.record if receipt.record.result else receipt.record.summary()
-            offer = keep_offering_secrets([receipt])
-            del request, receipt  # Each holds the input, and the call may wait for long.
-            try:
-                record = await self._kernel.waiting.for_one(record, wait == pb.WAIT_RESULT)
-            finally:
-                if offer:
-                    offer.cancel()
-        return _with_call(
-            pb.ExecuteResponse(replayed=replayed), await shown_record(self._kernel, caller, record)
-        )
-
-    async def ExecuteBatch(
-        self, caller: Caller, request: pb.ExecuteBatchRequest
-    ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
-        receipts = await self._kernel.submit(caller, requests.batch(request, self._limits))
-        wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
-        if wait == pb.WAIT_NONE:
-            records = [await self._kernel.current(receipt) for receipt in receipts]
-            for response in await self._batch_responses(caller, enumerate(records), replayed):
-                yield response
-            return
-        records = [receipt.record.summary() for receipt in receipts]
-        offer = keep_offering_secrets(receipts)
-        del request, receipts  # Each holds the inputs, and the calls may wait for long.
-        waiting = self._kernel.waiting.for_many(records, wait == pb.WAIT_RESULT)
-        try:
-            async for group in waiting:
-                for response in await self._batch_responses(caller, group, replayed):
-                    yield response
-        finally:
-            if offer:
-                offer.cancel()
-            await waiting.aclose()
 
     async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
         outcome = await self._kernel.preview(caller, requests.preview(request))
@@ -127,7 +83,7 @@ class KernelService:
         response = pb.GetCallResponse(
             sent_by=grant.name, sent_by_issuer=grant.issuer, idempotency_key=key
         )
-        _with_call(response, record)
+        with_call(response, record)
         wire.write_context(response.context, record.context)
         return response
 
@@ -226,26 +182,6 @@ class KernelService:
         async with aclosing(self._kernel.tool_feed.watch(caller.grant.allows)) as digests:
             async for digest in digests:
                 yield pb.WatchToolsResponse(digest=digest)
-
-    async def _batch_responses(
-        self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]
-    ) -> Iterator[pb.ExecuteBatchResponse]:
-        shown = {index: await shown_record(self._kernel, caller, record) for index, record in ready}
-        items = (
-            _with_call(pb.BatchItem(index=index, replayed=replayed[index]), record)
-            for index, record in shown.items()
-        )
-        return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
-
-
-_Reply = TypeVar("_Reply", pb.ExecuteResponse, pb.BatchItem, pb.GetCallResponse)
-
-
-def _with_call(reply: _Reply, record: CallRecord) -> _Reply:
-    wire.write_call(reply.call, record.call)
-    if record.result:
-        wire.write_result(reply.result, record.result)
-    return reply
 
 
 def _event_message(event: Event) -> event_pb2.Event:

@@ -28,12 +28,18 @@ class Operation(NamedTuple):
     is_streaming: bool
     roles: frozenset[Role]
     """A caller needs any one of these roles."""
+    is_checked_once: bool
+    """Unlike other streams, this one goes on after its credential has expired or been revoked."""
 
 
-def _operation(service: ServiceDescriptor, name: str, roles: frozenset[Role]) -> Operation:
+def _operation(
+    service: ServiceDescriptor, name: str, roles: frozenset[Role], *, is_checked_once: bool = False
+) -> Operation:
     rpc = service.methods_by_name[name]
     request_type = GetMessageClass(rpc.input_type)
-    return Operation(name, service.full_name, request_type, rpc.server_streaming, roles)
+    return Operation(
+        name, service.full_name, request_type, rpc.server_streaming, roles, is_checked_once
+    )
 
 
 OPERATIONS: Mapping[str, Operation] = {
@@ -41,6 +47,8 @@ OPERATIONS: Mapping[str, Operation] = {
     for operation in [
         _operation(KERNEL_SERVICE, "Execute", RUNNING),
         _operation(KERNEL_SERVICE, "ExecuteBatch", RUNNING),
+        # A call must get the same answer whether or not its client has had it share an RPC.
+        _operation(KERNEL_SERVICE, "ExecuteEach", RUNNING, is_checked_once=True),
         _operation(KERNEL_SERVICE, "Preview", RUNNING),
         _operation(KERNEL_SERVICE, "WatchEvents", _WATCHING),
         _operation(KERNEL_SERVICE, "Cancel", RUNNING | _OPERATING),

@@ -1,16 +1,27 @@
-"""Keeps each response within what a stock gRPC client accepts."""
+"""Puts calls in responses, and keeps each response within what a stock gRPC client accepts."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from toolkernel._shared import wire
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.units import MIB
 
 _M = TypeVar("_M", bound=Message)
+_Reply = TypeVar("_Reply", pb.ExecuteResponse, pb.BatchItem, pb.GetCallResponse)
 
 # One item can be larger, and then travels alone. The limits keep that under gRPC's 4 MiB.
 _MESSAGE_BYTES = MIB
+
+
+def with_call(reply: _Reply, record: CallRecord) -> _Reply:
+    wire.write_call(reply.call, record.call)
+    if record.result:
+        wire.write_result(reply.result, record.result)
+    return reply
 
 
 def packed(items: Iterable[_M]) -> Iterator[list[_M]]:

@@ -1,6 +1,7 @@
 """Decides what a remote caller is told of a request that failed."""
 
 import logging
+import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,16 @@ class Status(NamedTuple):
     message: str
     retry_delay: float | None = None
     plan_faults: Sequence[str] = ()
+
+
+def describe(error: Exception) -> Status:
+    """Return what the caller is told of the error, and make the error let go of the request."""
+    failure = status_of(error)
+    # An error can be kept in a cycle, so its frames, and those of the error that it replaced,
+    # would hold the request until a collection.
+    traceback.clear_frames(error.__traceback__)
+    error.__context__ = None
+    return failure
 
 
 def status_of(error: Exception) -> Status:

@@ -1,8 +1,10 @@
 """Who a request comes from."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, get_args
 
+from toolkernel._shared.tracing import TRACE_HEADERS
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls.records import NO_GRANT, CallRecord, Grant
 from toolkernel_server.config.credentials import DEFAULT_SCOPE, Role
@@ -10,6 +12,10 @@ from toolkernel_server.config.credentials import DEFAULT_SCOPE, Role
 # Who may use an RPC: anyone with one of these roles.
 READING: frozenset[Role] = frozenset(get_args(Role))
 RUNNING: frozenset[Role] = frozenset(["execute"])
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+# Tools pass it on as a header, and it need not have come as one.
+_TRACE_HEADER = re.compile(r"[\t -~]{1,512}")
 
 
 class Caller(NamedTuple):
@@ -26,6 +32,13 @@ class Caller(NamedTuple):
     trace: Mapping[str, str] = EMPTY_MAP
     on_recorded: Callable[[], None] | None = None
     """A large request counts against its scope's memory until it ends, or until this is called."""
+
+    def in_trace(self, headers: Mapping[str, str]) -> "Caller":
+        """Return the caller within the trace that these headers name, if they name one."""
+        if not _TRACEPARENT.fullmatch(headers.get("traceparent", "")):
+            return self
+        valid = (name for name in TRACE_HEADERS if _TRACE_HEADER.fullmatch(headers.get(name, "")))
+        return self._replace(trace={name: headers[name] for name in valid})
 
     def has_made(self, record: CallRecord) -> bool:
         return "execute" in self.roles and self.grant.is_same(record.options.grant)

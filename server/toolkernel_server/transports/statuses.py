@@ -1,26 +1,14 @@
 """Describes a failed request as a `google.rpc.Status`, so that each port gives the same details."""
 
-import traceback
-
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from toolkernel._shared.text import capped
 from toolkernel._shared.wire import write_seconds
-from toolkernel_server.api.status import Status, status_of
+from toolkernel_server.api.status import Status
 
 # gRPC's trailers carry the message twice, once percent-encoded, and clients allow them 8 KiB.
 _MAX_MESSAGE_BYTES = 768
 _MAX_FAULTS_BYTES = 3000
-
-
-def describe(error: Exception) -> Status:
-    """Return what the caller is told of the error, and make the error let go of the request."""
-    failure = status_of(error)
-    # An error can be kept in a cycle, so its frames, and those of the error that it replaced,
-    # would hold the request until a collection.
-    traceback.clear_frames(error.__traceback__)
-    error.__context__ = None
-    return failure
 
 
 def status_message(failure: Status) -> status_pb2.Status:

@@ -1,6 +1,5 @@
 """Serves the operations of the API over gRPC, all with the same handler code."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from functools import partial
@@ -11,20 +10,20 @@ from grpc_status import rpc_status
 
 from toolkernel_server.api.dispatch import Api, Authorized
 from toolkernel_server.api.operations import OPERATIONS, Operation
-from toolkernel_server.transports.grpc.batching import RequestBatcher
+from toolkernel_server.api.status import describe
 from toolkernel_server.transports.grpc.intake import Intake
 from toolkernel_server.transports.parsing import parse_request
-from toolkernel_server.transports.statuses import describe, status_message
+from toolkernel_server.transports.statuses import status_message
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 
 def add_operations(server: grpc.aio.Server, api: Api) -> list[str]:
     """Serve every operation, and return the full names of their services."""
-    batcher, intake = RequestBatcher(), Intake()
+    intake = Intake()
     services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
     for name, operation in OPERATIONS.items():
-        services.setdefault(operation.service, {})[name] = _handler(api, operation, batcher, intake)
+        services.setdefault(operation.service, {})[name] = _handler(api, operation, intake)
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     )
@@ -41,9 +40,7 @@ def certificate_names(context: _Context) -> Iterator[str]:
         yield name.decode(errors="replace")
 
 
-def _handler(
-    api: Api, operation: Operation, batcher: RequestBatcher, intake: Intake
-) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(api: Api, operation: Operation, intake: Intake) -> "grpc.RpcMethodHandler[Any, Any]":
     name, request_type = operation.name, operation.request_type
 
     # We parse the request, because gRPC reports its own deserializer's failure as a server fault.
@@ -61,23 +58,15 @@ def _handler(
         release = None
         try:
             authorized, data, release = await receive(context)
-            try:
-                if is_batched := batcher.enter():
-                    await batcher.gather()
-                answering = authorized.unary(parse(data))
-                del data
-                response = await answering
-            finally:
-                batcher.leave()
+            answering = authorized.unary(parse(data))
+            del data
+            response = await answering
         except Exception as error:
             await abort(context, error)
         finally:
             if release:
                 release()
-        reply = response.SerializeToString()
-        if is_batched:  # The rest of the group make their replies before gRPC sends any.
-            await asyncio.sleep(0)
-        return reply
+        return response.SerializeToString()
 
     async def stream(_: object, context: _Context) -> None:
         release = None

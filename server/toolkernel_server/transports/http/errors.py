@@ -7,8 +7,8 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from toolkernel._shared.value import EMPTY_MAP
-from toolkernel_server.api.status import Status
-from toolkernel_server.transports.statuses import describe, status_message
+from toolkernel_server.api.status import Status, describe
+from toolkernel_server.transports.statuses import status_message
 
 # The Connect protocol gives these.
 _HTTP_STATUS = {

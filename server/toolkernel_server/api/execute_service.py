@@ -1,0 +1,140 @@
+"""The operations that run calls. `dispatch` has checked the caller's role before each runs."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+
+from google.rpc import code_pb2
+
+from toolkernel._shared.wire import write_seconds
+from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.api import requests
+from toolkernel_server.api.packing import packed, with_call
+from toolkernel_server.api.status import Status, describe
+from toolkernel_server.api.visibility import shown_record
+from toolkernel_server.calls.callers import Caller
+from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.concurrency.arrivals import Arrivals
+from toolkernel_server.errors import invalid
+from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.kernel.reservation import keep_offering_secrets
+from toolkernel_server.units import MIB
+
+# Clients fill an ExecuteEach without asking, so its limits cannot be configured.
+_MAX_REQUESTS, _MAX_BYTES = 256, MIB
+
+
+class ExecuteService:
+    """Its methods drop each request once it is recorded, because the call may wait for long."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._arrivals = Arrivals()
+
+    async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
+        try:
+            if turn := self._arrivals.enter(caller.scope):
+                await turn
+            [receipt] = await self._kernel.submit(caller, requests.single(request))
+            wait, replayed = request.wait, receipt.replayed
+            if wait == pb.WAIT_NONE:
+                record = await self._kernel.current(receipt)
+            else:
+                record = receipt.record if receipt.record.result else receipt.record.summary()
+                offer = keep_offering_secrets([receipt])
+                del request, receipt
+                try:
+                    record = await self._kernel.waiting.for_one(record, wait == pb.WAIT_RESULT)
+                finally:
+                    if offer:
+                        offer.cancel()
+        finally:
+            self._arrivals.leave(caller.scope)
+        record = await shown_record(self._kernel, caller, record)
+        response = with_call(pb.ExecuteResponse(replayed=replayed), record)
+        if turn:  # The rest of the group make their replies before gRPC sends any.
+            await asyncio.sleep(0)
+        return response
+
+    async def ExecuteEach(
+        self, caller: Caller, request: pb.ExecuteEachRequest
+    ) -> AsyncGenerator[pb.ExecuteEachResponse, None]:
+        if len(request.requests) > _MAX_REQUESTS or request.ByteSize() > _MAX_BYTES:
+            raise invalid(
+                f"ExecuteEach takes at most {_MAX_REQUESTS} requests and {_MAX_BYTES:,} bytes; "
+                "send fewer, and send a large one to Execute"
+            )
+        ready: list[pb.EachAnswer] = []
+        changed = asyncio.Event()
+
+        async def answer(index: int, each: pb.EachRequest) -> None:
+            trace = {"traceparent": each.traceparent, "tracestate": each.tracestate}
+            answering = self.Execute(caller.in_trace(trace), each.request)
+            del each
+            try:
+                ready.append(pb.EachAnswer(index=index, response=await answering))
+            except Exception as error:
+                ready.append(pb.EachAnswer(index=index, error=_error_message(describe(error))))
+            changed.set()
+
+        tasks = [asyncio.create_task(answer(*each)) for each in enumerate(request.requests)]
+        unanswered = len(tasks)
+        del request
+        try:
+            while unanswered:
+                await changed.wait()
+                changed.clear()
+                answers, ready[:] = ready[:], ()
+                unanswered -= len(answers)
+                for part in packed(answers):
+                    yield pb.ExecuteEachResponse(answers=part)
+                del answers, part
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def ExecuteBatch(
+        self, caller: Caller, request: pb.ExecuteBatchRequest
+    ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
+        try:
+            if turn := self._arrivals.enter(caller.scope, len(request.calls)):
+                await turn
+            receipts = await self._kernel.submit(
+                caller, requests.batch(request, self._kernel.limits)
+            )
+        finally:
+            self._arrivals.leave(caller.scope)
+        wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
+        if wait == pb.WAIT_NONE:
+            records = [await self._kernel.current(receipt) for receipt in receipts]
+            for response in await self._batch_responses(caller, enumerate(records), replayed):
+                yield response
+            return
+        records = [receipt.record.summary() for receipt in receipts]
+        offer = keep_offering_secrets(receipts)
+        del request, receipts
+        waiting = self._kernel.waiting.for_many(records, wait == pb.WAIT_RESULT)
+        try:
+            async for group in waiting:
+                for response in await self._batch_responses(caller, group, replayed):
+                    yield response
+        finally:
+            if offer:
+                offer.cancel()
+            await waiting.aclose()
+
+    async def _batch_responses(
+        self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]
+    ) -> Iterator[pb.ExecuteBatchResponse]:
+        shown = {index: await shown_record(self._kernel, caller, record) for index, record in ready}
+        items = (
+            with_call(pb.BatchItem(index=index, replayed=replayed[index]), record)
+            for index, record in shown.items()
+        )
+        return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
+
+
+def _error_message(status: Status) -> pb.EachError:
+    error = pb.EachError(code=code_pb2.Code.Value(status.code), message=status.message)
+    if status.retry_delay is not None:
+        write_seconds(error.retry_delay, status.retry_delay)
+    return error
