@@ -12,7 +12,7 @@ from benchmarks.measure import Row, Scale, compare, require
 from toolkernel import Client
 
 _IN_FLIGHT = 1000
-_MORE_THAN_NEEDED = 100_000
+_MORE_THAN_NEEDED = 50_000
 _CONFIG = f"""
 tokens = [
     {{ token = "{load.TOKEN}", name = "quiet", scope = "quiet" }},

@@ -1,23 +1,47 @@
 import asyncio
 
-from toolkernel_server.transports.grpc.batching import RequestBatcher
+from toolkernel_server.concurrency.arrivals import Arrivals
 
 
 async def test_a_lone_request_is_not_held_even_after_a_burst():
-    batcher = RequestBatcher()
-    await asyncio.gather(*[batcher.gather() for _ in range(20) if batcher.enter()])
-    for _ in range(20):
-        batcher.leave()
+    arrivals = Arrivals()
+    turns = [arrivals.enter("s", 1) for _ in range(12)]
+    await asyncio.gather(*filter(None, turns))
+    for turn in turns:
+        arrivals.leave("s", turn)
     held = []
     for _ in range(3):
-        held.append(batcher.enter())
-        await (batcher.gather() if held[-1] else asyncio.sleep(0))
-        batcher.leave()
+        held.append(bool(turn := arrivals.enter("s", 1)))
+        await (turn or asyncio.sleep(0))
+        arrivals.leave("s", turn)
     assert held == [True, False, False]
 
 
-async def test_a_request_that_hangs_up_holds_up_none_of_its_cohort():
-    batcher = RequestBatcher()
-    first, *others = [batcher.gather() for _ in range(8) if batcher.enter()]
+async def test_a_request_that_hangs_up_holds_up_none_of_its_group():
+    arrivals = Arrivals()
+    first, *others = filter(None, [arrivals.enter("s", 1) for _ in range(8)])
     first.cancel()
     assert await asyncio.gather(*others) == [None] * 4
+
+
+async def test_a_backlog_delays_only_its_own_scope_and_keeps_its_order():
+    arrivals, order = Arrivals(), []
+
+    async def request(scope, number):
+        if turn := arrivals.enter(scope, 1):
+            await turn
+        order.append((scope, number))
+        await asyncio.sleep(0)
+        arrivals.leave(scope, turn)
+
+    sent = [(s, n) for s, count in (("flood", 500), ("busy", 10), ("quiet", 1)) for n in range(count)]
+    await asyncio.gather(*(request(*each) for each in sent))
+    assert order.index(("quiet", 0)) < 10
+    assert order.index(("busy", 9)) < 30
+    assert [n for scope, n in order if scope == "flood"] == list(range(500))
+
+
+async def test_calls_that_are_slow_to_be_recorded_do_not_stop_the_backlog():
+    arrivals = Arrivals()
+    turns = list(filter(None, [arrivals.enter("s", 1) for _ in range(100)]))
+    assert len(await asyncio.gather(*turns)) == 97

@@ -13,10 +13,11 @@ from toolkernel_server.api.status import Status, describe
 from toolkernel_server.api.visibility import shown_record
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.concurrency.arrivals import Arrivals
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.kernel.reservation import keep_offering_secrets
+from toolkernel_server.kernel.reservation import Receipt, keep_offering_secrets
 from toolkernel_server.units import MIB
 
 # Clients fill an ExecuteEach without asking, so its limits cannot be configured.
@@ -31,29 +32,21 @@ class ExecuteService:
         self._arrivals = Arrivals()
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
-        try:
-            if turn := self._arrivals.enter(caller.scope):
-                await turn
-            [receipt] = await self._kernel.submit(caller, requests.single(request))
-            wait, replayed = request.wait, receipt.replayed
-            if wait == pb.WAIT_NONE:
-                record = await self._kernel.current(receipt)
-            else:
-                record = receipt.record if receipt.record.result else receipt.record.summary()
-                offer = keep_offering_secrets([receipt])
-                del request, receipt
-                try:
-                    record = await self._kernel.waiting.for_one(record, wait == pb.WAIT_RESULT)
-                finally:
-                    if offer:
-                        offer.cancel()
-        finally:
-            self._arrivals.leave(caller.scope)
+        [receipt] = await self._submit(caller, requests.single(request))
+        wait, replayed = request.wait, receipt.replayed
+        if wait == pb.WAIT_NONE:
+            record = await self._kernel.current(receipt)
+        else:
+            record = receipt.record if receipt.record.result else receipt.record.summary()
+            offer = keep_offering_secrets([receipt])
+            del request, receipt
+            try:
+                record = await self._kernel.waiting.for_one(record, wait == pb.WAIT_RESULT)
+            finally:
+                if offer:
+                    offer.cancel()
         record = await shown_record(self._kernel, caller, record)
-        response = with_call(pb.ExecuteResponse(replayed=replayed), record)
-        if turn:  # The rest of the group make their replies before gRPC sends any.
-            await asyncio.sleep(0)
-        return response
+        return with_call(pb.ExecuteResponse(replayed=replayed), record)
 
     async def ExecuteEach(
         self, caller: Caller, request: pb.ExecuteEachRequest
@@ -95,14 +88,7 @@ class ExecuteService:
     async def ExecuteBatch(
         self, caller: Caller, request: pb.ExecuteBatchRequest
     ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
-        try:
-            if turn := self._arrivals.enter(caller.scope, len(request.calls)):
-                await turn
-            receipts = await self._kernel.submit(
-                caller, requests.batch(request, self._kernel.limits)
-            )
-        finally:
-            self._arrivals.leave(caller.scope)
+        receipts = await self._submit(caller, requests.batch(request, self._kernel.limits))
         wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
         if wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
@@ -121,6 +107,15 @@ class ExecuteService:
             if offer:
                 offer.cancel()
             await waiting.aclose()
+
+    async def _submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
+        turn = self._arrivals.enter(caller.scope, len(submission.calls))
+        try:
+            if turn:
+                await turn
+            return await self._kernel.submit(caller, submission)
+        finally:
+            self._arrivals.leave(caller.scope, turn)
 
     async def _batch_responses(
         self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]

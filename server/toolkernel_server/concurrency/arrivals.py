@@ -3,64 +3,105 @@
 A group goes through each stage together, and shares its commits. One call at a time would have
 gRPC's code and ours push each other out of the processor's caches.
 
-The groups also keep one scope's backlog from delaying another's call. gRPC hands over requests in
-the order in which they came, so the backlog must not stay there. A group is therefore let in only
-once requests have stopped arriving, or after `_LONGEST_WAIT`. That moves the backlog here, where a
-scope that is not busy passes it.
+The groups also keep one scope's backlog from delaying another's call, because the backlog waits
+here, and a scope that is not busy passes it. Two rules keep it here:
+
+- gRPC hands over requests in the order in which they came, so none may be left there. A group is
+  let in only once requests have stopped arriving.
+- The kernel and the store must not fill up either. While a backlog is left, the next group waits
+  until the last has been recorded, or until the event loop is idle. The second condition lets
+  commits grow on a slow disk, and keeps a slow policy engine from holding up other calls.
 """
 
 import asyncio
+import math
+import time
 from collections import Counter, deque
 
-_BUSY_FROM = 4  # With fewer requests in progress than this, a scope has none held.
-_CALLS_PER_SCOPE = 16
+_BUSY_FROM = 4  # With fewer requests on their way to the store than this, a scope has none held.
+# A scope's share of a group is smaller for a while after another scope has sent a call.
+_SHARE_ALONE, _SHARE_BESIDE_OTHERS, _OTHERS_COUNT_FOR = 16, 8, 10.0
 # gRPC takes several turns of the loop to hand over a request that it has already read.
 _QUIET_TURNS = 32
-_LONGEST_WAIT = 0.02
+_LONGEST_GATHERING = 0.05
+# The loop is idle if it has worked for less than a quarter of this many seconds.
+_IDLE_CHECK = 0.002
+
+Turn = asyncio.Future[None]
 
 
 class Arrivals:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._in_progress: Counter[str] = Counter()
-        self._held: dict[str, deque[tuple[int, asyncio.Future[None]]]] = {}
+        self._unrecorded: Counter[str] = Counter()
+        self._held: dict[str, deque[tuple[int, Turn]]] = {}
         self._were_busy: set[str] = set()
-        """The first of a burst finds nothing in progress, but the last group shows the load."""
+        """The first of a burst finds nothing on its way, but the last group shows the load."""
         self._arrivals = 0
+        self._last_scope = ""
+        self._shared_until = -math.inf
+        self._last_group: set[Turn] = set()
+        self._idle_check: asyncio.TimerHandle | None = None
 
-    def enter(self, scope: str, calls: int = 1) -> asyncio.Future[None] | None:
+    def enter(self, scope: str, calls: int) -> Turn | None:
         """Return what the request must wait for, if anything. Either way, it must call `leave`."""
-        self._in_progress[scope] += 1
-        is_busy = self._in_progress[scope] >= _BUSY_FROM or scope in self._were_busy
+        if self._last_scope not in ("", scope):
+            self._shared_until = self._loop.time() + _OTHERS_COUNT_FOR
+        self._last_scope = scope
+        self._unrecorded[scope] += 1
+        is_busy = self._unrecorded[scope] >= _BUSY_FROM or scope in self._were_busy
         if not is_busy and scope not in self._held:
             return None
+        self._arrivals += 1
         if not self._held:
             self._start_gathering()
-        self._arrivals += 1
         turn = self._loop.create_future()
         self._held.setdefault(scope, deque()).append((calls, turn))
         return turn
 
-    def leave(self, scope: str) -> None:
-        self._in_progress[scope] -= 1
+    def leave(self, scope: str, turn: Turn | None) -> None:
+        """The request has been recorded, refused or given up."""
+        self._unrecorded[scope] -= 1
+        self._last_group.discard(turn)
+        if self._idle_check and not self._last_group:
+            self._start_gathering()
 
     def _start_gathering(self) -> None:
-        self._loop.call_soon(self._look, self._arrivals, 0, self._loop.time() + _LONGEST_WAIT)
+        if self._idle_check:
+            self._idle_check.cancel()
+            self._idle_check = None
+        deadline = self._loop.time() + _LONGEST_GATHERING
+        self._loop.call_soon(self._gather, self._arrivals, 0, deadline)
 
-    def _look(self, seen: int, quiet_turns: int, deadline: float) -> None:
+    def _gather(self, seen: int, quiet_turns: int, deadline: float) -> None:
         """Count turns of the loop, not time, so as to wait only while requests keep arriving."""
         quiet_turns = quiet_turns + 1 if self._arrivals == seen else 0
         if quiet_turns < _QUIET_TURNS and self._loop.time() < deadline:
-            self._loop.call_soon(self._look, self._arrivals, quiet_turns, deadline)
+            self._loop.call_soon(self._gather, self._arrivals, quiet_turns, deadline)
             return
+        self._let_a_group_in()
+        if self._held:
+            self._wait_for_idleness(self._loop.time() + _LONGEST_GATHERING)
+
+    def _let_a_group_in(self) -> None:
         self._were_busy = {scope for scope, held in self._held.items() if len(held) >= _BUSY_FROM}
+        self._last_group = set()
+        is_shared = self._loop.time() < self._shared_until
         for queue in self._held.values():
-            room = _CALLS_PER_SCOPE
+            room = _SHARE_BESIDE_OTHERS if is_shared else _SHARE_ALONE
             while queue and room > 0:
                 calls, turn = queue.popleft()
                 if not turn.cancelled():
                     room -= calls
                     turn.set_result(None)
+                    self._last_group.add(turn)
         self._held = {scope: queue for scope, queue in self._held.items() if queue}
-        if self._held:
+
+    def _wait_for_idleness(self, deadline: float, worked_before: float = -math.inf) -> None:
+        """The deadline is for a loop that other work keeps busy."""
+        worked = time.thread_time()
+        if worked - worked_before < _IDLE_CHECK / 4 or self._loop.time() > deadline:
             self._start_gathering()
+        else:
+            check = self._wait_for_idleness
+            self._idle_check = self._loop.call_later(_IDLE_CHECK, check, deadline, worked)
