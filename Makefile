@@ -15,7 +15,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_b
 	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \
 	tests/operations/test_resolve.py tests/operations/test_switches.py \
 	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py \
-	tests/console/test_pages.py tests/executors/test_results.py
+	tests/console/test_pages.py tests/executors/test_results.py tests/unit/test_listing.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
 SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call_and_leave_nothing_behind \
 	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \

@@ -9,6 +9,7 @@ from benchmarks import (
     coding,
     isolation,
     planning,
+    replicas,
     stores,
     strain,
     tenants,
@@ -23,7 +24,7 @@ _ALL = (
     *(throughput.policy, throughput.mcp_tool, planning.plans),
     *(transports.http, transports.mcp, transports.http_port),
     *(coding.sandbox, coding.live_output),
-    *(stores.slow_disk, stores.postgres, stores.large_store, stores.pruning),
+    *(replicas.postgres, replicas.replicas, stores.slow_disk, stores.large_store, stores.pruning),
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch, isolation.isolation),
 )
 BENCHMARKS = {each.__name__: each for each in _ALL}

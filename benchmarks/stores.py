@@ -1,22 +1,38 @@
-"""What the store costs: on PostgreSQL, when it is large, and while it is pruned."""
+"""What the store costs: on a slow disk, when it is large, and while it is pruned."""
 
+import os
 import sqlite3
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
-
-import psutil
-import psycopg
+from typing import Any
 
 from benchmarks import load, servers
 from benchmarks.measure import Row, Scale, compare, require
-from benchmarks.postgres import Cluster
-from toolkernel import Client, Refusal, RefusedError
+from toolkernel import Client, ExecutionContext, Refusal, RefusedError
+
+_TICK = timedelta(microseconds=1)
+# Each is given the oldest call and the last of the copies. Most match only the oldest.
+_FILTERS: dict[str, Callable[[Any, Any], dict[str, Any]]] = {
+    "no filter": lambda oldest, last: {},
+    "session_id": lambda oldest, last: {"session_id": oldest.session_id},
+    "call_id": lambda oldest, last: {"call_id": oldest.id},
+    "tool_name": lambda oldest, last: {"tool_name": oldest.tool_name},
+    "states": lambda oldest, last: {"states": ["running", "failed", "timed_out"]},
+    "outcomes": lambda oldest, last: {"outcomes": ["timeout"]},
+    "effects": lambda oldest, last: {"effects": ["possible"]},
+    "unresolved": lambda oldest, last: {"unresolved": True},
+    "caller_id": lambda oldest, last: {"caller_id": "first"},
+    "created_before": lambda oldest, last: {"created_before": oldest.created_at + _TICK},
+    "created_after": lambda oldest, last: {"created_after": last.created_at - _TICK},
+}
 
 
 def slow_disk(scale: Scale) -> Iterator[Row]:
@@ -32,47 +48,8 @@ def slow_disk(scale: Scale) -> Iterator[Row]:
         yield from compare(scale, "calls/s", disks)
 
 
-def postgres(scale: Scale) -> Iterator[Row]:
-    count = scale.of(6000)
-    with Cluster() as cluster:
-        url = cluster.new_database()
-        with servers.kernel() as embedded, servers.kernel(f'[server]\nstore = "{url}"') as shared:
-            load.execute_rate(shared, "add", scale.of(1000))
-            before = _costs(cluster, url)
-            rates = {"SQLite": embedded, "PostgreSQL": shared}
-            yield from compare(
-                scale,
-                "calls/s",
-                {n: partial(load.execute_rate, s, "add", count) for n, s in rates.items()},
-            )
-            spent = [
-                (b - a) / (count * scale.rounds)
-                for a, b in zip(before, _costs(cluster, url), strict=True)
-            ]
-    yield Row("the database's CPU", f"{spent[0] * 1e6:,.0f} µs/call")
-    yield Row("its write-ahead log", f"{spent[1]:,.0f} B/call")
-    yield Row("its tables and indexes", f"{spent[2]:,.0f} B/call")
-    yield Row("its commits", f"{spent[3]:.2f} /call")
-
-
-def _costs(cluster: Cluster, url: str) -> list[float]:
-    postmaster = psutil.Process(
-        int((cluster.directory / "data/postmaster.pid").read_text().split()[0])
-    )
-    seconds = 0.0
-    for process in (postmaster, *postmaster.children()):
-        with suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4])
-    with psycopg.connect(url) as connection:
-        [figures] = connection.execute(
-            "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database()), "
-            "(SELECT sum(last_commit) FROM owners)"
-        )
-    return [seconds, *map(float, figures)]
-
-
 def large_store(scale: Scale) -> Iterator[Row]:
-    count, sizes = scale.of(6000), (scale.of(100_000), scale.of(1_000_000))
+    count, sizes = scale.of(3000), (scale.of(100_000), scale.of(10_000_000))
     with TemporaryDirectory(dir=servers.scratch()) as directory, ExitStack() as stack:
         configs = {f"{n:,} calls": _filled(Path(directory, f"{n}.db"), n) for n in sizes}
         starts = {
@@ -84,10 +61,28 @@ def large_store(scale: Scale) -> Iterator[Row]:
             name: stack.enter_context(servers.kernel(config)) for name, config in configs.items()
         }
         rates = {name: partial(load.execute_rate, k, "add", count) for name, k in kernels.items()}
-        yield from compare(scale, "calls/s", rates)
+        yield from compare(replace(scale, rounds=2 * scale.rounds), "calls/s", rates)
+        clients = {name: stack.enter_context(Client(k.address)) for name, k in kernels.items()}
+        for filter in _FILTERS:
+            lists = {f"{name}: {filter}": _timer(c, filter) for name, c in clients.items()}
+            yield from compare(replace(scale, rounds=5 * scale.rounds), "ms", lists)
         yield from compare(
             scale, "MiB", {f"{name}: memory": k.mebibytes for name, k in kernels.items()}
         )
+
+
+def _timer(client: Client, name: str) -> Callable[[], float]:
+    oldest, last_copy = (client.get_call(id, session_id=id).call for id in ("first", "last"))
+    filter = _FILTERS[name](oldest, last_copy)
+
+    def milliseconds() -> float:
+        began = time.perf_counter()
+        page = client.list_calls(**filter)
+        took = time.perf_counter() - began
+        require(bool(page.calls or page.next_page_token), f"the filter {name} found nothing")
+        return 1000 * took
+
+    return milliseconds
 
 
 def pruning(scale: Scale) -> Iterator[Row]:
@@ -112,30 +107,41 @@ def pruning(scale: Scale) -> Iterator[Row]:
 
 def _is_pruned(client: Client) -> bool:
     try:
-        client.get_call("last")
+        client.get_call("last", session_id="last")
     except RefusedError as error:
         return error.code is Refusal.NOT_FOUND
     return False
 
 
 def _filled(store: Path, count: int, age: int = 0) -> str:
-    """A config whose store has copies of one real call, with keys like those of the load."""
+    """Return a config whose store has copies of a real call, with keys like those of the load.
+
+    The oldest call is unlike any other, and has timed out. The newest is the one that was copied.
+    """
     config = f'[server]\nstore = "{store}"'
     with servers.kernel(config) as kernel, Client(kernel.address) as client:
-        require(client.execute("add", {"a": 2, "b": 3}, id="last").is_success, "the call failed")
+        context = ExecutionContext(session_id="first", caller_id="first")
+        first = client.execute("meet", {"count": 0}, id="first", context=context, timeout=0.01)
+        last = client.execute("add", {"a": 2, "b": 3}, id="last", session_id="last")
+        require(first.is_timeout and last.is_success, "a call to fill the store went wrong")
     with closing(sqlite3.connect(store)) as sql:
+        query = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND tbl_name = 'calls'"
+        indexes = dict(sql.execute(query))
+        # It is far quicker to build the indexes afterwards.
         sql.executescript(f"""
-            PRAGMA cache_size = -1000000; BEGIN;
+            PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000;
+            {"".join(f"DROP INDEX {name};" for name in indexes)}
             CREATE TEMP TABLE copies AS
-                WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 1})
+                WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 2})
                 SELECT i, 'session-' || (i % {len(load.SESSIONS)}) AS session,
                     'call_' || lower(hex(randomblob(12))) AS new_id FROM n;
-            UPDATE events SET sequence = sequence + {2 * count}, at = at - {age * 10**6};
-            UPDATE calls SET position = position + {2 * count};
-            CREATE TEMP TABLE call AS SELECT * FROM calls;
-            CREATE TEMP TABLE steps AS SELECT * FROM events;
+            UPDATE events SET at = at - {age * 10**6};
+            UPDATE events SET sequence = sequence + {2 * count} WHERE id = 'last';
+            UPDATE calls SET position = position + {2 * count} WHERE id = 'last';
+            CREATE TEMP TABLE call AS SELECT * FROM calls WHERE id = 'last';
+            CREATE TEMP TABLE steps AS SELECT * FROM events WHERE id = 'last';
             INSERT INTO calls
-                SELECT scope, session, turn, new_id, 2 * i - 1, tool_name, created_at, state,
+                SELECT scope, session, turn, new_id, 2 * i + 1, tool_name, created_at - 1, state,
                     finished, owner, inherited, revision, cancel_reason, status, result, request,
                     unresolved
                 FROM copies, call;
@@ -143,6 +149,8 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
                 SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,
                     fraction, decided, step, note
                 FROM copies CROSS JOIN steps;
-            COMMIT;
+            {";".join(indexes.values())};
+            PRAGMA journal_mode = WAL;
         """)
+    os.sync()
     return config

@@ -50,6 +50,7 @@ def fill(server):
     kernel.submit(call)
     kernel.record_model_view({"messages": []}, session_id="s", turn=2)
     kernel.execute("echo", {"value": [], "password": "long " * 2000}, id="large")
+    kernel.execute("recite", id="recited")
     for run_id in _RUNS:
         run_plan(kernel, run_id)
     operate(server.client(token="acme"))

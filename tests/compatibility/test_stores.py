@@ -21,8 +21,20 @@ from toolkernel_server.store.sql.database import bundled_migrations
 FIXTURES = sorted(Path(__file__).parent.glob("format_*"))
 # Stores out there have been through these, so an edit would never reach them.
 RELEASED_MIGRATIONS = {
-    "sqlite": ["01fa3765c137e674", "7406a2ab62c3016e", "ec7c78cfc37712fa", "62f27120497364cd"],
-    "postgres": ["30a28c7103227de3", "d88d26bc0daf6cdc", "382f9df90ae661b7", "c08c340e8d83faa3"],
+    "sqlite": [
+        "01fa3765c137e674",
+        "7406a2ab62c3016e",
+        "ec7c78cfc37712fa",
+        "62f27120497364cd",
+        "e04a1e9189ee47e8",
+    ],
+    "postgres": [
+        "30a28c7103227de3",
+        "d88d26bc0daf6cdc",
+        "382f9df90ae661b7",
+        "c08c340e8d83faa3",
+        "cb84bc4e3525cea6",
+    ],
 }
 
 

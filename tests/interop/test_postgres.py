@@ -13,6 +13,7 @@ import pytest
 from tests.support.bad_writes import BAD_VALUES, check_is_rejected, insert_watermark
 from tests.support.calls import Session, eventually
 from tests.support.servers import run_cli
+from tests.support.shortcuts import check_writes_alike
 from toolkernel_server import ConfigError
 from toolkernel_server.errors import StoreError
 from toolkernel_server.store.postgres.database import PostgresDatabase
@@ -42,6 +43,28 @@ def read_watermarks(sql):
 )
 def test_a_write_of_bad_data_is_rejected_and_the_next_succeeds(database, values):
     check_is_rejected(database, values)
+
+
+async def test_the_shortcut_writes_what_the_long_way_does(cluster):
+    await check_writes_alike(*(PostgresDatabase(cluster.new_database(), lease=60) for _ in "ab"))
+
+
+def test_only_what_is_urgent_is_notified_and_a_watcher_elsewhere_misses_nothing(
+    start_server, cluster
+):
+    url = cluster.new_database()
+    # With this lease, no renewal comes in time to wake the watcher.
+    here, there = (start_server(store=url, lease=3600).client() for _ in range(2))
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("LISTEN toolkernel")
+        events = there.watch()
+        for id in "abc":
+            here.execute("echo", id=id)
+            assert [next(events).call.id for _ in range(2)] == [id, id]
+        listener.execute("NOTIFY toolkernel, 'the calls have ended'")
+        there.cancel("d")
+        notices = listener.notifies(timeout=30, stop_after=2)
+        assert [notice.payload for notice in notices] == ["the calls have ended", "2"]
 
 
 def test_an_ended_lease_does_not_blame_the_data(database):
@@ -135,7 +158,6 @@ def test_a_role_that_may_not_create_tables_cannot_migrate(cluster):
     [
         ("DELETE ON ledger", "lacks DELETE on ledger"),
         ("SELECT ON toolkernel_format", "permission denied for table toolkernel_format"),
-        ("EXECUTE ON FUNCTION begin_write", "lacks EXECUTE on begin_write"),
         ("EXECUTE ON FUNCTION pg_terminate_backend", "lacks EXECUTE on pg_terminate_backend"),
     ],
 )

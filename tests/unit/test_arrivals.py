@@ -34,7 +34,9 @@ async def test_a_backlog_delays_only_its_own_scope_and_keeps_its_order():
         await asyncio.sleep(0)
         arrivals.leave(scope, turn)
 
-    sent = [(s, n) for s, count in (("flood", 500), ("busy", 10), ("quiet", 1)) for n in range(count)]
+    sent = [
+        (s, n) for s, count in (("flood", 500), ("busy", 10), ("quiet", 1)) for n in range(count)
+    ]
     await asyncio.gather(*(request(*each) for each in sent))
     assert order.index(("quiet", 0)) < 10
     assert order.index(("busy", 9)) < 30

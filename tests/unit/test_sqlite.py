@@ -10,14 +10,14 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.bad_writes import BAD_VALUES, check_is_rejected, insert_watermark
-from toolkernel import ToolCall, ToolResult
+from tests.support.shortcuts import check_writes_alike
+from toolkernel import ToolCall
 from toolkernel_server import ConfigError
 from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import ANONYMOUS
 from toolkernel_server.calls.submissions import Submission, draft_records
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import RejectedWriteError, StoreError
-from toolkernel_server.store.protocol import CancelTarget
 from toolkernel_server.store.sql.rows import change_row
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite import database
@@ -91,7 +91,7 @@ def test_the_shortcut_rejects_bad_data_too(path):
     with closing(database.SqliteDatabase(path)) as sqlite:
         with pytest.raises(RejectedWriteError, match="too large"):
             sqlite.try_shortcut([replace(row, at=2**63)])
-        assert sqlite.try_shortcut([row])
+        assert sqlite.try_shortcut([row]) == {}
 
 
 def test_a_store_that_is_full_read_only_or_closed_does_not_blame_the_data(path):
@@ -117,44 +117,5 @@ async def test_writes_that_arrive_together_share_a_commit(path):
     await store.aclose()
 
 
-def histories(now):
-    """Groups of writes, and whether each group is free of conflicts."""
-    limits, calls = Limits(), [ToolCall.of("t", {"n": n}, id=f"c{n}") for n in range(62)]
-    *drafts, overtaken, fresh = draft_records(ANONYMOUS, Submission(calls), now, limits)
-    starts = [states.start(record, now, limits) for record in drafts]
-    first, second, third = (change.record for change in starts[:3])
-    done = partial(states.finish, result=ToolResult.success("é"), now=now, limits=limits)
-    cancelled = states.request_cancel(overtaken, "too late")
-    yield [[starts[0]]], False  # The first asks where the log ends.
-    yield [[change] for change in starts[1:]], True
-    yield [[states.progress(first, "half", 0.5, now), done(first)], [done(second)]], True
-    yield [[done(first)], [states.ask(fresh, "Why?", 9, now, limits)]], False
-    yield [[states.progress(second, "late", None, now)]], False
-    yield [[starts[3]]], False
-    yield [[done(third)], [done(third)]], False
-    yield [[states.start(overtaken, now, limits)]], False
-    yield [[states.start(cancelled, now, limits)]], True
-
-
 async def test_the_shortcut_writes_what_the_long_way_does(tmp_path):
-    now, seen = datetime.now(UTC), []
-    for has_shortcut in (True, False):
-        store = SqlStore(sqlite := database.SqliteDatabase(tmp_path / f"{has_shortcut}.db"))
-        taken, answers, shortcut = [], [], sqlite.try_shortcut
-
-        def attempt(table, taken=taken, shortcut=shortcut if has_shortcut else lambda _: False):
-            taken.append(shortcut(table))
-            return taken[-1]
-
-        sqlite.try_shortcut = attempt
-        await store.cancel("default", [CancelTarget("", 0, "c60")], "too late", now)
-        for writes, is_free in histories(now):
-            taken.clear()
-            answers.append(await asyncio.gather(*map(store.write, writes)))
-            assert any(taken) == (is_free and has_shortcut)
-        tables = [
-            sqlite._writer.execute(f"SELECT * FROM {t}").fetchall() for t in ("calls", "events")
-        ]
-        seen.append((answers, tables))
-        await store.aclose()
-    assert seen[0] == seen[1]
+    await check_writes_alike(*(database.SqliteDatabase(tmp_path / name) for name in "ab"))

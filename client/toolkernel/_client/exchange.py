@@ -34,6 +34,7 @@ _RESEND_SECRETS_EVERY = 10.0
 
 _Key = tuple[str, int, str]
 _Request = pb.ExecuteRequest | pb.ExecuteBatchRequest
+_Reply = pb.ExecuteResponse | pb.BatchItem | pb.GetCallResponse
 
 
 class Exchange:
@@ -56,7 +57,9 @@ class Exchange:
         self.calls = tuple(_with_key(call, context) for call in calls)
         self.try_timeout: float | None = None
         """The deadline for the next try of the request, in seconds."""
-        self._replies: dict[int, CallReply] = {}
+        self._replies: dict[int, _Reply] = {}
+        """They are read only at the end, because most callers want nothing but the results."""
+        self._replayed: dict[int, bool] = {}
         self._in_request: Sequence[int] = range(len(self.calls))
         self._unanswered = set(self._in_request)
         self._sink = sink if wait and through_approvals and sink and sink.listening() else None
@@ -97,14 +100,12 @@ class Exchange:
     def take_reply(self, place: int, item: pb.ExecuteResponse | pb.BatchItem) -> None:
         """`place` is the call's position in the latest request."""
         index = self._in_request[place]
-        result = wire.read_result(item.result) if item.HasField("result") else None
-        earlier = self._replies.get(index)
-        replayed = earlier.replayed if earlier else item.replayed
-        call = wire.read_call(item.call)
-        self._replies[index] = CallReply(call=call, result=result, replayed=replayed)
-        if result or (self._request.wait == self._wait and not self._sink):
+        is_first, has_ended = index not in self._replies, item.HasField("result")
+        self._replies[index] = item
+        self._replayed.setdefault(index, item.replayed)
+        if has_ended or (self._request.wait == self._wait and not self._sink):
             self._unanswered.discard(index)
-        if self._sink and not earlier and not (replayed and result):
+        if self._sink and is_first and not (item.replayed and has_ended):
             self._awaiting_events[_key(self.calls[index])] = index
 
     def note_failure(self) -> None:
@@ -149,8 +150,7 @@ class Exchange:
         }
 
     def take_stored(self, index: int, response: pb.GetCallResponse) -> None:
-        stored = requests.read_stored_call(response)
-        self._replies[index] = replace(self._replies[index], call=stored.call, result=stored.result)
+        self._replies[index] = response
         self._unanswered.remove(index)
 
     def emit(self, events: Sequence[Event]) -> None:
@@ -171,12 +171,23 @@ class Exchange:
         return pb.CancelRequest(calls=refs, reason="the caller was interrupted")
 
     def replies(self) -> list[CallReply]:
-        return [self._replies[index] for index in range(len(self.calls))]
+        return [
+            CallReply(
+                call=wire.read_call(self._replies[index].call),
+                result=self._result(index),
+                replayed=self._replayed[index],
+            )
+            for index in range(len(self.calls))
+        ]
 
     def results(self) -> list[ToolResult]:
-        results = [reply.result for reply in self.replies() if reply.result]
+        results = [result for result in map(self._result, range(len(self.calls))) if result]
         assert len(results) == len(self.calls), "WAIT_RESULT gives every call a result"
         return results
+
+    def _result(self, index: int) -> ToolResult | None:
+        reply = self._replies[index]
+        return wire.read_result(reply.result) if reply.HasField("result") else None
 
 
 def _with_key(call: ToolCall, context: ExecutionContext | None) -> ToolCall:

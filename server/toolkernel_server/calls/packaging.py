@@ -37,7 +37,7 @@ def package(
     if is_plain and utf8_size(result.output_json) <= min(
         limits.max_content_bytes, limits.max_inline_output_bytes, limits.max_output_bytes
     ):
-        text = _as_text(result.output_json)
+        text = as_text(result.output_json)
         return replace(result, effect=effect, content=text, output_artifact=None, artifacts=()), ()
 
     if isinstance(files, Summarized):
@@ -89,7 +89,8 @@ def _output_in_memory(result: ToolResult) -> Blob:
     return describe(data, "", ""), data
 
 
-def _as_text(output_json: str) -> str:
+def as_text(output_json: str) -> str:
+    """Return the content of a plain output. Stores rely on it, so it must never change."""
     return msgspec.json.decode(output_json, type=str) if output_json[:1] == '"' else output_json
 
 

@@ -37,7 +37,7 @@ _MISSING_RIGHTS = """
     WHERE NOT has_table_privilege(to_regclass(name), privilege)
     UNION ALL
     SELECT 'EXECUTE on ' || proname FROM pg_proc
-    WHERE proname IN ('begin_write', 'pg_terminate_backend') AND pg_function_is_visible(oid)
+    WHERE proname = 'pg_terminate_backend' AND pg_function_is_visible(oid)
         AND NOT has_function_privilege(oid, 'EXECUTE')
 """
 

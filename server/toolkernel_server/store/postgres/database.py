@@ -5,6 +5,9 @@ A write locks the row twice. From its start it holds a key-share lock, which kee
 being deleted and still lets the lease be renewed, however long the write takes. With its commit it
 updates the row, storing the commit's number. So a write commits only under a lease that has not
 been ended, and after a broken connection the row tells whether it did.
+
+No write has a NOTIFY in its transaction. That would hold a lock on the whole cluster until the
+commit is on disk, so that all the replicas' commits would take turns.
 """
 
 import math
@@ -14,8 +17,10 @@ import zlib
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib.resources import files
 from typing import TypeVar
 
+import msgspec
 import psycopg
 
 from toolkernel_server.errors import ENCODING_ERRORS, RejectedWriteError, StoreError
@@ -30,16 +35,18 @@ from toolkernel_server.store.postgres.connections import (
 )
 from toolkernel_server.store.sql.database import Sql, bundled_migrations
 from toolkernel_server.store.sql.rows import ChangeRow
+from toolkernel_server.units import KIB
 
 _T = TypeVar("_T")
 
 CHANNEL = "toolkernel"
-URGENT = "poke"  # Replicas of every release send this payload.
 NOW = "(extract(epoch FROM clock_timestamp()) * 1e6)::bigint"
 
 _RECONNECT_EVERY = 0.2
 _SLOW_TRANSACTION = 0.1
 _MAX_TRIES = 3
+_SHORTCUT = (files(__package__) / "shortcut.sql").read_text("utf-8")
+_MAX_RESULT_AS_JSON = 32 * KIB
 # These classes of SQLSTATE are data exceptions, violated constraints and exceeded limits.
 _DATA_ERROR_CLASSES = ("22", "23", "54")
 
@@ -59,6 +66,7 @@ class PostgresDatabase:
         """The lease is sure to last for `lease` seconds from this `time.monotonic()`."""
         with refusing_to_start(), connect_and_migrate(url) as connection:
             self.epoch = self.register(connection)
+            self._is_utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
 
     def register(self, connection: Connection) -> int:
         sent_at = time.monotonic()
@@ -68,6 +76,7 @@ class PostgresDatabase:
         format = len(bundled_migrations(__package__))
         [[epoch]] = connection.execute(statement, (round(self.lease * 1e6), format))
         self.renewed_at = sent_at
+        connection.execute(_notice_from(epoch))  # A replica that was alone must begin to poll.
         return int(epoch)
 
     def renew(self, connection: Connection) -> bool:
@@ -83,12 +92,21 @@ class PostgresDatabase:
     def write(
         self, scopes: Collection[str], work: Callable[[Sql], _T], *, notify_owner: bool
     ) -> _T:
-        # Sequences do not follow commit order, so a scope's writers take turns, as in SQLite.
-        locks = sorted({zlib.crc32(scope.encode()) for scope in scopes if scope})
-        return self._transact("BEGIN", partial(self._write, self.epoch, locks, work, notify_owner))
+        return self._transact("BEGIN", partial(self._write, self.epoch, scopes, work, notify_owner))
 
-    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
-        return False  # Sequences are known only under the scopes' locks.
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> dict[str, int] | None:
+        def work(sql: Sql) -> dict[str, int]:
+            return dict(sql.execute(_SHORTCUT, [msgspec.json.encode(table).decode()]).fetchall())
+
+        # The statement would not see that two of its own rows change one call.
+        steps = [(r.scope, r.session_id, r.turn, r.id) for r in table if r.revision != r.replaces]
+        is_large = any(len(row.result or b"") > _MAX_RESULT_AS_JSON for row in table)
+        if len(set(steps)) < len(steps) or is_large or not self._is_utf8:
+            return None
+        scopes = {row.scope for row in table}
+        return (
+            self._transact("BEGIN", partial(self._write, self.epoch, scopes, work, False)) or None
+        )
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         def transaction(connection: Connection, begin: str) -> _T:
@@ -107,7 +125,7 @@ class PostgresDatabase:
         self.closed.set()
         with suppress(psycopg.Error), connect(self.url) as connection:
             connection.execute("DELETE FROM owners WHERE epoch = $1", (self.epoch,))
-            connection.execute("SELECT pg_notify($1, $2)", (CHANNEL, f"{self.epoch} {URGENT}"))
+            connection.execute(_notice_from(self.epoch))
         for connection in list(self._connections):
             connection.close()
 
@@ -133,7 +151,9 @@ class PostgresDatabase:
                 if not (is_broken and tries_left) or self.closed.is_set():
                     raise StoreError(describe(error)) from error
             else:
-                if time.monotonic() - began_at > _SLOW_TRANSACTION:
+                self._own.transactions += 1
+                has_doubled = self._own.transactions.bit_count() == 1
+                if has_doubled or time.monotonic() - began_at > _SLOW_TRANSACTION:
                     self._discard_plans()
                 return answer
             pause = round(IDLE_TIMEOUT + 2 * (time.monotonic() - began_at))
@@ -149,7 +169,7 @@ class PostgresDatabase:
     def _write(
         self,
         epoch: int,
-        locks: list[int],
+        scopes: Collection[str],
         work: Callable[[Sql], _T],
         notify_owner: bool,
         connection: Connection,
@@ -158,7 +178,8 @@ class PostgresDatabase:
         self._commits += 1
         # The session's name lets another replica end it, once this replica's lease has run out.
         columns = [f"set_config('application_name', 'toolkernel {epoch}', true)"]
-        if locks:
+        # Sequences do not follow commit order, so a scope's writers take turns, as in SQLite.
+        if locks := sorted({zlib.crc32(scope.encode()) for scope in scopes if scope}):
             columns.append(
                 f"ARRAY[{', '.join(f'pg_advisory_xact_lock({n})::text' for n in locks)}]"
             )
@@ -172,13 +193,12 @@ class PostgresDatabase:
         if not results.rowcount:
             raise StoreError("this replica's lease has ended")
         answer = _run_rejecting_bad_data(work, connection)
+        # The update comes last, because renewals wait for it.
+        ending = f"UPDATE owners SET last_commit = {self._commits} WHERE epoch = {epoch}; COMMIT"
+        if notify_owner:
+            ending += f"; {_notice_from(epoch)}"
         try:
-            # Despite its name, the function comes last, because renewals wait for its update.
-            connection.execute(
-                f"SELECT begin_write('{{}}', {epoch}, {self._commits}, "
-                f"'{epoch} {URGENT if notify_owner else ''}'); COMMIT",
-                prepare=False,
-            )
+            connection.execute(ending, prepare=False)
         except psycopg.Error:
             self._disconnect()
             if not self._did_commit(epoch):
@@ -201,7 +221,7 @@ class PostgresDatabase:
     def _connection(self) -> Connection:
         """Return this thread's connection, and open one if it has none."""
         if getattr(self._own, "connection", None) is None:
-            self._own.connection = connect(self.url)
+            self._own.connection, self._own.transactions = connect(self.url), 0
             self._connections.add(self._own.connection)
         connection: Connection = self._own.connection
         return connection
@@ -211,6 +231,11 @@ class PostgresDatabase:
             self._connections.discard(connection)
             self._own.connection = None
             connection.close()
+
+
+def _notice_from(epoch: int) -> str:
+    """Return the statement that has the other replicas check their work, and look for orphans."""
+    return f"NOTIFY {CHANNEL}, '{epoch}'"
 
 
 def _run_rejecting_bad_data(work: Callable[[Sql], _T], connection: Connection) -> _T:

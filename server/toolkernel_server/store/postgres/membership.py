@@ -18,8 +18,9 @@ Invariants:
 - A thread with a connection of its own renews the lease, and waits neither for the event loop nor
   for a write's work. The loop goes by the time of the thread's last renewal, so a loop that wakes
   from a stall stops no tool if the lease was renewed meanwhile.
-- Listeners are called on the event loop. A notification can be lost, so they are also called at
-  every renewal.
+- Listeners are called on the event loop. They hear of other replicas' commits from a poll of the
+  counts in `owners`, whose cost does not grow with the commits. A notification is only for what is
+  urgent, such as a cancel. It can be lost, so every renewal counts as one.
 
 A frozen process cannot stop its tools until it wakes, so they may outlive its lease.
 """
@@ -34,7 +35,7 @@ from contextlib import suppress
 import psycopg
 
 from toolkernel_server.store.postgres.connections import Connection, connect, describe
-from toolkernel_server.store.postgres.database import CHANNEL, NOW, URGENT, PostgresDatabase
+from toolkernel_server.store.postgres.database import CHANNEL, NOW, PostgresDatabase
 from toolkernel_server.store.protocol import ReplicaListener
 
 _log = logging.getLogger("toolkernel")
@@ -47,6 +48,9 @@ _GRACE_WHEN_IN_DOUBT = 0.1
 _REAP_AFTER_CONNECTED = 0.25
 
 _RECONNECT_EVERY = 0.2
+_POLL_EVERY = 0.025
+
+_OTHERS_COMMITS = "SELECT sum(last_commit) FROM owners WHERE epoch != $1"
 
 # A replica that froze in the middle of a write still holds its row, until its session is ended.
 _REAP = f"""
@@ -64,7 +68,6 @@ class Membership:
         self._listeners = listeners
         self._loop = asyncio.get_running_loop()
         self._doubt_timer = self._loop.call_later(self._until_doubt(), self._judge_lease)
-        self._news_pending = threading.Event()
         self._leaving = threading.Event()
         threading.Thread(target=self._run_lease_thread, name="store-lease", daemon=True).start()
 
@@ -89,15 +92,19 @@ class Membership:
             self._renew(connection)
             if time.monotonic() - connected_at > lease * _REAP_AFTER_CONNECTED:
                 connection.execute(_REAP, prepare=False)
-            self._loop.call_soon_threadsafe(self._tell, True)  # A notification may be lost.
-            for notice in connection.notifies(timeout=lease * _RENEW_EVERY):
-                sender, _, kind = notice.payload.partition(" ")
-                is_urgent = kind == URGENT
-                if sender != str(self._database.epoch) and (
-                    is_urgent or not self._news_pending.is_set()
-                ):
-                    self._news_pending.set()
-                    self._loop.call_soon_threadsafe(self._tell, is_urgent)
+            self._follow_the_others(connection, time.monotonic() + lease * _RENEW_EVERY)
+
+    def _follow_the_others(self, connection: Connection, until: float) -> None:
+        epoch, known, is_urgent = self._database.epoch, None, True
+        while True:
+            [[commits]] = connection.execute(_OTHERS_COMMITS, (epoch,))
+            if is_urgent or commits != known:
+                self._loop.call_soon_threadsafe(self._tell, is_urgent)
+            if (left := until - time.monotonic()) <= 0:
+                return
+            wait = left if commits is None else min(left, _POLL_EVERY)
+            senders = {notice.payload for notice in connection.notifies(timeout=wait, stop_after=1)}
+            known, is_urgent = commits, bool(senders - {str(epoch)})
 
     def _renew(self, connection: Connection) -> None:
         if not self._database.renew(connection):
@@ -110,7 +117,6 @@ class Membership:
         self._loop.call_soon_threadsafe(self._judge_lease)
 
     def _tell(self, is_urgent: bool) -> None:
-        self._news_pending.clear()
         for listener in self._listeners if not self._leaving.is_set() else ():
             listener.on_other_writes(is_urgent=is_urgent)
 

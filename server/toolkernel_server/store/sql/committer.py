@@ -209,8 +209,8 @@ class Committer:
         writes = [write.changes for write in group.writes]
         written = None
         outcomes: list[Any] = []
-        if not group.jobs and scopes <= self._heads.keys() and all(map(is_plain, writes)):
-            written = self._take_the_shortcut(writes)
+        if not group.jobs and all(map(is_plain, writes)):
+            written = self._take_the_shortcut(writes, scopes, group.notify_owner)
         if written is None:
             locked = scopes.union(queued.scope for queued in group.jobs)
             work = partial(self._transact, group.jobs, writes, scopes)
@@ -219,10 +219,18 @@ class Committer:
             self._heads[scope] = entries[-1][0]
         return written, outcomes
 
-    def _take_the_shortcut(self, writes: list[Sequence[Change]]) -> Written | None:
-        log, table = tabulate(writes, self._heads, self._database.epoch)
-        is_written = self._database.try_shortcut(table)
-        return Written([{} for _ in writes], log) if is_written else None
+    def _take_the_shortcut(
+        self, writes: list[Sequence[Change]], scopes: set[str], notify_owner: bool
+    ) -> Written | None:
+        heads = dict.fromkeys(scopes, 0) if self._database.is_shared else self._heads
+        if notify_owner or not scopes <= heads.keys():
+            return None
+        log, table = tabulate(writes, heads, self._database.epoch)
+        if (added := self._database.try_shortcut(table)) is None:
+            return None
+        for scope, head in added.items():
+            log[scope] = [(head + sequence, change) for sequence, change in log[scope]]
+        return Written([{} for _ in writes], log)
 
     def _transact(
         self, jobs: list[_QueuedJob], writes: list[Sequence[Change]], scopes: set[str], sql: Sql

@@ -50,8 +50,12 @@ class Database(Protocol):
         `notify_owner` tells the other replicas to check the work that they own.
         """
 
-    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
-        """Commit these without looking for conflicts first. Return False if nothing was changed."""
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> dict[str, int] | None:
+        """Commit these in one statement, or on any conflict change nothing and return None.
+
+        A shared database is given sequences that count from 1 in each scope. It adds the scope's
+        last sequence to them, and returns what it has added for each scope.
+        """
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         """Run `work` on one snapshot of the store."""

@@ -6,16 +6,13 @@ from typing import Any
 import msgspec
 
 from toolkernel import CallState
-from toolkernel._shared.times import microseconds
 from toolkernel_server.calls import chunks
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
     Backlog,
-    CallListing,
     EventPage,
     Filter,
-    ListedCall,
 )
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import Sql
@@ -23,11 +20,8 @@ from toolkernel_server.units import MIB
 
 BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
 
-_UNFINISHED = {CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING}
 _PAGE_BYTES = MIB
 _PAGE_EVENTS = 500
-_PAGE_SCAN = 2000
-_DECODED_PER_SENT = 16  # A page may decode this many times the bytes that it may hold.
 _PAGE_SPAN = 20_000  # A watch with a narrow filter must not hold a reader for a whole long log.
 
 
@@ -56,51 +50,6 @@ def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
     return max(last_kept, pruned_through), pruned_through
 
 
-def list_calls(sql: Sql, scope: str, filter: Filter, before: int | None, limit: int) -> CallListing:
-    """No column has a call's effect or caller, so those filters apply to a bounded run of rows."""
-    head, _ = log_bounds(sql, scope)
-    conditions, values = _conditions(filter, "calls")
-    most_rows = _PAGE_SCAN if filter.effects or filter.caller_id else limit
-    query = f"""
-        SELECT position, status, {"request" if filter.caller_id else "NULL"}
-        FROM {sql.dialect.indexed("calls", _best_index(filter))}
-        WHERE scope = ? AND position < ? {conditions} ORDER BY position DESC LIMIT ?
-    """
-    calls: list[ListedCall] = []
-    size = last = 0
-    found = sql.execute(query, (scope, before or head + 1, *values, most_rows + 1)).fetchall()
-    for count, (position, status, request) in enumerate(found):
-        if len(calls) == limit or size > _PAGE_BYTES or count == most_rows:
-            return CallListing(calls, last, head)
-        last, (listed, effect) = position, rows.read_call(status)
-        if filter.effects and effect not in filter.effects:
-            continue
-        caller_id = rows.read_caller_id(request) if filter.caller_id else ""
-        if caller_id is None:
-            whole = get(
-                sql, CallKey(scope, listed.call.session_id, listed.call.turn, listed.call.id)
-            )
-            assert whole
-            caller_id, size = whole.context.caller_id, size + whole.size // _DECODED_PER_SENT
-        if caller_id == filter.caller_id:
-            calls.append(listed)
-            size += len(status)
-    return CallListing(calls, None, head)
-
-
-def _best_index(filter: Filter) -> str:
-    """Without a hint, SQLite would scan the whole scope to avoid sorting one session."""
-    if filter.unresolved:
-        return "calls_unresolved"
-    if _is_for_unfinished_calls(filter):
-        return "calls_unfinished"
-    return "calls_by_key" if filter.session_id else "calls_by_position"
-
-
-def _is_for_unfinished_calls(filter: Filter) -> bool:
-    return bool(filter.states) and filter.states <= _UNFINISHED
-
-
 def backlog(sql: Sql) -> Backlog:
     query = f"""
         SELECT (SELECT count(*) FROM calls WHERE unresolved = 1),
@@ -119,7 +68,7 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
         found = sql.execute(f"SELECT position FROM calls WHERE {BY_KEY}", key).fetchone()
         after = max(after, found[0] - 1) if found else head
     end = min(head, max(after, pruned_through) + _PAGE_SPAN)
-    conditions, values = _conditions(filter, "events")
+    conditions, values = conditions_of(filter, "events")
     matching = f"""
         FROM events {sql.dialect.join_in_order} calls USING (scope, session_id, turn, id)
         WHERE events.scope = ? AND sequence > ? AND sequence <= ? {conditions}
@@ -160,7 +109,8 @@ def _chunk_at(sql: Sql, scope: str, id: str, offset: int) -> Any:
     return sql.execute(query, (scope, id, offset)).fetchone()
 
 
-def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
+def conditions_of(filter: Filter, table: str) -> tuple[str, list[Any]]:
+    """Return what a query of `calls` or of `events` adds to its WHERE, and the values for that."""
     text = ""
     values: list[Any] = []
     for column, allowed in (
@@ -173,15 +123,7 @@ def _conditions(filter: Filter, table: str) -> tuple[str, list[Any]]:
         if any(allowed):
             text += f" AND {column} IN ({','.join('?' * len(allowed))})"
             values += map(str, allowed)
-    if filter.unresolved:
-        text += " AND calls.unresolved = 1"
-    if _is_for_unfinished_calls(filter):
-        text += " AND calls.finished = 0"
     if filter.turn is not None:
         text += " AND calls.session_id = ? AND calls.turn = ?"
         values += (filter.session_id, filter.turn)
-    for comparison, time in ((">", filter.created_after), ("<", filter.created_before)):
-        if time:
-            text += f" AND calls.created_at {comparison} ?"
-            values.append(microseconds(time))
     return text, values

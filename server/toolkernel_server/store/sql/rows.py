@@ -22,6 +22,7 @@ from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel._shared.times import from_microseconds, microseconds
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls.erasing import erased_approval
+from toolkernel_server.calls.packaging import as_text
 from toolkernel_server.calls.records import (
     NO_CONTEXT,
     CallKey,
@@ -53,6 +54,8 @@ EVENT_COLUMNS = (
     "events.at, events.fraction, events.decided, events.step, events.note, "
     f"calls.status, calls.result, {_WHOLE_REQUEST}"
 )
+
+_SHORT_CONTENT = 256
 
 # These fields of a call are read from its row. Most are set before its first event.
 _FIXED_FIELDS = {
@@ -130,7 +133,7 @@ _decode_status = msgspec.json.Decoder(_Status).decode
 _decode_step = msgspec.json.Decoder(_Step).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_summary = msgspec.json.Decoder(_Summary).decode
-_decode_result = msgspec.json.Decoder(ToolResult).decode
+_decode_stored_result = msgspec.json.Decoder(ToolResult).decode
 read_switch = msgspec.json.Decoder(ToolSwitch).decode
 
 
@@ -160,7 +163,7 @@ def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
         1 if result and record.is_unresolved else 0,
         record.cancel_reason,
         encode_status(record),
-        _encode(result) if result else None,
+        _encode_result(result) if result else None,
     )
     if not change.replaces:
         row.tool_name, row.owner = call.tool_name, epoch
@@ -170,6 +173,21 @@ def change_row(change: Change, sequence: int, epoch: int) -> ChangeRow:
         else:
             row.request = encode_request(record)
     return row
+
+
+def _encode_result(result: ToolResult) -> bytes:
+    """A long content that only repeats the output is left out, which halves most results."""
+    is_long = len(result.content) > _SHORT_CONTENT
+    if is_long and result.output_json and result.content == as_text(result.output_json):
+        result = replace(result, content="")
+    return _encode(result)
+
+
+def _decode_result(result_json: bytes) -> ToolResult:
+    result = _decode_stored_result(result_json)
+    if result.output_json and not result.content:
+        return replace(result, content=as_text(result.output_json))
+    return result
 
 
 def encode_status(record: CallRecord) -> bytes:

@@ -21,7 +21,7 @@ from toolkernel_server.store.protocol import (
     Filter,
     StoreListener,
 )
-from toolkernel_server.store.sql import ownership, pruning, queries, upkeep, views
+from toolkernel_server.store.sql import listing, ownership, pruning, queries, upkeep, views
 from toolkernel_server.store.sql.changes import Log
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer, Job
 from toolkernel_server.store.sql.database import Database, Sql
@@ -129,7 +129,7 @@ class SqlStore:
     async def list_calls(
         self, scope: str, filter: Filter, before: int | None, limit: int
     ) -> CallListing:
-        return await self._read(scope, queries.list_calls, scope, filter, before, limit)
+        return await self._read(scope, listing.list_calls, scope, filter, before, limit)
 
     async def list_views(
         self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int

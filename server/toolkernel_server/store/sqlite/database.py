@@ -83,17 +83,17 @@ class SqliteDatabase:
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
             raise self._write_error(error) from error
 
-    def try_shortcut(self, table: Sequence[ChangeRow]) -> bool:
+    def try_shortcut(self, table: Sequence[ChangeRow]) -> dict[str, int] | None:
         try:
             with self._writing, self._writer as connection:
                 if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
                     connection.execute("BEGIN IMMEDIATE")
                 for_rows(connection, "INSERT INTO changes VALUES {}", list(map(astuple, table)))
         except sqlite3.IntegrityError:
-            return False
+            return None
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
             raise self._write_error(error) from error
-        return True
+        return {}
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         try:
