@@ -2,13 +2,14 @@
 
 import json
 import mmap
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
 
-from soak import tools
+from soak import mcp_tool, stateful_tool, tools
 from soak.history import POSTED_KINDS, POSTED_TENANT
 
 QUIET_TENANTS = ("acme", "rival")
@@ -16,6 +17,9 @@ PROBING_TENANT = "probe"
 NOISY_TENANT = "noisy"
 OPERATED_TENANT = "operated"
 
+OUTSIDE_CHARGES = "bank/outside"
+"""Each charge is a file in a directory of `bank`: this one, a workspace, or an account."""
+_TENANTS = (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT, OPERATED_TENANT)
 LEASE = 3.0
 DRAIN_TIMEOUT = 0.5
 MAX_UNFINISHED_CALLS = 500
@@ -27,7 +31,8 @@ behind would rightly be refused. So it is far longer than any outage that the so
 class Deployment(NamedTuple):
     directory: Path
     store: str
-    webhook_url: str = ""
+    endpoints_url: str = ""
+    """With it, the servers have a webhook and the tools of the other executors."""
 
     @property
     def reports(self) -> Path:
@@ -48,7 +53,8 @@ class Deployment(NamedTuple):
         tokens = "".join(
             f'[[tokens]]\nname = "{tenant}"\ntoken = "{tenant}"\nscope = "{tenant}"\n'
             'roles = ["execute", "watch", "approve", "operate"]\n'
-            for tenant in (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT, OPERATED_TENANT)
+            f'workspace_root = "bank/{tenant}"\n'
+            for tenant in _TENANTS
         )
         # The second rule never matches. It makes each probe depend on the evaluation of a rule.
         config = f"""
@@ -76,20 +82,49 @@ class Deployment(NamedTuple):
             when = 'scope == "{PROBING_TENANT}" && input.script.exists(each, each == "forbidden")'
             effect = "deny"
         """
-        if self.webhook_url:
-            config += f"""
-                [[webhooks]]
-                url = "{self.webhook_url}"
-                secret = "whsec_{"A" * 32}"
-                scope = "{POSTED_TENANT}"
-                kinds = {json.dumps(POSTED_KINDS)}
-            """
+        for name in (OUTSIDE_CHARGES, *(f"bank/{tenant}" for tenant in _TENANTS)):
+            (self.directory / name).mkdir(parents=True, exist_ok=True)
+        if self.endpoints_url:
+            config += self._outside_the_server()
         path = self.directory / "toolkernel.toml"
         path.write_text(f"{config}\n{tokens}", "utf-8")
         return path
 
+    def _outside_the_server(self) -> str:
+        bank = [sys.executable, "-IS", mcp_tool.__file__, str(self.directory / OUTSIDE_CHARGES)]
+        config = f"""
+            [[webhooks]]
+            url = "{self.endpoints_url}"
+            secret = "whsec_{"A" * 32}"
+            scope = "{POSTED_TENANT}"
+            kinds = {json.dumps(POSTED_KINDS)}
+
+            [[executors]]
+            kind = "command"
+            name = "charge_by_command"
+            argv = ["sh", "-c", 'mktemp "$0 XXXXXX" >/dev/null && echo "$0"', "{{mark}}"]
+            input_schema = '{{"properties": {{"mark": {{}}}}, "required": ["mark"]}}'
+            sandbox = true
+
+            [[executors]]
+            kind = "http"
+            name = "charge_by_http"
+            url = "{self.endpoints_url}/charge"
+
+            [[executors]]
+            kind = "mcp"
+            command = {json.dumps(bank)}
+        """
+        stateful = f"""
+            [[executors]]
+            kind = "python"
+            module = {json.dumps(stateful_tool.__file__)}
+            affinity = "session"
+        """
+        return config if self.is_on_postgres else config + stateful  # Replicas can keep no state.
+
     def charges(self) -> Iterator[str]:
-        """Yield the mark of each charge that the tool `pay` has made."""
+        """Yield the mark of each charge that `pay` or a tool of another executor has made."""
         return (file.name.split()[0] for file in self.directory.glob("bank/*/*"))
 
     def places_with(self, text: str) -> Iterator[str]:

@@ -13,16 +13,23 @@ import psutil
 from benchmarks.postgres import Cluster
 from soak.deployment import LEASE
 from soak.history import Fault, FaultKind, History
-from soak.replicas import Replica
+from soak.replicas import Link, Replica
 
 _ON_EITHER_STORE = (
     FaultKind.KILL_SERVER,
     FaultKind.RESTART_SERVER,
     FaultKind.KILL_WORKER,
     FaultKind.RELOAD,
+    FaultKind.CUT_OFF_CLIENTS,
 )
 _ON_SQLITE = (*_ON_EITHER_STORE, FaultKind.RESTART_SERVER, FaultKind.FILL_THE_DISK)
-_ON_POSTGRES = (*_ON_EITHER_STORE, FaultKind.FREEZE, FaultKind.CRASH_POSTGRES)
+_ON_POSTGRES = (
+    *_ON_EITHER_STORE,
+    FaultKind.FREEZE,
+    FaultKind.CRASH_POSTGRES,
+    FaultKind.CUT_OFF_DATABASE,
+)
+_ENDING_A_SERVER = (FaultKind.KILL_SERVER, FaultKind.RESTART_SERVER)
 
 
 class Faults:
@@ -47,9 +54,10 @@ class Faults:
         self._random = random.Random(seed)
         self._due: list[FaultKind] = []
 
-    async def strike(self) -> None:
+    async def strike(self, *, spares_servers: bool) -> None:
         kinds = _ON_POSTGRES if self._cluster else _ON_SQLITE
-        self._due = self._due or self._random.sample(kinds, len(kinds))
+        while not self._due or (spares_servers and self._due[-1] in _ENDING_A_SERVER):
+            self._due = self._due[:-1] or self._random.sample(kinds, len(kinds))
         await asyncio.sleep(self._random.uniform(0.1, 0.6))
         kind, replica = self._due.pop(), self._random.choice(self._replicas)
         async with replica.lock:
@@ -86,6 +94,17 @@ class Faults:
             await asyncio.sleep(LEASE * self._random.uniform(0.5, 1.6))
         finally:
             replica.process.send_signal(signal.SIGCONT)
+
+    async def cut_off_clients(self, replica: Replica) -> None:
+        await self._partition(replica.links["clients"], self._random.uniform(0.1, 1))
+
+    async def cut_off_database(self, replica: Replica) -> None:
+        await self._partition(replica.links["database"], LEASE * self._random.uniform(0.3, 1.6))
+
+    async def _partition(self, link: Link, seconds: float) -> None:
+        await link.tell("cut")
+        await asyncio.sleep(seconds)
+        await link.tell(self._random.choice(["mend", "reset"]))
 
     async def crash_postgres(self, replica: Replica) -> None:
         assert self._cluster

@@ -11,7 +11,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from soak.tools import IDEMPOTENT, RECONCILED, Step
+from soak.tools import ELSEWHERE, IDEMPOTENT, RECONCILED, Step
 from toolkernel import Effect, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
 
 POSTED_TENANT = "acme"
@@ -99,6 +99,8 @@ class FaultKind(StrEnum):
     CRASH_POSTGRES = auto()
     FILL_THE_DISK = auto()
     RELOAD = auto()
+    CUT_OFF_CLIENTS = auto()
+    CUT_OFF_DATABASE = auto()
     STALL = auto()
     """The machine held up the harness itself for long enough to put a lease in doubt."""
 
@@ -119,6 +121,22 @@ class Probe(NamedTuple):
     answered: float
     machine_delay: float
     """For this many of those seconds, the machine held up the server, the disk or the harness."""
+
+
+class McpAnswer(NamedTuple):
+    mark: str
+    outcome: str
+    effect: str
+    content: str
+
+
+class Usage(NamedTuple):
+    """What a server held at one time."""
+
+    at: float
+    mebibytes: float
+    descriptors: int
+    processes: int
 
 
 class Reread(NamedTuple):
@@ -150,6 +168,10 @@ class Call:
         return self.sent.tool_name == RECONCILED
 
     @property
+    def is_elsewhere(self) -> bool:
+        return self.sent.tool_name in ELSEWHERE
+
+    @property
     def ending(self) -> ToolFinished | None:
         return next((event for event in self.events if isinstance(event, ToolFinished)), None)
 
@@ -176,6 +198,9 @@ class History:
     sent: dict[str, Sent] = field(default_factory=dict)
     batches: list[SentBatch] = field(default_factory=list)
     answers: list[tuple[str, ToolResult]] = field(default_factory=list)
+    mcp_answers: list[McpAnswer] = field(default_factory=list)
+    transports: Counter[str] = field(default_factory=Counter)
+    """This counts the answers that came over each transport."""
     errors: list[str] = field(default_factory=list)
     """These are the errors that a quiet tenant's requests should not have met."""
     cancels: dict[str, bool] = field(default_factory=dict)
@@ -194,7 +219,7 @@ class History:
 
     reports: list[Report] = field(default_factory=list)
     charges: Counter[str] = field(default_factory=Counter)
-    """This counts the charges for each call to the tool that has a reconciler."""
+    """This counts the charges for each call to a tool that reports nothing."""
     posts: list[int] | None = None
     """If there is a webhook, it was posted the events with these sequences."""
     watched: dict[str, list[Event]] = field(default_factory=dict)
@@ -207,6 +232,8 @@ class History:
 
     faults: list[Fault] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
+    usage: dict[int, list[Usage]] = field(default_factory=dict)
+    """This has the samples of each server, by its process id."""
     exits: list[str] = field(default_factory=list)
     """Each entry describes a server that exited unasked, or failed to drain."""
     survivors: list[int] = field(default_factory=list)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import gc
+import os
 import random
 import shutil
 import signal
@@ -11,15 +12,18 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, aclosing
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 from benchmarks.postgres import Cluster
-from soak import checkers, webhook
+from soak import checkers, endpoints
 from soak.checkers.isolation import probes_outside_faults
-from soak.deployment import PROBING_TENANT, QUIET_TENANTS, RETENTION, Deployment
+from soak.checkers.usage import describe, early_and_late
+from soak.deployment import OUTSIDE_CHARGES, PROBING_TENANT, QUIET_TENANTS, RETENTION, Deployment
 from soak.faults import Faults
+from soak.forks import PROCESSES
 from soak.history import History
 from soak.noise import NoisyTenant
 from soak.operator import Operator
@@ -33,6 +37,8 @@ from toolkernel import ToolReconciling
 _LANES = 16
 _STEP_TIMEOUT = 120
 _FINAL_RETENTION = 0.5
+# No fault after this share of the run ends a server, so that any growth in one can be seen.
+_SERVERS_ARE_SPARED_AFTER = 0.6
 
 
 class Soak:
@@ -44,7 +50,8 @@ class Soak:
         self._seed = seed
         self._replicas = [Replica(deployment, name, history) for name in ("ab" if cluster else "a")]
         addresses = [replica.address for replica in self._replicas]
-        self._working = [Tenant(name, addresses, history) for name in QUIET_TENANTS]
+        sockets = [replica.http_socket for replica in self._replicas]
+        self._working = [Tenant(name, addresses, history, sockets) for name in QUIET_TENANTS]
         probing = Tenant(PROBING_TENANT, addresses, history)
         self._tenants = [*self._working, probing]
         self._noisy = NoisyTenant(addresses, seed)
@@ -54,10 +61,13 @@ class Soak:
 
     async def run(self, calls: int, faults: int) -> None:
         self._deployment.configure()
+        os.environ["SOAK_REPORTS"] = str(self._deployment.reports)
         async with AsyncExitStack() as stack:
             reports = stack.enter_context(ReportReader(self._deployment.reports, self.history))
             reports.enlarge()
             for replica in self._replicas:
+                for link in replica.links.values():
+                    stack.callback(link.close)
                 stack.push_async_callback(replica.stop, signal.SIGKILL)
             for tenant in self._tenants:
                 await stack.enter_async_context(aclosing(tenant))
@@ -73,9 +83,14 @@ class Soak:
 
     async def _load(self, reports: ReportReader, calls: int, faults: int) -> None:
         seeds = (f"{self._seed}/{number}" for number in range(_LANES))
-        lanes = [Lane(self._working, self.history, reports, seed) for seed in seeds]
+        keeps_state = not self._deployment.is_on_postgres
+        lanes = [
+            Lane(self._working, self.history, reports, seed, keeps_state=keeps_state)
+            for seed in seeds
+        ]
         async with asyncio.TaskGroup() as group:
             endless = [group.create_task(replica.supervise()) for replica in self._replicas]
+            endless += [group.create_task(replica.measure()) for replica in self._replicas]
             endless += [group.create_task(tenant.watch()) for tenant in self._tenants]
             reader = group.create_task(self._read_back_before_pruning())
             work = [group.create_task(lane.run()) for lane in lanes]
@@ -110,7 +125,8 @@ class Soak:
             async with asyncio.timeout(_STEP_TIMEOUT):
                 # A load goes with every third fault, and the rest of it runs after the fault.
                 noise = [self._noisy.send(chance.choice(loads))] if struck % 3 == 2 else []
-                await asyncio.gather(self._faults.strike(), *noise)
+                is_late = struck >= faults * _SERVERS_ARE_SPARED_AFTER
+                await asyncio.gather(self._faults.strike(spares_servers=is_late), *noise)
             struck += 1
 
     async def _read_back_before_pruning(self) -> None:
@@ -148,6 +164,7 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     faults = Counter(str(fault.kind) for fault in history.faults)
     probes = probes_outside_faults(history)
     print(f"{store}: {len(history.calls):,} calls in {seconds:.0f} s {dict(outcomes)}")
+    print(f"  answers over each transport {dict(history.transports)}")
     print(f"  {len(history.batches):,} batches, {len(history.runs):,} runs {dict(ends)}")
     print(f"  {faults.total()} faults {dict(faults)}")
     payments = [call for call in history.calls.values() if call.is_reconciled]
@@ -157,28 +174,34 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     print(f"  {len(history.replays):,} operator's rounds, {len(history.posts or ()):,} posts")
     slowest = max((p.answered - p.sent - p.machine_delay for p in probes), default=0)
     print(f"  {len(probes):,} probes outside faults; the server took at most {slowest:.2f} s")
+    for early, late in early_and_late(history):
+        print(f"  a server that lived long went from {describe(early)} to {describe(late)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=["sqlite", "postgres"], help="both by default")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, nargs="+", default=[1])
     parser.add_argument("--calls", type=int, default=20_000)
     parser.add_argument("--faults", type=int, default=50)
     options = parser.parse_args()
     gc.set_threshold(100_000)  # The history only grows, and collections would delay the probes.
-    for store in [options.store] if options.store else ["sqlite", "postgres"]:
+    PROCESSES.set_forkserver_preload(
+        ["soak.preloaded", "soak.operator", "soak.faults", "soak.checkers"]
+    )
+    stores = [options.store] if options.store else ["sqlite", "postgres"]
+    for seed, store in product(options.seed, stores):
         directory = Path(tempfile.mkdtemp(prefix="toolkernel-soak-", dir="/var/tmp"))
         began = time.time()
         with ExitStack() as stack:
             cluster = stack.enter_context(Cluster()) if store == "postgres" else None
             location = cluster.new_database() if cluster else "toolkernel.db"
             posts: list[int] = []
-            url = stack.enter_context(webhook.receiver(posts))
+            url = stack.enter_context(endpoints.serving(posts, directory / OUTSIDE_CHARGES))
             deployment = Deployment(directory, location, url)
-            soak = Soak(deployment, cluster, History(posts=posts), options.seed)
+            soak = Soak(deployment, cluster, History(posts=posts), seed)
             asyncio.run(soak.run(options.calls, options.faults))
-        _summarise(store, soak.history, time.time() - began)
+        _summarise(f"{store}, seed {seed}", soak.history, time.time() - began)
         violations = checkers.violations(soak.history).items()
         for name, found in violations:
             print(f"  {name}: {len(found)} violations", *found[:5], sep="\n    ", flush=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from soak.history import History, Reread, Resume, Sent, SentBatch
 from soak.tools import TIMEOUTS, Behaviour
+from soak.transports import HttpPort
 from toolkernel import (
     AsyncClient,
     Decision,
@@ -27,11 +28,21 @@ RECONNECT_TIMEOUT = 120.0
 
 
 class Tenant:
-    def __init__(self, name: str, addresses: Sequence[str], history: History) -> None:
+    def __init__(
+        self,
+        name: str,
+        addresses: Sequence[str],
+        history: History,
+        http_sockets: Sequence[str] = (),
+    ) -> None:
         self.name = name
         self.clients = [
             AsyncClient(address, token=name, reconnect_timeout=RECONNECT_TIMEOUT)
             for address in addresses
+        ]
+        self.ports = [HttpPort(socket, name) for socket in http_sockets]
+        self.http_clients = [
+            AsyncClient(reconnect_timeout=RECONNECT_TIMEOUT, _transport=port) for port in self.ports
         ]
         self._history = history
         self._ids = count()  # Tenants use the same ids, which must not matter.
@@ -40,7 +51,7 @@ class Tenant:
         history.secret = history.secret or f"secret-{uuid.uuid4().hex}"
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(client.close() for client in self.clients))
+        await asyncio.gather(*(client.close() for client in (*self.clients, *self.http_clients)))
 
     def mark(self, id: str) -> str:
         return f"{self.name}:{id}"
@@ -89,6 +100,11 @@ class Tenant:
         for call, reply in zip(calls, replies, strict=True):
             assert reply.result
             self._history.answers.append((self.mark(call.id), reply.result))
+        self._history.transports["HTTP" if client in self.http_clients else "gRPC"] += len(calls)
+
+    async def send_over_mcp(self, port: HttpPort, call: ToolCall) -> None:
+        self._history.mcp_answers.append(await port.call_over_mcp(call))
+        self._history.transports["MCP"] += 1
 
     async def cancel(self, client: AsyncClient, call: ToolCall) -> None:
         mark = self.mark(call.id)

@@ -19,7 +19,9 @@ from toolkernel import ExecutionContext, ToolError, tool
 
 SHORT_TIMEOUT = 0.05
 IDEMPOTENT = frozenset({"fetch"})
-IN_A_WORKER = frozenset({"charge_in_process", "stubborn"})
+IN_A_WORKER = frozenset({"charge_in_process", "stubborn", "charge_in_session"})
+ELSEWHERE = ("charge_by_command", "charge_by_http", "charge_by_mcp", "charge_in_session")
+"""These tools have other executors. They report nothing, and leave a file for each charge."""
 RECONCILED = "pay"
 NEEDS_APPROVAL = "transfer"
 TIMEOUTS = {"refund": SHORT_TIMEOUT, "slow_refund": 1.5, "stubborn": 0.2}

@@ -2,14 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from soak.deployment import DRAIN_TIMEOUT
 from soak.history import History, SentBatch
 from soak.replicas import is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
-from soak.tools import RECONCILED, SHORT_TIMEOUT
+from soak.tools import ELSEWHERE, RECONCILED, SHORT_TIMEOUT
 from soak.tools import Behaviour as Does
 from toolkernel import AsyncClient, Decision, KernelError, ToolCall
 
@@ -31,17 +31,27 @@ _REFUND_SCRIPTS = (
 
 class Lane:
     def __init__(
-        self, tenants: Sequence[Tenant], history: History, reports: ReportReader, seed: str
+        self,
+        tenants: Sequence[Tenant],
+        history: History,
+        reports: ReportReader,
+        seed: str,
+        *,
+        keeps_state: bool,
     ) -> None:
         self.stopping = False
         self._tenants = tenants
         self._history = history
         self._reports = reports
         self._random = random.Random(seed)
+        self._elsewhere = [name for name in ELSEWHERE if keeps_state or name != "charge_in_session"]
 
     async def run(self) -> None:
         weights = {
-            self._one_call: 25,
+            self._one_call: 15,
+            self._calls_at_once: 15,
+            self._calls_over_mcp: 8,
+            self._call_elsewhere: 6,
             self._batch: 20,
             self._fail_fast_batch: 15,
             self._attaching_batch: 6,
@@ -64,6 +74,25 @@ class Lane:
 
     async def _one_call(self, tenant: Tenant) -> None:
         await self._send(tenant, [self._plain_call(tenant)])
+
+    async def _calls_at_once(self, tenant: Tenant) -> None:
+        """The client has these share RPCs."""
+        calls = [self._plain_call(tenant) for _ in range(self._random.choice([4, 24]))]
+        await asyncio.gather(*(self._send(tenant, [call], over_http=0) for call in calls))
+
+    async def _calls_over_mcp(self, tenant: Tenant) -> None:
+        """A call is also sent over another transport at once, or cancelled, by chance."""
+        steps = []
+        for call in (self._plain_call(tenant) for _ in range(4)):
+            steps.append(tenant.send_over_mcp(self._random.choice(tenant.ports), call))
+            if self._random.random() < 0.2:
+                steps.append(self._send(tenant, [call]))
+            if self._random.random() < 0.2:
+                steps.append(self._cancel_soon(tenant, call))
+        await asyncio.gather(*steps)
+
+    async def _call_elsewhere(self, tenant: Tenant) -> None:
+        await self._send(tenant, [tenant.call(self._random.choice(self._elsewhere))])
 
     async def _batch(self, tenant: Tenant) -> None:
         calls = [self._plain_call(tenant) for _ in range(self._random.choice([4, 32]))]
@@ -168,17 +197,26 @@ class Lane:
         return self._random.choice(tenant.clients)
 
     async def _send(
-        self, tenant: Tenant, calls: list[ToolCall], batch: SentBatch | None = None
+        self,
+        tenant: Tenant,
+        calls: list[ToolCall],
+        batch: SentBatch | None = None,
+        over_http: float = 0.25,
     ) -> None:
         """Send the calls, and by chance send them twice at once, cancel one, or replay them."""
-        steps = [tenant.send(self._client(tenant), calls, batch)]
+
+        def send() -> Awaitable[None]:
+            clients = tenant.http_clients if self._random.random() < over_http else tenant.clients
+            return tenant.send(self._random.choice(clients), calls, batch)
+
+        steps = [send()]
         if self._random.random() < 0.2:
-            steps.append(tenant.send(self._client(tenant), calls, batch))
+            steps.append(send())
         if self._random.random() < 0.2:
             steps.append(self._cancel_soon(tenant, self._random.choice(calls)))
         await asyncio.gather(*steps)
         if self._random.random() < 0.1:
-            await tenant.send(self._client(tenant), calls, batch)
+            await send()
 
     async def _cancel_soon(self, tenant: Tenant, call: ToolCall) -> None:
         await asyncio.sleep(self._random.uniform(0, 0.05))

@@ -45,7 +45,8 @@ type Config struct {
 	// Zero means 30 s, and a negative value means that each request has one try.
 	ReconnectTimeout time.Duration
 
-	// DialOptions are applied after the client's own, for example to add tracing.
+	// DialOptions are applied after the client's own, for example to add tracing. They may read each
+	// call's context, so with any of them, calls do not share RPCs.
 	DialOptions []grpc.DialOption
 }
 
@@ -53,6 +54,7 @@ type Config struct {
 type Client struct {
 	conns            *connections
 	kernel           pb.KernelServiceClient
+	sharer           *sharer
 	reconnectTimeout time.Duration
 
 	// The lifetime ends when the client is closed.
@@ -76,6 +78,7 @@ func New(config Config) (*Client, error) {
 		kernel:           pb.NewKernelServiceClient(conns),
 		reconnectTimeout: cmp.Or(config.ReconnectTimeout, 30*time.Second),
 	}
+	client.sharer = &sharer{client: client, isOff: len(config.DialOptions) > 0, gathering: map[string]*group{}}
 	client.lifetime, client.end = context.WithCancel(context.Background())
 	return client, nil
 }

@@ -95,8 +95,18 @@ func (e *endpoint) open(more ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return conn, nil
 }
 
+type authorizedKey struct{}
+
+// withoutAuthorizing marks a context that already has its scope and its token.
+func withoutAuthorizing(ctx context.Context) context.Context {
+	return context.WithValue(ctx, authorizedKey{}, true)
+}
+
 // authorize adds the scope and the current token to a request's context.
 func (e *endpoint) authorize(ctx context.Context) (context.Context, error) {
+	if ctx.Value(authorizedKey{}) != nil {
+		return ctx, nil
+	}
 	token, err := e.token(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("toolkernel: TokenFunc failed: %w", err)

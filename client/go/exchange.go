@@ -22,9 +22,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
-
 	pb "toolkernel.invalid/toolkernel/v1"
 )
 
@@ -130,9 +127,8 @@ func (x *exchange) try(ctx context.Context, wait pb.Wait, unanswered map[int]boo
 	}
 
 	if !x.isBatch {
-		var server peer.Peer
-		response, err := x.client.kernel.Execute(ctx, writeExecute(calls[0], wait, x.options.Options), grpc.Peer(&server))
-		x.sent = x.sent || server.Addr != nil
+		response, sent, err := x.client.sharer.execute(ctx, writeExecute(calls[0], wait, x.options.Options))
+		x.sent = x.sent || sent
 		if err == nil {
 			take(0, readReply(response))
 		}

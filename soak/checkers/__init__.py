@@ -11,11 +11,12 @@ from soak.checkers.log import logged, resumable
 from soak.checkers.operations import operated, posted, reconciled
 from soak.checkers.plans import plans
 from soak.checkers.security import approved, scoped, secrets
+from soak.checkers.usage import flat
 from soak.history import History
 
 CHECKERS = (
     *(once, answered, honest, stopped, logged, resumable, scoped, isolated),
-    *(approved, secrets, batches, plans, reconciled, operated, posted),
+    *(approved, secrets, batches, plans, reconciled, operated, posted, flat),
 )
 
 

@@ -42,6 +42,8 @@ def once(history: History) -> Iterator[str]:
             yield f"{name} is not idempotent, and ran again after a run that was not safe to repeat"
         if starts > 1 and not _restarts_are_allowed(history, call):
             yield f"{name} started {starts} times, without a reason for each restart"
+        if call.is_elsewhere and history.charges[name.mark] > 1:
+            yield f"{name} was charged {history.charges[name.mark]} times"
         keys = {report.idempotency_key for report in call.reports}
         if len(keys) > 1:
             yield f"{name} ran under {len(keys)} idempotency keys"
@@ -78,6 +80,7 @@ def _restarts_are_allowed(history: History, call: Call) -> bool:
 
 def answered(history: History) -> Iterator[str]:
     told = {CallName(mark) for mark, _ in history.answers}
+    told |= {CallName(answer.mark) for answer in history.mcp_answers}
     for name, call in history.calls.items():
         order = " ".join(event.kind.removeprefix("tool_") for event in call.events)
         if not _LEGAL_ORDER.fullmatch(order):
@@ -99,6 +102,7 @@ def honest(history: History) -> Iterator[str]:
             continue  # Its tool reports nothing, and it has a checker of its own.
         if result.effect not in _honest_effects(history, call):
             steps = ", ".join(report.step for report in call.reports) or "nothing"
+            steps = f"{history.charges[name.mark]} charges" if call.is_elsewhere else steps
             yield f"{name} has the effect {result.effect}, and its tool reported {steps}"
         if result.is_unknown and not causes.faults_in_last_attempt(history, call):
             yield f"{name} ended as UNKNOWN, and no fault explains that"
@@ -108,6 +112,8 @@ def honest(history: History) -> Iterator[str]:
 
 def _honest_effects(history: History, call: Call) -> set[Effect]:
     assert call.result
+    if call.is_elsewhere and history.charges[call.name.mark]:
+        return {Effect.APPLIED} if call.result.is_success else {Effect.APPLIED, Effect.POSSIBLE}
     if call.reported(Step.RETURNED):
         # A success can be lost with its server, or with a worker that is killed as it answers.
         may_be_lost = not call.result.is_success and (

@@ -8,7 +8,8 @@ from soak.tools import IN_A_WORKER
 from toolkernel import ApprovalRequested, Effect, Event, ToolProgress, ToolStarted
 
 SERVER_STOPS_TOOLS = frozenset(
-    {FaultKind.RESTART_SERVER, FaultKind.FREEZE, FaultKind.CRASH_POSTGRES, FaultKind.STALL}
+    {FaultKind.RESTART_SERVER, FaultKind.FREEZE, FaultKind.STALL}
+    | {FaultKind.CRASH_POSTGRES, FaultKind.CUT_OFF_DATABASE}
 )
 """Under these faults a server lives to stop its tools, so it can know whether they had started."""
 
@@ -26,7 +27,7 @@ def faults_during(history: History, call: Call, first: Event, last: Event) -> se
     began, ended = time_of(first), time_of(last)
     kinds = {f.kind for f in history.faults if f.began <= ended and began <= f.ended}
     kinds.discard(FaultKind.FILL_THE_DISK)  # The server holds each result until it can commit.
-    kinds.discard(FaultKind.RELOAD)
+    kinds -= {FaultKind.RELOAD, FaultKind.CUT_OFF_CLIENTS}
     if call.sent.tool_name not in IN_A_WORKER:
         kinds.discard(FaultKind.KILL_WORKER)
     return kinds

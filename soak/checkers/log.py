@@ -11,6 +11,10 @@ def logged(history: History) -> Iterator[str]:
         call = history.calls.get(CallName(mark))
         if call is None or call.result != result:
             yield f"{mark} was given a result that the store does not have"
+    for mark, *told in history.mcp_answers:
+        stored = (call := history.calls.get(CallName(mark))) and call.result
+        if not stored or told != [stored.outcome, stored.effect, stored.content]:
+            yield f"{mark} was given a result over MCP that the store does not have"
 
 
 def resumable(history: History) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The promise Scoped, and the rules for approvals and secrets."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -16,8 +17,8 @@ def scoped(history: History) -> Iterator[str]:
             if mark != f"{tenant}:{event.call.id}" or mark not in history.sent:
                 yield f"{tenant} saw the call {mark}, which it did not send"
     for mark, result in history.answers:
-        if result.is_success and result.output.split()[0] != mark:
-            yield f"{mark} was given the output of {result.output}"
+        if result.is_success and mark not in re.findall(r"[\w:]+", result.content):
+            yield f"{mark} was given the output of {result.content}"
 
 
 def approved(history: History) -> Iterator[str]:

@@ -39,6 +39,12 @@ async def a_call_that_needs_approval(tenant, client):
     await tenant.send(client, [call])
 
 
+async def calls_that_share_an_rpc(tenant, client):
+    await asyncio.gather(
+        *(tenant.send(client, [tenant.call(name)]) for name in ("fetch", "charge"))
+    )
+
+
 async def a_batch_in_order(tenant, client):
     calls = [tenant.call("fetch"), tenant.call("charge"), tenant.call("charge")]
     await tenant.send(client, calls, tenant.batch(calls, 1, fail_fast=False))
@@ -88,6 +94,7 @@ FEWEST_COMMITS = {
     an_idempotent_call_that_is_retried: 4,
     a_payment_with_a_reconciler: 2,
     a_call_that_needs_approval: 4,
+    calls_that_share_an_rpc: 2,
     a_batch_in_order: 4,
     a_batch_whose_first_call_fails: 2,
     a_batch_that_attaches_to_a_call_that_fails: 5,

@@ -87,6 +87,8 @@ def aimed_at(ids, message):
             setattr(message, field.name, value)
     if message.DESCRIPTOR.name == "ToolCall":
         message.tool_name = "echo"
+    if message.DESCRIPTOR.name == "ExecuteEachRequest":
+        aimed_at(ids, message.requests.add().request)
     if message.DESCRIPTOR.name == "RunPlanRequest":
         message.plan.tasks.add(id="own", tool_name="echo")
     if message.DESCRIPTOR.name in ("CancelRequest", "WatchEventsRequest"):
@@ -144,7 +146,7 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
     for method in methods(server)[::-1] * 2:  # Before it has its own under those ids, and after.
         code, seen = attempt(server, method, ids, "rival")
         assert MARK not in seen, method.name
-        assert code is not Code.ALREADY_EXISTS, method.name
+        assert code is not Code.ALREADY_EXISTS and b"already recorded" not in seen, method.name
     after = acmes_view()
     assert {name: len(seen) for name, seen in after.items()} == {
         n: len(s) for n, s in before.items()

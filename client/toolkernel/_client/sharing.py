@@ -13,7 +13,7 @@ import asyncio
 import concurrent.futures
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import aclosing
 from copy import copy
 from typing import Generic, NamedTuple, TypeVar
@@ -55,20 +55,43 @@ class _Group(Generic[_Waiter]):
         self.calls: list[Ready] = []
         self.waiters: list[_Waiter] = []
         self.sending: asyncio.Task[None] | None = None
+        self._answered = 0
+        self._last_answers: Sequence[pb.EachAnswer] = ()
 
     def take_request(self) -> pb.ExecuteEachRequest:
-        shared, calls, self.calls = pb.ExecuteEachRequest(), self.calls, []
-        for call in calls:
+        """Leave out the calls whose callers have already given up."""
+        members = [
+            each for each in zip(self.calls, self.waiters, strict=True) if not each[1].done()
+        ]
+        self.calls, self.waiters = [], [waiter for _, waiter in members]
+        shared = pb.ExecuteEachRequest()
+        for call, _ in members:
             shared.requests.add(request=call.request, **call.trace)
         return shared
 
-    def deliver(self, response: pb.ExecuteEachResponse) -> None:
-        for answer in response.answers:
+    @property
+    def is_abandoned(self) -> bool:
+        return all(waiter.done() for waiter in self.waiters)
+
+    def take(self, response: pb.ExecuteEachResponse) -> None:
+        """The last answers wait for the RPC's end, which follows at once.
+
+        Their callers might otherwise close the event loop while gRPC still has work for it.
+        """
+        self._answered += len(response.answers)
+        if self._answered < len(self.waiters):
+            self._deliver(response.answers)
+        else:
+            self._last_answers = response.answers
+
+    def _deliver(self, answers: Sequence[pb.EachAnswer]) -> None:
+        for answer in answers:
             if not (waiter := self.waiters[answer.index]).done():
                 waiter.set_result(_read(answer))
 
     def end(self, outage: UnavailableError | None = None) -> None:
         """Answer the calls that are left. Each gets its own error, in which it names itself."""
+        self._deliver(self._last_answers)
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(copy(outage))
@@ -127,7 +150,7 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
             return _unwrap(await waiter)
         except asyncio.CancelledError:
             waiter.cancel()
-            if group.sending and all(each.done() for each in group.waiters):
+            if group.sending and group.is_abandoned:
                 group.sending.cancel()
             raise
 
@@ -142,7 +165,9 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
         try:
             async with aclosing(self._open(group.take_request(), group.credential)) as responses:
                 async for response in responses:
-                    group.deliver(response)
+                    group.take(response)
+                    if group.is_abandoned:
+                        return
         except KernelError as error:
             self._note_failure(group, error)
         finally:
@@ -189,7 +214,7 @@ class BlockingSharer(_Sharer[_ThreadWaiter]):
     def _send(self, group: _Group[_ThreadWaiter]) -> None:
         try:
             for response in self._open(group.take_request(), group.credential):
-                group.deliver(response)
+                group.take(response)
         except KernelError as error:
             self._note_failure(group, error)
         finally:

@@ -45,6 +45,8 @@ class Channel {
 
 export class GrpcChannels implements Channels {
   readonly target: string;
+  // Node runs this queue when it has run out of promises, and before any I/O or timer.
+  readonly afterPromises = (send: () => void) => process.nextTick(send);
   readonly #open = new Set<Channel>();
   #current: Channel;
   #isClosed = false;

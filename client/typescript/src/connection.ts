@@ -14,10 +14,15 @@ import {
   toBinary,
 } from "@bufbuild/protobuf";
 import { Code, ConnectError, type Transport } from "@connectrpc/connect";
-import { KernelService } from "./gen/toolkernel/v1/kernel_pb.js";
+import {
+  type ExecuteRequestSchema,
+  type ExecuteResponse,
+  KernelService,
+} from "./gen/toolkernel/v1/kernel_pb.js";
+import { type Credential, Sharer } from "./sharing.js";
 import { follow, unlessAborted } from "./signals.js";
 import { isFromTheServer, isUnanswered, translate } from "./statuses.js";
-import type { ClientOptions } from "./types.js";
+import type { ClientOptions, Trace } from "./types.js";
 
 const PROBE_TIMEOUT_MS = 3000;
 
@@ -34,25 +39,67 @@ export interface Lease {
 export interface Channels {
   /** This names the server in errors. */
   readonly target: string;
+  /** Calls share RPCs if this is given. It runs a function once the ready promises have run. */
+  readonly afterPromises?: (send: () => void) => void;
   acquire(): Lease;
   close(): void;
 }
 
 export class Connection {
+  readonly #sharer: Sharer | undefined;
   #needsProbe = false;
 
   constructor(
     private readonly channels: Channels,
     private readonly token: ClientOptions["token"],
     private readonly scope: string | undefined,
-  ) {}
+  ) {
+    const { executeEach } = KernelService.method;
+    this.#sharer =
+      channels.afterPromises &&
+      new Sharer(
+        (requests, credential, signal) =>
+          this.#stream(executeEach, { requests }, credential, signal),
+        channels.afterPromises,
+      );
+  }
+
+  async execute(
+    request: MessageInitShape<typeof ExecuteRequestSchema>,
+    signal: AbortSignal,
+    trace: Trace | undefined,
+  ): Promise<ExecuteResponse> {
+    const [credential, own] = [await this.#credential(signal), traceHeaders(trace)];
+    return (
+      (await this.#sharer?.execute({ request, ...own }, credential, signal)) ??
+      this.#unary(KernelService.method.execute, request, { ...credential, ...own }, signal)
+    );
+  }
 
   async unary<I extends DescMessage, O extends DescMessage>(
     method: DescMethodUnary<I, O>,
     request: MessageInitShape<I>,
     signal: AbortSignal,
   ): Promise<MessageShape<O>> {
-    const headers = await this.#headers(signal);
+    return this.#unary(method, request, await this.#credential(signal), signal);
+  }
+
+  async *stream<I extends DescMessage, O extends DescMessage>(
+    method: DescMethodServerStreaming<I, O>,
+    request: MessageInitShape<I>,
+    signal: AbortSignal,
+    trace?: Trace,
+  ): AsyncGenerator<MessageShape<O>> {
+    const headers = { ...(await this.#credential(signal)), ...traceHeaders(trace) };
+    yield* this.#stream(method, request, headers, signal);
+  }
+
+  async #unary<I extends DescMessage, O extends DescMessage>(
+    method: DescMethodUnary<I, O>,
+    request: MessageInitShape<I>,
+    headers: HeadersInit,
+    signal: AbortSignal,
+  ): Promise<MessageShape<O>> {
     const lease = this.channels.acquire();
     try {
       if (this.#needsProbe) await this.#probe(lease, headers, signal);
@@ -64,12 +111,12 @@ export class Connection {
     }
   }
 
-  async *stream<I extends DescMessage, O extends DescMessage>(
+  async *#stream<I extends DescMessage, O extends DescMessage>(
     method: DescMethodServerStreaming<I, O>,
     request: MessageInitShape<I>,
+    headers: HeadersInit,
     signal: AbortSignal,
   ): AsyncGenerator<MessageShape<O>> {
-    const headers = await this.#headers(signal);
     const lease = this.channels.acquire();
     const rpc = follow(signal); // Connect leaves a stream open when its reader stops.
     try {
@@ -93,7 +140,7 @@ export class Connection {
     this.channels.close();
   }
 
-  async #headers(signal: AbortSignal): Promise<Record<string, string>> {
+  async #credential(signal: AbortSignal): Promise<Credential> {
     signal.throwIfAborted();
     const given = typeof this.token === "function" ? this.token() : this.token;
     const token = (await unlessAborted(Promise.resolve(given ?? ""), signal)).trim();
@@ -134,6 +181,14 @@ export class Connection {
     }
     return translate(error, this.channels.target);
   }
+}
+
+function traceHeaders({ traceparent, tracestate }: Trace = {}): Record<string, string> {
+  // Connect would report a header that it cannot send as a broken connection.
+  if (!/^[ -~]*$/.test(`${traceparent}${tracestate}`)) {
+    throw new TypeError("a trace header must be one line of ASCII");
+  }
+  return { ...(traceparent && { traceparent }), ...(tracestate && { tracestate }) };
 }
 
 /** Connect reports a request that it cannot encode with the code of a broken connection. */

@@ -107,7 +107,7 @@ export class Exchange {
 
   async #try(unanswered: Set<Entry>, wait: Wait, resend: Resend, signal: AbortSignal) {
     const { connection } = this.requester;
-    const { context, secrets, timeoutMs, retry } = this.options;
+    const { context, secrets, timeoutMs, retry, trace } = this.options;
     const timeout = writeDuration(timeoutMs);
     const terms = { context, secrets, wait, timeout, retry: retry && writeRetry(retry) };
     const sent = [...unanswered];
@@ -122,11 +122,11 @@ export class Exchange {
       unanswered.delete(entry);
     };
     if (!this.batch) {
-      return take(0, await connection.unary(rpc.execute, { ...terms, call: calls[0] }, signal));
+      return take(0, await connection.execute({ ...terms, call: calls[0] }, signal, trace));
     }
     const { maxConcurrency, failFast } = this.batch;
     const request = { ...terms, calls, maxConcurrency, failFast };
-    for await (const { items } of connection.stream(rpc.executeBatch, request, signal)) {
+    for await (const { items } of connection.stream(rpc.executeBatch, request, signal, trace)) {
       resend.gotThrough();
       for (const item of items) take(item.index, item);
     }

@@ -7,8 +7,9 @@
 import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
-import { Code, type ConnectError } from "@connectrpc/connect";
+import { Code, ConnectError } from "@connectrpc/connect";
 import { KernelError, type Refusal, RefusedError, UnavailableError } from "./errors.js";
+import type { EachError } from "./gen/toolkernel/v1/kernel_pb.js";
 
 const REFUSALS: Partial<Record<Code, Refusal>> = {
   [Code.InvalidArgument]: "INVALID_ARGUMENT",
@@ -44,6 +45,16 @@ export function translate(error: ConnectError, target: string): KernelError {
     return new KernelError(`${message}: ${error.rawMessage}`, cause);
   }
   return new KernelError(`${server} answered ${Code[error.code]}: ${error.rawMessage}`, cause);
+}
+
+export function isUnimplemented(error: unknown): boolean {
+  return error instanceof KernelError && ConnectError.from(error.cause).code === Code.Unimplemented;
+}
+
+/** Returns the refusal of one call of a shared RPC, unless its error is of another kind. */
+export function refusalIn({ code, message, retryDelay }: EachError): RefusedError | undefined {
+  const refusal = REFUSALS[code as Code];
+  return refusal && new RefusedError(refusal, message, retryDelay && durationMs(retryDelay));
 }
 
 function retryDelayMs(error: ConnectError): number | undefined {

@@ -57,6 +57,12 @@ export interface Retry {
   jitter?: boolean;
 }
 
+/** W3C trace headers, as OpenTelemetry's `propagation.inject` writes them. */
+export interface Trace {
+  traceparent?: string;
+  tracestate?: string;
+}
+
 export interface RequestOptions {
   /** When it aborts, the method rejects with its reason. */
   signal?: AbortSignal;
@@ -71,6 +77,8 @@ export interface ExecuteOptions {
   retry?: Retry;
   /** These reach the tool, and are never stored. */
   secrets?: Record<string, string>;
+  /** The calls' spans become children of the one that this names. */
+  trace?: Trace;
   /** It gets the calls' events, such as progress, as they happen. It needs the role `watch`. */
   onEvent?: (event: Event) => void;
 }

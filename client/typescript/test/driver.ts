@@ -40,6 +40,7 @@ interface Request {
   wait?: keyof typeof UNTIL;
   secrets?: Record<string, string>;
   events?: boolean;
+  traceparent?: string;
   max_concurrency?: number;
   fail_fast?: boolean;
   a: string;
@@ -102,9 +103,12 @@ const operations = {
         : createClient({ target, tls: pems, ...options });
   },
 
-  async execute({ id, call, wait = "result", secrets, events }: Request, signal: AbortSignal) {
+  async execute(
+    { id, call, wait = "result", secrets, events, traceparent }: Request,
+    signal: AbortSignal,
+  ) {
     const onEvent = events ? (event: Event) => writeEvent(id, event) : undefined;
-    const options = { until: UNTIL[wait], secrets, onEvent, signal };
+    const options = { until: UNTIL[wait], secrets, onEvent, signal, trace: { traceparent } };
     return showReply(await kernel().submit(readCall(call), options));
   },
 
@@ -285,5 +289,7 @@ async function answer(request: Request) {
   }
 }
 
-for await (const line of createInterface({ input: process.stdin })) void answer(JSON.parse(line));
+for await (const line of createInterface({ input: process.stdin })) {
+  for (const request of JSON.parse(line)) void answer(request);
+}
 client?.close();

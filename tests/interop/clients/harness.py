@@ -3,8 +3,8 @@
 To add a client, write `driver_NAME.py` beside this file, with a list `DRIVERS` of `Driver`, and put
 the program in `programs/`. `pytest tests/interop/clients -k NAME` then runs the scenarios on it.
 
-The program uses only the client's public API, and adds no logic of its own. It reads one request on
-each line of stdin, runs requests concurrently, and exits with 0 when stdin ends. For the request
+The program uses only the client's public API, and adds no logic of its own. It reads a list of
+requests on each line of stdin, runs all concurrently, and exits with 0 when stdin ends. For
 {"id": 1, "op": "watch", ...} it writes any number of lines {"id": 1, "item": ...}, and then either
 {"id": 1, "value": ...} or {"id": 1, "error": ERROR}. A field with `?` may be absent. In what the
 program writes, null means the same as absent. Times are in seconds.
@@ -12,7 +12,8 @@ program writes, null means the same as absent. Times are in seconds.
     op             fields                                        value
     connect        target, reconnect_timeout, token?,            null
                    token_file?, tls?, scope?
-    execute        call, wait?, secrets?, events?                REPLY; with `events`, EVENT items
+    execute        call, wait?, secrets?, events?,               REPLY; with `events`, EVENT items
+                   traceparent?
     batch          calls, max_concurrency?, fail_fast?, secrets? [REPLY], in the order of `calls`
     add            a, b                                          the sum
     abort          request                                       null
@@ -145,11 +146,14 @@ class RunningDriver:
             request.lines.put({"error": {"kind": "other", "message": "the driver has exited"}})
 
     def start(self, op, **fields):
-        request = Request(next(self._ids))
-        self._requests[request.id] = request
-        print(json.dumps({"id": request.id, "op": op, **fields}), file=self._process.stdin)
-        self._process.stdin.flush()
+        [request] = self.start_together(op, [fields])
         return request
+
+    def start_together(self, op, fields_of_each):
+        sent = [{"id": next(self._ids), "op": op, **fields} for fields in fields_of_each]
+        self._requests |= {each["id"]: Request(each["id"]) for each in sent}
+        print(json.dumps(sent), file=self._process.stdin, flush=True)
+        return [self._requests[each["id"]] for each in sent]
 
     def do(self, op, **fields):
         return self.start(op, **fields).value()

@@ -176,3 +176,14 @@ def test_honest(sign, planted, sound):
 
 def test_stopped():
     check("stopped", "left running", call(SUCCESS).add(survivors=[7]), call(SUCCESS))
+
+
+def elsewhere(story, charges):
+    return call(story, tool="charge_by_http").add(charges={"acme:1": charges})
+
+
+def test_a_tool_that_reports_nothing_is_judged_by_its_charges():
+    sound = elsewhere("started completed", 1)
+    check("once", "charged 2 times", elsewhere("started completed", 2), sound)
+    check("honest", "reported 0 charges", elsewhere("started completed", 0), sound)
+    check("honest", "reported 1 charges", elsewhere("started unavailable", 1), sound)

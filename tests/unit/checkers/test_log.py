@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from soak.history import Reread
+from soak.history import McpAnswer, Reread
 from tests.support.histories import (
     SUCCESS,
     call,
@@ -17,6 +17,13 @@ from toolkernel import (
 def test_logged():
     other = replace(ToolResult.success("acme:1"), duration=1)
     check("logged", "does not have", call(SUCCESS).add(answers=[("acme:1", other)]), call(SUCCESS))
+
+
+def test_logged_over_mcp():
+    def told(effect):
+        return call(SUCCESS).add(mcp_answers=[McpAnswer("acme:1", "success", effect, "acme:1")])
+
+    check("logged", "over MCP", told("none"), told("applied"))
 
 
 def watching(pick):

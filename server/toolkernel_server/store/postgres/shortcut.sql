@@ -2,6 +2,9 @@
 -- a JSON array of rows.ChangeRow, because the driver takes far longer to send each value by itself.
 -- It returns each scope's last sequence before the group. On any conflict it writes and returns
 -- nothing, and store/sql/changes.py then sorts the group out.
+--
+-- This second write path is kept for its gain. In an interleaved run of 9 rounds on two cores, with
+-- 32 calls in flight, the rate was about 1.15 times that without it.
 
 WITH new AS MATERIALIZED (
     SELECT * FROM json_to_recordset($1::json) AS new (

@@ -20,6 +20,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	"toolkernel.invalid/toolkernel"
 )
 
@@ -40,6 +42,7 @@ func (c call) read() toolkernel.Call {
 type request struct {
 	ID, Request      int
 	Op, Wait         string
+	Traceparent      string
 	Target, Token    string
 	TokenFile        string  `json:"token_file"`
 	ReconnectTimeout float64 `json:"reconnect_timeout"`
@@ -159,6 +162,9 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 	if r.Events {
 		options.OnEvent = r.writeEvent
 	}
+	if r.Traceparent != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "traceparent", r.Traceparent)
+	}
 	list := []any{}
 	switch r.Op {
 	case "execute":
@@ -247,6 +253,9 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 
 func operate(ctx context.Context, client *toolkernel.Client, r request) (any, error) {
 	switching := &toolkernel.SwitchOptions{Actor: r.Actor, AllScopes: r.AllScopes}
+	if r.Traceparent != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "traceparent", r.Traceparent)
+	}
 	list := []any{}
 	switch r.Op {
 	case "get_call":
@@ -316,26 +325,28 @@ func main() {
 	client := must(toolkernel.New(toolkernel.Config{}))
 	aborts := map[int]context.CancelFunc{}
 	for input := json.NewDecoder(os.Stdin); input.More(); {
-		var r request
-		must(0, input.Decode(&r))
-		switch r.Op {
-		case "connect":
-			must(0, client.Close())
-			client = connect(r)
-			r.write("value", nil)
-		case "abort":
-			aborts[r.Request]()
-			r.write("value", nil)
-		default:
-			ctx, abort := context.WithCancel(context.Background())
-			aborts[r.ID] = abort
-			go func(client *toolkernel.Client) {
-				if value, err := answer(ctx, client, r); err != nil {
-					r.write("error", showError(err))
-				} else {
-					r.write("value", value)
-				}
-			}(client)
+		var requests []request
+		must(0, input.Decode(&requests))
+		for _, r := range requests {
+			switch r.Op {
+			case "connect":
+				must(0, client.Close())
+				client = connect(r)
+				r.write("value", nil)
+			case "abort":
+				aborts[r.Request]()
+				r.write("value", nil)
+			default:
+				ctx, abort := context.WithCancel(context.Background())
+				aborts[r.ID] = abort
+				go func(client *toolkernel.Client) {
+					if value, err := answer(ctx, client, r); err != nil {
+						r.write("error", showError(err))
+					} else {
+						r.write("value", value)
+					}
+				}(client)
+			}
 		}
 	}
 	must(0, client.Close())

@@ -7,6 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from opentelemetry import context, propagate
+
 from toolkernel import AsyncClient, Event, EventSink, RefusedError, Tls, ToolCall, UnavailableError
 
 
@@ -52,7 +54,8 @@ class Operations:
             scope=scope,
         )
 
-    async def execute(self, id, call, wait="result", secrets=None, events=False):
+    async def execute(self, id, call, wait="result", secrets=None, events=False, traceparent=""):
+        context.attach(propagate.extract({"traceparent": traceparent}))
         sink = EventSink()
         if events:
             sink.on(Event, partial(write_event, id))
@@ -165,8 +168,8 @@ async def answer(operations, id, op, **fields):
 async def main():
     operations = Operations()
     while line := await asyncio.to_thread(sys.stdin.readline):
-        request = json.loads(line)
-        operations.tasks[request["id"]] = asyncio.create_task(answer(operations, **request))
+        for request in json.loads(line):
+            operations.tasks[request["id"]] = asyncio.create_task(answer(operations, **request))
     if operations.client:
         await operations.client.close()
 
