@@ -17,8 +17,9 @@ def scoped(history: History) -> Iterator[str]:
             if mark != f"{tenant}:{event.call.id}" or mark not in history.sent:
                 yield f"{tenant} saw the call {mark}, which it did not send"
     for mark, result in history.answers:
-        if result.is_success and mark not in re.findall(r"[\w:]+", result.content):
-            yield f"{mark} was given the output of {result.content}"
+        words = re.findall(r"[\w:]+", result.output_json)
+        if result.is_success and mark not in words:
+            yield f"{mark} was given the output of {' '.join(words)}"
 
 
 def approved(history: History) -> Iterator[str]:

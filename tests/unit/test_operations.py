@@ -11,6 +11,7 @@ from tests.support.servers import token
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
 from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.dispatch import Api
+from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operations import OPERATIONS
 from toolkernel_server.api.operator_service import OperatorService
@@ -38,7 +39,7 @@ def test_every_rpc_has_an_operation():
 def test_every_operation_has_a_role_and_a_method_of_its_shape():
     methods = {
         name: inspect.isasyncgenfunction(method)
-        for service in (KernelService, OperatorService, PlanService)
+        for service in (ExecuteService, KernelService, OperatorService, PlanService)
         for name, method in vars(service).items()
         if not name.startswith("_")
     }

@@ -21,7 +21,7 @@ def test_logged():
 
 def test_logged_over_mcp():
     def told(effect):
-        return call(SUCCESS).add(mcp_answers=[McpAnswer("acme:1", "success", effect, "acme:1")])
+        return call(SUCCESS).add(mcp_answers=[McpAnswer("acme:1", "success", effect, "")])
 
     check("logged", "over MCP", told("none"), told("applied"))
 
