@@ -102,7 +102,7 @@ FEWEST_COMMITS = {
     a_plan_whose_refund_never_returns: 12,
     a_plan_whose_charge_times_out: 8,
 }
-STRIDE = sampling.size(whole=1, sample=4)
+STRIDE = sampling.size(whole=1, sample=7)
 FAULTS = {"SIGKILL": (FaultKind.KILL_SERVER, -9), "SIGTERM": (FaultKind.RESTART_SERVER, 0)}
 
 

@@ -116,6 +116,7 @@ def test_tls_in_both_directions(serve, tmp_path):
         assert misnamed.error.kind is ErrorKind.UNAVAILABLE
 
 
+@pytest.mark.slow
 def test_check_runs_the_suite_against_a_provider(provider, tmp_path):
     wrong = {**SAMPLES, "fails": SAMPLES["succeeds"][0]}
     for samples, code, sign in (

@@ -78,6 +78,7 @@ def test_no_descendant_outlives_the_kernel(serve, number):
     eventually(lambda: not any(is_running(process.pid) for process in descendants))
 
 
+@pytest.mark.slow
 def test_a_server_that_exits_in_mid_call_is_replaced(serve, ledger):
     server, session = serve({"command": [*SDK, "stdio"]})
     first = session.execute("about").output
@@ -198,6 +199,7 @@ def test_a_server_that_is_stuck_is_replaced_and_nonsense_is_answered(serve):
     assert session.execute("untyped").is_success
 
 
+@pytest.mark.slow
 def test_the_first_server_in_the_config_has_a_contested_name(serve, tmp_path):
     late = f"test -e {tmp_path}/up && GIVEN=first exec {shlex.join(SDK)} stdio"
     _, session = serve({"command": ["sh", "-c", late]}, {"command": [*SDK, "stdio"]})

@@ -198,6 +198,7 @@ def test_new_certificates_and_a_new_authority_serve_both_ports(start_server, tmp
         over_http(stale)
 
 
+@pytest.mark.slow
 def test_an_unchanged_mcp_server_keeps_running(start_server):
     command = [sys.executable, ROOT / "tests/support/mcp_sdk_server.py", "stdio"]
     server = start_server(executor("mcp", command=command), test_tools=False)

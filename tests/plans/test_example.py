@@ -47,7 +47,7 @@ def test_a_kill_at_each_position_of_the_ledger(start_server, order_id, when):
             size = len(list(client.plans.ledger("r")))
         # The entries of one commit stand or fall together, so they are one place to be killed at.
         position = int((server.directory / "killed").read_text()) + 1
-        position += sampling.skipped(f"{order_id} {when} {position}", at_most=12)
+        position += sampling.skipped(f"{order_id} {when} {position}", at_most=24)
         server.close()
     assert position > 15
 

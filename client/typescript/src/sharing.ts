@@ -115,5 +115,5 @@ export class Sharer {
 
 function isSmall({ request }: EachRequest): boolean {
   const text = [request?.call?.arguments?.value, request?.context?.assistantMessage];
-  return text.every((each) => (each?.length ?? 0) <= MAX_TEXT_LENGTH);
+  return text.every((each) => typeof each !== "string" || each.length <= MAX_TEXT_LENGTH);
 }
