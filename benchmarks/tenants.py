@@ -11,7 +11,7 @@ from benchmarks import clients, load, servers
 from benchmarks.measure import Row, Scale, compare, require
 from toolkernel import Client
 
-_IN_FLIGHT = 1000
+_IN_FLIGHT, _BURST = 1000, 256
 _MORE_THAN_NEEDED = 50_000
 _CONFIG = f"""
 tokens = [
@@ -25,11 +25,15 @@ def fairness(scale: Scale) -> Iterator[Row]:
     def slowest_percent() -> float:
         return 1000 * quantiles(load.execute(kernel, "add", count, 1).latencies, n=100)[-1]
 
+    def burst() -> float:
+        return 1000 * _BURST / asyncio.run(clients.client_tasks(kernel, _BURST, _BURST))
+
     def beside(flood: Callable[[servers.Server], None]) -> float:
         with _running(flood, kernel):
+            bursts.append(burst())
             return slowest_percent()
 
-    count = scale.of(400)
+    count, bursts = scale.of(400), list[float]()
     with servers.kernel(_CONFIG) as kernel:
         yield from compare(
             scale,
@@ -40,6 +44,7 @@ def fairness(scale: Scale) -> Iterator[Row]:
                 "beside 1,000 tasks of AsyncClient": lambda: beside(_tasks),
             },
         )
+    yield Row(f"its slowest burst of {_BURST} calls, beside either", f"{max(bursts):.0f} ms")
 
 
 def _rpcs(kernel: servers.Server) -> None:

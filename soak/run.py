@@ -174,7 +174,9 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     print(f"  {len(history.replays):,} operator's rounds, {len(history.posts or ()):,} posts")
     slowest = max((p.answered - p.sent - p.machine_delay for p in probes), default=0)
     print(f"  {len(probes):,} probes outside faults; the server took at most {slowest:.2f} s")
-    for early, late in early_and_late(history):
+    if not (long_lives := list(early_and_late(history))):
+        print("  no server lived long enough to be checked for growth")
+    for early, late in long_lives:
         print(f"  a server that lived long went from {describe(early)} to {describe(late)}")
 
 

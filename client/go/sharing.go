@@ -55,8 +55,10 @@ type group struct {
 	key     string
 	members []*member
 	waiting int
-	ctx     context.Context // It ends when nobody waits any more.
-	end     context.CancelFunc
+	// A caller has left without its answer, so the RPC may not end by itself.
+	isAbandoned bool
+	ctx         context.Context
+	end         context.CancelFunc
 }
 
 type member struct {
@@ -106,16 +108,18 @@ func (s *sharer) share(ctx context.Context, request *pb.ExecuteRequest) (_ answe
 		s.start(g)
 	}
 	var outcome answer
+	hasGivenUp := false
 	select {
 	case outcome = <-m.answers:
 	case <-ctx.Done():
-		outcome.err = status.FromContextError(ctx.Err()).Err()
+		outcome.err, hasGivenUp = status.FromContextError(ctx.Err()).Err(), true
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.hasLeft = true
-	if g.waiting--; g.waiting == 0 {
+	g.isAbandoned = g.isAbandoned || hasGivenUp
+	if g.waiting--; g.waiting == 0 && g.isAbandoned {
 		g.end()
 	}
 	return outcome, m.sent
@@ -148,9 +152,11 @@ func (s *sharer) start(g *group) {
 	s.mu.Unlock()
 	if len(g.members) == 1 {
 		g.members[0].give(answer{err: errSendAlone})
+		g.end()
 		return
 	}
 	go func() {
+		defer g.end()
 		err := s.send(g)
 		if status.Code(err) == codes.Unimplemented {
 			s.mu.Lock()

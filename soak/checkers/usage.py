@@ -7,7 +7,7 @@ from soak.history import History, Usage
 
 FEWEST_SAMPLES = 100
 # The noisy tenant's loads come and go, so this much is not growth.
-_MEMORY_FACTOR, _DESCRIPTORS, _PROCESSES = 1.2, 20, 3
+_MEMORY_FACTOR, _DESCRIPTORS, _PROCESSES = 1.1, 20, 3
 
 
 def flat(history: History) -> Iterator[str]:

@@ -5,17 +5,23 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from tests.support.calls import Session, refusal
+from tests.support.calls import Session, eventually, refusal
 from tests.support.proxy import Proxy
 from tests.support.servers import token
 from toolkernel import AsyncClient, Client, RefusedError, UnavailableError
+from toolkernel._client import sharing
 from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server import embed
 
 Code = grpc.StatusCode
+ADD = (
+    "from toolkernel import tool\n@tool\nasync def add(a: int, b: int) -> int:\n    return a + b\n"
+)
 
 
 def each(session, tool_name, id="", input_json="", **terms):
@@ -149,3 +155,36 @@ def test_threads_share_too(server):
         sums = threads.map(lambda n: client.execute("add", {"a": n, "b": 0}).output, range(300))
         assert list(sums) == list(range(300))
         assert "ExecuteEach" in proxy.rpcs
+
+
+def test_threads_get_their_answers_when_no_more_can_be_started(server, monkeypatch):
+    def refuse(**options):
+        raise RuntimeError("can't start new thread")
+
+    with Client(server.address) as client, ThreadPoolExecutor(32) as threads:
+        monkeypatch.setattr(sharing, "threading", SimpleNamespace(Thread=refuse))
+        sums = threads.map(lambda n: client.execute("add", {"a": n, "b": 0}).output, range(100))
+        assert list(sums) == list(range(100))
+
+
+def test_closing_the_client_ends_every_threads_call_alike(server, session):
+    with ThreadPoolExecutor(24) as threads, Client(server.address) as client:
+        calls = [threads.submit(client.execute, "hang", session_id=session.id) for _ in range(24)]
+        eventually(lambda: len(session.events()) == 24)
+    assert {repr(call.exception()) for call in calls} == {"KernelError('the client was closed')"}
+    assert session.cancel() == 24
+
+
+async def test_a_sessions_cancel_reaches_the_calls_that_are_still_held(tmp_path):
+    (tools := tmp_path / "held_tools.py").write_text(ADD)
+    async with embed(tools, store=tmp_path / "store.db") as kernel:
+        calls = [
+            asyncio.create_task(kernel.execute("add", {"a": 1, "b": 1}, session_id=session_id))
+            for session_id in ["other"] * 100 + ["s", "other"] * 20
+        ]
+        await asyncio.sleep(0)
+        await kernel.cancel(session_id="s", reason="the user left")
+        results = (await asyncio.gather(*calls))[100:]
+    assert {(each.outcome, each.effect) for each in results[::2]} == {("cancelled", "none")}
+    assert "the user left" in results[0].content
+    assert all(each.is_success for each in results[1::2])

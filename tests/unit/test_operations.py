@@ -20,6 +20,7 @@ from toolkernel_server.api.status import status_of
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config.loading import read_config
 from toolkernel_server.embedding import embed
+from toolkernel_server.errors import StoreError
 
 PROTO = Path(__file__).parents[2] / "proto"
 SERVED_BY_TOOLS = {"ToolProviderService"}
@@ -92,3 +93,7 @@ def test_an_unexpected_error_is_logged_and_not_shown(caplog):
     status = status_of(ValueError("another tenant's data"))
     assert (status.code, status.message) == ("INTERNAL", "the server's log has the cause")
     assert "another tenant's data" in caplog.text
+
+
+def test_a_read_that_fails_is_an_outage_and_not_a_fault():
+    assert status_of(StoreError("it is gone"))[:2] == ("UNAVAILABLE", "it is gone")

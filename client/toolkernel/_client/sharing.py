@@ -14,7 +14,7 @@ import concurrent.futures
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
 from typing import Generic, NamedTuple, TypeVar
 
@@ -52,49 +52,47 @@ class Ready(NamedTuple):
 class _Group(Generic[_Waiter]):
     def __init__(self, credential: Metadata) -> None:
         self.credential = credential
-        self.calls: list[Ready] = []
-        self.waiters: list[_Waiter] = []
+        self.members: list[tuple[Ready, _Waiter]] = []
+        """It is emptied as the request is made, so that one slow call does not keep the others."""
         self.sending: asyncio.Task[None] | None = None
-        self._answered = 0
+        self._unanswered: dict[int, _Waiter] = {}
         self._last_answers: Sequence[pb.EachAnswer] = ()
-
-    def take_request(self) -> pb.ExecuteEachRequest:
-        """Leave out the calls whose callers have already given up."""
-        members = [
-            each for each in zip(self.calls, self.waiters, strict=True) if not each[1].done()
-        ]
-        self.calls, self.waiters = [], [waiter for _, waiter in members]
-        shared = pb.ExecuteEachRequest()
-        for call, _ in members:
-            shared.requests.add(request=call.request, **call.trace)
-        return shared
 
     @property
     def is_abandoned(self) -> bool:
-        return all(waiter.done() for waiter in self.waiters)
+        return not self.members and all(waiter.done() for waiter in self._unanswered.values())
+
+    def take_request(self) -> pb.ExecuteEachRequest:
+        """Leave out the calls whose callers have already given up."""
+        shared, members, self.members = pb.ExecuteEachRequest(), self.members, []
+        for call, waiter in members:
+            if not waiter.done():
+                self._unanswered[len(shared.requests)] = waiter
+                shared.requests.add(request=call.request, **call.trace)
+        return shared
 
     def take(self, response: pb.ExecuteEachResponse) -> None:
         """The last answers wait for the RPC's end, which follows at once.
 
         Their callers might otherwise close the event loop while gRPC still has work for it.
         """
-        self._answered += len(response.answers)
-        if self._answered < len(self.waiters):
+        if len(response.answers) < len(self._unanswered):
             self._deliver(response.answers)
         else:
             self._last_answers = response.answers
 
-    def _deliver(self, answers: Sequence[pb.EachAnswer]) -> None:
-        for answer in answers:
-            if not (waiter := self.waiters[answer.index]).done():
-                waiter.set_result(_read(answer))
-
     def end(self, outage: UnavailableError | None = None) -> None:
         """Answer the calls that are left. Each gets its own error, in which it names itself."""
-        self._deliver(self._last_answers)
-        for waiter in self.waiters:
+        last, self._last_answers = self._last_answers, ()
+        self._deliver(last)
+        for waiter in (*self._unanswered.values(), *(waiter for _, waiter in self.members)):
             if not waiter.done():
                 waiter.set_result(copy(outage))
+
+    def _deliver(self, answers: Sequence[pb.EachAnswer]) -> None:
+        for answer in answers:
+            if not (waiter := self._unanswered.pop(answer.index)).done():
+                waiter.set_result(_read(answer))
 
 
 class _Sharer(Generic[_Waiter]):
@@ -108,10 +106,9 @@ class _Sharer(Generic[_Waiter]):
 
     def _join(self, call: Ready, waiter: _Waiter) -> _Group[_Waiter]:
         group = self._gathering.get(call.credential)
-        if group is None or len(group.calls) == _MAX_CALLS:
+        if group is None or len(group.members) == _MAX_CALLS:
             group = self._gathering[call.credential] = _Group(call.credential)
-        group.calls.append(call)
-        group.waiters.append(waiter)
+        group.members.append((call, waiter))
         return group
 
     def _stop_gathering(self, group: _Group[_Waiter]) -> None:
@@ -142,7 +139,7 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
         waiter: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
         group = self._join(call, waiter)
         try:
-            if len(group.waiters) == 1:
+            if len(group.members) == 1:
                 try:
                     await asyncio.sleep(0)
                 finally:
@@ -156,7 +153,7 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
 
     def _start(self, group: _Group[asyncio.Future[_Answer]]) -> None:
         self._stop_gathering(group)
-        if len(group.waiters) == 1:
+        if len(group.members) == 1:
             group.end()
         else:
             group.sending = asyncio.create_task(self._send(group))
@@ -193,23 +190,26 @@ class BlockingSharer(_Sharer[_ThreadWaiter]):
         if not self._may_share(call):
             return None
         waiter = _ThreadWaiter()
-        with self._lock:
-            group = self._join(call, waiter)
-            is_first = len(group.waiters) == 1
-        if is_first:
-            try:
+        is_first = False
+        try:
+            with self._lock:
+                group = self._join(call, waiter)
+                is_first = len(group.members) == 1
+            if is_first:
                 time.sleep(0)  # This hands the GIL to the threads that are ready.
-            finally:
+        finally:  # The others depend on this, even after Ctrl-C.
+            if is_first:
                 self._start(group)
         return _unwrap(waiter.result())
 
     def _start(self, group: _Group[_ThreadWaiter]) -> None:
         with self._lock:
             self._stop_gathering(group)
-        if len(group.waiters) == 1:
-            group.end()
-        else:
-            threading.Thread(target=self._send, args=[group], daemon=True).start()
+        if len(group.members) > 1:
+            with suppress(RuntimeError):  # No more threads can be started.
+                threading.Thread(target=self._send, args=[group], daemon=True).start()
+                return
+        group.end()
 
     def _send(self, group: _Group[_ThreadWaiter]) -> None:
         try:

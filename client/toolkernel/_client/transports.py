@@ -16,7 +16,8 @@ from toolkernel._shared.endpoint import Endpoint, Metadata
 from toolkernel._shared.errors import KernelError
 from toolkernel._shared.tracing import trace_headers
 
-_BLOCKING_FAILURES = (grpc.RpcError, KeyboardInterrupt, SystemExit)
+# A closed channel raises ValueError.
+_BLOCKING_FAILURES = (grpc.RpcError, ValueError, KeyboardInterrupt, SystemExit)
 _ASYNC_FAILURES = (grpc.RpcError, asyncio.CancelledError, grpc.aio.UsageError)
 
 
@@ -82,6 +83,8 @@ class BlockingTransport:
                 channel.grpc.close()
 
     def _translate(self, error: BaseException, channel: Channel) -> BaseException:
+        if isinstance(error, ValueError):
+            return KernelError("the client was closed") if self._closed else error
         if isinstance(error, grpc.RpcError):
             try:
                 if is_from_the_server(error):

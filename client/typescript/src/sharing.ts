@@ -43,6 +43,8 @@ interface Member {
 class Group {
   readonly waiting = new Set<Member>();
   readonly rpc = new AbortController();
+  /** A caller has left without its answer, so the RPC may not end by itself. */
+  isAbandoned = false;
 }
 
 export class Sharer {
@@ -73,7 +75,9 @@ export class Sharer {
       return answer;
     } finally {
       group.waiting.delete(member);
-      if (group.waiting.size === 0) group.rpc.abort();
+      member.answer = () => {}; // A slow call of the group must not keep this one's result.
+      group.isAbandoned ||= signal.aborted;
+      if (group.waiting.size === 0 && group.isAbandoned) group.rpc.abort();
     }
   }
 

@@ -1,6 +1,8 @@
-"""The operations that run calls. `dispatch` has checked the caller's role before each runs."""
+"""The operations that run and cancel calls. `dispatch` has checked the caller's role."""
 
 import asyncio
+import logging
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 
 from google.rpc import code_pb2
@@ -14,11 +16,13 @@ from toolkernel_server.api.visibility import shown_record
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.submissions import Submission
-from toolkernel_server.concurrency.arrivals import Arrivals
+from toolkernel_server.concurrency.arrivals import Arrivals, Turn
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import Receipt, keep_offering_secrets
 from toolkernel_server.units import MIB
+
+_log = logging.getLogger("toolkernel")
 
 # Clients fill an ExecuteEach without asking, so its limits cannot be configured.
 _MAX_REQUESTS, _MAX_BYTES = 256, MIB
@@ -30,6 +34,8 @@ class ExecuteService:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._arrivals = Arrivals()
+        self._held: defaultdict[str, dict[Turn, dict[str, str | None]]] = defaultdict(dict)
+        """Each request that a scope has held has its sessions, with the reason for any cancel."""
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
         [receipt] = await self._submit(caller, requests.single(request))
@@ -108,14 +114,36 @@ class ExecuteService:
                 offer.cancel()
             await waiting.aclose()
 
+    async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
+        targets = requests.cancel_targets(request, self._kernel.limits)
+        session_id = targets[0].session_id
+        # The store remembers any other cancel. This one would overtake the calls that are held.
+        for sessions in self._held[caller.scope].values() if targets[0].turn is None else ():
+            if session_id in sessions:
+                sessions[session_id] = request.reason
+        count = await self._kernel.cancel(caller.scope, targets, request.reason)
+        if "execute" not in caller.roles:
+            message = "%r has cancelled calls of the session %r in the scope %r; it reached %d"
+            _log.info(message, caller.grant.name, session_id, caller.scope, count)
+        return pb.CancelResponse(cancelled_count=count)
+
     async def _submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
         turn = self._arrivals.enter(caller.scope, len(submission.calls))
         try:
-            if turn:
-                await turn
-            return await self._kernel.submit(caller, submission)
+            cancels = await self._wait_for(turn, caller.scope, submission) if turn else {}
+            return await self._kernel.submit(caller, submission, cancels)
         finally:
             self._arrivals.leave(caller.scope, turn)
+
+    async def _wait_for(self, turn: Turn, scope: str, submission: Submission) -> dict[str, str]:
+        """Return the reason for each of the request's sessions that was cancelled meanwhile."""
+        ids = [call.session_id or submission.context.session_id for call in submission.calls]
+        sessions = self._held[scope][turn] = dict.fromkeys(ids)
+        try:
+            await turn
+        finally:
+            del self._held[scope][turn]
+        return {id: reason for id, reason in sessions.items() if reason is not None}
 
     async def _batch_responses(
         self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]

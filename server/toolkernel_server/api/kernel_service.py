@@ -1,6 +1,5 @@
-"""The operations that read, watch, cancel and decide calls. `dispatch` has checked the role."""
+"""The operations that read, watch and decide calls. `dispatch` has checked the role."""
 
-import logging
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -23,8 +22,6 @@ from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.units import MIB
 from toolkernel_server.views.service import ViewService
-
-_log = logging.getLogger("toolkernel")
 
 _MAX_PAGE = 1000
 
@@ -67,14 +64,6 @@ class KernelService:
                     last = part[-1].sequence
                     sequence = cursor if last == events[-1].sequence else last
                     yield pb.WatchEventsResponse(events=part, sequence=sequence)
-
-    async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
-        targets = requests.cancel_targets(request, self._limits)
-        count = await self._kernel.cancel(caller.scope, targets, request.reason)
-        if "execute" not in caller.roles:
-            message = "%r has cancelled calls of the session %r in the scope %r; it reached %d"
-            _log.info(message, caller.grant.name, targets[0].session_id, caller.scope, count)
-        return pb.CancelResponse(cancelled_count=count)
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call, self._limits))

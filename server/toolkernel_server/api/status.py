@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from toolkernel import RefusedError, UnavailableError
-from toolkernel_server.errors import InvalidPlanError
+from toolkernel_server.errors import InvalidPlanError, StoreError
 
 _log = logging.getLogger("toolkernel")
 
@@ -34,7 +34,7 @@ def status_of(error: Exception) -> Status:
     if isinstance(error, RefusedError):
         faults = error.faults if isinstance(error, InvalidPlanError) else ()
         return Status(error.code, str(error), error.retry_delay, faults)
-    if isinstance(error, UnavailableError):
+    if isinstance(error, UnavailableError | StoreError):
         return Status("UNAVAILABLE", str(error))
     _log.error("a request failed", exc_info=error)
     return Status("INTERNAL", "the server's log has the cause")

@@ -23,6 +23,8 @@ _BUSY_FROM = 4  # With fewer requests on their way to the store than this, a sco
 _SHARE_ALONE, _SHARE_BESIDE_OTHERS, _OTHERS_COUNT_FOR = 16, 8, 10.0
 # gRPC takes several turns of the loop to hand over a request that it has already read.
 _QUIET_TURNS = 32
+# Where other work makes each turn slow, fewer are enough, if they have taken this many seconds.
+_FEWEST_QUIET_TURNS, _QUIET_TIME = 6, 0.002
 _LONGEST_GATHERING = 0.05
 # The loop is idle if it has worked for less than a quarter of this many seconds.
 _IDLE_CHECK = 0.002
@@ -37,7 +39,8 @@ class Arrivals:
         self._held: dict[str, deque[tuple[int, Turn]]] = {}
         self._were_busy: set[str] = set()
         """The first of a burst finds nothing on its way, but the last group shows the load."""
-        self._arrivals = 0
+        self._quiet_turns = 0
+        self._last_arrival = 0.0
         self._last_scope = ""
         self._shared_until = -math.inf
         self._last_group: set[Turn] = set()
@@ -52,7 +55,7 @@ class Arrivals:
         is_busy = self._unrecorded[scope] >= _BUSY_FROM or scope in self._were_busy
         if not is_busy and scope not in self._held:
             return None
-        self._arrivals += 1
+        self._quiet_turns, self._last_arrival = 0, self._loop.time()
         if not self._held:
             self._start_gathering()
         turn = self._loop.create_future()
@@ -70,14 +73,15 @@ class Arrivals:
         if self._idle_check:
             self._idle_check.cancel()
             self._idle_check = None
-        deadline = self._loop.time() + _LONGEST_GATHERING
-        self._loop.call_soon(self._gather, self._arrivals, 0, deadline)
+        self._loop.call_soon(self._gather, self._loop.time() + _LONGEST_GATHERING)
 
-    def _gather(self, seen: int, quiet_turns: int, deadline: float) -> None:
-        """Count turns of the loop, not time, so as to wait only while requests keep arriving."""
-        quiet_turns = quiet_turns + 1 if self._arrivals == seen else 0
-        if quiet_turns < _QUIET_TURNS and self._loop.time() < deadline:
-            self._loop.call_soon(self._gather, self._arrivals, quiet_turns, deadline)
+    def _gather(self, deadline: float) -> None:
+        """Count turns of the loop, with no timer, so as to wait only while requests keep coming."""
+        self._quiet_turns += 1
+        now = self._loop.time()
+        enough = _FEWEST_QUIET_TURNS if now - self._last_arrival > _QUIET_TIME else _QUIET_TURNS
+        if self._quiet_turns < enough and now < deadline:
+            self._loop.call_soon(self._gather, deadline)
             return
         self._let_a_group_in()
         if self._held:

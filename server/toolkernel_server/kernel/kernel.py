@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -19,6 +19,7 @@ from toolkernel import (
     ToolResult,
 )
 from toolkernel._shared.text import capped
+from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallKey, CallRecord, LoggedEvent
@@ -137,8 +138,13 @@ class Kernel:
         for task in self._upkeep:
             task.cancel()
 
-    async def submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
-        """Record the calls, or attach to them. They run whether or not the caller stays."""
+    async def submit(
+        self, caller: Caller, submission: Submission, cancels: Mapping[str, str] = EMPTY_MAP
+    ) -> list[Receipt]:
+        """Record the calls, or attach to them. They run whether or not the caller stays.
+
+        `cancels` has the reason for each session that has been cancelled since the request came.
+        """
         records = draft_records(caller, submission, now(), self.limits)
         if not records:
             return []
@@ -149,9 +155,12 @@ class Kernel:
                 await self.pacer.wait_for_slice(caller.scope)
                 slice_began = time.monotonic()
             verdicts.append(await self._runtime.admission.judge(record))
-        receipts = await Reservation(
+        reservation = Reservation(
             self._runtime, self._active, self._batches, verdicts, submission.secrets
-        ).make()
+        )
+        for session_id, reason in cancels.items():
+            reservation.cancel_session(session_id, _storable(reason))
+        receipts = await reservation.make()
         if caller.on_recorded:
             caller.on_recorded()
         return receipts
@@ -191,8 +200,7 @@ class Kernel:
             check_id("call.id", target.id or "", self.limits)
             if target.turn and not target.id:  # A caller may cancel a plan's call, but only by id.
                 check_turn(target.turn)
-        reason = capped(reason.replace("\0", "\ufffd"), KIB)
-        write = partial(self._store.cancel, scope, targets, reason, now())
+        write = partial(self._store.cancel, scope, targets, _storable(reason), now())
         return await self._runtime.writer.try_once(write)
 
     async def cancel_until_stored(
@@ -292,3 +300,7 @@ class Kernel:
             with suppress(StoreError):
                 observer.note_backlog(await self._store.backlog())
             await asyncio.sleep(_COUNT_EVERY)
+
+
+def _storable(reason: str) -> str:
+    return capped(reason.replace("\0", "\ufffd"), KIB)

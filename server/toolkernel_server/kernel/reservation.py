@@ -79,6 +79,10 @@ class Reservation:
         self._created: dict[CallKey, CallRecord] = {}
         self._cancelled: dict[CallKey, str] = {}
 
+    def cancel_session(self, session_id: str, reason: str) -> None:
+        """Have the session's new calls recorded as cancelled."""
+        self._cancelled |= {key: reason for key in self._verdicts if key.session_id == session_id}
+
     async def make(self) -> list[Receipt]:
         """Return a receipt for each call, or raise RefusedError or UnavailableError."""
         while new := await self._not_yet_recorded():

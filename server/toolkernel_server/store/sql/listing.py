@@ -1,7 +1,9 @@
-"""Finds a page of calls, newest first, in a time that does not grow with the store.
+"""Finds a page of calls, newest first, without reading the whole store.
 
 Calls are ordered by `position`. The filters on id, tool and state each have an index that ends in
-it, so a page reads only its own rows. A session's calls are found by their keys, and sorted.
+it, so a page reads only its own rows. A session's calls are found by their keys, and sorted. Only
+one index is used, so two filters that are each common and seldom hold together still read many
+rows. So does a filter on the completed state where few calls have completed.
 
 Times follow positions closely, but not exactly: replicas' clocks differ, and any clock can be set
 back. So `calls_by_time` orders the times within each block of positions. One probe of each block
