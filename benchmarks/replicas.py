@@ -37,7 +37,7 @@ def postgres(scale: Scale) -> Iterator[Row]:
 
 def replicas(scale: Scale) -> Iterator[Row]:
     """Each number of replicas has a cluster of its own, and each replica is busy with one scope."""
-    count = scale.of(4000)
+    count = scale.of(4000, least=400)  # With fewer, the clock of the CPU time may not tick.
     with ExitStack() as stack:
         deployments = {}
         for number in _COUNTS:
