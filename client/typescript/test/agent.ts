@@ -99,7 +99,7 @@ async function answer(run: Run, signal: AbortSignal) {
 
 let latest = new AbortController();
 for await (const line of createInterface({ input: process.stdin })) {
-  const run: Run = JSON.parse(line);
+  const [run]: [Run] = JSON.parse(line);
   if (run.op === "abort") latest.abort();
   else {
     latest = new AbortController();

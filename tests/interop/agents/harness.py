@@ -1,7 +1,8 @@
 """Lets one set of scenarios use an agent in any framework, through a small program.
 
-The program speaks the line protocol of `tests/interop/clients/harness.py`, with two operations.
-"abort" cancels the latest run, in the framework's own way. "run" has these fields:
+The program speaks the line protocol of `tests/interop/clients/harness.py`, with one request on each
+line and two operations. "abort" cancels the latest run, in the framework's own way. "run" has these
+fields:
 
     target, session  the kernel's address, and the conversation's id
     store            a file, which holds all that one run knows of the runs before it

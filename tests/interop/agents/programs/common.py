@@ -62,7 +62,8 @@ def serve(run_agent):
 
     async def main():
         while line := await asyncio.to_thread(sys.stdin.readline):
-            run = Run(**DEFAULTS | json.loads(line))
+            [fields] = json.loads(line)
+            run = Run(**DEFAULTS | fields)
             if run.op == "run":
                 latest = asyncio.create_task(answer(run))
             else:
