@@ -1,8 +1,9 @@
-"""Every filter of a list finds what a plain scan would, whichever index it takes."""
+"""Every filter of a list finds what a plain scan would, and reads little else."""
 
 import asyncio
 import random
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -14,6 +15,7 @@ from toolkernel_server.calls.submissions import Submission, draft_records
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import Filter
+from toolkernel_server.store.sql import listing
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 RESULTS = [
@@ -30,24 +32,26 @@ async def store(tmp_path):
         yield store
 
 
-async def fill(store, chance):
-    """The calls span many blocks of positions, and now and then the clock is far off."""
+async def fill(store, rows):
+    """Each row has a call's second, its three names and its result. The calls span many blocks."""
     starts, ends, calls = [], [], []
-    for number in range(120):
-        seconds = number + chance.choice([0, 0, 0, 0, 2, -50, 50])
-        at, names = START + timedelta(seconds=seconds), chance.choices("abc", k=3)
-        call = ToolCall.of(names[0], id=names[1], session_id=names[2], turn=number)
+    for number, (seconds, (tool, id, session_id), result) in enumerate(rows):
+        at = START + timedelta(seconds=seconds)
+        call = ToolCall.of(tool, id=id, session_id=session_id, turn=number)
         [record] = draft_records(ANONYMOUS, Submission([call]), at, Limits())
         starts.append(change := states.start(record, at, Limits()))
-        if result := chance.choice(RESULTS):
+        if result:
             ends.append(change := states.finish(change.record, result, at, Limits()))
         calls.append(change.record.call)
     await store.write(starts)
     await store.write(ends)
 
     def spread(sql):
-        sql.execute("UPDATE calls SET position = position * 5000")
-        sql.execute("UPDATE events SET sequence = sequence * 5000")
+        for table, column in (("calls", "position"), ("events", "sequence")):
+            # The offset keeps a new number from meeting an old one.
+            sql.execute(f"UPDATE {table} SET {column} = 10000 + {column} * {600_000 // len(calls)}")
+        if Server.cluster:
+            sql.execute("ANALYZE calls")  # Autovacuum would soon do this.
 
     await asyncio.to_thread(store._database.write, ["default"], spread, notify_owner=False)
     return calls[::-1]
@@ -79,7 +83,11 @@ def passes(call, filter):
 async def test_pages_hold_exactly_the_calls_that_pass(store):
     chance = random.Random(0)
     assert await store.list_calls("default", Filter(created_after=START), None, 5) == ([], None, 0)
-    calls = await fill(store, chance)
+    seconds = [
+        n + chance.choice([0, 0, 0, 0, 2, -50, 50]) for n in range(120)
+    ]  # Clocks can be off.
+    rows = [(second, chance.choices("abc", k=3), chance.choice(RESULTS)) for second in seconds]
+    calls = await fill(store, rows)
     for filter in (any_filter(chance) for _ in range(150)):
         found, before = [], None
         while before or not found:
@@ -88,3 +96,31 @@ async def test_pages_hold_exactly_the_calls_that_pass(store):
             found.append([each.call.turn for each in listed])
         expected = [call.turn for call in calls if passes(call, filter)]
         assert [turn for page in found for turn in page] == expected, filter
+
+
+def work_of(sql, filter):
+    """Return how many steps SQLite takes for a page, or how many rows PostgreSQL reads."""
+    if Server.cluster:
+        query = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ ?"
+        [before] = sql.execute(query, ["^calls"]).fetchone()
+        assert listing.list_calls(sql, "default", filter, None, 5).calls
+        return sql.execute(query, ["^calls"]).fetchone()[0] - before
+    steps = []
+    sql.set_progress_handler(lambda: steps.append(1), 1)
+    assert listing.list_calls(sql, "default", filter, None, 5).calls
+    return len(steps)
+
+
+async def test_a_page_does_not_read_the_calls_that_its_filter_leaves_out(store):
+    count = 2000
+    others = [(second, "bbb", RESULTS[0]) for second in range(1, count)]
+    *_, oldest = await fill(store, [(0, "aaa", RESULTS[2]), *others])
+    for filter in (
+        *(Filter(**{name: "a"}) for name in ("session_id", "call_id", "tool_name")),
+        Filter(states=frozenset([oldest.state])),
+        Filter(created_before=START + timedelta(seconds=1)),
+        Filter(created_after=START + timedelta(seconds=count - 2)),
+    ):
+        await store.list_calls("default", filter, None, 5)  # This clears PostgreSQL's dead rows.
+        work = await asyncio.to_thread(store._database.read, partial(work_of, filter=filter))
+        assert 0 < work < count / 2, filter

@@ -137,13 +137,14 @@ def _nearest_match(
             AND position > 0
     """
     step, nearest, farthest = (1, "min", "max") if is_upwards else (-1, "max", "min")
-    # Without the + 0, PostgreSQL may walk `calls_by_position` to find the extreme.
+    # Without `position + 0`, PostgreSQL may walk `calls_by_position` to find the extreme. Without
+    # `number + 0`, the column's affinity keeps SQLite from looking a block up in the index.
     query = f"""
         WITH RECURSIVE blocks (number) AS (
             SELECT CAST(? AS bigint)
             UNION ALL
             SELECT number + {step} FROM blocks
-            WHERE number != ? AND (SELECT 1 {in_block.format("number")} LIMIT 1) IS NULL
+            WHERE number != ? AND (SELECT 1 {in_block.format("number + 0")} LIMIT 1) IS NULL
         )
         SELECT {nearest}(position + 0) {in_block.format(f"(SELECT {farthest}(number) FROM blocks)")}
     """
