@@ -15,7 +15,7 @@ from toolkernel_server.store.sql.store import SqlStore
 
 def histories(now, is_shared):
     """Groups of writes, and whether each group is free of conflicts."""
-    limits, calls = Limits(), [ToolCall.of("t", {"n": n}, id=f"c{n}") for n in range(62)]
+    limits, calls = Limits(), [ToolCall.of("t", {"n": n}, id=f"c{n}") for n in range(72)]
     *drafts, overtaken, fresh = draft_records(ANONYMOUS, Submission(calls), now, limits)
     starts = [states.start(record, now, limits) for record in drafts]
     first, second, third = (change.record for change in starts[:3])
@@ -40,13 +40,13 @@ async def check_writes_alike(with_shortcut, without):
 async def _outcome(database, has_shortcut, now):
     store, taken, answers, shortcut = SqlStore(database), [], [], database.try_shortcut
 
-    def attempt(table):
-        added = shortcut(table) if has_shortcut else None
+    def attempt(table, on_start):
+        added = shortcut(table, on_start) if has_shortcut else None
         taken.append(added is not None)
         return added
 
     database.try_shortcut = attempt
-    await store.cancel("default", [CancelTarget("", 0, "c60")], "too late", now)
+    await store.cancel("default", [CancelTarget("", 0, "c70")], "too late", now)
     for writes, is_free in histories(now, database.is_shared):
         taken.clear()
         answers.append(await asyncio.gather(*map(store.write, writes)))

@@ -90,8 +90,8 @@ def test_the_shortcut_rejects_bad_data_too(path):
     row = change_row(states.start(record, now, Limits()), 1, 1)
     with closing(database.SqliteDatabase(path)) as sqlite:
         with pytest.raises(RejectedWriteError, match="too large"):
-            sqlite.try_shortcut([replace(row, at=2**63)])
-        assert sqlite.try_shortcut([row]) == {}
+            sqlite.try_shortcut([replace(row, at=2**63)], lambda: None)
+        assert sqlite.try_shortcut([row], lambda: None) == {}
 
 
 def test_a_store_that_is_full_read_only_or_closed_does_not_blame_the_data(path):

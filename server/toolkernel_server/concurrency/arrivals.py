@@ -11,6 +11,9 @@ here, and a scope that is not busy passes it. Two rules keep it here:
 - The kernel and the store must not fill up either. While a backlog is left, the next group waits
   until the last has been recorded, or until the event loop is idle. The second condition lets
   commits grow on a slow disk, and keeps a slow policy engine from holding up other calls.
+
+A scope that has the server to itself may be one group further ahead, so that the event loop works
+on one group while the store commits the other.
 """
 
 import asyncio
@@ -44,6 +47,8 @@ class Arrivals:
         self._last_scope = ""
         self._shared_until = -math.inf
         self._last_group: set[Turn] = set()
+        self._awaited: set[Turn] = set()
+        """The next group waits for these. They are the last group, or the one before it."""
         self._idle_check: asyncio.TimerHandle | None = None
 
     def enter(self, scope: str, calls: int) -> Turn | None:
@@ -66,7 +71,8 @@ class Arrivals:
         """The request has been recorded, refused or given up."""
         self._unrecorded[scope] -= 1
         self._last_group.discard(turn)
-        if self._idle_check and not self._last_group:
+        self._awaited.discard(turn)
+        if self._idle_check and not self._awaited:
             self._start_gathering()
 
     def _start_gathering(self) -> None:
@@ -84,13 +90,16 @@ class Arrivals:
             self._loop.call_soon(self._gather, deadline)
             return
         self._let_a_group_in()
-        if self._held:
+        if self._held and self._awaited:
             self._wait_for_idleness(self._loop.time() + _LONGEST_GATHERING)
+        elif self._held:
+            self._start_gathering()
 
     def _let_a_group_in(self) -> None:
         self._were_busy = {scope for scope, held in self._held.items() if len(held) >= _BUSY_FROM}
-        self._last_group = set()
         is_shared = self._loop.time() < self._shared_until
+        earlier_group, self._last_group = self._last_group, set()
+        self._awaited = self._last_group if is_shared else earlier_group
         for queue in self._held.values():
             room = _SHARE_BESIDE_OTHERS if is_shared else _SHARE_ALONE
             while queue and room > 0:

@@ -5,6 +5,10 @@ one. So the event loop queues work, and one writer thread commits it. Whatever i
 transaction waits for the disk goes into the next one. No timer is involved: an idle store commits
 at once, and groups grow only with the load.
 
+The writer needs the GIL to prepare a group, and a busy event loop would keep it until the loop ran
+out of work. The two would then take turns, where they could work side by side. So when the loop
+hands over a large group, it pauses until the database has taken over.
+
 There are two kinds of work. A write is a list of changes to calls, and a job is any other function
 of a transaction.
 
@@ -52,6 +56,8 @@ ROW_WEIGHT, _JOB_WEIGHT = 4 * KIB, 32 * KIB
 _MAX_SCOPE_WEIGHT, _MAX_MERGED_WEIGHT = 4 * MIB, 2 * MIB
 # This many turns of the event loop let a quick tool, which the last commit started, join the next.
 _TURNS_TO_GATHER = 5
+# A group of this weight is large. It waits for no more writes, and the event loop pauses for it.
+_LARGE_GROUP, _LONGEST_PAUSE = 4 * ROW_WEIGHT, 0.002
 
 
 class Job(NamedTuple):
@@ -111,6 +117,7 @@ class Committer:
         """This caches each scope's last sequence. It stays empty if replicas share the log."""
         # This is not an executor, whose futures cost as much as a small commit's own Python.
         self._for_the_writer: SimpleQueue[_Group | None] = SimpleQueue()
+        self._has_started = threading.Event()
         threading.Thread(target=self._write_groups, name="store-writer", daemon=True).start()
 
     def write(
@@ -167,13 +174,19 @@ class Committer:
         if turns_first:
             self._loop.call_soon(self._hand_over, turns_first - 1)
         elif self._retries:
-            self._for_the_writer.put(self._retries.popleft())
+            self._start(self._retries.popleft())
         elif self._queues:
-            self._for_the_writer.put(self._take_the_next_shares())
+            self._start(self._take_the_next_shares())
         else:
             self._is_busy = False
             if self._on_idle:
                 self._on_idle.set_result(None)
+
+    def _start(self, group: _Group) -> None:
+        self._has_started.clear()
+        self._for_the_writer.put(group)
+        if group.weight >= _LARGE_GROUP and not group.jobs:
+            self._has_started.wait(_LONGEST_PAUSE)
 
     def _take_the_next_shares(self) -> _Group:
         """Merge the scopes' next shares while they are light. A heavy one is committed alone."""
@@ -212,6 +225,7 @@ class Committer:
         if not group.jobs and all(map(is_plain, writes)):
             written = self._take_the_shortcut(writes, scopes, group.notify_owner)
         if written is None:
+            self._has_started.set()
             locked = scopes.union(queued.scope for queued in group.jobs)
             work = partial(self._transact, group.jobs, writes, scopes)
             written, outcomes = self._database.write(locked, work, notify_owner=group.notify_owner)
@@ -226,7 +240,7 @@ class Committer:
         if notify_owner or not scopes <= heads.keys():
             return None
         log, table = tabulate(writes, heads, self._database.epoch)
-        if (added := self._database.try_shortcut(table)) is None:
+        if (added := self._database.try_shortcut(table, self._has_started.set)) is None:
             return None
         for scope, head in added.items():
             log[scope] = [(head + sequence, change) for sequence, change in log[scope]]
@@ -257,7 +271,8 @@ class Committer:
                 self._retries.appendleft(_Group(writes=again, notify_owner=group.notify_owner))
             self._on_logged(written.log)
         finally:
-            self._hand_over(_TURNS_TO_GATHER if self._queues else 0)
+            weight = sum(queue[0].weight for queue in self._queues.values())
+            self._hand_over(_TURNS_TO_GATHER if 0 < weight < _LARGE_GROUP else 0)
 
     def _reject(self, group: _Group, error: Exception) -> None:
         if len(group.jobs) + len(group.writes) > 1:

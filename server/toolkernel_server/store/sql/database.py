@@ -12,7 +12,7 @@ from toolkernel_server.store.sql.rows import ChangeRow
 
 _T = TypeVar("_T")
 
-MAX_ROWS_PER_STATEMENT = 48
+MAX_ROWS_PER_STATEMENT = 64
 
 
 class Rows(Protocol):
@@ -50,11 +50,15 @@ class Database(Protocol):
         `notify_owner` tells the other replicas to check the work that they own.
         """
 
-    def try_shortcut(self, table: Sequence[ChangeRow]) -> dict[str, int] | None:
+    def try_shortcut(
+        self, table: Sequence[ChangeRow], on_start: Callable[[], None]
+    ) -> dict[str, int] | None:
         """Commit these in one statement, or on any conflict change nothing and return None.
 
         A shared database is given sequences that count from 1 in each scope. It adds the scope's
         last sequence to them, and returns what it has added for each scope.
+
+        Call `on_start` when the database takes over, and this thread has no more use for the GIL.
         """
 
     def read(self, work: Callable[[Sql], _T]) -> _T:

@@ -39,6 +39,9 @@ _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
 _MAX_BYTES_TO_VACUUM = 64 * MIB
 _WAIT_FOR_READERS, _TRY_AGAIN_AFTER = 0.1, 0.5
 _TRIES_BEFORE_A_WARNING = 3
+# The sqlite3 module gives up the GIL several times before it runs a statement, so only the
+# statement itself can say that it has started. SQLite evaluates a LIMIT first, and once.
+_SHORTCUT, _NO_LIMIT = "INSERT INTO changes SELECT * FROM (VALUES {}) LIMIT report_start()", -1
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
     sqlite3.DataError,
@@ -60,11 +63,13 @@ class SqliteDatabase:
         self._path = path = path.resolve()
         self._lock = claim(path)
         self._is_closed = False
+        self._on_start: Callable[[], None] = lambda: None
         self._writing = threading.Lock()
         """SQLite's own lock is polled for, so `clean_files` could starve behind a busy writer."""
         try:
             self._writer = open_for_writing(path, bundled_migrations(__package__))
             self._writer.executescript((files(__package__) / "shortcut.sql").read_text("utf-8"))
+            self._writer.create_function("report_start", 0, self._report_start)
             # The file has one owner at a time, so all that an earlier one left unfinished is ours.
             self.epoch = self.write((), _replace_owners, notify_owner=False)
         except BaseException as error:
@@ -83,12 +88,15 @@ class SqliteDatabase:
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
             raise self._write_error(error) from error
 
-    def try_shortcut(self, table: Sequence[ChangeRow]) -> dict[str, int] | None:
+    def try_shortcut(
+        self, table: Sequence[ChangeRow], on_start: Callable[[], None]
+    ) -> dict[str, int] | None:
+        self._on_start = on_start
         try:
             with self._writing, self._writer as connection:
                 if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
                     connection.execute("BEGIN IMMEDIATE")
-                for_rows(connection, "INSERT INTO changes VALUES {}", list(map(astuple, table)))
+                for_rows(connection, _SHORTCUT, list(map(astuple, table)))
         except sqlite3.IntegrityError:
             return None
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
@@ -140,6 +148,10 @@ class SqliteDatabase:
         for connection in (*self._idle_readers, self._writer):
             connection.close()
         os.close(self._lock)
+
+    def _report_start(self) -> int:
+        self._on_start()
+        return _NO_LIMIT
 
     def _write_error(self, error: Exception) -> Exception:
         # A closed connection also raises ProgrammingError, through no fault of the data.

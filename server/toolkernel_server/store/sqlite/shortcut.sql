@@ -1,4 +1,4 @@
--- Makes a group of changes, and its commit, one statement: INSERT INTO changes VALUES (...), ...
+-- Makes a group of changes, and its commit, one statement: an INSERT of many rows into changes.
 -- Each statement has the writer win the GIL back from a busy event loop several times, which costs
 -- more than the SQL. A conflict aborts it, and store/sql/changes.py then sorts the group out.
 -- The view and triggers are temporary, and so no part of the store's format.
