@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from toolkernel_server.concurrency.arrivals import Arrivals
 
 
@@ -47,3 +49,14 @@ async def test_calls_that_are_slow_to_be_recorded_do_not_stop_the_backlog():
     arrivals = Arrivals()
     turns = list(filter(None, [arrivals.enter("s", 1) for _ in range(100)]))
     assert len(await asyncio.gather(*turns)) == 97
+
+
+@pytest.mark.parametrize(("others", "expected"), [([], 32), (["other"], 8)])
+async def test_only_a_scope_that_is_alone_gets_a_group_ahead(others, expected, monkeypatch):
+    monkeypatch.setattr(Arrivals, "_wait_for_idleness", lambda *_: is_waiting.set())
+    arrivals, is_waiting = Arrivals(), asyncio.Event()
+    for scope in others:
+        arrivals.enter(scope, 1)
+    turns = list(filter(None, [arrivals.enter("s", 1) for _ in range(100)]))
+    await is_waiting.wait()
+    assert sum(turn.done() for turn in turns) == expected

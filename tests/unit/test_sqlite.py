@@ -94,6 +94,23 @@ def test_the_shortcut_rejects_bad_data_too(path):
         assert sqlite.try_shortcut([row], lambda: None) == {}
 
 
+def test_the_shortcut_reports_its_start_once_and_before_it_has_committed(path):
+    now, calls = datetime.now(UTC), [ToolCall.of("t") for _ in range(5)]
+    records = draft_records(ANONYMOUS, Submission(calls), now, Limits())
+    table = [change_row(states.start(r, now, Limits()), n, 1) for n, r in enumerate(records, 1)]
+    with closing(database.SqliteDatabase(path)) as sqlite:
+
+        def count():
+            counts.append(
+                sqlite.read(lambda sql: len(sql.execute("SELECT 1 FROM calls").fetchall()))
+            )
+
+        counts = []
+        sqlite.try_shortcut(table, count)
+        count()
+    assert counts == [0, 5]
+
+
 def test_a_store_that_is_full_read_only_or_closed_does_not_blame_the_data(path):
     write = partial(insert_watermark, values=("x" * 100_000, 1))
     with closing(database.SqliteDatabase(path)) as sqlite:

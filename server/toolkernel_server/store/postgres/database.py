@@ -98,15 +98,14 @@ class PostgresDatabase:
         self, table: Sequence[ChangeRow], on_start: Callable[[], None]
     ) -> dict[str, int] | None:
         def work(sql: Sql) -> dict[str, int]:
-            return dict(sql.execute(_SHORTCUT, [table_json]).fetchall())
+            return dict(sql.execute(_SHORTCUT, [msgspec.json.encode(table).decode()]).fetchall())
 
         # The statement would not see that two of its own rows change one call.
         steps = [(r.scope, r.session_id, r.turn, r.id) for r in table if r.revision != r.replaces]
         is_large = any(len(row.result or b"") > _MAX_RESULT_AS_JSON for row in table)
         if len(set(steps)) < len(steps) or is_large or not self._is_utf8:
             return None
-        scopes, table_json = {row.scope for row in table}, msgspec.json.encode(table).decode()
-        on_start()
+        scopes = {row.scope for row in table}
         return (
             self._transact("BEGIN", partial(self._write, self.epoch, scopes, work, False)) or None
         )

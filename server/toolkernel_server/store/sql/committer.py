@@ -7,7 +7,8 @@ at once, and groups grow only with the load.
 
 The writer needs the GIL to prepare a group, and a busy event loop would keep it until the loop ran
 out of work. The two would then take turns, where they could work side by side. So when the loop
-hands over a large group, it pauses until the database has taken over.
+hands over a large group, it pauses until the group's statement runs. That gains nothing with a
+shared database, whose driver needs the GIL again after each round trip.
 
 There are two kinds of work. A write is a list of changes to calls, and a job is any other function
 of a transaction.
@@ -185,8 +186,11 @@ class Committer:
     def _start(self, group: _Group) -> None:
         self._has_started.clear()
         self._for_the_writer.put(group)
-        if group.weight >= _LARGE_GROUP and not group.jobs:
+        if self._is_large(group.weight):
             self._has_started.wait(_LONGEST_PAUSE)
+
+    def _is_large(self, weight: int) -> bool:
+        return weight >= _LARGE_GROUP and not self._database.is_shared
 
     def _take_the_next_shares(self) -> _Group:
         """Merge the scopes' next shares while they are light. A heavy one is committed alone."""
@@ -225,7 +229,7 @@ class Committer:
         if not group.jobs and all(map(is_plain, writes)):
             written = self._take_the_shortcut(writes, scopes, group.notify_owner)
         if written is None:
-            self._has_started.set()
+            self._has_started.set()  # The general way has many statements, so a pause is no help.
             locked = scopes.union(queued.scope for queued in group.jobs)
             work = partial(self._transact, group.jobs, writes, scopes)
             written, outcomes = self._database.write(locked, work, notify_owner=group.notify_owner)
@@ -272,7 +276,7 @@ class Committer:
             self._on_logged(written.log)
         finally:
             weight = sum(queue[0].weight for queue in self._queues.values())
-            self._hand_over(_TURNS_TO_GATHER if 0 < weight < _LARGE_GROUP else 0)
+            self._hand_over(_TURNS_TO_GATHER if weight and not self._is_large(weight) else 0)
 
     def _reject(self, group: _Group, error: Exception) -> None:
         if len(group.jobs) + len(group.writes) > 1:

@@ -58,7 +58,7 @@ class Database(Protocol):
         A shared database is given sequences that count from 1 in each scope. It adds the scope's
         last sequence to them, and returns what it has added for each scope.
 
-        Call `on_start` when the database takes over, and this thread has no more use for the GIL.
+        Any other database calls `on_start` once the statement runs, and needs the GIL no more.
         """
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
