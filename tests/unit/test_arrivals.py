@@ -51,7 +51,7 @@ async def test_calls_that_are_slow_to_be_recorded_do_not_stop_the_backlog():
     assert len(await asyncio.gather(*turns)) == 97
 
 
-@pytest.mark.parametrize(("others", "expected"), [([], 32), (["other"], 8)])
+@pytest.mark.parametrize(("others", "expected"), [([], 32), (["other"], 4)])
 async def test_only_a_scope_that_is_alone_gets_a_group_ahead(others, expected, monkeypatch):
     monkeypatch.setattr(Arrivals, "_wait_for_idleness", lambda *_: is_waiting.set())
     arrivals, is_waiting = Arrivals(), asyncio.Event()

@@ -23,7 +23,7 @@ from collections import Counter, deque
 
 _BUSY_FROM = 4  # With fewer requests on their way to the store than this, a scope has none held.
 # A scope's share of a group is smaller for a while after another scope has sent a call.
-_SHARE_ALONE, _SHARE_BESIDE_OTHERS, _OTHERS_COUNT_FOR = 16, 8, 10.0
+_SHARE_ALONE, _SHARE_BESIDE_OTHERS, _OTHERS_COUNT_FOR = 16, 4, 10.0
 # gRPC takes several turns of the loop to hand over a request that it has already read.
 _QUIET_TURNS = 32
 # Where other work makes each turn slow, fewer are enough, if they have taken this many seconds.

@@ -207,6 +207,7 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
         connection.execute("PRAGMA secure_delete = ON")  # Otherwise no erasure could be complete.
         connection.execute("PRAGMA temp_store = MEMORY")  # This holds each statement's journal.
         connection.execute("PRAGMA cache_size = -4096")
+        # Every write waits for a checkpoint. Rarer ones save work, but each takes longer.
         connection.execute("PRAGMA wal_autocheckpoint = 4096")
         connection.execute("PRAGMA journal_size_limit = 67108864")
         _migrate(connection, version, migrations)
