@@ -12,7 +12,10 @@ import pytest
 
 from tests.support.calls import Session, eventually, is_running, refusal
 from tests.support.servers import executor, rule, run_cli
-from toolkernel import AsyncClient, Client, Event, EventSink, RunState, ToolCall
+from toolkernel import AsyncClient, Client, ErrorKind, Event, EventSink, RunState, ToolCall
+from toolkernel_server import embed
+from toolkernel_server.kernel.batch_tracker import BatchTracker
+from toolkernel_server.store.sql.store import SqlStore
 
 RULES = rule('tool == "leak" || tool == "order"', "approve")
 
@@ -80,6 +83,32 @@ def test_a_dead_replicas_calls_and_runs_are_taken_over(pair, ledger):
     there.decide("secret", "approve")
     first.start()  # It is sent again to the replica that did not inherit it.
     assert here.execute("leak", id="secret", secrets={"key": "hush"}).output["length"] == 4
+
+
+async def test_a_call_that_is_taken_over_while_it_is_being_decided_goes_on(
+    start_server, cluster, tmp_path, monkeypatch
+):
+    owner = start_server(RULES, store=(store := cluster.new_database()))
+    Session(owner.client(), "s").submit("order", {"qty": 1}, id="c", wait=False)
+    inherit, write, is_inherited = BatchTracker.inherit, SqlStore.write, asyncio.Event()
+
+    def inherit_and_tell(tracker, claim):
+        inherit(tracker, claim)
+        is_inherited.set()
+
+    async def write_after_the_takeover(*arguments, **options):
+        if not is_inherited.is_set():
+            owner.signal(signal.SIGTERM)
+            await is_inherited.wait()
+        return await write(*arguments, **options)
+
+    monkeypatch.setattr(BatchTracker, "inherit", inherit_and_tell)
+    monkeypatch.setattr(SqlStore, "write", write_after_the_takeover)
+    (config := tmp_path / "no_tools.toml").touch()
+    async with embed(config, store=store) as heir, asyncio.timeout(20):
+        await heir.decide("c", "deny", session_id="s")
+        ending = await anext(heir.watch(after_sequence=0, kinds=["tool_failed"]))
+    assert ending.result.error.kind is ErrorKind.DENIED
 
 
 async def test_callers_that_wait_through_a_takeover_send_their_secrets_again(pair):

@@ -275,7 +275,8 @@ class Kernel:
             )
             record = await self.get(key) if lost else change.record
         if live := self._active.calls.get(key):
-            live.refresh(record)
+            # A takeover leaves the revision as it is, so this copy may name the former owner.
+            live.refresh(record if self._store.owns(record) else await self.get(key))
         return record
 
     def _by_real_name(self, filter: Filter) -> Filter:
