@@ -180,6 +180,13 @@ def _summarise(store: str, history: History, seconds: float) -> None:
         print(f"  a server that lived long went from {describe(early)} to {describe(late)}")
 
 
+def _evidence(history: History, violations: str) -> str:
+    """Give the events of each call that is named, and every fault. The store is pruned by now."""
+    calls = (call for name, call in history.calls.items() if f" {name} " in violations)
+    events = (event for call in calls for event in call.events)
+    return "".join(f"{each!r}\n" for each in (*events, *history.faults))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=["sqlite", "postgres"], help="both by default")
@@ -209,7 +216,8 @@ def main() -> None:
             print(f"  {name}: {len(found)} violations", *found[:5], sep="\n    ", flush=True)
         if any(found for _, found in violations):
             lines = (f"{name}: {each}\n" for name, found in violations for each in found)
-            (directory / "violations.txt").write_text("".join(lines), "utf-8")
+            (directory / "violations.txt").write_text(text := "".join(lines), "utf-8")
+            (directory / "evidence.txt").write_text(_evidence(soak.history, text), "utf-8")
             sys.exit(f"every violation, and the servers' log, are in {directory}")
         shutil.rmtree(directory)
 

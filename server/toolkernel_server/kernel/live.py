@@ -185,6 +185,9 @@ class LiveCall:
         not_before = self.record.not_before
         if not_before and (backoff := (not_before - now()).total_seconds()) > 0:
             await self._sleep(backoff)
+        elif self._runtime.writer.lease_in_doubt:
+            # A start would be stopped at once, and would use up one of the call's recoveries.
+            await self._sleep(_RETRY_INTERVAL)
         elif not self._lacks_secrets() and self._slots.claim(self.record):
             return True
         else:

@@ -92,7 +92,8 @@ class Membership:
             self._renew(connection)
             if time.monotonic() - connected_at > lease * _REAP_AFTER_CONNECTED:
                 connection.execute(_REAP, prepare=False)
-            self._follow_the_others(connection, time.monotonic() + lease * _RENEW_EVERY)
+            # After a freeze the last renewal may be old already, and the next is then due at once.
+            self._follow_the_others(connection, self._database.renewed_at + lease * _RENEW_EVERY)
 
     def _follow_the_others(self, connection: Connection, until: float) -> None:
         epoch, known, is_urgent = self._database.epoch, None, True
