@@ -187,7 +187,7 @@ class LiveCall:
             await self._sleep(backoff)
         elif self._runtime.writer.lease_in_doubt:
             # A start would be stopped at once, and would use up one of the call's recoveries.
-            await self._sleep(_RETRY_INTERVAL)
+            await self._sleep()
         elif not self._lacks_secrets() and self._slots.claim(self.record):
             return True
         else:

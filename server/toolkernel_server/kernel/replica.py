@@ -8,6 +8,7 @@ from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
 from toolkernel_server.kernel.active import ActiveCalls
 from toolkernel_server.kernel.batch_tracker import BatchTracker
+from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
 
 _STOP_TIMEOUT = 3.0
@@ -44,7 +45,9 @@ class Replica:
             self._reading_switches.ask()
 
     def lease_renewed(self) -> None:
-        self._runtime.writer.set_lease_in_doubt(False)
+        if self._runtime.writer.lease_in_doubt:
+            self._runtime.writer.set_lease_in_doubt(False)
+            self._active.tell_each(list(self._active.calls.values()), LiveCall.wake)
 
     def lease_in_doubt(self, grace: float) -> None:
         # The stopped tools' results are still recorded, if the store returns before a takeover.
