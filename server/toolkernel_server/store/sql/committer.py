@@ -229,7 +229,7 @@ class Committer:
         if not group.jobs and all(map(is_plain, writes)):
             written = self._take_the_shortcut(writes, scopes, group.notify_owner)
         if written is None:
-            self._has_started.set()  # The general way has many statements, so a pause is no help.
+            self._has_started.set()  # The loop need not pause for a write of many statements.
             locked = scopes.union(queued.scope for queued in group.jobs)
             work = partial(self._transact, group.jobs, writes, scopes)
             written, outcomes = self._database.write(locked, work, notify_owner=group.notify_owner)

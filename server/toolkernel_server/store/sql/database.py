@@ -58,7 +58,8 @@ class Database(Protocol):
         A shared database is given sequences that count from 1 in each scope. It adds the scope's
         last sequence to them, and returns what it has added for each scope.
 
-        Any other database calls `on_start` once the statement runs, and needs the GIL no more.
+        A database that is not shared calls `on_start` as the statement starts to run without the
+        GIL. A shared one never calls it.
         """
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
