@@ -46,6 +46,19 @@ def test_it_falls_back_and_fails_closed(home):
     assert refused.returncode and "no user namespaces); install bubblewrap" in refused.stderr
 
 
+def test_a_sandbox_that_cannot_be_set_up_says_why_and_has_no_effect(start_server, home):
+    (home / "bin").mkdir()
+    (bwrap := home / "bin/bwrap").symlink_to(shutil.which("bwrap"))
+    env = {"PATH": f"{home}/bin:{os.defpath}"}
+    server = start_server(SH, directory=home, test_tools=False, workspace_root="workspace", env=env)
+    bwrap.unlink()
+    bwrap.write_text("#!/bin/sh\necho 'bwrap: no more namespaces' >&2; exit 1")
+    bwrap.chmod(0o755)
+    result = server.client().execute("sh", {"script": "true"})
+    assert (result.error.kind, result.effect) == ("unavailable", "none")
+    assert "could not start: bwrap: no more namespaces." in result.content
+
+
 def test_a_tool_that_would_run_in_the_server_is_refused(home):
     (home / "own.py").write_text(
         "from toolkernel import tool\n@tool(isolation='thread')\ndef f(): ..."

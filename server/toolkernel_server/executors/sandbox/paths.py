@@ -67,7 +67,12 @@ def without(path: str, hidden: Sequence[str]) -> Iterator[str]:
 def open_exactly(path: str) -> int:
     """Open a real path. This fails if a sandboxed program has since put a symbolic link in it."""
     descriptor = os.open(path, os.O_PATH)
-    if os.readlink(f"/proc/self/fd/{descriptor}") != path:
+    if not is_at(descriptor, path):
         os.close(descriptor)
         raise PermissionError(f"{path} has become a symbolic link")
     return descriptor
+
+
+def is_at(descriptor: int, path: str) -> bool:
+    """Return whether this is the open file's real path. A file that is deleted has none."""
+    return os.readlink(f"/proc/self/fd/{descriptor}") == path
