@@ -17,7 +17,7 @@ from toolkernel import CallState, Decision, Effect, ErrorKind, RefusedError, Too
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import states
 from toolkernel_server.calls.chunks import Chunk
-from toolkernel_server.calls.reconciling import Finding, finding_in
+from toolkernel_server.calls.reconciling import Finding
 from toolkernel_server.calls.records import NO_REMARKS, CallRecord, Change
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
@@ -25,6 +25,7 @@ from toolkernel_server.errors import RejectedWriteError, StoreError
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempt import Attempt, Stop
 from toolkernel_server.kernel.progress import Report
+from toolkernel_server.kernel.reconciler import checked_finding, for_reconciler
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.sessions import STATE_WAS_LOST, had_state
 from toolkernel_server.kernel.settling import settle
@@ -343,18 +344,12 @@ class LiveCall:
         if isinstance(outcome, Permit):
             self._permit = outcome
             self._slots.keep_open(outcome)
-            attempt = await self._run_tool(outcome, _for_reconciler(record, outcome), False)
+            attempt = await self._run_tool(outcome, for_reconciler(record, outcome), False)
             assert attempt.result
             if attempt.stopped_by is Stop.SHUTDOWN:
                 return Finding.ASK_AGAIN
             outcome = attempt.result
-        finding, policy = finding_in(outcome), admission.guards.policy
-        if finding is Finding.NO_ANSWER or finding is Finding.ASK_AGAIN:
-            cause = outcome.error.kind if outcome.error else 'it gave no boolean "applied"'
-            _log.warning("the reconciler of %s has not answered: %s", record.key, cause)
-        elif isinstance(finding, ToolResult) and policy.checks_outputs:
-            return await policy.after(record, finding, False) or finding
-        return finding
+        return await checked_finding(record, outcome, admission.guards.policy)
 
     async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:
         """Store the reports and the next step, and decide afresh if another write got in first."""
@@ -435,13 +430,6 @@ class LiveCall:
         reason = self.record.cancel_reason
         if self._attempt and reason is not None and not self.record.loss:
             self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")
-
-
-def _for_reconciler(record: CallRecord, permit: Permit) -> CallRecord:
-    """Return the call as its reconciler gets it. The request's timeout was for the first tool."""
-    name = permit.tool.spec.name
-    call = replace(record.call, tool_name=name, created_at=now(), attempt=record.questions)
-    return replace(record, call=call, options=replace(record.options, timeout=None))
 
 
 def _warn_of_unknown(record: CallRecord) -> None:
