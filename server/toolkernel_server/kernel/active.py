@@ -42,6 +42,8 @@ class ActiveCalls:
 
         def deliver(_: object) -> None:
             del self._work[answer]
+            if not work.cancelled():
+                work.exception()  # An abort drops the outcome, and asyncio would log a failure.
             try:
                 value = conclude(_dropped if self._aborting or work.cancelled() else work.result)
             except Exception as error:
