@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import aclosing
 
 from toolkernel import ToolCall, ToolResult
 from toolkernel_server import ToolDefinition, embed
@@ -6,6 +7,9 @@ from toolkernel_server.kernel.kernel import Kernel
 
 
 class StoppedOnce:
+    def __init__(self):
+        self.finished = []
+
     async def list_tools(self):
         return [ToolDefinition(name="fetch", settings={"idempotent": True})]
 
@@ -13,23 +17,36 @@ class StoppedOnce:
         if call.attempt == 1:
             context.progress("waiting")
             await context.canceller.wait_async()
+        else:
+            self.finished.append(call.id)
         return ToolResult.success("done")
 
     async def close(self):
         pass
 
 
-async def test_a_call_waits_out_a_doubt_even_if_the_store_commits(tmp_path, monkeypatch):
+async def test_calls_wait_out_a_doubt_even_if_the_store_commits_and_keep_their_order(
+    tmp_path, monkeypatch
+):
     kernels, start = [], Kernel.start
     monkeypatch.setattr(Kernel, "start", lambda self, *a: kernels.append(self) or start(self, *a))
-    embedded = embed(store=tmp_path / "store.db", executors=[StoppedOnce()])
+    calls = [ToolCall.of("fetch", id=id) for id in "abc"]
+    embedded = embed(store=tmp_path / "store.db", executors=[executor := StoppedOnce()])
     async with embedded as client, asyncio.timeout(20):
-        await client.submit(call := ToolCall.of("fetch", id="c"), wait=False)
-        await anext(client.watch(after_sequence=0, kinds=["tool_progress"]))
+
+        async def each_call_has(kind):
+            async with aclosing(client.watch(after_sequence=0, kinds=[kind])) as events:
+                for _ in calls:
+                    await anext(events)
+
+        for call in calls:
+            await client.submit(call, wait=False)
+        await each_call_has("tool_progress")
         kernels[0].replica.lease_in_doubt(0.1)
-        await anext(client.watch(after_sequence=0, kinds=["tool_retrying"]))
+        await each_call_has("tool_retrying")
         for number in range(20):  # These are commits enough to use up every recovery.
             await client.cancel(f"other{number}")
         kernels[0].replica.lease_renewed()
-        reply = await client.submit(call)
-    assert (reply.result.content, reply.call.attempt) == ("done", 2)
+        replies = [await client.submit(call) for call in calls]
+    assert [(each.result.content, each.call.attempt) for each in replies] == [("done", 2)] * 3
+    assert executor.finished == ["a", "b", "c"]
