@@ -3,9 +3,7 @@
 import os
 import socket
 import subprocess
-import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -197,23 +195,3 @@ def test_nothing_outlives_a_killed_server(server, session):
     server.crash_and_restart()
     eventually(lambda: not named(mark) and not left.parent.exists())
     assert session.result().is_unknown
-
-
-def test_files_that_come_and_go_in_a_readable_folder_fail_no_call(server, sh):
-    """The config's folder holds hidden files, so each of its other entries is granted by itself."""
-    home, is_done = server.directory, threading.Event()
-
-    def churn():
-        while not is_done.wait(0.001):
-            (brief := home / uuid.uuid4().hex).write_text("new")
-            is_done.wait(0.001)
-            brief.replace(home / "rewritten")
-
-    with ThreadPoolExecutor() as pool:
-        churning = pool.submit(churn)
-        try:
-            outputs = [sh(f"cat {home}/.env", "wide").output for _ in range(10)]
-        finally:
-            is_done.set()
-        churning.result()
-    assert outputs == [{"exit_code": 0, "stdout": "readable", "stderr": ""}] * 10

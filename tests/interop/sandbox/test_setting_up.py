@@ -46,17 +46,60 @@ def test_it_falls_back_and_fails_closed(home):
     assert refused.returncode and "no user namespaces); install bubblewrap" in refused.stderr
 
 
-def test_a_sandbox_that_cannot_be_set_up_says_why_and_has_no_effect(start_server, home):
-    (home / "bin").mkdir()
-    (bwrap := home / "bin/bwrap").symlink_to(shutil.which("bwrap"))
-    env = {"PATH": f"{home}/bin:{os.defpath}"}
-    server = start_server(SH, directory=home, test_tools=False, workspace_root="workspace", env=env)
-    bwrap.unlink()
-    bwrap.write_text("#!/bin/sh\necho 'bwrap: no more namespaces' >&2; exit 1")
-    bwrap.chmod(0o755)
-    result = server.client().execute("sh", {"script": "true"})
+@pytest.fixture
+def with_each_setup(start_server, home):
+    """Give a session on a server whose bwrap, once it has passed its trial, runs a script first."""
+
+    def start(script, config=SH):
+        (home / "bin").mkdir()
+        (bwrap := home / "bin/bwrap").symlink_to(real := shutil.which("bwrap"))
+        settings = {"workspace_root": "workspace", "env": {"PATH": f"{home}/bin:{os.defpath}"}}
+        server = start_server(config, directory=home, test_tools=False, **settings)
+        bwrap.unlink()
+        bwrap.write_text(f'#!/bin/bash\ncd {home}\n{script}\nexec {real} "$@"')
+        bwrap.chmod(0o755)
+        return Session(server.client(), "s")
+
+    return start
+
+
+def test_a_sandbox_that_cannot_be_set_up_says_why_and_has_no_effect(with_each_setup):
+    session = with_each_setup("echo 'bwrap: no more namespaces' >&2; exit 1")
+    result = session.execute("sh", {"script": "true"})
     assert (result.error.kind, result.effect) == ("unavailable", "none")
     assert "could not start: bwrap: no more namespaces." in result.content
+
+
+@pytest.mark.parametrize(
+    ("change", "seen"),
+    [
+        ("rm -f brief", ["data:old", "state:old"]),
+        ("test -e brief && rm brief data && echo new > data", ["data:new", "state:old"]),
+        ("test -e brief && rm brief state && echo new > state", ["data:old", "state:new"]),
+        ("rm data && echo new > data", ["brief:old", "state:old"]),
+    ],
+    ids=["removed", "replaced", "writable and replaced", "always replaced"],
+)
+def test_a_command_runs_once_though_a_file_changes_during_the_setup(
+    with_each_setup, home, change, seen
+):
+    for name in ("brief", "data", "state"):
+        (home / name).write_text("old\n")
+    session = with_each_setup(change, SH.replace("true", '{ read = ["."], write = ["state"] }'))
+    result = session.execute(
+        "sh", {"script": "echo ran >> runs; cd ..; grep -s . brief data state || true"}
+    )
+    assert (result.output["stdout"].split(), result.output["stderr"]) == (seen, "")
+    assert (home / "workspace/runs").read_text() == "ran\n"
+
+
+def test_a_cancel_during_the_setup_leaves_no_process(with_each_setup, home):
+    session = with_each_setup("echo $$ > setting-up.new; mv setting-up.new setting-up; sleep 600")
+    session.submit("sh", {"script": "true"}, id="c", wait=False)
+    eventually((home / "setting-up").exists)
+    session.cancel("c")
+    assert session.result().is_cancelled
+    assert not psutil.pid_exists(int((home / "setting-up").read_text()))
 
 
 def test_a_tool_that_would_run_in_the_server_is_refused(home):

@@ -3,10 +3,10 @@
 import json
 import os
 import resource
+import select
 import shutil
 import signal
 import socket
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import NoReturn
@@ -15,42 +15,43 @@ from toolkernel_server.executors.sandbox import bubblewrap, landlock, linux, pat
 from toolkernel_server.executors.sandbox.request import Request
 
 _IGNORED_HERE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
-_MAX_CHANGES = 3
-"""A readable path is left out once it has changed under bwrap this many times in one start."""
+_MAX_TRIES = 8
+_TRIES_WITH_EVERY_PATH = 3
 
 
-class _SetupError(OSError):
-    """bwrap has exited before it started the program."""
+def start(request: Request, descriptors: Mapping[int, int], scratch: str, server: int) -> int:
+    """Return the child's id. After an OSError or a ValueError, the caller must kill what is left.
 
-
-def start(request: Request, descriptors: Mapping[int, int], scratch: str) -> int:
-    """Return the child's id. After an OSError or a ValueError, the program has not run.
-
+    The program has not run then, unless the cause was that the socket `server` had closed.
     Descriptor 2 must be a pipe, which nothing reads until this has returned.
+
+    bwrap mounts by name, so it fails if a path is removed or replaced while it sets up. It is then
+    tried again with the paths opened anew, and in the end without those that keep changing.
     """
     readable = [
         path
         for wanted in request.read
         for path in paths.without(wanted, request.hidden.get(wanted, ()))
     ]
-    changes: Counter[str] = Counter()
+    tries = 0
     while True:
+        tries += 1
         with ExitStack() as opened:
-            steady = (path for path in readable if changes[path] < _MAX_CHANGES)
-            granted = _open(request, steady, opened)
+            granted = _open(request, readable, opened)
             if not request.bubblewrap:
                 return _fork_with_landlock(request, granted, descriptors, scratch)
-            try:
-                arguments = bubblewrap.arguments(request, scratch, granted, opened)
-                return _spawn_bubblewrap(request, arguments, descriptors)
-            except _SetupError:
-                # bwrap mounts by name, so it fails if a file is removed or replaced meanwhile.
-                changed = [path for path, own in granted.read.items() if not paths.is_at(own, path)]
-                if not changed:
-                    raise
-                changes.update(changed)
-                shutil.rmtree(scratch)  # It has the mount points of what was readable in /tmp.
-                os.mkdir(scratch, 0o700)
+            arguments = bubblewrap.arguments(request, scratch, granted, opened)
+            if child := _spawn_bubblewrap(request, arguments, descriptors, server):
+                return child
+            cause = _take_from(descriptors[2]) or "bwrap exited without saying why"
+            if tries == _MAX_TRIES:
+                raise OSError(cause)
+            if tries >= _TRIES_WITH_EVERY_PATH:
+                changed = {path for path, own in granted.read.items() if not paths.is_at(own, path)}
+                readable = [path for path in readable if path not in changed]
+        # A mount point that this try made in /tmp would show as an empty file in the next.
+        shutil.rmtree(scratch)
+        os.mkdir(scratch, 0o700)
 
 
 def _open(request: Request, readable: Iterable[str], opened: ExitStack) -> paths.Granted:
@@ -68,13 +69,14 @@ def _open(request: Request, readable: Iterable[str], opened: ExitStack) -> paths
 
 
 def _spawn_bubblewrap(
-    request: Request, arguments: list[str], descriptors: Mapping[int, int]
-) -> int:
-    """Return once the sandbox is set up.
+    request: Request, arguments: list[str], descriptors: Mapping[int, int], server: int
+) -> int | None:
+    """Return bwrap's id once the sandbox is set up, or None if it exited before it ran the program.
 
-    A spawn is quicker than a fork. The limits are set while bwrap waits for its variables. It reads
-    one byte from --block-fd after its last mount, and then closes that socket. If it exits with the
-    byte unread, Linux resets the connection instead.
+    A spawn is quicker than a fork. The limits are set while bwrap waits for its variables.
+
+    bwrap reads one byte from --block-fd after its last mount and before it runs the program, and
+    then closes that socket. Linux resets the connection if the socket closes with the byte unread.
     """
     assert request.bubblewrap
     variables = bubblewrap.variables(request.env)
@@ -98,13 +100,18 @@ def _spawn_bubblewrap(
         except OSError:
             os.kill(child, signal.SIGKILL)
             raise
-        with suppress(BrokenPipeError), to_bwrap:  # It has failed, and says why itself.
+        with suppress(BrokenPipeError), to_bwrap:  # It has failed, as the socket will show.
             to_bwrap.write(variables)
+        closing = select.poll()
+        for each in (ours.fileno(), server):
+            closing.register(each, select.POLLIN)
+        if server in dict(closing.poll()):
+            raise InterruptedError("it was stopped")
         with suppress(ConnectionResetError):
             ours.recv(1)
             return child
     os.waitpid(child, 0)
-    raise _SetupError(_take_from(descriptors[2]) or "bwrap exited without saying why")
+    return None
 
 
 def _take_from(pipe: int) -> str:

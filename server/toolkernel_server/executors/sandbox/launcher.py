@@ -44,8 +44,16 @@ class SandboxedChild(Child):
         self._limit = ""
 
     async def start(self) -> None:
-        await self._loop.sock_sendall(self._control, pickle.dumps(self._request))
-        if failure := await self._next_report([errno.EIO, "its supervisor has died"]):
+        """If this is cancelled, it ends only once every process of the sandbox is gone."""
+        try:
+            await self._loop.sock_sendall(self._control, pickle.dumps(self._request))
+            failure = await self._next_report([errno.EIO, "its supervisor has died"])
+        except asyncio.CancelledError:
+            self.kill()
+            while await self._receive():
+                pass
+            raise
+        if failure:
             raise OSError(*failure)
         self._waiting = asyncio.create_task(self._wait_for_exit())
 
@@ -75,13 +83,16 @@ class SandboxedChild(Child):
         self.gone.set_result(code)
 
     async def _next_report(self, otherwise: list[Any]) -> list[Any]:
-        with suppress(OSError):
-            while b"\n" not in self._unread:
-                if not (data := await self._loop.sock_recv(self._control, 4096)):
-                    break
-                self._unread += data
+        while b"\n" not in self._unread and (data := await self._receive()):
+            self._unread += data
         line, is_whole, self._unread = self._unread.partition(b"\n")
         return json.loads(line) if is_whole else otherwise
+
+    async def _receive(self) -> bytes:
+        """Return no bytes once the supervisor has closed its end, or has died."""
+        with suppress(OSError):
+            return await self._loop.sock_recv(self._control, 4096)
+        return b""
 
 
 class Launcher:

@@ -78,7 +78,9 @@ class _Supervision:
                 log, to_log = os.pipe()
                 descriptors = {1: to_log, 2: to_log} | descriptors
             os.mkdir(scratch, 0o700)
-            self._program = confinement.start(self._request, descriptors, scratch)
+            self._program = confinement.start(
+                self._request, descriptors, scratch, self._server.fileno()
+            )
         finally:
             for descriptor in set(descriptors.values()):
                 os.close(descriptor)
