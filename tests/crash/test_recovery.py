@@ -64,8 +64,10 @@ def test_no_process_outlives_the_server(server, session, tmp_path):
     script = (
         f"trap '' TERM; sleep 60 & echo $$ $! > {tmp_path}/t; mv {tmp_path}/t {tmp_path}/p; wait"
     )
-    session.submit("sh", {"script": script}, wait=False)
+    session.submit("sh", {"script": script}, id="sh", wait=False)
     eventually((tmp_path / "p").exists)
+    # The script can outrun the server, which answers only once it has told the guardian of it.
+    assert session.get("sh").result is None
     pids += map(int, (tmp_path / "p").read_text().split())
     assert all(map(is_running, pids))
     server.kill()
