@@ -43,6 +43,10 @@ class NoisyTenant:
     async def send(self, load: Load) -> None:
         await load(self._random.choice(self.clients))
 
+    async def send_to_each_replica(self, load: Load) -> None:
+        for client in self.clients:
+            await load(client)
+
     async def _repeated_output(self, client: AsyncClient) -> None:
         arguments = {f"copy{number}": "outputs.big" for number in range(20)}
         tasks = [

@@ -117,15 +117,19 @@ class Soak:
     async def _disturb(self, calls: int, faults: int) -> None:
         """A fault excuses delays, so each noisy load first runs without any."""
         chance, loads = random.Random(self._seed), self._noisy.loads
-        struck = 0
+        struck, warm_up = 0, list(loads)
         for load in loads:
             async with asyncio.timeout(_STEP_TIMEOUT):
                 await self._noisy.send(load)
         while len(self.history.sent) < calls or struck < faults:
             async with asyncio.timeout(_STEP_TIMEOUT):
-                # A load goes with every third fault, and the rest of it runs after the fault.
-                noise = [self._noisy.send(chance.choice(loads))] if struck % 3 == 2 else []
                 is_late = struck >= faults * _SERVERS_ARE_SPARED_AFTER
+                if is_late and warm_up:
+                    # A server keeps some memory from its first load of a kind, which is not growth.
+                    noise = [self._noisy.send_to_each_replica(warm_up.pop())]
+                else:
+                    # A load goes with every third fault, and the rest of it runs after the fault.
+                    noise = [self._noisy.send(chance.choice(loads))] if struck % 3 == 2 else []
                 await asyncio.gather(self._faults.strike(spares_servers=is_late), *noise)
             struck += 1
 
