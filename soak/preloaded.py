@@ -7,8 +7,8 @@ from importlib import import_module
 gc.disable()
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # The command does this before it imports gRPC.
 for name in (
-    "api.authentication",
-    "api.jwts",
+    "auth.authentication",
+    "auth.jwts",
     "cli.app",
     "executors.command",
     "executors.http.executor",

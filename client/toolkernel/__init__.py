@@ -48,7 +48,7 @@ from toolkernel._shared.events import (
     ToolTimedOut,
 )
 from toolkernel._shared.live_output import OutputPiece, OutputStream
-from toolkernel._shared.operating import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
+from toolkernel._shared.operator_replies import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
 from toolkernel._shared.plans import (
     CallRef,
     Checkpoint,

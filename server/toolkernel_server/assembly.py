@@ -14,13 +14,13 @@ from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.switches import Switches
+from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import ReplicaListener
 from toolkernel_server.store.writer import RetryingWriter
-from toolkernel_server.views.service import ViewService
 from toolkernel_server.webhooks.service import Webhooks
 
 _log = logging.getLogger("toolkernel")

@@ -17,7 +17,7 @@ from tests.support.output_tools import text_of
 from tests.support.servers import Server, executor, rule
 from toolkernel import Effect, ErrorKind, Outcome
 from toolkernel_server import embed
-from toolkernel_server.kernel import attempt
+from toolkernel_server.kernel.attempts import attempt
 
 LINES = 50_000
 SECRET = 'hü"sh-hush'

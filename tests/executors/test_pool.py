@@ -11,7 +11,7 @@ from toolkernel_server.executors.host import RunningAttempt
 from toolkernel_server.executors.python.handle import Worker
 from toolkernel_server.executors.python.messages import Load
 from toolkernel_server.executors.python.pool import WorkerPool
-from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.processes.spawner import Spawner
 
 
 async def test_scopes_get_workers_in_turn():

@@ -14,7 +14,7 @@ from tests.support.calls import Session, eventually, is_running, refusal
 from tests.support.servers import executor, rule, run_cli
 from toolkernel import AsyncClient, Client, ErrorKind, Event, EventSink, RunState, ToolCall
 from toolkernel_server import embed
-from toolkernel_server.kernel.batch_tracker import BatchTracker
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.store.sql.store import SqlStore
 
 RULES = rule('tool == "leak" || tool == "order"', "approve")

@@ -15,7 +15,7 @@ from toolkernel.v1.kernel_pb2 import ExecuteRequest
 from toolkernel_server import embed
 from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.kernel import secrets_budget
-from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.runner import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
 
 CALLS, MEGABYTES_EACH = 120, 2

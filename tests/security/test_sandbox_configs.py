@@ -8,7 +8,7 @@ from tests.support.servers import executor, table, token
 from toolkernel_server import ConfigError
 from toolkernel_server.catalog.toolset import open_toolset
 from toolkernel_server.config.loading import read_config
-from toolkernel_server.executors.sandbox import paths
+from toolkernel_server.processes.sandbox import paths
 
 OWN = 'server.workspace_root = "ws"\n'
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from toolkernel_server.concurrency.arrivals import Arrivals
+from toolkernel_server.kernel.scheduling.arrivals import Arrivals
 
 
 async def test_a_lone_request_is_not_held_even_after_a_burst():

@@ -12,8 +12,8 @@ from tests.support.calls import eventually, refusal
 from tests.support.certificates import Certificates
 from tests.support.identity_provider import JWT, KEY, OTHER_KEY, IdentityProvider, jwk, signed
 from toolkernel import RefusedError, UnavailableError
-from toolkernel_server.api import jwks, jwts
-from toolkernel_server.api.authentication import Authenticator
+from toolkernel_server.auth import jwks, jwts
+from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.config.credentials import Credentials, Jwt
 from toolkernel_server.errors import ConfigError
 

@@ -8,8 +8,8 @@ import pytest
 
 from toolkernel._shared import text as shared_text
 from toolkernel._shared.artifacts import describe
-from toolkernel_server.policy import scrubbing, search
-from toolkernel_server.policy.scrubbing import MASK, Scrubber, as_json
+from toolkernel_server.redaction import scrubbing, search
+from toolkernel_server.redaction.scrubbing import MASK, Scrubber, as_json
 from toolkernel_server.results import pieces
 
 ALPHABETS = ["ab", "aaaab", "12", 'a"\\\n', "aé😀…\0", "abcdefgh12 "]

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from toolkernel._agents.calls import AgentCall
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.blocking import Client
-from toolkernel._client.operations import Operations
+from toolkernel._client.call_rpcs import Operations
 from toolkernel._shared.calls import ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.model_schemas import portable_schema

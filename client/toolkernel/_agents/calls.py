@@ -7,9 +7,9 @@ on either client, so it keeps to the rules that `_client.drivers` explains.
 from collections.abc import Mapping
 from typing import Any
 
+from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects import media
 from toolkernel._client.exchange import Exchange
-from toolkernel._client.operations import Operations
 from toolkernel._client.replies import CallReply
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import CallState, Decision, ToolCall

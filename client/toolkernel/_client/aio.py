@@ -5,8 +5,8 @@ from contextlib import aclosing
 from typing import Self
 
 from toolkernel._client import requests
+from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.drivers import AsyncioDriver
-from toolkernel._client.operations import Operations
 from toolkernel._client.plans import AsyncPlans
 from toolkernel._client.requester import Requester
 from toolkernel._client.transports import AsyncTransport

@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from typing import Any, Self
 
 from toolkernel._client import dialects, requests
+from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.drivers import (
     BlockingDriver,
@@ -11,7 +12,6 @@ from toolkernel._client.drivers import (
     iterate_blocking,
     run_blocking,
 )
-from toolkernel._client.operations import Operations
 from toolkernel._client.plans import Plans
 from toolkernel._client.requester import Requester
 from toolkernel._client.transports import BlockingTransport

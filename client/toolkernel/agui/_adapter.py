@@ -22,8 +22,8 @@ from toolkernel import (
     RefusedError,
     ToolCall,
 )
+from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.drivers import AsyncioDriver
-from toolkernel._client.operations import Operations
 from toolkernel._client.requester import Requester
 from toolkernel.agui import _events, _input
 from toolkernel.agui._errors import BadRunError

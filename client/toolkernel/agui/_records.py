@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from toolkernel import Refusal, RefusedError, ToolCall
 from toolkernel._client import views
-from toolkernel._client.operations import Operations
+from toolkernel._client.call_rpcs import Operations
 
 _Name = Literal["input", "answers", "outcome"]
 

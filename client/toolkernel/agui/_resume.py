@@ -12,7 +12,7 @@ from typing import Any
 from ag_ui import core
 
 from toolkernel import CallState, Decision, Refusal, RefusedError, ToolCall
-from toolkernel._client.operations import Operations
+from toolkernel._client.call_rpcs import Operations
 from toolkernel.agui._errors import BadRunError
 from toolkernel.agui._records import RunRecords, find_call
 from toolkernel.v1.kernel_pb2 import DecideRequest

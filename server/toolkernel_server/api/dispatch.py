@@ -22,18 +22,18 @@ from google.protobuf.message import Message
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel._shared.transport import SCOPE_HEADER
-from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
-from toolkernel_server.api.operations import OPERATIONS
 from toolkernel_server.api.operator_service import OperatorService, Reload
 from toolkernel_server.api.plan_service import PlanService
+from toolkernel_server.api.rpcs import OPERATIONS
+from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.calls.callers import ANONYMOUS, ANONYMOUS_AGENT, READING, Caller
 from toolkernel_server.config.credentials import Credentials, Role, check_scope
 from toolkernel_server.errors import StoreError, invalid
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.plans.service import RunService
-from toolkernel_server.views.service import ViewService
 
 _Credential = tuple[Mapping[str, str], Iterable[str]]
 """These are a request's headers, and the names in its client certificate."""

@@ -16,10 +16,10 @@ from toolkernel_server.api.visibility import shown_record
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.submissions import Submission
-from toolkernel_server.concurrency.arrivals import Arrivals, Turn
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import Receipt, keep_offering_secrets
+from toolkernel_server.kernel.scheduling.arrivals import Arrivals, Turn
 from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")

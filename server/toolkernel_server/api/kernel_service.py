@@ -20,8 +20,8 @@ from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.units import MIB
-from toolkernel_server.views.service import ViewService
 
 _MAX_PAGE = 1000
 

@@ -18,8 +18,8 @@ from toolkernel._shared import wire
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel.v1 import operator_pb2 as pb
 from toolkernel_server.api import requests
-from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.api.visibility import shown_record
+from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import result_of
 from toolkernel_server.calls.submissions import check_id

@@ -12,7 +12,7 @@ from toolkernel_server.calls.records import CallKey, CallRecord, LoggedEvent
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.policy.masking import masked, masked_off_the_loop, size_to_mask
+from toolkernel_server.redaction.masking import masked, masked_off_the_loop, size_to_mask
 from toolkernel_server.store.protocol import ListedCall
 
 

@@ -3,7 +3,7 @@
 A call is PENDING, AWAITING_APPROVAL or RUNNING until it reaches one of five final states. Each step
 is announced by one kind of event, and `TRANSITIONS` lists every legal pair of a state and a kind.
 The functions here take a record and return a `Change`: the next record and its event. They do no
-I/O. `kernel/live.py` stores the change, and asks again if the stored record has moved on.
+I/O. `kernel/runner.py` stores the change, and asks again if the stored record has moved on.
 
 Invariants:
 

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
-from toolkernel_server.catalog.mistakes import likely_mistakes
+from toolkernel_server.catalog.config_warnings import likely_mistakes
 from toolkernel_server.catalog.sources import Source
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.config.loading import Config
@@ -19,11 +19,11 @@ from toolkernel_server.executors.host import Host, KeepsSessions
 from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook
 from toolkernel_server.executors.registry import create_executors
-from toolkernel_server.executors.sandbox.launcher import Launcher
-from toolkernel_server.executors.spawner import Spawner
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.policy.rules import rule_evaluators
+from toolkernel_server.processes.sandbox.launcher import Launcher
+from toolkernel_server.processes.spawner import Spawner
 
 # A server that takes longer holds up no other's tools. Its own are added when it answers.
 _WAIT_FOR_REMOTES = 10.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from toolkernel_server.api.authentication import Authenticator
+from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.catalog.toolset import open_toolset
 from toolkernel_server.config.files import reading
 from toolkernel_server.config.loading import Config

@@ -29,10 +29,10 @@ from toolkernel_server.executors.host import (
 from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
-from toolkernel_server.executors.sandbox.options import SandboxKey
-from toolkernel_server.executors.sandbox.sandbox import Sandbox
-from toolkernel_server.executors.spawner import Child, Start
 from toolkernel_server.executors.templates import Schema, Template, schema_for
+from toolkernel_server.processes.sandbox.options import SandboxKey
+from toolkernel_server.processes.sandbox.sandbox import Sandbox
+from toolkernel_server.processes.spawner import Child, Start
 from toolkernel_server.results.checking import output_lost
 
 _log = logging.getLogger("toolkernel")
@@ -63,7 +63,9 @@ class CommandExecutor:
         if sandbox := self._options.sandbox:
             # A relative argument names a file in the workspace.
             argv = [self._program, *filter(os.path.isabs, arguments)]
-            self.sandbox = Sandbox.around(sandbox, host, argv, self._options.env, host.base_dir)
+            self.sandbox = Sandbox.around(
+                sandbox, host.config, host.launcher, argv, self._options.env, host.base_dir
+            )
         self._tool = BuiltinTool(
             name=self._options.name,
             description=self._options.description,

@@ -24,7 +24,7 @@ from toolkernel import ExecutionContext
 from toolkernel_server.config.settings import PositiveSeconds, Section
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.host import Host, attempt_of, timeout_paused
-from toolkernel_server.executors.sandbox.options import SandboxKey
+from toolkernel_server.processes.sandbox.options import SandboxKey
 
 _CLOSE_TIMEOUT = 5.0
 

@@ -6,18 +6,16 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from toolkernel import ExecutionContext, OutputStream
 from toolkernel_server.config.loading import Config
 from toolkernel_server.config.settings import Limits, ToolSettings
 from toolkernel_server.executors.protocol import ToolDefinition
-from toolkernel_server.executors.sandbox.launcher import Launcher
-from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.processes.sandbox.launcher import Launcher
+from toolkernel_server.processes.sandbox.sandbox import Sandbox
+from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.results.outputs import MAX_BYTES_ON_LOOP, Summarized
-
-if TYPE_CHECKING:
-    from toolkernel_server.executors.sandbox.sandbox import Sandbox
 
 _T = TypeVar("_T")
 
@@ -133,7 +131,7 @@ class Reachable(Protocol):
 
 @runtime_checkable
 class Sandboxable(Protocol):
-    sandbox: "Sandbox | None"
+    sandbox: Sandbox | None
 
 
 @runtime_checkable

@@ -32,16 +32,16 @@ from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.events.feed import EventBatch, Feed
-from toolkernel_server.kernel.active import ActiveCalls
 from toolkernel_server.kernel.admission import Admission, Permit
-from toolkernel_server.kernel.batch_tracker import BatchTracker
-from toolkernel_server.kernel.live import LiveCall
 from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.kernel.operating import Operating
+from toolkernel_server.kernel.operator_actions import Operating
 from toolkernel_server.kernel.output_reading import OutputReader
+from toolkernel_server.kernel.registry import ActiveCalls
 from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
+from toolkernel_server.kernel.runner import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store
 from toolkernel_server.store.writer import RetryingWriter

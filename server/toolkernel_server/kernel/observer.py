@@ -8,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from toolkernel_server.calls.records import CallKey, CallRecord
-from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.protocol import Backlog
 
 

@@ -13,7 +13,7 @@ from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.errors import not_recorded
-from toolkernel_server.kernel.active import ActiveCalls
+from toolkernel_server.kernel.registry import ActiveCalls
 from toolkernel_server.kernel.runtime import Runtime
 
 _HEARTBEAT_EVERY = 10.0

@@ -6,10 +6,10 @@ from contextlib import suppress
 from toolkernel_server.concurrency.coalescing import CoalescingTask
 from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
-from toolkernel_server.kernel.active import ActiveCalls
-from toolkernel_server.kernel.batch_tracker import BatchTracker
-from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.runner import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 
 _STOP_TIMEOUT = 3.0
 

@@ -19,14 +19,14 @@ from toolkernel_server.calls.records import BatchMember, CallKey, CallRecord, Ch
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
-from toolkernel_server.kernel.active import ActiveCalls
 from toolkernel_server.kernel.admission import Permit, Verdict
-from toolkernel_server.kernel.batch_tracker import BatchTracker
-from toolkernel_server.kernel.batches import Batch, fail_fast_reason
-from toolkernel_server.kernel.live import LiveCall
+from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.runner import LiveCall
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
+from toolkernel_server.kernel.scheduling.batches import Batch, fail_fast_reason
+from toolkernel_server.kernel.scheduling.slots import Slots, first_step
 from toolkernel_server.kernel.secrets import SecretsHandover
-from toolkernel_server.kernel.slots import Slots, first_step
 from toolkernel_server.store.operating import SwitchKey
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
 

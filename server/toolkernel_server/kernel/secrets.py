@@ -12,9 +12,9 @@ from functools import partial
 from toolkernel import RefusedError, UnavailableError
 from toolkernel_server.calls.records import CallKey
 from toolkernel_server.errors import StoreError
-from toolkernel_server.kernel.active import ActiveCalls
-from toolkernel_server.kernel.batch_tracker import BatchTracker
+from toolkernel_server.kernel.registry import ActiveCalls
 from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 
 _CHECK_INTERVAL = 1.0
 

@@ -11,7 +11,7 @@ from toolkernel_server.calls.records import Blob, CallRecord, Change
 from toolkernel_server.clock import now
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.kernel.admission import Permit
-from toolkernel_server.kernel.attempt import Attempt, Stop
+from toolkernel_server.kernel.attempts.attempt import Attempt, Stop
 
 
 def settle(

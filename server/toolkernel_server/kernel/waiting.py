@@ -14,8 +14,8 @@ from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
-from toolkernel_server.kernel.active import ActiveCalls
-from toolkernel_server.kernel.live import Follower
+from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.runner import Follower
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.store.protocol import Filter
 

@@ -39,7 +39,7 @@ from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.resources import Output, Resources
 from toolkernel_server.plans.schedule import CallInput, Evaluate, Start, input_in
 from toolkernel_server.policy.expressions import ExpressionError
-from toolkernel_server.policy.masking import masked_off_the_loop
+from toolkernel_server.redaction.masking import masked_off_the_loop
 from toolkernel_server.store.protocol import CancelTarget, RunStore
 from toolkernel_server.store.runs import DraftEntry, LedgerHead, chain
 from toolkernel_server.store.writer import RetryingWriter

@@ -9,7 +9,7 @@ from toolkernel import LedgerEntryType as Type
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.plans.schedule import CallInput, Progress
-from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.runs import DraftEntry
 from toolkernel_server.units import KIB
 

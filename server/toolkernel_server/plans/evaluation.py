@@ -35,7 +35,7 @@ from toolkernel_server.plans.resources import Output, Resources
 from toolkernel_server.plans.schedule import CallInput
 from toolkernel_server.policy.evaluators import LimitError, Pieces
 from toolkernel_server.policy.expressions import ExpressionError
-from toolkernel_server.policy.scrubbing import MASK, as_json
+from toolkernel_server.redaction.scrubbing import MASK, as_json
 from toolkernel_server.units import KIB, MIB
 
 _MAX_READ_BYTES = 64 * MIB

@@ -19,10 +19,10 @@ from toolkernel_server.calls.records import NOTHING_CARRIED, CallRecord, Carried
 from toolkernel_server.plans.graph import mentions
 from toolkernel_server.policy.evaluator_process import Values
 from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
-from toolkernel_server.policy.scrubbing import MASK, Scrubber, occurring_in
+from toolkernel_server.redaction.scrubbing import MASK, Scrubber, occurring_in
 
 if TYPE_CHECKING:
-    from toolkernel_server.plans.carrying import RedactedOutput
+    from toolkernel_server.redaction.taint import RedactedOutput
 
 _MASKED_CAUSE = f"{MASK} (the cause depends on a redacted value)"
 
@@ -131,8 +131,8 @@ def build_input(
         return TooLarge(size, is_exact=True)
     carried, shown = NOTHING_CARRIED, text
     if (redacted := variables.redacted()) or job.redact:
-        from toolkernel_server.plans.carrying import carried_into
-        from toolkernel_server.policy.masking import mask_input
+        from toolkernel_server.redaction.masking import mask_input
+        from toolkernel_server.redaction.taint import carried_into
 
         carried = carried_into(evaluated, redacted, dependent) if redacted else NOTHING_CARRIED
         # Values that overlap each other can add up to far more than the input that holds them.
@@ -177,7 +177,7 @@ class _Variables:
     def redacted(self) -> "list[RedactedOutput]":
         """Return what there is to mask in the outputs that have been read."""
         while self._unexamined:
-            from toolkernel_server.plans.carrying import RedactedOutput
+            from toolkernel_server.redaction.taint import RedactedOutput
 
             name = self._unexamined.pop()
             record = msgspec.json.decode(self._texts[f"call/{name}"], type=CallRecord)

@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from toolkernel import ReloadReport
-from toolkernel_server.api.authentication import Authenticator
 from toolkernel_server.assembly import Assembled
+from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.config.environment import exported_afresh
 from toolkernel_server.config.loading import Config, Settings
 from toolkernel_server.errors import ConfigError

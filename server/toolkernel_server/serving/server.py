@@ -74,8 +74,8 @@ async def _serve(
     # gRPC is slow to import, so we import it during the first wait, such as for a worker to start.
     asyncio.get_running_loop().call_soon(import_module, "toolkernel_server.transports.grpc.server")
     async with open_kernel(config, observer=observer) as running:
-        from toolkernel_server.api.authentication import Authenticator
         from toolkernel_server.api.dispatch import Api
+        from toolkernel_server.auth.authentication import Authenticator
         from toolkernel_server.serving.reloading import Reloader
         from toolkernel_server.transports.grpc.server import RpcServer
 

@@ -21,8 +21,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from toolkernel import CallState, ErrorKind, ToolResult
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.policy.masking import masked, redacted_inputs, size_to_mask
-from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.redaction.masking import masked, redacted_inputs, size_to_mask
+from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.protocol import Backlog
 from toolkernel_server.units import KIB, MIB
 

@@ -16,8 +16,8 @@ from toolkernel_server.embedding import embed
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
 from toolkernel_server.executors.registry import create_executors
-from toolkernel_server.executors.sandbox.launcher import Launcher
-from toolkernel_server.executors.spawner import Spawner
+from toolkernel_server.processes.sandbox.launcher import Launcher
+from toolkernel_server.processes.spawner import Spawner
 
 Subject = ToolExecutor | Mapping[str, Any]
 

@@ -20,7 +20,7 @@ from toolkernel import ToolResult
 from toolkernel_server.config.settings import Section
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.http.client import check_url, delivery, make_client
-from toolkernel_server.policy.scrubbing import Scrubber
+from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.units import MIB
 
 _TIMEOUT = 10.0

@@ -20,11 +20,11 @@ from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
 from toolkernel_server.executors.mcp.connection import Connection, InputRequiredError
 from toolkernel_server.executors.mcp.options import Server
-from toolkernel_server.executors.mcp.own_servers import OwnServers
-from toolkernel_server.executors.mcp.personal import CredentialRefusedError, PersonalConnections
+from toolkernel_server.executors.mcp.per_session import OwnServers
+from toolkernel_server.executors.mcp.per_token import CredentialRefusedError, PersonalConnections
 from toolkernel_server.executors.mcp.transports import Connect
-from toolkernel_server.executors.sandbox.sandbox import Sandbox
 from toolkernel_server.inputs.decoding import InputError
+from toolkernel_server.processes.sandbox.sandbox import Sandbox
 
 _log = logging.getLogger("toolkernel")
 

@@ -17,11 +17,11 @@ from toolkernel_server.executors.mcp import transports
 from toolkernel_server.executors.mcp.desktop import ServersFile
 from toolkernel_server.executors.mcp.executor import McpExecutor
 from toolkernel_server.executors.mcp.options import Options, Server
-from toolkernel_server.executors.mcp.own_servers import OwnServers
-from toolkernel_server.executors.mcp.personal import PersonalConnections
-from toolkernel_server.executors.sandbox.sandbox import Sandbox
-from toolkernel_server.executors.spawner import Start
+from toolkernel_server.executors.mcp.per_session import OwnServers
+from toolkernel_server.executors.mcp.per_token import PersonalConnections
 from toolkernel_server.inputs.decoding import InputError
+from toolkernel_server.processes.sandbox.sandbox import Sandbox
+from toolkernel_server.processes.spawner import Start
 
 _log = logging.getLogger("toolkernel")
 
@@ -41,7 +41,7 @@ def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
     if options.servers_file is None:
         return [_executor(parse(Server, table), host)]
     if options.sandbox:  # A sandbox that cannot work is no fault of one server in the file.
-        Sandbox(options.sandbox, host, ())
+        Sandbox(options.sandbox, host.config, host.launcher, ())
     path = host.base_dir / Path(options.servers_file).expanduser()
     file, executors = ServersFile(path), []
     for name in file.names():
@@ -64,7 +64,9 @@ def _executor(options: Server, host: Host) -> McpExecutor:
     argv, label = options.command, _label(options, Path(options.command[0]).name)
     sandbox = None
     if options.sandbox:
-        sandbox = Sandbox.around(options.sandbox, host, argv, options.env, cwd)
+        sandbox = Sandbox.around(
+            options.sandbox, host.config, host.launcher, argv, options.env, cwd
+        )
 
     def connect_for(owner: Owner) -> transports.Connect:
         start: Start = sandbox.starter(*owner[:2]) if sandbox else host.spawner.start

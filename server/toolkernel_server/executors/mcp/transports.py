@@ -19,7 +19,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 
 from toolkernel._shared.text import well_formed
 from toolkernel_server.executors.http.client import make_client
-from toolkernel_server.executors.spawner import Child, Start
+from toolkernel_server.processes.spawner import Child, Start
 
 _log = logging.getLogger("toolkernel")
 

@@ -60,7 +60,7 @@ class Channel:
 
         # Most workers never come this far, and start sooner without these.
         from toolkernel_server.executors.spool import write_spool
-        from toolkernel_server.policy.scrubbing import Scrubber
+        from toolkernel_server.redaction.scrubbing import Scrubber
 
         result, spool = write_spool(
             *Scrubber(request.secrets.values()).output(result, kept), limits

@@ -36,8 +36,8 @@ from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.handle import Worker, WorkerDiedError, WorkerStartError
 from toolkernel_server.executors.python.own_workers import OwnWorkers
 from toolkernel_server.executors.python.pool import WorkerPool
-from toolkernel_server.executors.sandbox.needs import of_a_python_worker
-from toolkernel_server.executors.sandbox.sandbox import Sandbox
+from toolkernel_server.processes.sandbox.needs import of_a_python_worker
+from toolkernel_server.processes.sandbox.sandbox import Sandbox
 
 _Running = Coroutine[Any, Any, ToolResult]
 _Runner = Callable[[ToolCall, ExecutionContext], _Running]
@@ -60,7 +60,9 @@ class PythonExecutor:
         settings.check_affinity(host)
         self.sandbox = None
         if settings.sandbox:
-            self.sandbox = Sandbox(settings.sandbox, host, of_a_python_worker())
+            self.sandbox = Sandbox(
+                settings.sandbox, host.config, host.launcher, of_a_python_worker()
+            )
         start = partial(self._start_worker, self._load, settings.env)
         self._pool = (
             OwnWorkers(start, settings, settings.max_workers)

@@ -18,8 +18,8 @@ from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel._shared.artifacts import adopt_files
 from toolkernel_server.executors.host import ForeignError, attempt_of
 from toolkernel_server.executors.python import messages
-from toolkernel_server.executors.spawner import Child, Start
 from toolkernel_server.executors.spool import Spool
+from toolkernel_server.processes.spawner import Child, Start
 from toolkernel_server.results.checking import output_lost
 from toolkernel_server.results.outputs import OutputLimits
 from toolkernel_server.units import MIB

@@ -9,7 +9,7 @@ import grpc
 from grpc_status import rpc_status
 
 from toolkernel_server.api.dispatch import Api, Authorized
-from toolkernel_server.api.operations import OPERATIONS, Operation
+from toolkernel_server.api.rpcs import OPERATIONS, Operation
 from toolkernel_server.api.status import describe
 from toolkernel_server.transports.grpc.intake import Intake
 from toolkernel_server.transports.parsing import parse_request

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.tls import CurrentTls, TlsPems
+from toolkernel_server.auth.tls import CurrentTls, TlsPems
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.transports.addresses import Address, TcpAddress, binding
 from toolkernel_server.transports.grpc import handlers

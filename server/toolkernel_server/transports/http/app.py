@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from toolkernel import UnavailableError
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.operations import OPERATIONS
+from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion

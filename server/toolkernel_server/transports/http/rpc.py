@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.operations import Operation
+from toolkernel_server.api.rpcs import Operation
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError
 from toolkernel_server.transports.http.exchange import Exchange
 from toolkernel_server.transports.http.protocols import Protocol, choose_protocol

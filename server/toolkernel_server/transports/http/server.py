@@ -14,7 +14,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.tls import CurrentTls
+from toolkernel_server.auth.tls import CurrentTls
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.transports.addresses import Address, TcpAddress, binding
 from toolkernel_server.transports.http.app import App

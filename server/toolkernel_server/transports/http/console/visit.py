@@ -8,7 +8,7 @@ from toolkernel import AsyncClient, CallRef, Refusal, RefusedError, ToolCall
 from toolkernel._shared.transport import SCOPE_HEADER
 from toolkernel.v1.kernel_pb2 import GetCallerRequest, GetCallerResponse
 from toolkernel_server.api.dispatch import Api
-from toolkernel_server.api.operations import OPERATIONS
+from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.cookies import SignIn
 from toolkernel_server.transports.http.exchange import Exchange

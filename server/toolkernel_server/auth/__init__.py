@@ -1,0 +1,1 @@
+"""Finds out who is calling: tokens, JWTs with their key sets, and certificates."""

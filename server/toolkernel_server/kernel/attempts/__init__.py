@@ -1,0 +1,1 @@
+"""One start of a tool: its hooks, its progress, its live output and its result."""

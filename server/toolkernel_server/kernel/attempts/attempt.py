@@ -1,0 +1,287 @@
+"""One start of a tool: its clock, and the one way of stopping it, whatever the cause.
+
+Once the tool has ended, its output is checked, scrubbed and, if it is large, spooled. That can take
+seconds, on a thread or in a worker process. It is not the tool's time, and there is nothing left to
+stop, so neither a timeout nor a stop cuts it short. `result` is set only when it is done.
+"""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import Enum, auto
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from toolkernel import Artifacts, Canceller, ErrorKind, OutputStream, ToolResult
+from toolkernel._shared.artifacts import take_files
+from toolkernel._shared.tracing import trace_headers
+from toolkernel_server.calls.packaging import output_limits
+from toolkernel_server.calls.records import Blob, CallRecord
+from toolkernel_server.calls.states import overrule
+from toolkernel_server.concurrency.threads import run_on_thread
+from toolkernel_server.executors.host import RunningAttempt, StoredText
+from toolkernel_server.executors.spool import write_spool
+from toolkernel_server.kernel.admission import Permit
+from toolkernel_server.kernel.attempts.invocation import STOPPED, Invocation
+from toolkernel_server.kernel.attempts.live_output import LiveOutput
+from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
+from toolkernel_server.kernel.attempts.sessions import result_in_session
+from toolkernel_server.kernel.observer import CurrentCall, current_call
+from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.redaction.masking import redacted_inputs
+from toolkernel_server.redaction.scrubbing import NOTHING_TO_SCRUB, Scrubber
+from toolkernel_server.results.checking import checked_files, output_lost
+from toolkernel_server.results.outputs import (
+    MAX_BYTES_IN_MEMORY,
+    MAX_BYTES_ON_LOOP,
+    File,
+    Summarized,
+    size_of,
+    without_output,
+)
+
+_log = logging.getLogger("toolkernel")
+_T = TypeVar("_T")
+
+# Time enough to reap a killed process group. What is still alive after it cannot be killed.
+_ABANDON_AFTER = 1.0
+_MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
+_making_output = threading.Lock()
+
+
+class Stop(Enum):
+    CANCEL = auto()
+    TIMEOUT = auto()
+    SHUTDOWN = auto()
+
+
+class Attempt(RunningAttempt):
+    """It is also the `AttemptHandle` behind the tool's context."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        permit: Permit,
+        record: CallRecord,
+        workspace: str,
+        secrets: Mapping[str, str],
+        on_change: Callable[[], None],
+        is_reattaching: bool,
+    ) -> None:
+        self.scope = record.key.scope
+        self.credential = record.options.grant.identity
+        self.has_new_state = False
+        self.output: LiveOutput | None = None
+        """Most tools write none, so it is made at the first write."""
+        self.canceller = Canceller()
+        self.idempotency_key = record.idempotency_key
+        self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
+        self.secrets = secrets
+        self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output
+        self.spooled: Summarized | None = None
+        self.is_reattaching = is_reattaching
+        self.result: ToolResult | None = None
+        self.stopped_by: Stop | None = None
+        self.abandoned = False
+        """It has a result, but the tool would not stop, and lives on until `task` is done."""
+        self._runtime = runtime
+        self._permit = permit
+        self._record = record
+        self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
+        self._files: tuple[Blob, ...] = ()
+        self._ended = False
+        self._finishing = 0
+        self._deferred_stops: dict[Stop, Callable[[], None]] = {}
+        self._on_change = on_change
+        self._reports = ProgressReports(runtime.loop, on_change, self._scrubber)
+        bounds = (permit.tool.spec.timeout, record.options.timeout, permit.decision.timeout)
+        self._timeout: float = min(filter(None, bounds))
+        self._spent = 0.0
+        self._running_since: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        context = replace(record.context, workspace=workspace, _attempt=self)
+        hooks = permit.guards.hooks
+        invocation = Invocation(permit.tool, hooks, record.call, context, is_reattaching)
+        self.task = runtime.loop.create_task(self._run(invocation))
+
+    @property
+    def trace_headers(self) -> Mapping[str, str]:
+        # With no span of our own, the caller's is still passed on.
+        return (self._runtime.observer and trace_headers()) or self._record.options.trace
+
+    @property
+    def time_left(self) -> float:
+        since = self._running_since
+        return self._timeout - self._spent - (0 if since is None else time.perf_counter() - since)
+
+    def progress(self, message: str, fraction: float | None) -> None:
+        if not self._ended:
+            self._reports.add(message, fraction)
+
+    def write_output(self, stream: OutputStream, data: bytes) -> None:
+        if data and not (self._ended or self._permit.is_for_a_reconciler):
+            with _making_output:
+                self.output = self.output or self._new_output()
+            self.output.write(stream, data)
+
+    def truncate_output(self) -> None:
+        if self.output:
+            self.output.is_truncated = True
+
+    def output_backlog(self) -> asyncio.Future[None] | None:
+        return self.output.backlog() if self.output else None
+
+    async def result_in_session(self, call_id: str, turn: int) -> StoredText:
+        return await result_in_session(self._runtime.store, self._record, call_id, turn)
+
+    def files(self) -> tuple[Blob, ...]:
+        """What packaging needs besides `result`. For a large result, that includes its output."""
+        return self._files
+
+    def take_reports(self) -> list[Report]:
+        return self._reports.take(last=self.result is not None)
+
+    def start_clock(self) -> None:
+        self._running_since = time.perf_counter()
+        if self.stopped_by is None and not self._ended:
+            self._set_timer(self.time_left, self._time_out)
+
+    def pause_clock(self) -> None:
+        if self._running_since is not None:
+            self._spent += time.perf_counter() - self._running_since
+            self._running_since = None
+        if self._timer and self.stopped_by is None:
+            self._timer.cancel()
+
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """Hold the clock and any stop. They go on afterwards, for the sake of the hooks."""
+        self._finishing += 1
+        self._cancel_timer()
+        try:
+            yield
+        finally:
+            self._finishing -= 1
+            if not (self._finishing or self._ended):
+                self.start_clock()
+                if self.stopped_by:
+                    self._set_timer(self._runtime.kill_grace, self._force)
+                while self._deferred_stops:
+                    self._runtime.loop.call_soon(self._deferred_stops.popitem()[1])
+
+    async def off_loop(self, job: Callable[[], _T]) -> _T:
+        with self.finishing():
+            return await run_on_thread(self.scope, job)
+
+    def stop(self, cause: Stop, reason: str, grace: float = math.inf) -> None:
+        """Ask; after `kill_grace`, force; and if that fails too, answer without the tool."""
+        if self._ended:
+            return
+        if self._finishing:
+            self._deferred_stops[cause] = partial(self.stop, cause, reason, grace)
+        elif self.stopped_by is None:
+            self.stopped_by = cause
+            self._set_timer(min(grace, self._runtime.kill_grace), self._force)
+            self.canceller.cancel(reason)
+        elif grace < self._runtime.kill_grace:
+            self._runtime.loop.call_later(grace, self.task.cancel)
+
+    def _new_output(self) -> LiveOutput:
+        loop, limit = self._runtime.loop, self._runtime.limits.max_output_bytes
+        is_held = self._permit.guards.policy.may_withhold(self._record)
+        return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, is_held)
+
+    async def _run(self, invocation: Invocation) -> None:
+        record, scrubber = self._record, self._scrubber
+        if record.is_masked:
+            scrubber = Scrubber([*self.secrets.values(), *await self._redacted_inputs()])
+        current_call.set(CurrentCall(record.key, record.call.tool_name, scrubber))
+        self.start_clock()
+        self._conclude(await invocation.run())
+
+    async def _redacted_inputs(self) -> list[str]:
+        """A batch's attempts all start in one turn of the loop, so even modest inputs add up."""
+        if self._record.size <= _MAX_INPUT_TO_READ_ON_THE_LOOP:
+            return redacted_inputs(self._record)
+        values = await self.off_loop(partial(redacted_inputs, self._record))
+        await asyncio.sleep(0)  # A stop that came meanwhile takes effect before the tool starts.
+        return values
+
+    def _time_out(self) -> None:
+        self.stop(Stop.TIMEOUT, "the call timed out")
+
+    def _force(self) -> None:
+        self.task.cancel()
+        self._set_timer(_ABANDON_AFTER, self._abandon)
+
+    def _abandon(self) -> None:
+        _log.warning(
+            "the tool for %s ignores the request to stop, and is still running", self._record.key
+        )
+        self.abandoned = True
+        self._conclude(STOPPED)
+
+    def _conclude(self, result: ToolResult) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        self._cancel_timer()
+        if self.stopped_by is Stop.TIMEOUT:
+            message = f"The tool ran past its timeout of {self._timeout:g} s."
+            result = overrule(result, ErrorKind.TIMEOUT, message)
+        result = replace(result, duration=round(self._spent, 6))
+        # The tool's context may outlive the call, and must not keep its files in memory or on disk.
+        files = take_files(self.artifacts)
+        spooled, self.spooled = self.spooled, None
+        if spooled:
+            self._publish(result, spooled)
+        elif not (files or self._scrubber) and size_of(result) <= MAX_BYTES_IN_MEMORY:
+            self._publish(result, ())
+        elif size_of(result, files) <= MAX_BYTES_ON_LOOP:
+            self._publish(*self._prepare(result, files))
+        else:
+            self._preparing = self._runtime.loop.create_task(self._prepare_off_loop(result, files))
+
+    async def _prepare_off_loop(self, result: ToolResult, files: tuple[File, ...]) -> None:
+        try:
+            self._publish(*await self.off_loop(partial(self._prepare, result, files)))
+        except Exception as error:  # Memory or threads have run out. The call must still end.
+            why = f"The server could not take the tool's output: {type(error).__name__}."
+            _log.error("%s: %s", self._record.key, why)
+            self._publish(output_lost(result, why), ())
+
+    def _prepare(
+        self, result: ToolResult, files: tuple[File, ...]
+    ) -> tuple[ToolResult, tuple[Blob, ...]]:
+        limits = output_limits(self._runtime.limits)
+        result, files = checked_files(result, files, self.idempotency_key, limits.max_output_bytes)
+        result, files = self._scrubber.output(result, files)
+        if size_of(result, files) <= MAX_BYTES_IN_MEMORY:
+            return result, files
+        result, spool = write_spool(result, files, limits)
+        if not self._permit.reads_the_output:
+            result = without_output(result)
+        return result, spool.blobs() if spool else ()
+
+    def _publish(self, result: ToolResult, files: tuple[Blob, ...]) -> None:
+        if result.error and self._scrubber:
+            message = self._scrubber.text(result.error.message)
+            result = replace(result, error=replace(result.error, message=message))
+        self.result, self._files = result, files
+        self._on_change()
+
+    def _cancel_timer(self) -> None:
+        self.pause_clock()
+        if self._timer:
+            self._timer.cancel()
+
+    def _set_timer(self, delay: float, action: Callable[[], None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._runtime.loop.call_later(delay, action)

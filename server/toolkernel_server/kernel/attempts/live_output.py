@@ -1,0 +1,136 @@
+"""An attempt's live output, on its way from the tool to the store.
+
+A tool writes from any thread. The call's `LiveCall` takes a chunk when one is due, and stores it
+before it takes the next, so the chunks are in order and all are stored before the result is.
+Readers see only what is stored, which is why any replica can serve them.
+
+Commands and workers stop being read while there is a backlog. A tool that runs in the server cannot
+be made to wait, so only `max_output_bytes` bounds what it has waiting.
+"""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from toolkernel import OutputStream
+from toolkernel_server.calls.chunks import Chunk
+from toolkernel_server.concurrency.threads import run_on_thread
+from toolkernel_server.redaction.scrubbing import MASK, Scrubber
+from toolkernel_server.units import KIB
+
+# Writes that come within this time of each other share a commit.
+_GATHER_FOR = 0.025
+_CHUNK_BYTES = 256 * KIB
+_PIECES_PER_CHUNK = 1000
+_MAX_BACKLOG_BYTES = 2 * _CHUNK_BYTES
+
+_Pieces = list[tuple[OutputStream, bytes]]
+
+
+class LiveOutput:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_due: Callable[[], None],
+        scope: str,
+        scrubber: Scrubber,
+        max_bytes: int,
+        is_held: bool,
+    ) -> None:
+        self.is_due = False
+        self._loop = loop
+        self._on_due = on_due
+        self._scope = scope
+        self._scrubber = scrubber
+        self._room = max_bytes
+        self._is_held = is_held
+        self.is_truncated = False
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[OutputStream, bytearray]] = deque()
+        self._waiting_bytes = 0
+        self._backlog: asyncio.Future[None] | None = None
+        self._unsettled = dict.fromkeys(OutputStream, b"")
+        """Each stream's last bytes wait here for as long as they could be the start of a secret."""
+        self._end = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
+    def write(self, stream: OutputStream, data: bytes) -> None:
+        with self._lock:
+            self.is_truncated |= len(data) > self._room
+            if not (data := data[: self._room]):
+                return
+            if not self._waiting:
+                self._loop.call_soon_threadsafe(self._loop.call_later, _GATHER_FOR, self._fall_due)
+            if not self._waiting or self._waiting[-1][0] is not stream:
+                self._waiting.append((stream, bytearray()))
+            self._waiting[-1][1].extend(data)
+            self._room -= len(data)
+            self._waiting_bytes += len(data)
+
+    def backlog(self) -> asyncio.Future[None] | None:
+        if self._waiting_bytes > _MAX_BACKLOG_BYTES or len(self._waiting) > _PIECES_PER_CHUNK:
+            self._backlog = self._backlog or self._loop.create_future()
+            self._fall_due()
+        return self._backlog
+
+    async def take(self) -> Chunk | None:
+        """Return the next chunk, unless all of its bytes must wait for those that follow."""
+        pieces = self._take_pieces()
+        if self._backlog:
+            self._backlog.set_result(None)
+            self._backlog = None
+        if self._scrubber:
+            pieces = await run_on_thread(self._scope, lambda: self._scrub(pieces))
+        return self._chunk(pieces, is_held=self._is_held) if pieces else None
+
+    def last_chunk(self, is_allowed: bool) -> Chunk | None:
+        """Return what is left to store once all has been taken, and the policy has answered."""
+        pieces = [
+            # What is cut off at the limit may be the rest of a secret.
+            (stream, MASK.encode() if self.is_truncated else self._scrubber.end_of_stream(data))
+            for stream, data in self._unsettled.items()
+            if data
+        ]
+        was_allowed = self._is_held and is_allowed
+        if not (pieces or self.is_truncated or was_allowed):
+            return None
+        is_held = self._is_held and not is_allowed
+        return self._chunk(
+            pieces, is_held=is_held, was_allowed=was_allowed, is_truncated=self.is_truncated
+        )
+
+    def _fall_due(self) -> None:
+        if self._waiting:
+            self.is_due = True
+            self._on_due()
+
+    def _take_pieces(self) -> _Pieces:
+        pieces: _Pieces = []
+        room = _CHUNK_BYTES
+        with self._lock:
+            while self._waiting and room and len(pieces) < _PIECES_PER_CHUNK:
+                stream, buffer = self._waiting[0]
+                pieces.append((stream, data := bytes(buffer[:room])))
+                del buffer[:room]
+                room -= len(data)
+                if not buffer:
+                    self._waiting.popleft()
+            self._waiting_bytes -= _CHUNK_BYTES - room
+            self.is_due = bool(self._waiting)
+        return pieces
+
+    def _scrub(self, pieces: _Pieces) -> _Pieces:
+        scrubbed: _Pieces = []
+        for stream, data in pieces:
+            data, self._unsettled[stream] = self._scrubber.settled(self._unsettled[stream] + data)
+            scrubbed += [(stream, data)] if data else []
+        return scrubbed
+
+    def _chunk(self, pieces: _Pieces, **flags: bool) -> Chunk:
+        chunk = Chunk(self._end, pieces, **flags)
+        self._end = chunk.end
+        return chunk

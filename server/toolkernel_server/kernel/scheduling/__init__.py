@@ -1,0 +1,1 @@
+"""Decides whose turn it is: slots, batches, and fairness between scopes."""

@@ -1,0 +1,131 @@
+"""Records what a model was sent, and compares it with the log and the catalog."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolkernel import Finding, FindingKind, ModelView, Refusal, RefusedError
+from toolkernel._shared.artifacts import describe
+from toolkernel._shared.model_schemas import portable_schema
+from toolkernel._shared.text import capped
+from toolkernel_server.calls.aliases import alias_for
+from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.submissions import check_id, check_turn
+from toolkernel_server.catalog.tools import Catalog
+from toolkernel_server.clock import now
+from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
+from toolkernel_server.config.settings import Limits
+from toolkernel_server.inputs.decoding import digest
+from toolkernel_server.model_views.transcripts import Exchange, Transcript, read_transcript
+from toolkernel_server.store.protocol import Store
+from toolkernel_server.store.writer import RetryingWriter
+
+_MAX_FINDINGS = 100
+_IDS_PER_READ = 500
+# Providers need these, so a client adds them to a schema that lacks them.
+_IMPLIED = {"type": "object", "properties": {}}
+
+
+class ViewService:
+    def __init__(
+        self, store: Store, writer: RetryingWriter, pacer: Pacer, catalog: Catalog, limits: Limits
+    ) -> None:
+        self._store = store
+        self._writer = writer
+        self._pacer = pacer
+        self._catalog = catalog
+        self._limits = limits
+
+    async def record(
+        self, scope: str, session_id: str, turn: int, part: str, payload: bytes
+    ) -> ModelView:
+        self._check(session_id, part)
+        check_turn(turn)
+        artifact = await asyncio.to_thread(describe, payload, part, "application/octet-stream")
+        transcript = await asyncio.to_thread(read_transcript, payload, self._limits.max_id_bytes)
+        logged = await self._logged(scope, session_id, transcript)
+        findings = tuple(islice(self._findings(transcript, logged), _MAX_FINDINGS))
+        view = ModelView(turn=turn, part=part, artifact=artifact, findings=findings)
+        write = partial(self._store.put_view, scope, session_id, view, payload, now())
+        stored = await self._writer.try_once(write)
+        if stored.artifact.sha256 != artifact.sha256:
+            message = f"the part {part!r} of turn {turn} is already recorded with other bytes"
+            raise RefusedError(Refusal.ALREADY_EXISTS, message)
+        return stored
+
+    async def page(
+        self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
+    ) -> list[ModelView]:
+        self._check(session_id, part)
+        return await self._store.list_views(scope, session_id, part, after, limit)
+
+    def _check(self, session_id: str, part: str) -> None:
+        check_id("session_id", session_id, self._limits)
+        check_id("part", part, self._limits)
+
+    async def _logged(
+        self, scope: str, session_id: str, transcript: Transcript
+    ) -> dict[str, list[CallRecord]]:
+        ids = sorted({each.id for each in transcript.exchanges})
+        logged = defaultdict(list)
+        for start in range(0, len(ids), _IDS_PER_READ):
+            some = ids[start : start + _IDS_PER_READ]
+            for record in await self._store.ended_calls(scope, session_id, some):
+                logged[record.key.id].append(record)
+        # Where a provider has reused an id, the inputs tell the calls apart.
+        for records in [records for records in logged.values() if len(records) > 1]:
+            records[:] = [await self._with_digest(record) for record in records]
+        return logged
+
+    async def _with_digest(self, record: CallRecord) -> CallRecord:
+        whole = await self._store.get(record.key) if record.is_summary else None
+        sent = whole or record
+        if sent.size > QUICK_BYTES:
+            await self._pacer.wait_for_slice(record.key.scope)
+        return replace(
+            record, sent_digest=sent.sent_digest or digest(sent.call.input_json, self._limits)
+        )
+
+    def _findings(
+        self, transcript: Transcript, logged: dict[str, list[CallRecord]]
+    ) -> Iterator[Finding]:
+        for exchange in transcript.exchanges:
+            if fault := self._fault_in(exchange, logged.get(exchange.id, ())):
+                yield Finding(kind=fault[0], call_id=capped(exchange.id, 256), message=fault[1])
+        for name, schema in transcript.schemas.items():
+            tool = self._catalog.find(name)
+            if tool and not _is_form_of(schema, tool.spec.input_schema):
+                message = f"The schema of {tool.spec.name!r} is not the catalog's."
+                yield Finding(kind=FindingKind.SCHEMA_DIFFERS, message=message)
+
+    def _fault_in(
+        self, exchange: Exchange, logged: Sequence[CallRecord]
+    ) -> tuple[FindingKind, str] | None:
+        if exchange.result is None:
+            return FindingKind.CALL_WITHOUT_RESULT, "The model was given no result for this call."
+        if not logged:
+            return FindingKind.RESULT_NOT_LOGGED, "This session has no result under this id."
+        if len(logged) > 1:  # The provider has reused an id.
+            logged = self._matching(exchange, logged) or logged
+        contents = [record.result.content for record in logged if record.result]
+        # Anthropic takes no blank text, so a blank result is sent as none.
+        if any(c == exchange.result or not (c.strip() or exchange.result) for c in contents):
+            return None
+        return FindingKind.RESULT_DIFFERS, "The model was not given the logged content."
+
+    def _matching(self, exchange: Exchange, logged: Sequence[CallRecord]) -> list[CallRecord]:
+        """Return the records that have the exchange's tool and input."""
+        alias, sent = alias_for(exchange.tool_name or ""), digest(exchange.input_json, self._limits)
+        return [r for r in logged if r.sent_digest == sent and alias_for(r.call.tool_name) == alias]
+
+
+def _is_form_of(shown: object, listed: dict[str, Any]) -> bool:
+    """Return whether a model was shown the listed schema, or the form that a client gives it."""
+    if not isinstance(shown, dict):
+        return False
+    return _IMPLIED | shown == _IMPLIED | listed or shown == portable_schema(listed)
