@@ -8,6 +8,7 @@ import grpc
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
+from toolkernel._shared.backoff import backoff
 from toolkernel._shared.errors import KernelError, Refusal, RefusedError, UnavailableError
 from toolkernel._shared.wire import read_seconds
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
@@ -24,6 +25,7 @@ _UNANSWERED = {
     grpc.StatusCode.CANCELLED,
 }
 _STEADY_AFTER = 5.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 1.0
 
 
 class UnimplementedError(KernelError):
@@ -62,7 +64,7 @@ class Resend:
         self._reconnect_timeout = timeout
         self._outage_began: float | None = None
         self._sent_at = 0.0
-        self._wait = 0.0
+        self._resends = 0
 
     def got_through(self) -> None:
         self._outage_began = None
@@ -76,11 +78,12 @@ class Resend:
         # A try that held for a while was connected, so its failure begins a new outage. One that
         # could not connect fails within the channel's connect timeout, which is shorter.
         if self._outage_began is None or now - self._sent_at > _STEADY_AFTER:
-            self._outage_began, self._wait = now, 0.05
+            self._outage_began, self._resends = now, 0
         left = self._outage_began + self._reconnect_timeout - now
         if left <= 0:
             raise error
-        delay = min(left, asked or self._wait * random.uniform(0.5, 1))
-        self._wait = min(1.0, self._wait * 2)
+        wait = asked or backoff(_FIRST_BACKOFF, self._resends, _LONGEST_BACKOFF, random.random())
+        delay = min(left, wait)
+        self._resends += 1
         self._sent_at = now + delay
         return delay

@@ -13,6 +13,7 @@ from typing import TypeVar
 from pydantic import Field
 
 from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel._shared.backoff import backoff
 from toolkernel_server.config.settings import PositiveSeconds, Section
 from toolkernel_server.executors.protocol import ToolDefinition
 
@@ -147,9 +148,7 @@ class RemoteCatalog(ABC):
             )
             self._fault, self._failures = fault, 0 if steady else self._failures + 1
             self._settled.set()
-            await self._back_off(
-                min(_FIRST_BACKOFF * 2 ** min(self._failures, 10), _LONGEST_BACKOFF)
-            )
+            await self._back_off(backoff(_FIRST_BACKOFF, self._failures, _LONGEST_BACKOFF))
 
     async def _back_off(self, seconds: float) -> None:
         await asyncio.sleep(min(seconds, _BACKOFF_ON_DEMAND))

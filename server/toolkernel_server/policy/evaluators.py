@@ -23,6 +23,7 @@ from typing import Protocol, Self, TypeVar
 import msgspec
 
 from toolkernel import UnavailableError
+from toolkernel._shared.backoff import backoff
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.policy import evaluator_process as wire
 from toolkernel_server.policy.expressions import ExpressionError
@@ -107,7 +108,7 @@ class Evaluators:
 
         `values` is called only when the job has a process, so a job that waits holds no data.
         """
-        has_crashed, delay = False, _FIRST_RETRY_DELAY
+        has_crashed, retries = False, 0
         async with self._queues[queue].slot(scope):
             while True:
                 try:
@@ -118,8 +119,8 @@ class Evaluators:
                         raise lost.fault from None
                     has_crashed = lost.fault is not None
                     _log.warning("an evaluator was lost, so its job is done again: %s", lost)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, _MAX_RETRY_DELAY)
+                await asyncio.sleep(backoff(_FIRST_RETRY_DELAY, retries, _MAX_RETRY_DELAY))
+                retries += 1
 
     def close(self) -> None:
         self._is_closed = True
