@@ -7,12 +7,13 @@ counts only while the token is in date and its key is still the provider's.
 import asyncio
 import sys
 import time
-from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jwt
 import msgspec
+from cachetools import LRUCache
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from jwt.utils import base64url_decode
@@ -42,7 +43,6 @@ class _Verified(NamedTuple):
     good_until: float
     key_id: str | None
     key: Any
-    size: int
 
 
 class Jwts:
@@ -62,8 +62,7 @@ class Jwts:
                 self._key_set = jwks.KeySet(settings.jwks_url)
         except (OSError, ValueError) as error:
             raise ConfigError(f"jwt: cannot use the key: {str(error)[:200]}") from None
-        self._verified: OrderedDict[bytes, _Verified] = OrderedDict()
-        self._verified_bytes = 0
+        self._verified = LRUCache[bytes, _Verified](_MAX_REMEMBERED_BYTES, _size)
 
     def keep_keys_of(self, earlier: "Jwts") -> None:
         """Keep the keys that were fetched before a reload, since their provider may be down now."""
@@ -82,7 +81,8 @@ class Jwts:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             raise RefusedError(Refusal.UNAUTHENTICATED, f"the JWT is refused: {error}") from None
         good_until = min(caller.expires_at or 0, time.time() + _REMEMBER_FOR)
-        self._remember(digest, _Verified(caller, good_until, key_id, key, _size(caller, key_id)))
+        with suppress(ValueError):  # It is larger than the whole cache.
+            self._verified[digest] = _Verified(caller, good_until, key_id, key)
         return caller
 
     def _verify(self, token: str, key: Any) -> Caller:
@@ -99,14 +99,6 @@ class Jwts:
         caller = caller_of(claims, settings)
         (self._base_dir / caller.grant.workspace_root).mkdir(parents=True, exist_ok=True)
         return caller
-
-    def _remember(self, digest: bytes, entry: _Verified) -> None:
-        if replaced := self._verified.pop(digest, None):
-            self._verified_bytes -= replaced.size
-        self._verified[digest] = entry
-        self._verified_bytes += entry.size
-        while self._verified_bytes > _MAX_REMEMBERED_BYTES:
-            self._verified_bytes -= self._verified.popitem(last=False)[1].size
 
 
 def _key_id(token: str) -> str | None:
@@ -128,7 +120,8 @@ def _algorithms(key: object) -> list[str]:
     return ["EdDSA"]
 
 
-def _size(caller: Caller, key_id: str | None) -> int:
+def _size(entry: _Verified) -> int:
+    caller, key_id = entry.caller, entry.key_id
     grant, capabilities = caller.grant, caller.capabilities or ()
     held = (key_id, caller.scope, grant.name, grant.workspace_root, capabilities, *capabilities)
     return _ENTRY_BYTES + sum(map(sys.getsizeof, held))

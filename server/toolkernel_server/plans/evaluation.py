@@ -40,7 +40,6 @@ from toolkernel_server.units import KIB, MIB
 
 _MAX_READ_BYTES = 64 * MIB
 _MAX_CACHED_BYTES = 512 * KIB
-_CACHE_ENTRY_BYTES = 400
 _MAX_INPUT_ON_THE_LOOP = 16 * KIB
 _INPUT_BYTES_BETWEEN_PAUSES = 32 * KIB
 _MAX_QUOTED_BYTES = 2 * KIB  # The cause follows the expression, and must fit in the run's error.
@@ -60,14 +59,14 @@ class Evaluator:
     def remember(self, task: int, record: CallRecord) -> Output:
         """Cache a task's output, since it is most often used at once."""
         output = _output_of(record)
-        if (size := len(output.json) + len(output.masked_call)) <= _MAX_CACHED_BYTES:
-            self._resources.outputs.put((self, task), output, size + _CACHE_ENTRY_BYTES)
+        if output.bytes_held <= _MAX_CACHED_BYTES:
+            self._resources.outputs[self, task] = output
             self._cached.add(task)
         return output
 
     def close(self) -> None:
         for task in self._cached:
-            self._resources.outputs.discard((self, task))
+            self._resources.outputs.pop((self, task), None)
 
     async def holds(self, text: str, own_output: Output | None = None) -> bool:
         job = Test([Formula(text, Use.VERIFY if own_output else Use.GUARD)])

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.plans import jobs
-from toolkernel_server.plans.cache import SizedCache
 from toolkernel_server.policy.evaluators import Evaluators, Spawner
 from toolkernel_server.units import MIB
 
 _MAX_CACHED_OUTPUT_BYTES = 16 * MIB
+_CACHE_ENTRY_BYTES = 400
 
 
 class Output(NamedTuple):
@@ -22,12 +24,18 @@ class Output(NamedTuple):
     """The call's record, if it has anything to mask."""
     size: int
 
+    @property
+    def bytes_held(self) -> int:
+        return len(self.json) + len(self.masked_call)
+
 
 class Resources:
     def __init__(self, spawner: Spawner) -> None:
         self.evaluators = Evaluators(spawner, jobs.__name__)
         self.pacer = Pacer()
         """It is not the kernel's pacer, so that a large call never waits behind a large plan."""
-        self.outputs: SizedCache[tuple[object, int], Output] = SizedCache(_MAX_CACHED_OUTPUT_BYTES)
+        self.outputs = LRUCache[tuple[object, int], Output](
+            _MAX_CACHED_OUTPUT_BYTES, lambda output: output.bytes_held + _CACHE_ENTRY_BYTES
+        )
         self.large_inputs = Gate(4, per_scope=1)
         """Held while an input is on its way from the ledger to the kernel."""

@@ -8,6 +8,7 @@ from functools import partial
 from math import inf
 
 import msgspec
+from cachetools import LRUCache
 from msgspec.structs import replace
 
 from toolkernel import (
@@ -28,7 +29,6 @@ from toolkernel_server.errors import InvalidPlanError, invalid
 from toolkernel_server.inputs import decoding
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import entries, repeats
-from toolkernel_server.plans.cache import SizedCache
 from toolkernel_server.plans.checking import find_faults
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.plans.loaded import (
@@ -53,6 +53,12 @@ _MAX_CACHED_RUN_BYTES = 64 * MIB
 _CACHED_RUN_BYTES = 2 * MIB  # This covers a schedule's inputs, and keeps cached runs few.
 
 
+def _cached_size(run: LoadedRun) -> int:
+    """A run that is larger than the cache takes all of it, so that a poll does not load it anew."""
+    size = run.loaded.size + run.schedule.report_bytes + _CACHED_RUN_BYTES
+    return min(size, _MAX_CACHED_RUN_BYTES)
+
+
 def run_key(scope: str, run_id: str) -> RunKey:
     if not re.fullmatch(r"[^/\0]+", run_id) or utf8_size(run_id) > _MAX_RUN_ID_BYTES:
         raise invalid(f"run_id must be 1 to {_MAX_RUN_ID_BYTES} bytes, without a slash")
@@ -69,7 +75,7 @@ class RunService:
         self._store = store
         self._writer = writer
         self._resources = resources
-        self._read: SizedCache[RunKey, LoadedRun] = SizedCache(_MAX_CACHED_RUN_BYTES)
+        self._read = LRUCache[RunKey, LoadedRun](_MAX_CACHED_RUN_BYTES, _cached_size)
         # Each read can load a whole run, so these are limited too.
         self._reads = Gate(16, per_scope=2)
         self.supervisor = RunSupervisor(kernel, store, writer, resources, self._cache_ended_run)
@@ -110,9 +116,9 @@ class RunService:
                 if run := self._read.get(key):
                     await run.catch_up(self._store)
             except RefusedError:  # It may have been pruned, and its id used again.
-                self._read.discard(key)
+                self._read.pop(key, None)
                 run = None
-            self._remember(run := run or await self._load(key))
+            self._read[key] = run = run or await self._load(key)
         state = run.schedule.state
         for task in list(run.schedule.awaiting) if state is RunState.AWAITING_APPROVAL else ():
             # The ledger learns of a decision a moment after Decide has returned.
@@ -273,12 +279,7 @@ class RunService:
     def _cache_ended_run(self, run: LoadedRun) -> None:
         if run.schedule.has_all_reports:
             run.schedule.max_report_bytes = inf  # A resume adds more.
-            self._remember(run)
-
-    def _remember(self, run: LoadedRun) -> None:
-        self._read.put(
-            run.key, run, run.loaded.size + run.schedule.report_bytes + _CACHED_RUN_BYTES
-        )
+            self._read[run.key] = run
 
     async def _identity(self, scope: str, request: RunRequest) -> str:
         context, root = request.context, request.grant.workspace_root
