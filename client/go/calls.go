@@ -66,6 +66,9 @@ type RecordedCall struct {
 	Resolution *Resolution
 	// Erasure is nil unless the call's session was erased.
 	Erasure *Erasure
+	// SecretsDeadline is zero unless the call waits for secrets that were lost with its server. The
+	// call ends at this time, unless it is sent again with them.
+	SecretsDeadline time.Time
 }
 
 // Reply is the server's answer to a call.

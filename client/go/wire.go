@@ -189,6 +189,8 @@ func readCall(call *pb.ToolCall) RecordedCall {
 		StartedAt:  readTime(call.GetStartedAt()),
 		FinishedAt: readTime(call.GetFinishedAt()),
 		Erasure:    readErasure(call.GetErasure()),
+
+		SecretsDeadline: readTime(call.GetSecretsDeadline()),
 	}
 	if r := call.GetResolution(); r != nil {
 		recorded.Resolution = &Resolution{effects[r.Effect], readJSON(r.OutputJson), r.Reason, r.ResolvedBy, readTime(r.ResolvedAt)}

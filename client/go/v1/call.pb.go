@@ -94,7 +94,7 @@ const (
 	// Never sent by the server.
 	CallState_CALL_STATE_UNSPECIFIED CallState = 0
 	// Recorded, and waiting for a free slot, a rate limit, its place in a batch, a retry, the secrets
-	// that a restart lost, or the answer of its tool's `reconcile` tool.
+	// that a restart lost (see `secrets_deadline`), or the answer of its tool's `reconcile` tool.
 	CallState_CALL_STATE_PENDING CallState = 1
 	// Handed to the tool.
 	CallState_CALL_STATE_RUNNING CallState = 2
@@ -479,9 +479,16 @@ type ToolCall struct {
 	// Present once a person has recorded what the tool did.
 	Resolution *Resolution `protobuf:"bytes,15,opt,name=resolution,proto3" json:"resolution,omitempty"`
 	// Present if the call's session was erased. It then has no input, metadata or output.
-	Erasure       *Erasure `protobuf:"bytes,16,opt,name=erasure,proto3" json:"erasure,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Erasure *Erasure `protobuf:"bytes,16,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	// Present while a PENDING call waits for secrets that were lost with its server, which never
+	// stores them. Send the call again with its secrets, and it goes on. Otherwise it ends at this
+	// time, which is the server's `secrets_timeout` (900 s) after the loss was noticed: as a failure
+	// with EFFECT_NONE if no attempt has started, and otherwise with OUTCOME_UNKNOWN.
+	//
+	// No event announces it. GetCall and ListCalls show it.
+	SecretsDeadline *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=secrets_deadline,json=secretsDeadline,proto3" json:"secrets_deadline,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -633,6 +640,13 @@ func (x *ToolCall) GetResolution() *Resolution {
 func (x *ToolCall) GetErasure() *Erasure {
 	if x != nil {
 		return x.Erasure
+	}
+	return nil
+}
+
+func (x *ToolCall) GetSecretsDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SecretsDeadline
 	}
 	return nil
 }
@@ -1591,7 +1605,7 @@ var File_toolkernel_v1_call_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x06\n" +
+	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x06\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
 	"\ttool_name\x18\x02 \x01(\tR\btoolName\x12\x1f\n" +
@@ -1616,7 +1630,8 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
 	"resolution\x18\x0f \x01(\v2\x19.toolkernel.v1.ResolutionR\n" +
 	"resolution\x120\n" +
-	"\aerasure\x18\x10 \x01(\v2\x16.toolkernel.v1.ErasureR\aerasure\x1a;\n" +
+	"\aerasure\x18\x10 \x01(\v2\x16.toolkernel.v1.ErasureR\aerasure\x12E\n" +
+	"\x10secrets_deadline\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\x0fsecretsDeadline\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
@@ -1804,32 +1819,33 @@ var file_toolkernel_v1_call_proto_depIdxs = []int32{
 	9,  // 6: toolkernel.v1.ToolCall.approval:type_name -> toolkernel.v1.Approval
 	7,  // 7: toolkernel.v1.ToolCall.resolution:type_name -> toolkernel.v1.Resolution
 	8,  // 8: toolkernel.v1.ToolCall.erasure:type_name -> toolkernel.v1.Erasure
-	3,  // 9: toolkernel.v1.Resolution.effect:type_name -> toolkernel.v1.Effect
-	22, // 10: toolkernel.v1.Resolution.resolved_at:type_name -> google.protobuf.Timestamp
-	22, // 11: toolkernel.v1.Erasure.erased_at:type_name -> google.protobuf.Timestamp
-	22, // 12: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 13: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
-	19, // 14: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
-	20, // 15: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
-	2,  // 16: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
-	3,  // 17: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
-	15, // 18: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
-	13, // 19: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
-	23, // 20: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	14, // 21: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
-	14, // 22: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
-	4,  // 23: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
-	23, // 24: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
-	14, // 25: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
-	5,  // 26: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
-	23, // 27: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
-	23, // 28: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
-	23, // 29: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	22, // 9: toolkernel.v1.ToolCall.secrets_deadline:type_name -> google.protobuf.Timestamp
+	3,  // 10: toolkernel.v1.Resolution.effect:type_name -> toolkernel.v1.Effect
+	22, // 11: toolkernel.v1.Resolution.resolved_at:type_name -> google.protobuf.Timestamp
+	22, // 12: toolkernel.v1.Erasure.erased_at:type_name -> google.protobuf.Timestamp
+	22, // 13: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 14: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
+	19, // 15: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
+	20, // 16: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
+	2,  // 17: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
+	3,  // 18: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
+	15, // 19: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
+	13, // 20: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
+	23, // 21: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	14, // 22: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
+	14, // 23: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
+	4,  // 24: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
+	23, // 25: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
+	14, // 26: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
+	5,  // 27: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
+	23, // 28: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
+	23, // 29: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
+	23, // 30: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_call_proto_init() }

@@ -53,8 +53,9 @@ const (
 	EventKind_EVENT_KIND_APPROVAL_REQUESTED EventKind = 10
 	// The approval was granted, denied or expired.
 	EventKind_EVENT_KIND_APPROVAL_DECIDED EventKind = 11
-	// An attempt was lost, and the server asks the tool's `reconcile` tool whether it acted. It comes
-	// again if that question has to be repeated. A terminal event or TOOL_RETRYING has the answer.
+	// An attempt was lost or timed out, and the server asks the tool's `reconcile` tool whether it
+	// acted. It comes again if that question has to be repeated. A terminal event or TOOL_RETRYING
+	// has the answer.
 	EventKind_EVENT_KIND_TOOL_RECONCILING EventKind = 12
 	// A person recorded what an ended call did. See `call.resolution`.
 	EventKind_EVENT_KIND_CALL_RESOLVED EventKind = 13

@@ -208,8 +208,8 @@ type ExecuteRequest struct {
 	// When to answer.
 	Wait Wait `protobuf:"varint,5,opt,name=wait,proto3,enum=toolkernel.v1.Wait" json:"wait,omitempty"`
 	// For the tool alone: never stored, logged or part of the identity, and masked if the tool
-	// repeats one. A waiting call that loses them in a restart stays PENDING until it is sent again.
-	// At most 64 KiB.
+	// repeats one. A waiting call that loses them in a restart must be sent again before its
+	// `secrets_deadline`. At most 64 KiB.
 	Secrets       map[string]string `protobuf:"bytes,6,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1123,7 +1123,7 @@ type WatchEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order. Empty in the first message, and in those that an idle stream sends every 10 s.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
-	// Every matching event up to here has been sent. Resume from this.
+	// Every matching event up to here has been sent. Resume from this. It is never 0.
 	Sequence      int64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1258,7 +1258,8 @@ func (x *CancelRequest) GetCalls() []*CallRef {
 // What a cancel reached.
 type CancelResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many unfinished calls it reached. 0 is not an error.
+	// How many unfinished calls it reached, without those that were not recorded yet. 0 is not an
+	// error.
 	CancelledCount int32 `protobuf:"varint,1,opt,name=cancelled_count,json=cancelledCount,proto3" json:"cancelled_count,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -1592,7 +1593,8 @@ type ListCallsResponse struct {
 	Calls []*ToolCall `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	// The end of the log when this page was read. Watch from the first page's to miss no change.
+	// The end of the log when this page was read. Watch from the first page's to miss no change. It
+	// is never 0.
 	Sequence      int64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

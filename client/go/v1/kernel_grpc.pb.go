@@ -130,10 +130,13 @@ type KernelServiceClient interface {
 	//
 	// The first message has no events, and confirms the subscription. Keep the `sequence` of the
 	// last message that you handled; if the stream breaks, watch again with it as `after_sequence`.
+	// A cursor that the server gives is never 0, because an empty log's sequence is 1. Sequences may
+	// have gaps.
 	//
 	// Errors:
-	//   - OUT_OF_RANGE: events after the cursor were pruned, or the cursor is past the end of the
-	//     log. Rebuild your view with ListCalls, and watch from its `sequence`.
+	//   - OUT_OF_RANGE: events after the cursor were pruned, the cursor is past the end of the log, or
+	//     it is from before the store was restored from a backup. Rebuild your view with ListCalls,
+	//     and watch from its `sequence`.
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
 	// Asks calls to stop. Safe to repeat.
 	//
@@ -142,7 +145,8 @@ type KernelServiceClient interface {
 	// server's `kill_grace` (1 s). Only process and command tools can be forced.
 	//
 	// A cancel for a key, or for a session and turn, is remembered: an Execute that arrives later
-	// ends as cancelled without running. A cancel for a whole session is not remembered.
+	// ends as cancelled without running. A cancel for a whole session reaches no call that arrives
+	// after it. It does reach the calls that have arrived at any replica and are not recorded yet.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: it does not set exactly one of `call`, `calls` and `session_id`.
@@ -628,10 +632,13 @@ type KernelServiceServer interface {
 	//
 	// The first message has no events, and confirms the subscription. Keep the `sequence` of the
 	// last message that you handled; if the stream breaks, watch again with it as `after_sequence`.
+	// A cursor that the server gives is never 0, because an empty log's sequence is 1. Sequences may
+	// have gaps.
 	//
 	// Errors:
-	//   - OUT_OF_RANGE: events after the cursor were pruned, or the cursor is past the end of the
-	//     log. Rebuild your view with ListCalls, and watch from its `sequence`.
+	//   - OUT_OF_RANGE: events after the cursor were pruned, the cursor is past the end of the log, or
+	//     it is from before the store was restored from a backup. Rebuild your view with ListCalls,
+	//     and watch from its `sequence`.
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
 	// Asks calls to stop. Safe to repeat.
 	//
@@ -640,7 +647,8 @@ type KernelServiceServer interface {
 	// server's `kill_grace` (1 s). Only process and command tools can be forced.
 	//
 	// A cancel for a key, or for a session and turn, is remembered: an Execute that arrives later
-	// ends as cancelled without running. A cancel for a whole session is not remembered.
+	// ends as cancelled without running. A cancel for a whole session reaches no call that arrives
+	// after it. It does reach the calls that have arrived at any replica and are not recorded yet.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: it does not set exactly one of `call`, `calls` and `session_id`.

@@ -80,6 +80,8 @@ class ToolCall(Value, frozen=True, kw_only=True):
     approval: Approval | None = None
     resolution: Resolution | None = None
     erasure: Erasure | None = None
+    secrets_deadline: datetime | None = None
+    """A pending call that has lost its secrets ends at this time, unless it is sent again."""
 
     def __post_init__(self) -> None:
         # This method also runs for every copy, so it skips a map that is already frozen.

@@ -100,6 +100,8 @@ def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
         _write_resolution(message.resolution, call.resolution)
     if call.erasure:
         write_erasure(message.erasure, call.erasure)
+    if call.secrets_deadline:
+        write_time(message.secrets_deadline, call.secrets_deadline)
 
 
 def _write_approval(message: call_pb2.Approval, approval: Approval) -> None:
@@ -167,6 +169,7 @@ def read_call(message: call_pb2.ToolCall) -> ToolCall:
         approval=_read_approval(message.approval) if has("approval") else None,
         resolution=_read_resolution(message.resolution) if has("resolution") else None,
         erasure=read_erasure(message.erasure) if has("erasure") else None,
+        secrets_deadline=read_time(message.secrets_deadline) if has("secrets_deadline") else None,
     )
 
 

@@ -102,7 +102,7 @@ BACKOFF_FIXED: Backoff
 BACKOFF_EXPONENTIAL: Backoff
 
 class ToolCall(_message.Message):
-    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure")
+    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure", "secrets_deadline")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +126,7 @@ class ToolCall(_message.Message):
     APPROVAL_FIELD_NUMBER: _ClassVar[int]
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     ERASURE_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_DEADLINE_FIELD_NUMBER: _ClassVar[int]
     id: str
     tool_name: str
     input_json: str
@@ -142,7 +143,8 @@ class ToolCall(_message.Message):
     approval: Approval
     resolution: Resolution
     erasure: Erasure
-    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ...) -> None: ...
+    secrets_deadline: _timestamp_pb2.Timestamp
+    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., secrets_deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Resolution(_message.Message):
     __slots__ = ("effect", "output_json", "reason", "resolved_by", "resolved_at")

@@ -91,6 +91,11 @@ def _fields(stored: StoredCall) -> Iterator[tuple[str, str]]:
     )
     yield "tool", call.tool_name
     yield "state", call.state or ""
+    if call.secrets_deadline:
+        ending = "ends as unknown" if call.attempt else "fails without having run"
+        yield "waiting for", "its secrets, which are never stored and were lost with its server"
+        yield "waiting until", f"{terminal.clock(call.secrets_deadline)}; then it {ending}"
+        yield "to go on", "send the same call again, with its secrets"
     yield "sent by", stored.sent_by + issuer or "a caller without a credential"
     yield "on behalf of", stored.context.caller_id
     yield "idempotency key", stored.idempotency_key
