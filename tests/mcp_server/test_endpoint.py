@@ -18,7 +18,7 @@ from tests.support.mcp_clients import (
 from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.transports.mcp import plain_calls, progress, sessions
+from toolkernel_server.transports.mcp import http_calls, progress, sessions
 from toolkernel_server.transports.mcp.endpoint import McpEndpoint
 
 
@@ -138,8 +138,8 @@ def test_a_session_belongs_to_its_credential(mcp_server):
 async def test_a_slow_plain_call_is_pinged_and_cancelled_only_if_it_has_no_key(
     mcp_server, port, boss, ledger, monkeypatch, has_key
 ):
-    monkeypatch.setattr(plain_calls, "_WATCH_AFTER", 0)
-    monkeypatch.setattr(plain_calls, "_PING_INTERVAL", 0.01)
+    monkeypatch.setattr(http_calls, "_WATCH_AFTER", 0)
+    monkeypatch.setattr(http_calls, "_PING_INTERVAL", 0.01)
     params = call_params("charge", ledger.held, (keyed if has_key else unkeyed)(boss))
     request = RawHttp(mcp_server, MODERN, "agent").request("tools/call", params)
     response, incoming, outgoing = await port.send(request)

@@ -64,7 +64,7 @@ class CallRequest:
         context: Context | None,
         elicits: bool,
     ) -> None:
-        """A request that came by `plain_calls` has no context. It is of 2026, and over HTTP."""
+        """A request that came by `http_calls` has no context. It is of 2026, and over HTTP."""
         self._access = access
         self._params = params
         self._context = context

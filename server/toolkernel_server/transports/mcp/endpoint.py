@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 from toolkernel._shared.transport import Transport
 from toolkernel.v1.kernel_pb2 import GetCallerResponse
 from toolkernel_server.transports.mcp.access import ASGI_SCOPE_KEY, Access
-from toolkernel_server.transports.mcp.plain_calls import PlainResponse, parse_plain_call
+from toolkernel_server.transports.mcp.http_calls import PlainResponse, parse_plain_call
 from toolkernel_server.transports.mcp.server import KernelServer
 from toolkernel_server.transports.mcp.sessions import Sessions
 

@@ -20,7 +20,7 @@ from toolkernel_server.transports.mcp.access import (
     is_in_a_session,
     is_modern,
 )
-from toolkernel_server.transports.mcp.plain_calls import PlainCall
+from toolkernel_server.transports.mcp.http_calls import PlainCall
 from toolkernel_server.transports.mcp.results import protocol_error
 
 _Handler = Callable[[Context, Any], Awaitable[Any]]
