@@ -135,7 +135,7 @@ def test_a_session_belongs_to_its_credential(mcp_server):
 
 
 @pytest.mark.parametrize("has_key", [False, True])
-async def test_a_slow_plain_call_is_pinged_and_cancelled_only_if_it_has_no_key(
+async def test_a_slow_call_is_pinged_and_cancelled_only_if_it_has_no_key(
     mcp_server, port, boss, ledger, monkeypatch, has_key
 ):
     monkeypatch.setattr(http_calls, "_WATCH_AFTER", 0)

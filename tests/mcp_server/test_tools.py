@@ -6,12 +6,14 @@ import sys
 
 import pytest
 from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS
 
 from tests.support.calls import Session
 from tests.support.mcp_clients import (
     LEGACY,
     MODERN,
     RawHttp,
+    RawStdio,
     call_params,
     events_in,
     facts,
@@ -152,12 +154,13 @@ async def test_a_change_of_tools_is_announced(start_server):
         ({"name": "fail"}, {}, 200),
         ({"arguments": {"other": 1}}, {}, 200),
         ({"arguments": [1]}, {}, 200),
+        ({}, {"accept": "*/*"}, 200),
         ({}, {"mcp-name": "other"}, 400),
         ({}, {"mcp-protocol-version": "2099-01-01"}, 400),
         ({}, {"accept": "text/html"}, 406),
     ],
 )
-def test_a_plain_call_is_answered_as_the_sdk_would(mcp_server, boss, params, headers, status):
+def test_a_progress_token_changes_no_answer(mcp_server, boss, params, headers, status):
     boss.submit(params.get("name", "echo"), id="c")
     client, answers = RawHttp(mcp_server, MODERN, "blind"), []
     for meta in (keyed(boss), keyed(boss, progressToken=1)):
@@ -167,6 +170,26 @@ def test_a_plain_call_is_answered_as_the_sdk_would(mcp_server, boss, params, hea
         assert response.status_code == status
         answers.append(response.content and response.json())
     assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize(
+    "change", [{"arguments": [1]}, {"name": None}, {"_meta": {"toolkernel": 1}}]
+)
+def test_a_call_that_is_not_valid_is_refused_on_every_transport(mcp_server, era, change):
+    params = call_params("echo") | change
+    over_a_port = RawHttp(mcp_server, era, "agent").ask("tools/call", params, id=9)
+    with RawStdio(era, "--target", mcp_server.address, "--token", "agent") as relay:
+        relay.shake_hands()
+        assert relay.ask("tools/call", params, id=9) == over_a_port
+    assert over_a_port["error"]["code"] == INVALID_PARAMS
+
+
+def test_a_2025_call_needs_the_handshake_and_gets_no_field_of_2026(mcp_server):
+    with RawStdio(LEGACY, "--target", mcp_server.address, "--token", "agent") as relay:
+        assert relay.call("echo")["error"]["code"] == INVALID_PARAMS
+        relay.shake_hands()
+        result = relay.call("echo")["result"]
+    assert "resultType" not in result and list(result["_meta"]) == ["toolkernel/result"]
 
 
 def test_an_input_past_the_limit_is_a_result_unless_it_is_costly_to_decode(mcp_server):

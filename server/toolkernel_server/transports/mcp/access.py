@@ -56,12 +56,6 @@ def access_of(context: Context) -> Access:
     return access
 
 
-def latest_access_of(context: Context) -> Access:
-    """Return the request's credential, as the client last presented it."""
-    connection: Connection = context.lifespan_context
-    return connection.access if is_in_a_session(context) else access_of(context)
-
-
 def is_modern(context: Context) -> bool:
     """Return whether the request is of 2026-07-28 or later, where there is no handshake."""
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS

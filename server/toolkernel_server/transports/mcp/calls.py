@@ -4,7 +4,7 @@ The call belongs to the kernel, and the request only waits for it. A call with n
 costs one Execute. Its id is chosen before that is sent, so the Execute can be sent again, as it is
 after a pause for approval, and a cancel can be sent before it.
 
-The SDK cancels a request's handler in the same way for four causes, which we must tell apart:
+The request's task is cancelled in the same way for four causes, which we must tell apart:
 
 - The client sent `notifications/cancelled`. That always cancels the call.
 - A 2026 client's HTTP connection closed. That is its protocol's cancel, but a proxy's timeout looks
@@ -30,13 +30,8 @@ from toolkernel._shared.tracing import TRACE_HEADERS, continuing
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.transports.mcp import approvals, keys, tasks
-from toolkernel_server.transports.mcp.access import (
-    Access,
-    Context,
-    is_in_a_session,
-    is_modern,
-    latest_access_of,
-)
+from toolkernel_server.transports.mcp.access import Access
+from toolkernel_server.transports.mcp.peers import Call, Peer
 from toolkernel_server.transports.mcp.progress import ProgressReporter
 from toolkernel_server.transports.mcp.results import protocol_error, tool_result
 
@@ -56,19 +51,11 @@ _MAY_BE_RECORDED_WITHOUT_A_KEY = (
 
 
 class CallRequest:
-    def __init__(
-        self,
-        access: Access,
-        params: types.CallToolRequestParams,
-        capabilities: types.ClientCapabilities,
-        context: Context | None,
-        elicits: bool,
-    ) -> None:
-        """A request that came by `http_calls` has no context. It is of 2026, and over HTTP."""
+    def __init__(self, access: Access, call: Call, peer: Peer, elicits: bool) -> None:
         self._access = access
-        self._params = params
-        self._context = context
-        self._is_modern = context is None or is_modern(context)
+        self._params = params = call.params
+        self._peer = peer
+        self._is_modern = call.is_modern
         self._meta: dict[str, Any] = dict(params.meta or {})
         self._key = keys.key_in(self._meta, params.name, access)
         self._has_key = bool(self._key.id)
@@ -76,11 +63,11 @@ class CallRequest:
             self._key = self._call_asked_about(params.request_state)
         elif not self._has_key:
             self._key.id = keys.fresh_id()
-        self._may_ask = elicits and approvals.can_answer(access, capabilities)
-        self._may_be_a_task = self._is_modern and tasks.is_declared(capabilities)
+        self._may_ask = elicits and approvals.can_answer(access, call.capabilities)
+        self._may_be_a_task = self._is_modern and tasks.is_declared(call.capabilities)
         self._progress = None
-        if context and self._meta.get("progress_token") is not None:
-            self._progress = ProgressReporter(context.session, access, self._key)
+        if self._meta.get("progress_token") is not None:
+            self._progress = ProgressReporter(peer, access, self._key)
         self._helpers: list[asyncio.Task[None]] = []
 
     async def serve(self, shutting_down: asyncio.Event) -> dict[str, Any]:
@@ -98,33 +85,21 @@ class CallRequest:
         except asyncio.CancelledError:
             answering.cancel()
             if reason := self._reason_to_cancel(shutting_down.is_set()):
-                access = latest_access_of(self._context) if self._context else self._access
-                await cancel(access, self._key, reason)
+                await cancel(self._peer.latest_access, self._key, reason)
             raise
         finally:
             for helper in self._helpers:
                 helper.cancel()
 
     def _reason_to_cancel(self, is_shutting_down: bool) -> str | None:
-        context = self._context
-        # The SDK's low-level server has no public way to this flag.
-        if context and context.session._request_outbound.cancel_requested.is_set():
+        if self._peer.has_cancelled:
             return CANCELLED_BY_CLIENT
-        has_dropped = self._is_modern and (context is None or context.request is not None)
-        if has_dropped and not self._has_key and not is_shutting_down:
+        if self._peer.closes_to_cancel and not self._has_key and not is_shutting_down:
             return "the client closed its connection"
         return None
 
-    def _was_overtaken_by_a_cancel(self) -> bool:
-        if not (self._context and is_in_a_session(self._context)):
-            return False
-        id, cancelled_ids = self._context.request_id, self._context.lifespan_context.cancelled_ids
-        if was_overtaken := id in cancelled_ids:
-            cancelled_ids.remove(id)
-        return was_overtaken
-
     async def _answer(self) -> dict[str, Any]:
-        if self._was_overtaken_by_a_cancel():
+        if self._peer.has_cancelled:  # The cancel has overtaken its request.
             request = pb.CancelRequest(call=self._key, reason=CANCELLED_BY_CLIENT)
             await self._access.kernel.unary("Cancel", request)
         if self._progress:
@@ -185,11 +160,9 @@ class CallRequest:
 
     async def _ask(self, question: str) -> None:
         """Ask a 2025 client. If somebody else decides first, the question is withdrawn."""
-        assert self._context
-        session, request_id = self._context.session, self._context.request_id
         try:
-            answer = await session.elicit_form(question, approvals.FORM, request_id)
-            await approvals.record_answer(latest_access_of(self._context), self._key, answer)
+            answer = await self._peer.elicit(question, approvals.FORM)
+            await approvals.record_answer(self._peer.latest_access, self._key, answer)
         except (MCPError, ValidationError):
             pass  # A client that cannot answer has dismissed the question.
         except KernelError as error:

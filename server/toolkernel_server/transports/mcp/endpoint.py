@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 import anyio
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from toolkernel._shared.transport import Transport
 from toolkernel.v1.kernel_pb2 import GetCallerResponse
 from toolkernel_server.transports.mcp.access import ASGI_SCOPE_KEY, Access
-from toolkernel_server.transports.mcp.http_calls import PlainResponse, parse_plain_call
+from toolkernel_server.transports.mcp.http_calls import HttpPeer, find_call
 from toolkernel_server.transports.mcp.server import KernelServer
 from toolkernel_server.transports.mcp.sessions import Sessions
 
@@ -49,7 +50,10 @@ class McpEndpoint:
         receive: Receive,
         send: Send,
     ) -> None:
-        """Serve one ASGI request. `kernel` carries its credential, which `caller` describes."""
+        """Serve one ASGI request, whose whole body is in the first message of `receive`.
+
+        `kernel` carries its credential, which `caller` describes.
+        """
         access = Access(kernel, caller)
         scope = {**scope, ASGI_SCOPE_KEY: access}
         version = next((v for name, v in scope["headers"] if name == b"mcp-protocol-version"), None)
@@ -60,13 +64,13 @@ class McpEndpoint:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        is_whole = not unread[0].get("more_body")
-        call = parse_plain_call(scope, unread[0].get("body", b"")) if is_whole else None
-        if call is None or self._server.lister.may_have_headers(call.params.name, scope["headers"]):
+        request = Request(scope)
+        if (found := find_call(request, unread[0].get("body", b""))) is None:
             return await self._without_sessions.handle_request(scope, receive_again, send)
         unread.clear()
-        result = self._server.serve_plain_call(access, call)
-        return await PlainResponse(receive, send).answer(call.id, result)
+        id, call = found
+        peer = HttpPeer(access, call, receive, send)
+        return await peer.answer(id, self._server.call_tool(access, call, peer, request.headers))
 
     async def _hold_task_groups(self, started: asyncio.Event, stopping: asyncio.Event) -> None:
         async with self._without_sessions.run(), anyio.create_task_group() as group:

@@ -3,12 +3,11 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-from mcp.server.session import ServerSession
-
 from toolkernel import KernelError
 from toolkernel.v1 import call_pb2, event_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.transports.mcp.access import Access
+from toolkernel_server.transports.mcp.peers import Peer
 
 _TOTAL = 100.0
 _SMALLEST_STEP = 0.001
@@ -20,8 +19,8 @@ _REMINDER_INTERVAL = 10.0  # Many clients restart a request's timeout at each re
 class ProgressReporter:
     """Once the call is sent, a failure to report is ignored: the call's own RPC tells of it."""
 
-    def __init__(self, session: ServerSession, access: Access, key: call_pb2.CallRef) -> None:
-        self._session = session
+    def __init__(self, peer: Peer, access: Access, key: call_pb2.CallRef) -> None:
+        self._peer = peer
         self._kernel = access.kernel
         self._may_watch = "watch" in access.caller.roles
         self._key = key
@@ -70,7 +69,7 @@ class ProgressReporter:
         self._has_total |= fraction is not None
         self._value = round(max(self._value + _SMALLEST_STEP, (fraction or 0) * _TOTAL), 3)
         total = max(_TOTAL, self._value) if self._has_total else None
-        await self._session.report_progress(self._value, total, message or None)
+        await self._peer.report_progress(self._value, total, message or None)
 
     async def _relay(self, *, stop_at_end: bool) -> None:
         if self._cursor is None:

@@ -1,4 +1,8 @@
-"""The MCP server: the SDK's low-level one, with a handler for each method that we offer."""
+"""The MCP server: the SDK's low-level one, with a handler for each method that we offer.
+
+The SDK does not dispatch `tools/call`. Every call, of any version and transport, is validated by
+`peers.read_call` and served by `call_tool`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +13,10 @@ from typing import Any
 import mcp_types as types
 from mcp import Method
 from mcp.server import InitializationOptions, NotificationOptions, Server
+from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import MCPError
+from mcp_types.methods import serialize_server_result
+from starlette.datastructures import Headers
 
 from toolkernel import KernelError
 from toolkernel_server.transports.mcp import calls, keys, tasks, tools
@@ -20,7 +27,7 @@ from toolkernel_server.transports.mcp.access import (
     is_in_a_session,
     is_modern,
 )
-from toolkernel_server.transports.mcp.http_calls import PlainCall
+from toolkernel_server.transports.mcp.peers import TOOLS_CALL, Call, ConnectedPeer, Peer, read_call
 from toolkernel_server.transports.mcp.results import protocol_error
 
 _Handler = Callable[[Context, Any], Awaitable[Any]]
@@ -37,13 +44,13 @@ class KernelServer(Server[Any]):
             get_tool_input_schema=lambda name: None,  # `ToolLister.check_headers` does this work.
         )
         self.shutting_down = asyncio.Event()
-        self.middleware.clear()  # The kernel makes each call's span, and masks what it holds.
+        # This replaces the SDK's tracing. The kernel makes each call's span, and masks it.
+        self.middleware[:] = [self._take_calls]
         self.extensions[tasks.EXTENSION] = {}
         self._elicits = elicits
-        self.lister = tools.ToolLister()
+        self._lister = tools.ToolLister()
         for method, params, handler in (
-            ("tools/list", types.PaginatedRequestParams, self.lister.list),
-            ("tools/call", types.CallToolRequestParams, self._call_tool),
+            ("tools/list", types.PaginatedRequestParams, self._lister.list),
             ("subscriptions/listen", types.SubscriptionsListenRequestParams, tools.listen),
         ):
             self.add_request_handler(method, params, _with_protocol_errors(handler))
@@ -62,23 +69,34 @@ class KernelServer(Server[Any]):
         """Over HTTP, the SDK drops each 2026 notification that this does not name."""
         return _CANCELLED if name == _CANCELLED.name else super().get_method(name)
 
-    async def serve_plain_call(self, access: Access, call: PlainCall) -> dict[str, Any]:
-        request = calls.CallRequest(access, call.params, call.capabilities, None, self._elicits)
+    async def call_tool(
+        self, access: Access, call: Call, peer: Peer, headers: Headers | None = None
+    ) -> dict[str, Any]:
+        """Return the result as it goes on the wire. Only a 2026 call over HTTP has `headers`."""
+        if headers is not None:
+            try:
+                await self._lister.check_headers(access.kernel, call.params, headers)
+            except KernelError as error:
+                raise protocol_error(error) from None
+        request = calls.CallRequest(access, call, peer, self._elicits)
         result = await request.serve(self.shutting_down)
+        if not call.is_modern:  # This drops the fields that the client's version lacks.
+            return serialize_server_result(TOOLS_CALL, call.version, result)
         about_us = {"name": self.name, "version": self.version}
         result.setdefault("_meta", {})[types.SERVER_INFO_META_KEY] = about_us
         return result
 
-    async def _call_tool(
-        self, context: Context, params: types.CallToolRequestParams
-    ) -> dict[str, Any]:
-        if context.request is not None and is_modern(context):
-            await self.lister.check_headers(context, params)
-        capabilities = context.session.client_capabilities or types.ClientCapabilities()
-        request = calls.CallRequest(
-            access_of(context), params, capabilities, context, self._elicits
-        )
-        return await request.serve(self.shutting_down)
+    async def _take_calls(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Take a connection's calls before the SDK would dispatch them."""
+        if ctx.method != TOOLS_CALL or ctx.request_id is None:
+            return await call_next(ctx)
+        params = ctx.params or {}
+        if is_modern(ctx):  # The SDK has checked that the key is there.
+            capabilities = params["_meta"][types.CLIENT_CAPABILITIES_META_KEY]
+        elif (capabilities := ctx.session.client_capabilities) is None:
+            raise MCPError(types.INVALID_PARAMS, f"{TOOLS_CALL} came before initialize")
+        call = read_call(ctx.protocol_version, params, capabilities)
+        return await self.call_tool(access_of(ctx), call, ConnectedPeer(ctx))
 
 
 async def _on_cancelled(context: Context, params: types.CancelledNotificationParams) -> None:

@@ -1,7 +1,7 @@
 """Lists a credential's tools as MCP describes them, and tells when they change."""
 
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import MCP_PARAM_HEADER_PREFIX, validate_mcp_param_headers
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from starlette.datastructures import Headers
 
 from toolkernel import UnavailableError
 from toolkernel._shared.transport import Transport
@@ -33,21 +34,17 @@ class ToolLister:
             "ttlMs": 0,
         }
 
-    def may_have_headers(self, alias: str, headers: Iterable[tuple[bytes, bytes]]) -> bool:
-        """Return whether a call has an Mcp-Param header, or its tool was seen to ask for one."""
-        has_some = any(name.startswith(_PARAM_HEADER_PREFIX) for name, _ in headers)
-        return has_some or alias in self._aliases_with_headers
-
-    async def check_headers(self, context: Context, params: types.CallToolRequestParams) -> None:
+    async def check_headers(
+        self, kernel: Transport, params: types.CallToolRequestParams, headers: Headers
+    ) -> None:
         """Hold a 2026 request's Mcp-Param headers against the arguments that they repeat.
 
-        The SDK would list the tools for every call, and we do so only where it may matter.
+        This lists the tools only if the call has such a header, or its tool was seen to want one.
         """
-        assert context.request is not None
-        headers = context.request.headers
-        if not self.may_have_headers(params.name, headers.raw):
+        has_some = any(name.startswith(_PARAM_HEADER_PREFIX) for name, _ in headers.raw)
+        if not (has_some or params.name in self._aliases_with_headers):
             return
-        spec = await self._find(access_of(context).kernel, params.name)
+        spec = await self._find(kernel, params.name)
         schema = _input_schema(spec) if spec else {}
         if fault := validate_mcp_param_headers(schema, params.arguments or {}, headers):
             raise MCPError(fault.code, fault.message, fault.data)
