@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from toolkernel_server.embedding import embed
     from toolkernel_server.errors import ConfigError
     from toolkernel_server.executors.protocol import (
+        AttemptContext,
         ExecutorHost,
         Hook,
         Proceed,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from toolkernel_server.policy.protocol import PolicyDecision, PolicyEngine, PolicyQuery
 
 __all__ = [
+    "AttemptContext",
     "ConfigError",
     "ExecutorHost",
     "Hook",

@@ -92,6 +92,16 @@ def test_a_server_that_exits_in_mid_call_is_replaced(serve, ledger):
     assert "exited with code 1" in server.log
 
 
+@pytest.mark.slow
+def test_a_server_that_hangs_up_is_dead_before_its_call_is_reported_lost(serve):
+    server, session = serve({"command": ODD})
+    children = psutil.Process(server.process.pid).children()
+    [pid] = [child.pid for child in children if ODD[1] in child.cmdline()]
+    result = session.execute("fs_read", {"hang_up": True, "wedge": 60})
+    assert result.error.kind is ErrorKind.WORKER_LOST
+    assert not is_running(pid)
+
+
 @pytest.mark.parametrize(("mode", "version"), [("http", "2026-07-28"), ("http-2025", "2025-11-25")])
 @pytest.mark.slow
 def test_an_http_server_that_dies_and_comes_back(serve, mode, version):

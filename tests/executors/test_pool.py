@@ -1,13 +1,14 @@
 """The wait for a worker, which is behind the kernel's own gate while processes start."""
 
 import asyncio
+from contextlib import contextmanager
 from unittest.mock import Mock
 
 from tests.support import output_tools
-from toolkernel import Artifacts, Canceller, ExecutionContext, ToolCall
+from toolkernel import Artifacts, Canceller, ToolCall
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.config.settings import Limits
-from toolkernel_server.executors.host import RunningAttempt
+from toolkernel_server.executors.protocol import AttemptContext, RunningAttempt
 from toolkernel_server.executors.python.handle import Worker
 from toolkernel_server.executors.python.messages import Load
 from toolkernel_server.executors.python.pool import WorkerPool
@@ -20,6 +21,11 @@ async def test_scopes_get_workers_in_turn():
     served = []
 
     async def call(name):
+        @contextmanager
+        def paused():
+            yield
+            served.append(name)
+
         attempt = Mock(
             spec=RunningAttempt,
             scope=name[0],
@@ -29,12 +35,11 @@ async def test_scopes_get_workers_in_turn():
             secrets={},
             trace_headers={},
             needs_whole_output=False,
-            pause_clock=lambda: None,
-            start_clock=lambda: served.append(name),
+            timeout_paused=paused,
         )
         result = await pool.run(
             ToolCall(tool_name="plain_text", input_json='{"size":1}'),
-            ExecutionContext(_attempt=attempt),
+            AttemptContext(_attempt=attempt),
         )
         assert result.output == "x"
 

@@ -1,6 +1,7 @@
 """A 2025 MCP server that does what no SDK would. Its tools answer with their own `result` input."""
 
 import json
+import os
 import sys
 import time
 
@@ -35,6 +36,8 @@ def answer(method, params):
             {} if NEXT[cursor] is None else {"nextCursor": NEXT[cursor]}
         )
     if method == "tools/call":
+        if params["arguments"].get("hang_up"):
+            os.close(1)
         time.sleep(params["arguments"].get("wedge", 0))
         text = params["name"] + "\ud800" * params["arguments"].get("surrogates", 0)
         return params["arguments"].get("result", {"content": [{"type": "text", "text": text}]})

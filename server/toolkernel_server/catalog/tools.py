@@ -16,6 +16,7 @@ from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.config.settings import Limits, ToolSettings, resolve_settings
@@ -51,7 +52,7 @@ class Tool:
     source: Source
     bounds: tuple[_Bound, ...]
     gates: tuple[Gate, ...]
-    reattaches: bool
+    residence: Residence
     affinity: str
     reads_results: bool
     digest: bytes
@@ -192,7 +193,7 @@ class Catalog:
         bounds = tuple(self._bounds(definition, settings))
         gates = tuple(map(self._gate, bounds))
         own = definition if isinstance(definition, BuiltinTool) else _PLAIN
-        traits = (own.reattaches, own.affinity, own.reads_results)
+        traits = (own.residence, own.affinity, own.reads_results)
         digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
         return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, digest)
 

@@ -13,20 +13,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import Field
 
-from toolkernel import Effect, ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel_server.calls.packaging import output_limits
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import Count, Section, parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import command_output
 from toolkernel_server.executors.command_pipes import Pipes
-from toolkernel_server.executors.host import (
-    BuiltinTool,
-    Capacity,
-    Host,
-    attempt_of,
-    convert_output,
-)
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
 from toolkernel_server.executors.templates import Schema, Template, schema_for
@@ -71,12 +66,13 @@ class CommandExecutor:
             description=self._options.description,
             input_schema=schema_for(self._arguments, self._options.input_schema),
             capacity=Capacity(self._options.max_processes),
+            residence=Residence.ATTEMPT,
         )
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
         return [self._tool]
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         values = call.input
         arguments = [each.fill(values) for each in self._arguments if each.can_fill(values)]
         if any("\0" in argument for argument in arguments):
@@ -84,7 +80,7 @@ class CommandExecutor:
             return ToolResult.failure(message, kind=ErrorKind.VALIDATION_ERROR)
         start: Start = self._host.spawner.start
         if self.sandbox:
-            start = self.sandbox.starter(attempt_of(context).scope, context.workspace)
+            start = self.sandbox.starter(context.attempt.scope, context.workspace)
         try:
             child = await start(
                 [self._program, *arguments],
@@ -100,14 +96,14 @@ class CommandExecutor:
 
         overflow = _Overflow(self._host)
         limit = self._host.limits.max_output_bytes
-        pipes = Pipes(child, attempt_of(context), call.input_json.encode(), limit, overflow.pass_on)
+        pipes = Pipes(child, context.attempt, call.input_json.encode(), limit, overflow.pass_on)
         context.canceller.on_cancel(child.terminate)
         try:
             await _wait(child, pipes, context)
             return await self._result(child, pipes, overflow, context)
         finally:
             if overflow.is_used:
-                with attempt_of(context).finishing():
+                with context.attempt.finishing():
                     await overflow.close()
 
     async def reach(self) -> str | None:
@@ -118,7 +114,7 @@ class CommandExecutor:
         """There is nothing to close, because no process outlasts its call."""
 
     async def _result(
-        self, child: Child, pipes: Pipes, overflow: "_Overflow", context: ExecutionContext
+        self, child: Child, pipes: Pipes, overflow: "_Overflow", context: AttemptContext
     ) -> ToolResult:
         if pipes.overflowed:
             limit = self._host.limits.max_output_bytes
@@ -131,17 +127,17 @@ class CommandExecutor:
             self._options.output == "json",
             context.idempotency_key,
             context.secrets,
-            attempt_of(context).needs_whole_output,
+            context.attempt.needs_whole_output,
         )
         rest = pipes.take()
         if not overflow.is_used:
             job = partial(command_output.result_of, exited, rest.stdout, rest.stderr)
-            return await convert_output(context, len(rest.stdout) + len(rest.stderr), job)
-        with attempt_of(context).finishing():
+            return await context.attempt.convert_output(len(rest.stdout) + len(rest.stderr), job)
+        with context.attempt.finishing():
             return await overflow.result(rest, exited, context)
 
 
-async def _wait(child: Child, pipes: Pipes, context: ExecutionContext) -> None:
+async def _wait(child: Child, pipes: Pipes, context: AttemptContext) -> None:
     try:
         await child.wait()
     except asyncio.CancelledError:
@@ -154,7 +150,7 @@ async def _wait(child: Child, pipes: Pipes, context: ExecutionContext) -> None:
         pipes.close()
 
 
-def _environment(context: ExecutionContext) -> dict[str, str]:
+def _environment(context: AttemptContext) -> dict[str, str]:
     env = {name.upper(): value for name, value in context.trace_headers.items()}
     for name, value in context.secrets.items():
         # The prefix keeps a caller from setting PATH or LD_PRELOAD.
@@ -181,7 +177,7 @@ class _Overflow:
         return self._sending
 
     async def result(
-        self, rest: messages.Written, exited: messages.Exited, context: ExecutionContext
+        self, rest: messages.Written, exited: messages.Exited, context: AttemptContext
     ) -> ToolResult:
         assert self._sending
         await self._sending

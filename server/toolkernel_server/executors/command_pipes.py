@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import IO
 
 from toolkernel import OutputStream
-from toolkernel_server.executors.host import RunningAttempt
+from toolkernel_server.executors.protocol import RunningAttempt
 from toolkernel_server.executors.python import messages
 from toolkernel_server.processes.spawner import Child
 from toolkernel_server.results.outputs import MAX_BYTES_IN_MEMORY

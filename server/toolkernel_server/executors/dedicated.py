@@ -20,10 +20,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
-from toolkernel import ExecutionContext
 from toolkernel_server.config.settings import PositiveSeconds, Section
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.executors.host import Host, attempt_of, timeout_paused
+from toolkernel_server.executors.host import Host
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.processes.sandbox.options import SandboxKey
 
 _CLOSE_TIMEOUT = 5.0
@@ -106,7 +106,7 @@ class DedicatedProcesses(Generic[_P]):
         self._stopping: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def use(self, context: ExecutionContext) -> AsyncIterator[_P]:
+    async def use(self, context: AttemptContext) -> AsyncIterator[_P]:
         """Give the process for this call. This raises what `start` raises."""
         owner = self._owner_of(context)
         is_for_one_call = bool(self._options.affinity) and not owner.session_id
@@ -115,9 +115,10 @@ class DedicatedProcesses(Generic[_P]):
         if entry.idle_timer:
             entry.idle_timer.cancel()
         try:
-            with timeout_paused(context):
+            with context.attempt.timeout_paused():
                 process = await asyncio.shield(entry.starting)
-            attempt_of(context).has_new_state |= bool(owner.session_id) and not entry.has_served
+            if owner.session_id and not entry.has_served:
+                context.attempt.report_new_state()
             entry.has_served = True
             yield process
         finally:
@@ -136,8 +137,8 @@ class DedicatedProcesses(Generic[_P]):
             self._retire(entry)
         await self._wait_for_stops()
 
-    def _owner_of(self, context: ExecutionContext) -> Owner:
-        attempt = attempt_of(context)
+    def _owner_of(self, context: AttemptContext) -> Owner:
+        attempt = context.attempt
         owner = Owner(attempt.scope, context.workspace)
         if self._options.sandbox:
             with suppress(OSError):  # The process then fails to start, and says why.

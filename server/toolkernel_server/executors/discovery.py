@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.backoff import backoff
 from toolkernel_server.config.settings import PositiveSeconds, Section
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 
 _log = logging.getLogger("toolkernel")
 _T = TypeVar("_T")
@@ -67,7 +67,7 @@ class RemoteCatalog(ABC):
         """Connect, `_publish` the tools now and whenever they change, and end when it breaks."""
 
     @abstractmethod
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult: ...
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult: ...
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
         await self.reach()

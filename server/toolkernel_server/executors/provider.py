@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared import wire
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import call_pb2
@@ -24,12 +24,8 @@ from toolkernel_server.executors.discovery import Discovery, RemoteCatalog
 from toolkernel_server.executors.host import (
     ForeignError,
     Host,
-    attempt_of,
-    convert_output,
-    interruptible,
-    timeout_paused,
 )
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.templates import Headers
 from toolkernel_server.executors.tls import TlsOption
 
@@ -55,7 +51,7 @@ class ProviderExecutor(RemoteCatalog):
         self._stub = ToolProviderServiceStub(self._channel)
         self._metadata = tuple((name.lower(), value) for name, value in options.headers.items())
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         # gRPC's UNAVAILABLE does not say whether a request left, so none is sent without a server.
         if not await self._is_ready(context):
             return self._unavailable()
@@ -64,15 +60,15 @@ class ProviderExecutor(RemoteCatalog):
         )
         wire.write_call(request.call, replace(call, tool_name=self._own_name(call)))
         wire.write_context(request.context, context)
-        deadline = attempt_of(context).time_left + _DEADLINE_SLACK
+        deadline = context.attempt.time_left + _DEADLINE_SLACK
         metadata = (*self._metadata, *context.trace_headers.items())
         steps = self._stub.CallTool(request, timeout=deadline, metadata=metadata)
         try:
-            with interruptible(context):
+            with context.attempt.interruptible():
                 async for step in steps:
                     if step.HasField("result"):
                         job = partial(_result_of, step.result, context)
-                        return await convert_output(context, step.result.ByteSize(), job)
+                        return await context.attempt.convert_output(step.result.ByteSize(), job)
                     report = step.progress
                     fraction = report.fraction if report.HasField("fraction") else None
                     context.progress(report.message, fraction)
@@ -86,10 +82,10 @@ class ProviderExecutor(RemoteCatalog):
         await super().close()
         await self._channel.close()
 
-    async def _is_ready(self, context: ExecutionContext) -> bool:
+    async def _is_ready(self, context: AttemptContext) -> bool:
         state = self._channel.get_state(try_to_connect=True)
         if state in (_State.IDLE, _State.CONNECTING):
-            with timeout_paused(context), suppress(TimeoutError):
+            with context.attempt.timeout_paused(), suppress(TimeoutError):
                 async with asyncio.timeout(self._discovery.connect_timeout):
                     while state in (_State.IDLE, _State.CONNECTING):
                         if context.canceller.cancelled:
@@ -162,7 +158,7 @@ def _schema(text: str) -> Any:
         return text
 
 
-def _result_of(message: call_pb2.ToolResult, context: ExecutionContext) -> ToolResult:
+def _result_of(message: call_pb2.ToolResult, context: AttemptContext) -> ToolResult:
     parts = Parts(context)
     for media in message.media:
         parts.add_bytes(media.data, media.artifact.media_type, media.artifact.name)

@@ -10,10 +10,11 @@ from typing import Any
 
 import msgspec
 
-from toolkernel import ExecutionContext, ToolCall, ToolError, ToolResult
+from toolkernel import ToolCall, ToolError, ToolResult
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import Section, parse
-from toolkernel_server.executors.host import BuiltinTool, Capacity, Host, StoredText, attempt_of
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
+from toolkernel_server.executors.protocol import AttemptContext, StoredText, ToolDefinition
 
 _DESCRIPTION = (
     "Read the whole output of an earlier tool call whose result was cut. It gives one page from "
@@ -54,16 +55,17 @@ class ResultsExecutor:
             # It may read what only its own credential can see.
             settings={"idempotent": True, "redact": ["/output"]},
             capacity=Capacity(_AT_ONCE),
+            residence=Residence.ATTEMPT,
             reads_results=True,
         )
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
         return [self._tool]
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         asked = call.input
         turn, offset = int(asked.get("turn", 0)), int(asked.get("offset", 0))
-        text = await attempt_of(context).result_in_session(asked["call_id"], turn)
+        text = await context.attempt.result_in_session(asked["call_id"], turn)
         if offset > text.size:
             raise ToolError(f"The output has only {text.size} bytes.")
         if search := asked.get("search"):
@@ -81,7 +83,7 @@ class ResultsExecutor:
         return f"[Bytes {offset} to {end} of {text.size}; {rest}.]\n{page}"
 
     async def _search(
-        self, text: StoredText, offset: int, search: str, context: ExecutionContext
+        self, text: StoredText, offset: int, search: str, context: AttemptContext
     ) -> str:
         # The text may be inside a JSON string, or may have been copied from a page.
         forms = {msgspec.json.encode(search)[1:-1].lower(), search.encode().lower()}
@@ -98,7 +100,7 @@ class ResultsExecutor:
 
 
 async def _places(
-    text: StoredText, offset: int, forms: set[bytes], context: ExecutionContext
+    text: StoredText, offset: int, forms: set[bytes], context: AttemptContext
 ) -> AsyncIterator[tuple[int, int]]:
     """Yield each match's offset and length. A match just after the last one is skipped."""
     window, overlap = b"", max(map(len, forms)) - 1

@@ -13,18 +13,17 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from toolkernel import ErrorKind, ExecutionContext, Tls, ToolCall, ToolResult
+from toolkernel import ErrorKind, Tls, ToolCall, ToolResult
 from toolkernel._shared.tls import read_pem
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import PositiveSeconds, Section, parse, resolve_settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.host import (
     BuiltinTool,
     ForeignError,
     Host,
-    attempt_of,
-    timeout_paused,
 )
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.templates import Schema
 from toolkernel_server.executors.tls import TlsOption
 
@@ -89,7 +88,7 @@ class TemporalExecutor:
                 name=options.name,
                 description=options.description,
                 input_schema=schema,
-                reattaches=True,
+                residence=Residence.DURABLE,
             )
         ]
 
@@ -113,10 +112,10 @@ class TemporalExecutor:
             return f"Temporal at {self._options.target}: {str(error)[:300] or 'no answer'}"
         return None
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
-        may_exist = attempt_of(context).is_reattaching
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
+        may_exist = context.attempt.is_reattaching
         if not may_exist:  # Once a start has been sent, a failure no longer means "never received".
-            with timeout_paused(context):
+            with context.attempt.timeout_paused():
                 if fault := await self._check_health():
                     _log.warning("%s", fault)
             if fault or context.canceller.cancelled:
@@ -144,7 +143,7 @@ class TemporalExecutor:
         return self._client
 
     async def _run_to_its_end(
-        self, call: ToolCall, context: ExecutionContext, may_exist: bool
+        self, call: ToolCall, context: AttemptContext, may_exist: bool
     ) -> ToolResult:
         # The id includes the call's time, because a key can be used again once it is pruned, or in
         # another store.
@@ -171,10 +170,10 @@ class TemporalExecutor:
             cancelling.cancel()
 
     async def _start(
-        self, client: Client, id: str, call: ToolCall, context: ExecutionContext
+        self, client: Client, id: str, call: ToolCall, context: AttemptContext
     ) -> None:
         options = self._options
-        seconds = max(attempt_of(context).time_left, 0) + _DEADLINE_SLACK
+        seconds = max(context.attempt.time_left, 0) + _DEADLINE_SLACK
         heartbeat = options.heartbeat_timeout
         await client.start_activity(
             options.activity or options.name,
@@ -231,7 +230,7 @@ def _tls_config(tls: Tls) -> TLSConfig:
     )
 
 
-async def _cancel_when_asked(activity: ActivityHandle[Any], context: ExecutionContext) -> None:
+async def _cancel_when_asked(activity: ActivityHandle[Any], context: AttemptContext) -> None:
     await context.canceller.wait_async()
     with suppress(RPCError):  # If the cancel fails, the activity's own timeout ends it.
         await asyncio.shield(

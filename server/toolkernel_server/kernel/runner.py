@@ -19,11 +19,13 @@ from toolkernel_server.calls import states
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.reconciling import Finding
 from toolkernel_server.calls.records import NO_REMARKS, CallRecord, Change
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
 from toolkernel_server.kernel.admission import Permit
-from toolkernel_server.kernel.attempts.attempt import Attempt, Stop
+from toolkernel_server.kernel.attempts.attempt import Attempt
+from toolkernel_server.kernel.attempts.outcome import Stop
 from toolkernel_server.kernel.attempts.progress import Report
 from toolkernel_server.kernel.attempts.sessions import STATE_WAS_LOST, had_state
 from toolkernel_server.kernel.reconciler import checked_finding, for_reconciler
@@ -155,7 +157,7 @@ class LiveCall:
 
     def interrupt(self, grace: float) -> asyncio.Task[None] | None:
         """Stop the attempt because the server is going away, and return its task."""
-        if not self._attempt or (self._permit and self._permit.tool.reattaches):
+        if not self._attempt or (self._permit and self._permit.tool.residence is Residence.DURABLE):
             return None
         self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
         return self._attempt.task
@@ -243,17 +245,18 @@ class LiveCall:
         permit = self._permit
         assert permit, "only an admitted call is recorded as running"
         attempt = await self._run_tool(permit, self.record, is_reattaching)
-        assert attempt.result
-        result, files, policy = attempt.result, attempt.files(), permit.guards.policy
+        outcome = attempt.outcome
+        assert outcome
+        result, files, policy = outcome.result, outcome.files, permit.guards.policy
         if policy.checks_outputs and (
             instead := await policy.after(self.record, result, bool(files))
         ):
             result, files = instead, ()
         if attempt.output:
             # An attempt without an output gave the policy nothing to allow.
-            is_allowed = result is attempt.result and bool(result.output_json)
+            is_allowed = result is outcome.result and bool(result.output_json)
             await self._store_output(attempt.output.last_chunk(is_allowed))
-        step = partial(settle, permit, attempt, result, files, self._runtime.limits, self._question)
+        step = partial(settle, permit, outcome, result, files, self._runtime.limits, self._question)
         await self._commit(step, attempt.take_reports())
         self._attempt = None
         if self.record.result is None:
@@ -268,7 +271,7 @@ class LiveCall:
         self._stop_if_cancelled()
         if self._runtime.writer.lease_in_doubt:
             self.interrupt(0)
-        while attempt.result is None:
+        while (outcome := attempt.outcome) is None:
             if (reports := attempt.take_reports()) and not permit.is_for_a_reconciler:
                 await self._commit(lambda _: None, reports)
             elif attempt.output and attempt.output.is_due:
@@ -279,9 +282,9 @@ class LiveCall:
             await self._store_output(await attempt.output.take())
         if reader := self._runtime.admission.result_reader_for(record):
             self._remarks = self._remarks._replace(reader=reader)
-        if attempt.has_new_state and await had_state(self._runtime, record, permit.tool.affinity):
+        if outcome.has_new_state and await had_state(self._runtime, record, permit.tool.affinity):
             self._remarks = self._remarks._replace(notice=STATE_WAS_LOST)
-        if attempt.abandoned:
+        if outcome.is_abandoned:
             release = self._slots.detach()
             attempt.task.add_done_callback(lambda _: release())
         return attempt
@@ -300,10 +303,10 @@ class LiveCall:
     async def _recover(self) -> None:
         """Go on from an attempt whose server died."""
         admission, limits = self._runtime.admission, self._runtime.limits
-        if (tool := admission.tool_of(self.record)) and tool.reattaches:
+        if (tool := admission.tool_of(self.record)) and tool.residence is Residence.DURABLE:
             await self._load()
             tool = admission.tool_of(self.record)  # There may have been a reload meanwhile.
-        if tool and tool.reattaches:
+        if tool and tool.residence is Residence.DURABLE:
             self._permit = Permit(tool, admission.guards)
             self._slots.keep_open(self._permit)
             await self._run_attempt(is_reattaching=True)
@@ -345,10 +348,10 @@ class LiveCall:
             self._permit = outcome
             self._slots.keep_open(outcome)
             attempt = await self._run_tool(outcome, for_reconciler(record, outcome), False)
-            assert attempt.result
-            if attempt.stopped_by is Stop.SHUTDOWN:
+            assert attempt.outcome
+            if attempt.outcome.stopped_by is Stop.SHUTDOWN:
                 return Finding.ASK_AGAIN
-            outcome = attempt.result
+            outcome = attempt.outcome.result
         return await checked_finding(record, outcome, admission.guards.policy)
 
     async def _commit(self, step: _Step, reports: Sequence[Report] = ()) -> None:

@@ -11,12 +11,12 @@ from toolkernel_server.calls.records import Blob, CallRecord, Change
 from toolkernel_server.clock import now
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.kernel.admission import Permit
-from toolkernel_server.kernel.attempts.attempt import Attempt, Stop
+from toolkernel_server.kernel.attempts.outcome import AttemptOutcome, Stop
 
 
 def settle(
     permit: Permit,
-    attempt: Attempt,
+    attempt: AttemptOutcome,
     result: ToolResult,
     files: tuple[Blob, ...],
     limits: Limits,
@@ -29,7 +29,7 @@ def settle(
         return question(loss, record)
     if attempt.stopped_by is Stop.SHUTDOWN:
         return states.recover(record, result, idempotent, now(), limits, files)
-    if result.error and not attempt.abandoned:
+    if result.error and not attempt.is_abandoned:
         policy = record.options.retry or permit.tool.retry
         if most := permit.decision.max_attempts:
             policy = replace(policy, attempts=min(policy.attempts, most))
@@ -38,9 +38,9 @@ def settle(
     return states.finish(record, result, now(), limits, files)
 
 
-def _loss_of(attempt: Attempt, result: ToolResult) -> str | None:
+def _loss_of(attempt: AttemptOutcome, result: ToolResult) -> str | None:
     """Say how the attempt was lost, if it was and if nothing of it is still alive."""
-    if attempt.abandoned or result.effect is not Effect.POSSIBLE or not result.error:
+    if attempt.is_abandoned or result.effect is not Effect.POSSIBLE or not result.error:
         return None
     if attempt.stopped_by is Stop.SHUTDOWN:
         return states.SERVER_STOPPED

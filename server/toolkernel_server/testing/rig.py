@@ -10,11 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from toolkernel import AsyncClient, ExecutionContext, ToolCall, ToolResult
+from toolkernel import AsyncClient, ToolCall, ToolResult
 from toolkernel_server.config.loading import default_config, read_config
 from toolkernel_server.embedding import embed
 from toolkernel_server.executors.host import Host
-from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition, ToolExecutor
 from toolkernel_server.executors.registry import create_executors
 from toolkernel_server.processes.sandbox.launcher import Launcher
 from toolkernel_server.processes.spawner import Spawner
@@ -42,7 +42,7 @@ class _Observed:
     async def list_tools(self) -> Sequence[ToolDefinition]:
         return [tool for tool in await self._executor.list_tools() if tool.name in self._names]
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         if action := self._observations.on_entry.get(call.id):
             await action()
         self._observations.entered[call.id].set()

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 import httpx2
 from pydantic import BeforeValidator
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel_server.config.settings import parse
 from toolkernel_server.executors.host import BuiltinTool, Host
 from toolkernel_server.executors.http import bodies
 from toolkernel_server.executors.http.headers import HeaderTemplates
 from toolkernel_server.executors.http.upstream import Request, Upstream, UpstreamOptions
 from toolkernel_server.executors.http.urls import UrlTemplate
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.templates import Schema, schema_for
 from toolkernel_server.inputs.decoding import InputError
 
@@ -52,7 +52,7 @@ class HttpExecutor:
     async def list_tools(self) -> Sequence[ToolDefinition]:
         return [self._tool]
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         try:
             request = self._request(call.input, context.secrets)
         except InputError as error:

@@ -9,9 +9,9 @@ import httpx2
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import Effect, ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel_server.config.settings import Count, Section, resolve_settings
-from toolkernel_server.executors.host import Capacity, Host, convert_output, interruptible
+from toolkernel_server.executors.host import Capacity, Host
 from toolkernel_server.executors.http.bodies import Body
 from toolkernel_server.executors.http.client import (
     Delivery,
@@ -22,6 +22,7 @@ from toolkernel_server.executors.http.client import (
 )
 from toolkernel_server.executors.http.oauth import ClientCredentials, OAuth, TokenError
 from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, Sent, result_of
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.templates import Headers
 
 _log = logging.getLogger("toolkernel")
@@ -59,7 +60,7 @@ class Upstream:
             origin, {}, self._ca_file, host.limits.max_output_bytes, self._oauth
         )
 
-    async def send(self, wanted: Request, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def send(self, wanted: Request, call: ToolCall, context: AttemptContext) -> ToolResult:
         headers = httpx2.Headers({"Idempotency-Key": context.idempotency_key})
         headers.update(context.trace_headers)
         headers.update(wanted.headers)
@@ -70,7 +71,7 @@ class Upstream:
         )
         delivery.set(noted := Delivery())
         try:
-            with interruptible(context):
+            with context.attempt.interruptible():
                 response = await self._send(request)
         except httpx2.RequestError as error:
             _log.warning("%s: %s: %s", call.tool_name, type(error).__name__, error)
@@ -86,7 +87,7 @@ class Upstream:
             result = result_of(response, context, sent)
             return self._oauth.scrub(result) if self._oauth else result
 
-        return await convert_output(context, len(response.content), job)
+        return await context.attempt.convert_output(len(response.content), job)
 
     async def reach(self) -> str | None:
         origin = self._origin

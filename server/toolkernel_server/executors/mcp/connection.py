@@ -1,7 +1,8 @@
 """One connection to an MCP server, through the SDK's client."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import mcp_types as types
@@ -26,8 +27,9 @@ class Connection:
         """The tools may have changed, or the connection is in doubt or lost."""
         self.calls: set[object] = set()
         self._listed: dict[str, dict[str, Any]] = {}
+        self._closed = asyncio.Event()
         self.client = Client(
-            connect(self.lose),
+            self._transport(connect),
             mode="legacy" if is_legacy else "auto",
             message_handler=self._on_message,
             middleware=[self._keep_listing, _mend_results],
@@ -39,6 +41,11 @@ class Connection:
     def lose(self, why: str) -> None:
         self.lost = self.lost or why
         self.changed.set()
+
+    async def end(self, why: str) -> None:
+        """Return once the connection's keeper has closed it, which kills a stdio server."""
+        self.lose(why)
+        await self._closed.wait()
 
     async def page_of_tools(self, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
         page = await self.client.list_tools(cursor=cursor)
@@ -58,6 +65,14 @@ class Connection:
                             self.changed.set()
                 self.changed.set()  # The server may have restarted.
                 await asyncio.sleep(_LISTEN_AGAIN_AFTER)
+
+    @asynccontextmanager
+    async def _transport(self, connect: Connect) -> AsyncIterator[Any]:
+        try:
+            async with connect(self.lose) as streams:
+                yield streams
+        finally:
+            self._closed.set()
 
     async def _on_message(self, message: IncomingMessage) -> None:
         if isinstance(message, types.ToolListChangedNotification):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -12,9 +13,10 @@ import pydantic
 from mcp.client import InputRequiredRoundsExceededError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.executors.discovery import RemoteCatalog
-from toolkernel_server.executors.host import Capacity, convert_output, interruptible, timeout_paused
+from toolkernel_server.executors.host import Capacity
 from toolkernel_server.executors.http.client import Delivery, delivery
 from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
@@ -23,6 +25,7 @@ from toolkernel_server.executors.mcp.options import Server
 from toolkernel_server.executors.mcp.per_session import OwnServers
 from toolkernel_server.executors.mcp.per_token import CredentialRefusedError, PersonalConnections
 from toolkernel_server.executors.mcp.transports import Connect
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
 
@@ -58,12 +61,12 @@ class McpExecutor(RemoteCatalog):
         self._tried = asyncio.Condition()
         self._tries = 0
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         if self._own_name(call) in self._need_tasks:
             return mapping.lacks("must be run as an MCP task", ErrorKind.UNAVAILABLE)
         sent = False
         try:
-            with interruptible(context):
+            with context.attempt.interruptible():
                 for _ in range(2):  # A server that has forgotten our session ran nothing.
                     async with self._connection_for(context) as connection:
                         if not connection:
@@ -98,7 +101,7 @@ class McpExecutor(RemoteCatalog):
             await self._personal.close()
 
     @asynccontextmanager
-    async def _connection_for(self, context: ExecutionContext) -> AsyncIterator[Connection | None]:
+    async def _connection_for(self, context: AttemptContext) -> AsyncIterator[Connection | None]:
         if self._personal:
             async with self._personal.use(context) as connection:
                 yield connection
@@ -108,17 +111,17 @@ class McpExecutor(RemoteCatalog):
     def _usable(self) -> Connection | None:
         return self._connection if self._connection and not self._connection.lost else None
 
-    async def _next_connection(self, context: ExecutionContext) -> Connection | None:
+    async def _next_connection(self, context: AttemptContext) -> Connection | None:
         """Wait for the next try at connecting, and return its outcome."""
         self._wanted.set()
         tries = self._tries
-        with timeout_paused(context):
+        with context.attempt.timeout_paused():
             async with self._tried:
                 await self._tried.wait_for(lambda: self._tries > tries)
         return self._usable()
 
     async def _call(
-        self, connection: Connection, call: ToolCall, context: ExecutionContext
+        self, connection: Connection, call: ToolCall, context: AttemptContext
     ) -> ToolResult:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or "", progress / total if total else None)
@@ -142,7 +145,11 @@ class McpExecutor(RemoteCatalog):
             if error.__cause__ is not None and not noted.may_have_arrived:
                 _log.warning("%s cannot be reached: %s", self.label, error.__cause__)
                 return self._unavailable()
-            return self._scrub(mapping.failure_of(error, noted))
+            failure = mapping.failure_of(error, noted)
+            if failure.is_unknown and self._options.command:
+                # A server that has only hung up may still act, so the loss waits for its death.
+                await connection.end("it has closed the connection")
+            return self._scrub(failure)
         except InputRequiredError as error:
             return mapping.lacks(f"asks for input ({error})", ErrorKind.EXECUTION_ERROR)
         except InputRequiredRoundsExceededError:
@@ -152,8 +159,7 @@ class McpExecutor(RemoteCatalog):
         finally:
             connection.calls.remove(report)
         self._failures = 0
-        return await convert_output(
-            context,
+        return await context.attempt.convert_output(
             mapping.size_of(answer),
             lambda: self._scrub(mapping.result_of(answer, context)),
         )
@@ -231,5 +237,10 @@ class McpExecutor(RemoteCatalog):
         by_name = {tool["name"]: tool for tool in listed if options.offers(tool["name"])}
         self._need_tasks = {name for name, tool in by_name.items() if mapping.needs_a_task(tool)}
         tools = [mapping.definition_of(each, options.trust_hints) for each in by_name.values()]
-        affinity = self.label if options.affinity and self._capacity else ""
-        self._publish([replace(each, capacity=self._capacity, affinity=affinity) for each in tools])
+        shared = partial(
+            replace,
+            capacity=self._capacity,
+            affinity=self.label if options.affinity and self._capacity else "",
+            residence=Residence.SERVER if options.command else Residence.REMOTE,
+        )
+        self._publish([shared(each) for each in tools])

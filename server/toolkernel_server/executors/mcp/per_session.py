@@ -5,11 +5,11 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from toolkernel import ExecutionContext
 from toolkernel_server.executors.dedicated import DedicatedProcesses, Owner
 from toolkernel_server.executors.mcp.connection import Connection
 from toolkernel_server.executors.mcp.options import Server
 from toolkernel_server.executors.mcp.transports import Connect
+from toolkernel_server.executors.protocol import AttemptContext
 
 _log = logging.getLogger("toolkernel")
 
@@ -71,7 +71,7 @@ class OwnServers:
         self.end_session, self.close = self._copies.end_session, self._copies.close
 
     @asynccontextmanager
-    async def use(self, context: ExecutionContext) -> AsyncIterator[Connection | None]:
+    async def use(self, context: AttemptContext) -> AsyncIterator[Connection | None]:
         """Give None if the server cannot start."""
         async with AsyncExitStack() as stack:
             copy = None

@@ -12,13 +12,12 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from http import HTTPStatus
 
-from toolkernel import ExecutionContext
-from toolkernel_server.executors.host import attempt_of, timeout_paused
 from toolkernel_server.executors.http.client import Delivery, delivery
 from toolkernel_server.executors.http.headers import with_secrets
 from toolkernel_server.executors.mcp.connection import Connection
 from toolkernel_server.executors.mcp.options import Server
 from toolkernel_server.executors.mcp.transports import Connect
+from toolkernel_server.executors.protocol import AttemptContext
 
 _log = logging.getLogger("toolkernel")
 
@@ -75,13 +74,13 @@ class PersonalConnections:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def use(self, context: ExecutionContext) -> AsyncIterator[Connection | None]:
+    async def use(self, context: AttemptContext) -> AsyncIterator[Connection | None]:
         """Give None if the server is down. This raises InputError and CredentialRefusedError."""
         headers = {k: with_secrets(v, context.secrets) for k, v in self._options.headers.items()}
-        held = self._hold((attempt_of(context).scope, *headers.values()), headers)
+        held = self._hold((context.attempt.scope, *headers.values()), headers)
         held.users += 1
         try:
-            with timeout_paused(context):
+            with context.attempt.timeout_paused():
                 await held.tried.wait()
             if held.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 raise CredentialRefusedError(

@@ -19,7 +19,7 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 
 from toolkernel._shared.text import well_formed
 from toolkernel_server.executors.http.client import make_client
-from toolkernel_server.processes.spawner import Child, Start
+from toolkernel_server.processes.spawner import Child, Start, kill_all
 
 _log = logging.getLogger("toolkernel")
 
@@ -77,11 +77,11 @@ async def stdio(
         try:
             for pipe in pipes[1:]:
                 pipe.close()
-            for escalate in (child.terminate, child.kill):
-                await asyncio.wait([child.exited], timeout=_EXIT_GRACE)
-                escalate()
+            await asyncio.wait([child.exited], timeout=_EXIT_GRACE)
+            child.terminate()
+            await asyncio.wait([child.exited], timeout=_EXIT_GRACE)
         finally:
-            child.kill()
+            await kill_all([child])
 
 
 class _Incoming(ObjectReceiveStream[SessionMessage]):

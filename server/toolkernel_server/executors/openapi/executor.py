@@ -11,7 +11,7 @@ import httpx2
 import msgspec
 from pydantic import Field
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.config.files import reading
 from toolkernel_server.config.settings import parse
@@ -24,7 +24,7 @@ from toolkernel_server.executors.http.upstream import Upstream, UpstreamOptions,
 from toolkernel_server.executors.openapi import requests, swagger
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
 from toolkernel_server.executors.openapi.operations import PLACEHOLDER, Operation, OperationReader
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.inputs.dialects import modernized
 from toolkernel_server.inputs.schemas import InputSchema, SchemaError
@@ -81,7 +81,7 @@ class OpenApiExecutor:
             for name, (operation, _) in self._served.items()
         ]
 
-    async def execute(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         assert self._upstream, "only a tool that was listed is called"
         options, secrets = self._options, context.secrets
         fixed = requests.FixedValues(options.fixed, secrets)

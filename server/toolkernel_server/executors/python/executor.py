@@ -19,8 +19,9 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import ExecutionContext, ToolCall, ToolResult
+from toolkernel import ToolCall, ToolResult
 from toolkernel_server.calls.packaging import output_limits
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.environment import export, own_environment
 from toolkernel_server.config.settings import Count, parse, resolve_settings
 from toolkernel_server.errors import ConfigError
@@ -28,7 +29,7 @@ from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.dedicated import NOBODY, DedicatedOptions, Owner
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.loading import add_to_path, load_module
-from toolkernel_server.executors.protocol import ToolDefinition
+from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.describing import describe
 from toolkernel_server.executors.python.finding import find_functions
@@ -40,7 +41,7 @@ from toolkernel_server.processes.sandbox.needs import of_a_python_worker
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
 
 _Running = Coroutine[Any, Any, ToolResult]
-_Runner = Callable[[ToolCall, ExecutionContext], _Running]
+_Runner = Callable[[ToolCall, AttemptContext], _Running]
 
 
 class _Options(DedicatedOptions):
@@ -81,7 +82,7 @@ class PythonExecutor:
             await self._read_the_module()
         return self._tools
 
-    def execute(self, call: ToolCall, context: ExecutionContext) -> _Running:
+    def execute(self, call: ToolCall, context: AttemptContext) -> _Running:
         return self._runners[call.tool_name](call, context)
 
     async def reach(self) -> str | None:
@@ -187,26 +188,27 @@ class PythonExecutor:
                 output_schema=output_schema,
                 settings=settings,
                 capacity=self._capacities.get(self._isolation(tool)),
+                residence=Residence.ATTEMPT,
                 affinity=self._options.module if self._options.affinity else "",
                 has_unicode_patterns=True,
             )
         )
 
 
-def _run_inline(function: ToolFunction, call: ToolCall, context: ExecutionContext) -> _Running:
+def _run_inline(function: ToolFunction, call: ToolCall, context: AttemptContext) -> _Running:
     if function.is_async:
         return function.call_async(call.input, context)
     return _run_blocking_the_loop(function, call, context)
 
 
 async def _run_blocking_the_loop(
-    function: ToolFunction, call: ToolCall, context: ExecutionContext
+    function: ToolFunction, call: ToolCall, context: AttemptContext
 ) -> ToolResult:
     return function.call(call.input, context)
 
 
 async def _run_on_thread(
-    function: ToolFunction, call: ToolCall, context: ExecutionContext
+    function: ToolFunction, call: ToolCall, context: AttemptContext
 ) -> ToolResult:
     outcome: Future[ToolResult | None] = Future()
     # A future cannot carry StopIteration. It would also form a cycle with the traceback, and so
@@ -232,6 +234,9 @@ async def _run_on_thread(
     except asyncio.CancelledError:
         # A thread cannot be killed. While it lives it keeps its slot, and holds off any retry.
         result = await asyncio.shield(ended)
+    finally:
+        if not outcome.done():  # A second cancel ends the wait, so that the server can exit.
+            context.attempt.report_abandoned()
     if result is None:
         raise raised.pop()
     return result

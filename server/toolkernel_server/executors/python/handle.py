@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
-from msgspec.structs import replace
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.artifacts import adopt_files
-from toolkernel_server.executors.host import ForeignError, attempt_of
+from toolkernel_server.executors.host import ForeignError
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.spool import Spool
 from toolkernel_server.processes.spawner import Child, Start
@@ -74,7 +74,7 @@ class Worker(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
         self._answer: asyncio.Future[Answer] | None = None
-        self._context: ExecutionContext | None = None
+        self._context: AttemptContext | None = None
         child.gone.add_done_callback(self._clean_up)
 
     @classmethod
@@ -121,16 +121,16 @@ class Worker(asyncio.Protocol):
             raise
         return worker
 
-    async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def run(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         """Run a call. If the worker is not `usable` afterwards, it is gone. Raises ForeignError."""
         request = messages.RunTool(
             call.tool_name,
             call.input_json,
-            replace(context, _attempt=None),
+            context.detached(),
             context.idempotency_key,
             context.secrets,
             context.trace_headers,
-            self._is_sandboxed or attempt_of(context).needs_whole_output,
+            self._is_sandboxed or context.attempt.needs_whole_output,
         )
         canceller = context.canceller
         answered = self.ask(request, context)
@@ -150,7 +150,7 @@ class Worker(asyncio.Protocol):
     def ask(
         self,
         request: messages.Load | messages.RunTool | messages.Exited,
-        context: ExecutionContext | None = None,
+        context: AttemptContext | None = None,
     ) -> asyncio.Future[Answer]:
         """Send a request. The future gives the answer, or None if the worker dies first."""
         self._answer = answer = asyncio.get_running_loop().create_future()
@@ -167,7 +167,7 @@ class Worker(asyncio.Protocol):
             self._transport.write(messages.frame(message))
             await self._writable.wait()
 
-    def unpack(self, answer: messages.Returned, context: ExecutionContext) -> ToolResult:
+    def unpack(self, answer: messages.Returned, context: AttemptContext) -> ToolResult:
         """Give the attempt its files, and return its result. Raises ForeignError."""
         result = answer.result
         adopt_files(context.artifacts, answer.files)
@@ -175,7 +175,7 @@ class Worker(asyncio.Protocol):
             _, descriptors, _, _ = socket.recv_fds(self._side, 1, 1)
             if descriptors:
                 os.set_inheritable(descriptors[0], False)
-                attempt_of(context).spooled = Spool(descriptors[0], answer.summary).blobs()
+                context.attempt.adopt_spool(Spool(descriptors[0], answer.summary).blobs())
             else:
                 result = output_lost(
                     result, "The server has too many open files to take its output."
@@ -243,7 +243,7 @@ class Worker(asyncio.Protocol):
         elif self._context and isinstance(message, messages.Progress):
             self._context.progress(message.message, message.fraction)
         elif self._context and isinstance(message, messages.Output):
-            attempt = attempt_of(self._context)
+            attempt = self._context.attempt
             attempt.write_output(message.stream, bytes(message.data))
             backlog = attempt.output_backlog()
             if backlog and self.usable and self._transport and self._transport.is_reading():

@@ -7,9 +7,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel_server.executors.dedicated import DedicatedOptions, DedicatedProcesses, Owner
-from toolkernel_server.executors.host import ForeignError, interruptible
+from toolkernel_server.executors.host import ForeignError
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
 
 _log = logging.getLogger("toolkernel")
@@ -26,10 +27,10 @@ class OwnWorkers(DedicatedProcesses[Worker]):
         self.fault: str | None = None
         """This says why the latest worker could not start, if it could not."""
 
-    async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def run(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         async with AsyncExitStack() as stack:
             try:
-                with interruptible(context):
+                with context.attempt.interruptible():
                     worker = await stack.enter_async_context(self.use(context))
             except (WorkerStartError, OSError) as error:
                 self.fault = f"a worker could not start: {error}"

@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from toolkernel import ErrorKind, ExecutionContext, ToolCall, ToolResult
-from toolkernel_server.executors.host import attempt_of, timeout_paused
+from toolkernel import ErrorKind, ToolCall, ToolResult
+from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
 
 _log = logging.getLogger("toolkernel")
@@ -46,7 +46,7 @@ class WorkerPool:
         self._adopt(first)
         self._replenish()
 
-    async def run(self, call: ToolCall, context: ExecutionContext) -> ToolResult:
+    async def run(self, call: ToolCall, context: AttemptContext) -> ToolResult:
         worker = self._take_idle() or await self._wait_for_worker(context)
         if isinstance(worker, str):
             return ToolResult.failure(worker, kind=ErrorKind.UNAVAILABLE)
@@ -76,10 +76,10 @@ class WorkerPool:
                 return worker
         return None
 
-    async def _wait_for_worker(self, context: ExecutionContext) -> Worker | str:
+    async def _wait_for_worker(self, context: AttemptContext) -> Worker | str:
         """Return a worker, or the reason why there is none."""
         waiter: asyncio.Future[Worker | str] = self._loop.create_future()
-        scope = attempt_of(context).scope
+        scope = context.attempt.scope
         self._waiting.setdefault(scope, deque()).append((self._loop.time(), waiter))
         self._grow_soon()
         stopped = "The call was stopped before a worker was free."
@@ -87,7 +87,7 @@ class WorkerPool:
             lambda: None if waiter.done() else waiter.set_result(stopped)
         )
         try:
-            with timeout_paused(context):
+            with context.attempt.timeout_paused():
                 return await waiter
         except asyncio.CancelledError:
             if not waiter.cancelled() and isinstance(worker := waiter.result(), Worker):

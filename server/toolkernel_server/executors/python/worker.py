@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import traceback
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cached_property
 from pathlib import Path
@@ -96,8 +97,12 @@ class _Worker:
 
     def listen_for_stop(self) -> None:
         """Wait on a thread. Unlike a signal handler, it runs while the tool is inside C code."""
-        if (reason := self._channel.wait_for_stop()) is not None:
+        while (reason := self._channel.wait_for_stop()) is not None:
             self._canceller.cancel(reason)
+        # The server is gone, and its guardian may have died with it.
+        with suppress(OSError):  # In a sandbox, the worker may lead no group.
+            os.killpg(self._pid, signal.SIGKILL)
+        os._exit(1)
 
     @cached_property
     def _runner(self) -> "asyncio.Runner":

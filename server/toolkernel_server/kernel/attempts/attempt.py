@@ -2,7 +2,9 @@
 
 Once the tool has ended, its output is checked, scrubbed and, if it is large, spooled. That can take
 seconds, on a thread or in a worker process. It is not the tool's time, and there is nothing left to
-stop, so neither a timeout nor a stop cuts it short. `result` is set only when it is done.
+stop, so neither a timeout nor a stop cuts it short. `outcome` is set only when it is done.
+
+Every attempt gets exactly one outcome, even if the server's own code raises on the way there.
 """
 
 import asyncio
@@ -12,11 +14,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from enum import Enum, auto
 from functools import partial
-from typing import TypeVar
+from traceback import format_tb
+from typing import Any, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from toolkernel import Artifacts, Canceller, ErrorKind, OutputStream, ToolResult
 from toolkernel._shared.artifacts import take_files
@@ -25,11 +27,12 @@ from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.calls.records import Blob, CallRecord
 from toolkernel_server.calls.states import overrule
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.executors.host import RunningAttempt, StoredText
+from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempts.invocation import STOPPED, Invocation
 from toolkernel_server.kernel.attempts.live_output import LiveOutput
+from toolkernel_server.kernel.attempts.outcome import AttemptOutcome, Stop
 from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
 from toolkernel_server.kernel.attempts.sessions import result_in_session
 from toolkernel_server.kernel.observer import CurrentCall, current_call
@@ -51,18 +54,17 @@ _T = TypeVar("_T")
 
 # Time enough to reap a killed process group. What is still alive after it cannot be killed.
 _ABANDON_AFTER = 1.0
+_REPORT_PAUSE_EVERY = 0.5
 _MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
 _making_output = threading.Lock()
 
 
-class Stop(Enum):
-    CANCEL = auto()
-    TIMEOUT = auto()
-    SHUTDOWN = auto()
+class Attempt:
+    """It is also the `RunningAttempt` that the executor gets.
 
-
-class Attempt(RunningAttempt):
-    """It is also the `AttemptHandle` behind the tool's context."""
+    `on_change` is called when there is progress, live output or an outcome. A long pause of the
+    clock moves the deadline, so it is also called at intervals during one, and at its end.
+    """
 
     def __init__(
         self,
@@ -76,7 +78,6 @@ class Attempt(RunningAttempt):
     ) -> None:
         self.scope = record.key.scope
         self.credential = record.options.grant.identity
-        self.has_new_state = False
         self.output: LiveOutput | None = None
         """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
@@ -84,17 +85,16 @@ class Attempt(RunningAttempt):
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
         self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output
-        self.spooled: Summarized | None = None
         self.is_reattaching = is_reattaching
-        self.result: ToolResult | None = None
-        self.stopped_by: Stop | None = None
-        self.abandoned = False
-        """It has a result, but the tool would not stop, and lives on until `task` is done."""
+        self.outcome: AttemptOutcome | None = None
         self._runtime = runtime
         self._permit = permit
         self._record = record
         self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
-        self._files: tuple[Blob, ...] = ()
+        self._spooled: Summarized | None = None
+        self._has_new_state = False
+        self._stopped_by: Stop | None = None
+        self._is_abandoned = False
         self._ended = False
         self._finishing = 0
         self._deferred_stops: dict[Stop, Callable[[], None]] = {}
@@ -105,7 +105,11 @@ class Attempt(RunningAttempt):
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        context = replace(record.context, workspace=workspace, _attempt=self)
+        self._pauses = 0
+        self._pause_reporter: asyncio.TimerHandle | None = None
+        self._is_pause_long = False
+        fields: dict[str, Any] = asdict(record.context) | {"workspace": workspace, "_attempt": self}
+        context = AttemptContext(**fields)
         hooks = permit.guards.hooks
         invocation = Invocation(permit.tool, hooks, record.call, context, is_reattaching)
         self.task = runtime.loop.create_task(self._run(invocation))
@@ -140,24 +144,40 @@ class Attempt(RunningAttempt):
     async def result_in_session(self, call_id: str, turn: int) -> StoredText:
         return await result_in_session(self._runtime.store, self._record, call_id, turn)
 
-    def files(self) -> tuple[Blob, ...]:
-        """What packaging needs besides `result`. For a large result, that includes its output."""
-        return self._files
+    def adopt_spool(self, spooled: Summarized) -> None:
+        self._spooled = spooled
+
+    def report_new_state(self) -> None:
+        self._has_new_state = True
+
+    def report_abandoned(self) -> None:
+        self._is_abandoned = True
 
     def take_reports(self) -> list[Report]:
-        return self._reports.take(last=self.result is not None)
+        return self._reports.take(last=self.outcome is not None)
 
-    def start_clock(self) -> None:
-        self._running_since = time.perf_counter()
-        if self.stopped_by is None and not self._ended:
-            self._set_timer(self.time_left, self._time_out)
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        assert task
+        undo = self.canceller.on_cancel(task.cancel)
+        try:
+            yield
+        finally:
+            undo()
 
-    def pause_clock(self) -> None:
-        if self._running_since is not None:
-            self._spent += time.perf_counter() - self._running_since
-            self._running_since = None
-        if self._timer and self.stopped_by is None:
-            self._timer.cancel()
+    @contextmanager
+    def timeout_paused(self) -> Iterator[None]:
+        self._pauses += 1
+        if self._pauses == 1 and not self._ended:
+            self._stop_clock()
+            self._report_pause_later()
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not (self._pauses or self._ended):
+                self._start_clock()
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -165,19 +185,18 @@ class Attempt(RunningAttempt):
         self._finishing += 1
         self._cancel_timer()
         try:
-            yield
+            with self.timeout_paused():
+                yield
         finally:
             self._finishing -= 1
             if not (self._finishing or self._ended):
-                self.start_clock()
-                if self.stopped_by:
+                if self._stopped_by:
                     self._set_timer(self._runtime.kill_grace, self._force)
                 while self._deferred_stops:
                     self._runtime.loop.call_soon(self._deferred_stops.popitem()[1])
 
-    async def off_loop(self, job: Callable[[], _T]) -> _T:
-        with self.finishing():
-            return await run_on_thread(self.scope, job)
+    async def convert_output(self, size: int, job: Callable[[], _T]) -> _T:
+        return job() if size <= MAX_BYTES_ON_LOOP else await self._off_loop(job)
 
     def stop(self, cause: Stop, reason: str, grace: float = math.inf) -> None:
         """Ask; after `kill_grace`, force; and if that fails too, answer without the tool."""
@@ -185,8 +204,8 @@ class Attempt(RunningAttempt):
             return
         if self._finishing:
             self._deferred_stops[cause] = partial(self.stop, cause, reason, grace)
-        elif self.stopped_by is None:
-            self.stopped_by = cause
+        elif self._stopped_by is None:
+            self._stopped_by = cause
             self._set_timer(min(grace, self._runtime.kill_grace), self._force)
             self.canceller.cancel(reason)
         elif grace < self._runtime.kill_grace:
@@ -197,21 +216,59 @@ class Attempt(RunningAttempt):
         is_held = self._permit.guards.policy.may_withhold(self._record)
         return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, is_held)
 
+    async def _off_loop(self, job: Callable[[], _T]) -> _T:
+        with self.finishing():
+            return await run_on_thread(self.scope, job)
+
     async def _run(self, invocation: Invocation) -> None:
         record, scrubber = self._record, self._scrubber
-        if record.is_masked:
-            scrubber = Scrubber([*self.secrets.values(), *await self._redacted_inputs()])
-        current_call.set(CurrentCall(record.key, record.call.tool_name, scrubber))
-        self.start_clock()
-        self._conclude(await invocation.run())
+        try:
+            if record.is_masked:
+                scrubber = Scrubber([*self.secrets.values(), *await self._redacted_inputs()])
+            current_call.set(CurrentCall(record.key, record.call.tool_name, scrubber))
+            self._start_clock()
+            result = await invocation.run()
+        except BaseException as error:
+            why = self._log_fault("run the tool", error)
+            failure = ToolResult.failure(why, kind=ErrorKind.UNHANDLED_ERROR)
+            result = replace(failure, effect=invocation.effect)
+        self._conclude(result)
 
     async def _redacted_inputs(self) -> list[str]:
         """A batch's attempts all start in one turn of the loop, so even modest inputs add up."""
         if self._record.size <= _MAX_INPUT_TO_READ_ON_THE_LOOP:
             return redacted_inputs(self._record)
-        values = await self.off_loop(partial(redacted_inputs, self._record))
+        values = await self._off_loop(partial(redacted_inputs, self._record))
         await asyncio.sleep(0)  # A stop that came meanwhile takes effect before the tool starts.
         return values
+
+    def _start_clock(self) -> None:
+        self._running_since = time.perf_counter()
+        if self._stopped_by is None:
+            self._set_timer(self.time_left, self._time_out)
+        if self._pause_reporter:
+            self._pause_reporter.cancel()
+        if self._is_pause_long:
+            self._is_pause_long = False
+            self._on_change()
+
+    def _stop_clock(self) -> None:
+        if self._running_since is not None:
+            self._spent += time.perf_counter() - self._running_since
+            self._running_since = None
+        if self._stopped_by is None:  # After a stop, the timer is the one that forces it.
+            self._cancel_timer()
+
+    def _report_pause_later(self) -> None:
+        self._pause_reporter = self._runtime.loop.call_later(
+            _REPORT_PAUSE_EVERY, self._report_pause
+        )
+
+    def _report_pause(self) -> None:
+        if not self._ended:
+            self._is_pause_long = True
+            self._report_pause_later()
+            self._on_change()
 
     def _time_out(self) -> None:
         self.stop(Stop.TIMEOUT, "the call timed out")
@@ -224,21 +281,28 @@ class Attempt(RunningAttempt):
         _log.warning(
             "the tool for %s ignores the request to stop, and is still running", self._record.key
         )
-        self.abandoned = True
+        self._is_abandoned = True
         self._conclude(STOPPED)
 
     def _conclude(self, result: ToolResult) -> None:
         if self._ended:
             return
         self._ended = True
+        self._stop_clock()
         self._cancel_timer()
-        if self.stopped_by is Stop.TIMEOUT:
-            message = f"The tool ran past its timeout of {self._timeout:g} s."
-            result = overrule(result, ErrorKind.TIMEOUT, message)
-        result = replace(result, duration=round(self._spent, 6))
+        try:
+            result = replace(result, duration=round(self._spent, 6))
+            if self._stopped_by is Stop.TIMEOUT:
+                message = f"The tool ran past its timeout of {self._timeout:g} s."
+                result = overrule(result, ErrorKind.TIMEOUT, message)
+            self._take_output(result)
+        except BaseException as error:
+            self._lose_output(result, error)
+
+    def _take_output(self, result: ToolResult) -> None:
         # The tool's context may outlive the call, and must not keep its files in memory or on disk.
         files = take_files(self.artifacts)
-        spooled, self.spooled = self.spooled, None
+        spooled, self._spooled = self._spooled, None
         if spooled:
             self._publish(result, spooled)
         elif not (files or self._scrubber) and size_of(result) <= MAX_BYTES_IN_MEMORY:
@@ -250,11 +314,9 @@ class Attempt(RunningAttempt):
 
     async def _prepare_off_loop(self, result: ToolResult, files: tuple[File, ...]) -> None:
         try:
-            self._publish(*await self.off_loop(partial(self._prepare, result, files)))
-        except Exception as error:  # Memory or threads have run out. The call must still end.
-            why = f"The server could not take the tool's output: {type(error).__name__}."
-            _log.error("%s: %s", self._record.key, why)
-            self._publish(output_lost(result, why), ())
+            self._publish(*await self._off_loop(partial(self._prepare, result, files)))
+        except BaseException as error:
+            self._lose_output(result, error)
 
     def _prepare(
         self, result: ToolResult, files: tuple[File, ...]
@@ -269,19 +331,43 @@ class Attempt(RunningAttempt):
             result = without_output(result)
         return result, spool.blobs() if spool else ()
 
+    def _lose_output(self, result: ToolResult, error: BaseException) -> None:
+        """End with the tool's effect, and with its own error if that can still be scrubbed."""
+        why = self._log_fault("take the tool's output", error)
+        try:
+            self._publish(output_lost(result, why), ())
+        except Exception:
+            kind = result.error.kind if result.error else ErrorKind.OUTPUT_ERROR
+            failure = ToolResult.failure(why, kind=kind)
+            self._set_outcome(replace(failure, effect=result.effect, duration=result.duration), ())
+
+    def _log_fault(self, action: str, error: BaseException) -> str:
+        """Log a bug of ours or a lack of memory. Its message is left out: it may quote a secret."""
+        why = f"The server could not {action}: {type(error).__name__}."
+        _log.error("%s: %s\n%s", self._record.key, why, "".join(format_tb(error.__traceback__)))
+        return why
+
     def _publish(self, result: ToolResult, files: tuple[Blob, ...]) -> None:
         if result.error and self._scrubber:
             message = self._scrubber.text(result.error.message)
             result = replace(result, error=replace(result.error, message=message))
-        self.result, self._files = result, files
+        self._set_outcome(result, files)
+
+    def _set_outcome(self, result: ToolResult, files: tuple[Blob, ...]) -> None:
+        self.outcome = self.outcome or AttemptOutcome(
+            result=result,
+            files=files,
+            stopped_by=self._stopped_by,
+            is_abandoned=self._is_abandoned,
+            has_new_state=self._has_new_state,
+            time_left=max(self.time_left, 0.0),
+        )
         self._on_change()
 
     def _cancel_timer(self) -> None:
-        self.pause_clock()
         if self._timer:
             self._timer.cancel()
 
     def _set_timer(self, delay: float, action: Callable[[], None]) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._cancel_timer()
         self._timer = self._runtime.loop.call_later(delay, action)

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from traceback import format_exception
 
 from msgspec.structs import replace
 
-from toolkernel import Effect, ErrorKind, ExecutionContext, ToolCall, ToolError, ToolResult
+from toolkernel import Effect, ErrorKind, ToolCall, ToolError, ToolResult
 from toolkernel_server.calls.states import NEVER_RAN
 from toolkernel_server.catalog.tools import Tool
-from toolkernel_server.executors.host import ForeignError, convert_output
-from toolkernel_server.executors.protocol import Hook
+from toolkernel_server.executors.host import ForeignError
+from toolkernel_server.executors.protocol import AttemptContext, Hook
 from toolkernel_server.kernel.observer import current_call
 from toolkernel_server.results.checking import checked, reports_success, unchecked_size
 from toolkernel_server.results.outputs import MAX_BYTES_ON_LOOP
@@ -30,7 +31,7 @@ class Invocation:
         tool: Tool,
         hooks: Sequence[Hook],
         call: ToolCall,
-        context: ExecutionContext,
+        context: AttemptContext,
         is_reattaching: bool,
     ) -> None:
         self._tool = tool
@@ -41,16 +42,24 @@ class Invocation:
         self._own_result = STOPPED if is_reattaching else NEVER_RAN
         self._executing: asyncio.Task[object] | None = None
 
+    @property
+    def effect(self) -> Effect:
+        """What the tool has done so far."""
+        return self._own_result.effect
+
     async def run(self) -> ToolResult:
         """Return the result. An exception in a hook or the tool becomes a failure."""
         try:
             result = await (self._through_hooks(0) if self._hooks else self._execute())
         except BaseException as error:
             result = self._failure(error, "A hook" if self._hooks else "The tool")
-        if self._executing:  # A hook ran `proceed` in a task, and did not wait for it.
-            self._context.canceller.cancel("a hook answered first")
-            self._executing.cancel()
-            await asyncio.wait([self._executing])
+        finally:
+            if self._executing:  # A hook ran `proceed` in a task, and did not wait for it.
+                self._context.canceller.cancel("a hook answered first")
+                self._executing.cancel()
+            while self._executing:
+                with suppress(asyncio.CancelledError):  # A forced stop does not end the tool.
+                    await asyncio.wait([self._executing])
         own = self._own_result
         if result is own:
             return result
@@ -78,7 +87,7 @@ class Invocation:
             return result
         own_ids = {media.artifact.id for media in self._own_result.media}
         job = partial(checked, result, own_ids, "hook")
-        return await convert_output(self._context, unchecked_size(result), job)
+        return await self._context.attempt.convert_output(unchecked_size(result), job)
 
     async def _execute(self) -> ToolResult:
         if self._context.canceller.cancelled and self._own_result is NEVER_RAN:
@@ -92,7 +101,7 @@ class Invocation:
             else:
                 if reports_success(result):  # That stays true if the check is interrupted.
                     self._own_result = replace(STOPPED, effect=Effect.APPLIED)
-                result = await convert_output(self._context, size, partial(checked, result))
+                result = await self._context.attempt.convert_output(size, partial(checked, result))
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and self._hooks:
                 raise  # It may be a hook's own timeout.

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from toolkernel import Effect, ToolError
 from toolkernel_server.calls.records import CallKey, CallRecord
 from toolkernel_server.errors import StoreError
-from toolkernel_server.executors.host import StoredText
+from toolkernel_server.executors.protocol import StoredText
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.redaction.masking import masked_off_the_loop
 from toolkernel_server.store.protocol import Filter, Store
