@@ -160,11 +160,10 @@ def test_a_command_keeps_its_effect_if_its_output_is_lost(start_server):
     client = start_server(CONFIG, test_tools=False).client()
     # The first write returns only once the worker that takes the output is there.
     code = """print(text * 2, flush=True)
-import glob
-for task in glob.glob(f"/proc/{os.getppid()}/task/*/children"):
-    for pid in map(int, open(task).read().split()):
-        if pid != os.getpid() and "command_output" in open(f"/proc/{pid}/cmdline").read():
-            os.kill(pid, 9)
+import psutil
+for child in psutil.Process().parent().children():
+    if child.pid != os.getpid() and "command_output" in " ".join(child.cmdline()):
+        child.kill()
 print(text)"""
     result = command(client, "text", code)
     assert (result.error.kind, result.effect) == (ErrorKind.OUTPUT_ERROR, Effect.APPLIED)
