@@ -75,7 +75,7 @@ class Deployment(NamedTuple):
             env = {{ SOAK_REPORTS = {json.dumps(str(self.reports))} }}
 
             [[rules]]
-            when = 'tool == "{tools.NEEDS_APPROVAL}"'
+            when = 'tool == "transfer"'
             effect = "approve"
 
             [[rules]]

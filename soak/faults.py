@@ -65,7 +65,8 @@ class Faults:
             ended = await getattr(self, kind)(replica)
         await self._await_recovery()
         recovered = time.time()
-        self._history.faults.append(Fault(kind, began, ended or recovered, recovered))
+        victim = replica.name if self._cluster and kind is not FaultKind.CRASH_POSTGRES else ""
+        self._history.faults.append(Fault(kind, began, ended or recovered, recovered, victim))
 
     async def kill_server(self, replica: Replica) -> float:
         return await _restart(replica, signal.SIGKILL)

@@ -5,13 +5,16 @@ resume gives a task's call the same mark and the next negative turn, so a call's
 Times are seconds since 1970, on the one clock that the harness, the servers and the tools share.
 """
 
+import math
+import time
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from soak.tools import ELSEWHERE, IDEMPOTENT, RECONCILED, Step
+from soak.tools import TOOLS, Step, Traits
 from toolkernel import Effect, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
 
 POSTED_TENANT = "acme"
@@ -45,6 +48,32 @@ class Report(NamedTuple):
     idempotency_key: str
     pid: int
     at: float
+    is_idempotent: bool | None = None
+    """A tool says this of the version that ran, if a reload can change it."""
+
+
+@dataclass
+class Cancel:
+    """A request to stop a call or a run. It may have named the call's turn or session."""
+
+    sent: float
+    is_remembered: bool = True
+    """A cancel of a whole session is not, so it leaves alone the calls that arrive after it."""
+    answered: float = math.inf
+    has_reached: bool = False
+    """It named the call by its id, and the answer counted the call."""
+
+
+@dataclass
+class Outage:
+    """A time for which an operator has switched a tool off, in one scope."""
+
+    tenant: str
+    tool_name: str
+    disable_sent: float
+    disable_answered: float = math.inf
+    enable_sent: float = math.inf
+    enable_answered: float = math.inf
 
 
 class SentBatch(NamedTuple):
@@ -112,6 +141,11 @@ class Fault(NamedTuple):
     """After this, the fault can cut no attempt short."""
     recovered: float
     """By this time, every replica had answered a call again."""
+    replica: str = ""
+    """It is empty if the fault struck every replica."""
+
+    def struck(self, replica: str) -> bool:
+        return self.replica in ("", replica)
 
 
 class Probe(NamedTuple):
@@ -121,6 +155,7 @@ class Probe(NamedTuple):
     answered: float
     machine_delay: float
     """For this many of those seconds, the machine held up the server, the disk or the harness."""
+    replica: str = ""
 
 
 class McpAnswer(NamedTuple):
@@ -156,20 +191,13 @@ class Call:
 
     name: CallName
     sent: Sent
+    tool: Traits
     events: list[Event] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
 
     @property
-    def is_idempotent(self) -> bool:
-        return self.sent.tool_name in IDEMPOTENT
-
-    @property
-    def is_reconciled(self) -> bool:
-        return self.sent.tool_name == RECONCILED
-
-    @property
-    def is_elsewhere(self) -> bool:
-        return self.sent.tool_name in ELSEWHERE
+    def tenant(self) -> str:
+        return self.name.mark.partition(":")[0]
 
     @property
     def ending(self) -> ToolFinished | None:
@@ -189,13 +217,26 @@ class Call:
         result = self.result
         return result is not None and result.effect is Effect.POSSIBLE and not result.is_failure
 
+    def is_safe_to_repeat(self, run: Report) -> bool:
+        if run.step is Step.BUSY:
+            return True
+        return self.tool.is_idempotent and run.is_idempotent is not False
+
     def reported(self, *steps: Step) -> list[Report]:
         return [report for report in self.reports if report.step in steps]
 
 
 @dataclass
 class History:
+    tools: Mapping[str, Traits] = field(default_factory=lambda: TOOLS)
+    lease: float | None = None
+    """Only a store that replicas can share has leases."""
+    secrets_timeout: float = 900
+    now: Callable[[], float] = time.time
+
     sent: dict[str, Sent] = field(default_factory=dict)
+    arrivals: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """These are the times at which a request for each call reached a server, where that is seen."""
     batches: list[SentBatch] = field(default_factory=list)
     answers: list[tuple[str, ToolResult]] = field(default_factory=list)
     mcp_answers: list[McpAnswer] = field(default_factory=list)
@@ -203,8 +244,8 @@ class History:
     """This counts the answers that came over each transport."""
     errors: list[str] = field(default_factory=list)
     """These are the errors that a quiet tenant's requests should not have met."""
-    cancels: dict[str, bool] = field(default_factory=dict)
-    """For each call or run that was asked to stop, whether the cancel said it reached a call."""
+    cancels: dict[CallName, list[Cancel]] = field(default_factory=lambda: defaultdict(list))
+    outages: list[Outage] = field(default_factory=list)
     approvals: dict[str, float] = field(default_factory=dict)
     """This has the time at which an approval was first sent for each mark."""
     denials: set[str] = field(default_factory=set)
@@ -226,6 +267,8 @@ class History:
     """Each tenant's watcher got these events live, through every fault."""
     stored: dict[str, list[Event]] = field(default_factory=dict)
     """Each tenant's events were also read back from the store, before they could be pruned."""
+    writers: dict[tuple[str, int], str] = field(default_factory=dict)
+    """On a shared store, the database says which replica wrote each (tenant, sequence)."""
     rereads: list[Reread] = field(default_factory=list)
     places_with_secret: list[str] = field(default_factory=list)
     """These files and tables of the servers hold the secret."""
@@ -236,30 +279,49 @@ class History:
     """This has the samples of each server, by its process id."""
     exits: list[str] = field(default_factory=list)
     """Each entry describes a server that exited unasked, or failed to drain."""
+    doomed: int = 0
+    """This counts the processes that had to end with their call's timeout, or their server."""
     survivors: list[int] = field(default_factory=list)
-    """These processes outlived their call's timeout, or their server."""
+    """These are the ones that did not."""
 
     def due_posts(self) -> list[int]:
-        events = self.stored[POSTED_TENANT]
+        events = () if self.posts is None else self.stored[POSTED_TENANT]
         return [event.sequence for event in events if event.kind in POSTED_KINDS]
+
+    def writer_of(self, call: Call, event: Event) -> str:
+        return self.writers.get((call.tenant, event.sequence), "")
 
     @cached_property
     def calls(self) -> dict[CallName, Call]:
         """Index the finished history by call. A call that nobody sent is left out."""
-        names = (CallName(mark) for mark, sent in self.sent.items() if not sent.run)
-        calls = {name: Call(name, self.sent[name.mark]) for name in names}
+        calls: dict[CallName, Call] = {}
 
-        def call_of(name: CallName) -> Call:
-            return calls.get(name) or calls.setdefault(name, Call(name, self.sent[name.mark]))
+        def call_of(mark: str, turn: int = 0) -> Call:
+            # A caller gives each call an id of its own, so only a plan's turns tell calls apart.
+            name, sent = CallName(mark, min(turn, 0)), self.sent[mark]
+            if name not in calls:
+                calls[name] = Call(name, sent, self.tools[sent.tool_name])
+            return calls[name]
 
+        for mark, sent in self.sent.items():
+            if not sent.run:
+                call_of(mark)
         for tenant, events in self.stored.items():
             for event in events:
                 if (mark := f"{tenant}:{event.call.id}") in self.sent:
-                    call_of(CallName(mark, event.call.turn)).events.append(event)
+                    call_of(mark, event.call.turn).events.append(event)
         for report in self.reports:
             if report.mark in self.sent:
-                call_of(CallName(report.mark, report.turn)).reports.append(report)
+                call_of(report.mark, report.turn).reports.append(report)
         return calls
+
+    @cached_property
+    def batches_of(self) -> dict[str, list[SentBatch]]:
+        found = defaultdict(list)
+        for batch in self.batches:
+            for mark in batch.marks:
+                found[mark].append(batch)
+        return found
 
     @cached_property
     def calls_of_runs(self) -> dict[str, list[Call]]:

@@ -18,7 +18,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from soak.deployment import LEASE
 from soak.history import Fault, FaultKind, History, Probe
 from soak.replicas import Replica
 from soak.tenant import Tenant
@@ -31,7 +30,6 @@ _SHORTEST_STALL = 0.02
 _STALLS_PER_PROBE = 3
 # A probe needs about as many turns of the server's event loop as this many trivial requests.
 _REPLIES_PER_PROBE = 6
-_STALL_THAT_RISKS_A_LEASE = LEASE / 2
 
 
 class Prober:
@@ -44,7 +42,7 @@ class Prober:
         self._reference_file = directory / "reference"
         self._history = history
         self._stalls: list[tuple[float, float]] = []
-        self._timings: list[tuple[float, float, float]] = []
+        self._timings: list[Probe] = []
         self._last_sent = [0.0] * len(replicas)
         """For each replica, this is when the latest probe that has been answered was sent."""
 
@@ -53,10 +51,10 @@ class Prober:
         await asyncio.gather(
             self._time_the_reference(), *map(self._probe, range(len(self._replicas)))
         )
-        for sent, answered, run_queue_wait in self._timings:
+        for sent, answered, run_queue_wait, replica in self._timings:
             overlaps = (max(0, min(answered, end) - max(sent, at)) for at, end in self._stalls)
             stalled = sum(heapq.nlargest(_STALLS_PER_PROBE, overlaps))
-            self._history.probes.append(Probe(sent, answered, run_queue_wait + stalled))
+            self._history.probes.append(Probe(sent, answered, run_queue_wait + stalled, replica))
 
     async def await_recovery(self) -> None:
         """Return when each replica has carried out a call that was sent after this moment."""
@@ -78,7 +76,8 @@ class Prober:
             # An event loop that answers trivial requests is not starved, however long it has
             # waited for a processor in all.
             waited = min(_run_queue_wait(pid) - waited_before, slowest_reply * _REPLIES_PER_PROBE)
-            self._timings.append((sent, answer.result(), max(0, waited)))
+            name = self._replicas[index].name
+            self._timings.append(Probe(sent, answer.result(), max(0, waited), name))
             self._last_sent[index] = sent
             await asyncio.sleep(_INTERVAL)
 
@@ -100,7 +99,7 @@ class Prober:
                 await asyncio.to_thread(os.fsync, file)
                 if (now := time.time()) - due > _SHORTEST_STALL:
                     self._stalls.append((due, now))
-                if now - due > _STALL_THAT_RISKS_A_LEASE:
+                if self._history.lease and now - due > self._history.lease / 2:
                     self._history.faults.append(Fault(FaultKind.STALL, due, now + 1, now + 1))
 
 

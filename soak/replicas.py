@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from soak import relay
+from soak import relay, writers
 from soak.deployment import Deployment
 from soak.forks import Fork
 from soak.history import History, Usage
@@ -46,6 +46,7 @@ class Replica:
     def __init__(self, deployment: Deployment, name: str, history: History) -> None:
         grpc, http = (f"{deployment.directory}/{name}.{kind}" for kind in ("grpc", "http"))
         self.address, self.http_socket = f"unix:{grpc}-link", f"{http}-link"
+        self.name = name
         self.process: Fork
         self.descendants: list[psutil.Process] = []
         """These processes were alive when their server was stopped, and must not outlive it."""
@@ -57,9 +58,9 @@ class Replica:
             url, sockets = urlsplit(deployment.store), deployment.directory / name
             sockets.mkdir()
             self.links["database"] = Link(sockets / ".s.PGSQL.5432", url.port)
-            self._arguments.append(f"--store=postgresql://postgres@{url.path}?host={sockets}")
+            query = f"host={sockets}&{writers.url_parameter(name)}"
+            self._arguments.append(f"--store=postgresql://postgres@{url.path}?{query}")
         self._deployment = deployment
-        self._name = name
         self._history = history
         self._stdout: IO[bytes] | None = None
 
@@ -106,4 +107,4 @@ class Replica:
                 self._history.usage.setdefault(server.pid, []).append(usage)
 
     def _describe_exit(self, how: str) -> str:
-        return f"the server {self._name} exited {how} with the code {self.process.returncode}"
+        return f"the server {self.name} exited {how} with the code {self.process.returncode}"

@@ -18,10 +18,17 @@ from pathlib import Path
 import psutil
 
 from benchmarks.postgres import Cluster
-from soak import checkers, endpoints
+from soak import checkers, endpoints, writers
 from soak.checkers.isolation import probes_outside_faults
 from soak.checkers.usage import describe, early_and_late
-from soak.deployment import OUTSIDE_CHARGES, PROBING_TENANT, QUIET_TENANTS, RETENTION, Deployment
+from soak.deployment import (
+    LEASE,
+    OUTSIDE_CHARGES,
+    PROBING_TENANT,
+    QUIET_TENANTS,
+    RETENTION,
+    Deployment,
+)
 from soak.faults import Faults
 from soak.forks import PROCESSES
 from soak.history import History
@@ -74,10 +81,15 @@ class Soak:
             await stack.enter_async_context(aclosing(self._noisy))
             await stack.enter_async_context(aclosing(self._operator))
             await asyncio.gather(*(replica.start() for replica in self._replicas))
+            if self._deployment.is_on_postgres:
+                writers.start_recording(self._deployment.store)
             await self._load(reports, calls, faults)
+            if self._deployment.is_on_postgres:
+                self.history.writers = writers.read(self._deployment.store)
             await self._search_and_prune()
         self.history.charges.update(self._deployment.charges())
         descendants = [process for replica in self._replicas for process in replica.descendants]
+        self.history.doomed += len(descendants)
         _, left = psutil.wait_procs(descendants, timeout=3)
         self.history.survivors += filter(is_running, (process.pid for process in left))
 
@@ -171,24 +183,25 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     print(f"  answers over each transport {dict(history.transports)}")
     print(f"  {len(history.batches):,} batches, {len(history.runs):,} runs {dict(ends)}")
     print(f"  {faults.total()} faults {dict(faults)}")
-    payments = [call for call in history.calls.values() if call.is_reconciled]
+    payments = [call for call in history.calls.values() if call.tool.is_reconciled]
     asked = sum(any(isinstance(e, ToolReconciling) for e in call.events) for call in payments)
-    twice = sum(count > 1 for count in history.charges.values())
-    print(f"  {len(payments):,} payments, {asked} reconciled, {twice} charged twice")
+    print(f"  {len(payments):,} payments, {asked} reconciled")
     print(f"  {len(history.replays):,} operator's rounds, {len(history.posts or ()):,} posts")
-    slowest = max((p.answered - p.sent - p.machine_delay for p in probes), default=0)
-    print(f"  {len(probes):,} probes outside faults; the server took at most {slowest:.2f} s")
-    if not (long_lives := list(early_and_late(history))):
-        print("  no server lived long enough to be checked for growth")
-    for early, late in long_lives:
+    if probes:
+        slowest = max(probe.answered - probe.sent - probe.machine_delay for probe in probes)
+        print(f"  outside faults, the server took at most {slowest:.2f} s for a probe")
+    for early, late in early_and_late(history):
         print(f"  a server that lived long went from {describe(early)} to {describe(late)}")
 
 
 def _evidence(history: History, violations: str) -> str:
-    """Give the events of each call that is named, and every fault. The store is pruned by now."""
+    """Give each named call's events and reports, and every fault. The store is pruned by now."""
     calls = (call for name, call in history.calls.items() if f" {name} " in violations)
-    events = (event for call in calls for event in call.events)
-    return "".join(f"{each!r}\n" for each in (*events, *history.faults))
+    lines = []
+    for call in calls:
+        lines += [f"{history.writer_of(call, event)} {event!r}" for event in call.events]
+        lines += map(repr, call.reports)
+    return "\n".join([*lines, *map(repr, history.faults)])
 
 
 def main() -> None:
@@ -212,16 +225,16 @@ def main() -> None:
             posts: list[int] = []
             url = stack.enter_context(endpoints.serving(posts, directory / OUTSIDE_CHARGES))
             deployment = Deployment(directory, location, url)
-            soak = Soak(deployment, cluster, History(posts=posts), seed)
+            history = History(lease=LEASE if cluster else None, posts=posts)
+            soak = Soak(deployment, cluster, history, seed)
             asyncio.run(soak.run(options.calls, options.faults))
-        _summarise(f"{store}, seed {seed}", soak.history, time.time() - began)
-        violations = checkers.violations(soak.history).items()
-        for name, found in violations:
-            print(f"  {name}: {len(found)} violations", *found[:5], sep="\n    ", flush=True)
-        if any(found for _, found in violations):
-            lines = (f"{name}: {each}\n" for name, found in violations for each in found)
+        _summarise(f"{store}, seed {seed}", history, time.time() - began)
+        verdicts = checkers.judge(history)
+        for verdict in verdicts:
+            print(f"  {verdict}", *verdict.violations[:5], sep="\n    ", flush=True)
+        if lines := [f"{v.checker}: {each}\n" for v in verdicts for each in v.violations]:
             (directory / "violations.txt").write_text(text := "".join(lines), "utf-8")
-            (directory / "evidence.txt").write_text(_evidence(soak.history, text), "utf-8")
+            (directory / "evidence.txt").write_text(_evidence(history, text), "utf-8")
             sys.exit(f"every violation, and the servers' log, are in {directory}")
         shutil.rmtree(directory)
 

@@ -1,15 +1,14 @@
 """One quiet tenant's requests. Each writes down in the history what was sent and what came back."""
 
 import asyncio
-import time
-import uuid
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from soak.history import History, Reread, Resume, Sent, SentBatch
-from soak.tools import TIMEOUTS, Behaviour
+from soak.history import CallName, Cancel, History, Reread, Resume, Sent, SentBatch
+from soak.tools import Behaviour
 from soak.transports import HttpPort
 from toolkernel import (
     AsyncClient,
@@ -48,7 +47,7 @@ class Tenant:
         self._ids = count()  # Tenants use the same ids, which must not matter.
         self._watched = history.watched[name] = []
         self._stored = history.stored[name] = []
-        history.secret = history.secret or f"secret-{uuid.uuid4().hex}"
+        history.secret = history.secret or f"secret-{secrets.token_hex()}"
 
     async def aclose(self) -> None:
         await asyncio.gather(*(client.close() for client in (*self.clients, *self.http_clients)))
@@ -67,7 +66,8 @@ class Tenant:
     ) -> ToolCall:
         """Make a call, which must then be sent. The calls of a batch need the same options."""
         mark = self.mark(id := str(next(self._ids)))
-        self._history.sent[mark] = Sent(tool_name, attempts, timeout or TIMEOUTS.get(tool_name))
+        timeout = timeout or self._history.tools[tool_name].timeout or None
+        self._history.sent[mark] = Sent(tool_name, attempts, timeout)
         input = {"mark": mark, "script": [behaviour], "seconds": seconds}
         return ToolCall.of(tool_name, input, id=id, session_id="soak")
 
@@ -107,16 +107,15 @@ class Tenant:
         self._history.transports["MCP"] += 1
 
     async def cancel(self, client: AsyncClient, call: ToolCall) -> None:
-        mark = self.mark(call.id)
-        self._history.cancels.setdefault(mark, False)
-        if await client.cancel(call.id, session_id=call.session_id):
-            self._history.cancels[mark] = True
+        cancel = self._note_cancel(call.id)
+        reached = await client.cancel(call.id, session_id=call.session_id, turn=call.turn)
+        cancel.answered, cancel.has_reached = self._history.now(), reached > 0
 
     async def decide(
         self, client: AsyncClient, id: str, session_id: str, turn: int, decision: Decision
     ) -> None:
         if decision is Decision.APPROVE:
-            self._history.approvals.setdefault(self.mark(id), time.time())
+            self._history.approvals.setdefault(self.mark(id), self._history.now())
         else:
             self._history.denials.add(self.mark(id))
         try:
@@ -145,7 +144,7 @@ class Tenant:
 
         def planned(path: str, tool: str, script: Sequence[str], seconds: float) -> dict[str, Any]:
             mark = self.mark(f"{run_id}/{path}")
-            limit = TIMEOUTS.get(tool, timeout)
+            limit = self._history.tools[tool].timeout or timeout
             self._history.sent[mark] = Sent(tool, 1, limit, self.mark(run_id))
             return {
                 "tool_name": tool,
@@ -164,13 +163,14 @@ class Tenant:
         await client.plans.run(plan, run_id=run_id, facts={"run": self.mark(run_id)}, wait=False)
 
     async def cancel_run(self, client: AsyncClient, run_id: str) -> None:
-        self._history.cancels[self.mark(run_id)] = False
+        self._note_cancel(run_id)
         await client.plans.cancel(run_id)
 
     async def cancel_compensation(self, client: AsyncClient, run_id: str, task_id: str) -> None:
         """Cancel the first call that undoes a task, whether or not it has been made."""
-        self._history.cancels[self.mark(id := f"{run_id}/{task_id}/undo")] = False
+        cancel = self._note_cancel(id := f"{run_id}/{task_id}/undo", turn=-1)
         await client.cancel(id, turn=-1)
+        cancel.answered = self._history.now()
 
     async def finish_run(
         self, client: AsyncClient, run_id: str, plan: Mapping[str, Any], resumes: int
@@ -206,19 +206,26 @@ class Tenant:
         except RefusedError as error:
             if error.code is not Refusal.OUT_OF_RANGE:
                 raise
-        self._history.rereads.append(Reread(self.name, after, events, time.time() - retention))
+        self._history.rereads.append(
+            Reread(self.name, after, events, self._history.now() - retention)
+        )
         return events is not None
 
     async def _read(self, after: int) -> list[Event]:
         events = self.clients[0].watch(after_sequence=after, stop_at_end=True)
         return [event async for event in events]
 
+    def _note_cancel(self, id: str, turn: int = 0) -> Cancel:
+        cancel = Cancel(self._history.now())
+        self._history.cancels[CallName(self.mark(id), turn)].append(cancel)
+        return cancel
+
     def _options(self, calls: Sequence[ToolCall]) -> dict[str, Any]:
-        sent = self._history.sent[self.mark(calls[0].id)]
-        needs_secret = any(call.tool_name == "log_in" for call in calls)
+        sent, tools = self._history.sent[self.mark(calls[0].id)], self._history.tools
+        needs_secret = any(tools[call.tool_name].needs_a_secret for call in calls)
         return {
             "retry": RetryPolicy(attempts=sent.attempts, base=0.005),
-            "timeout": None if sent.tool_name in TIMEOUTS else sent.timeout,
+            "timeout": None if tools[sent.tool_name].timeout else sent.timeout,
             "secrets": {"token": f"{self._history.secret}-{self.name}"} if needs_secret else None,
         }
 
@@ -234,7 +241,7 @@ class Tenant:
                     await self.decide(client, call.id, call.session_id, call.turn, Decision.APPROVE)
 
     async def _resume(self, client: AsyncClient, run: Run, *, retry_lost: bool) -> bool:
-        at, refused = time.time(), False
+        at, refused = self._history.now(), False
         try:
             await client.plans.resume(run.run_id, retry_lost=retry_lost, wait=False)
         except RefusedError as error:

@@ -14,17 +14,43 @@ import time
 import uuid
 from enum import StrEnum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from toolkernel import ExecutionContext, ToolError, tool
 
+
+class Traits(NamedTuple):
+    """What the checkers must know of a tool."""
+
+    is_idempotent: bool = False
+    timeout: float = 0
+    """It is 0 if the tool has none of its own."""
+    is_in_a_worker: bool = False
+    is_remote: bool = False
+    is_silent: bool = False
+    """It reports nothing, and is judged by the charges that it leaves."""
+    is_reconciled: bool = False
+    needs_approval: bool = False
+    needs_a_secret: bool = False
+
+
 SHORT_TIMEOUT = 0.05
-IDEMPOTENT = frozenset({"fetch"})
-IN_A_WORKER = frozenset({"charge_in_process", "stubborn", "charge_in_session"})
-ELSEWHERE = ("charge_by_command", "charge_by_http", "charge_by_mcp", "charge_in_session")
-"""These tools have other executors. They report nothing, and leave a file for each charge."""
-RECONCILED = "pay"
-NEEDS_APPROVAL = "transfer"
-TIMEOUTS = {"refund": SHORT_TIMEOUT, "slow_refund": 1.5, "stubborn": 0.2}
+TOOLS = {
+    "charge": Traits(),
+    "fetch": Traits(is_idempotent=True),
+    "refund": Traits(timeout=SHORT_TIMEOUT),
+    "slow_refund": Traits(timeout=1.5),
+    "transfer": Traits(needs_approval=True),
+    "log_in": Traits(needs_a_secret=True),
+    # A lost payment may have to wait for its deadline, so its timeout is short.
+    "pay": Traits(timeout=1, is_silent=True, is_reconciled=True),
+    "charge_in_process": Traits(is_in_a_worker=True),
+    "stubborn": Traits(timeout=0.2, is_in_a_worker=True),
+    "charge_by_command": Traits(is_silent=True),
+    "charge_by_http": Traits(is_silent=True, is_remote=True),
+    "charge_by_mcp": Traits(is_silent=True, is_remote=True),
+    "charge_in_session": Traits(is_silent=True, is_in_a_worker=True),
+}
 
 
 class Behaviour(StrEnum):
@@ -44,13 +70,21 @@ class Behaviour(StrEnum):
 
 
 class Step(StrEnum):
-    """Each run reports one of the first three steps, and perhaps one of the last two after it."""
+    """A run reports one of the first three steps, and perhaps one of the next two after it.
+
+    A reconciler reports that it was asked, and then its answer.
+    """
 
     ACTED = auto()
     DECLINED = auto()
     BUSY = auto()
     RETURNED = auto()
     RAISED = auto()
+    QUESTIONED = auto()
+    FOUND = auto()
+    NOT_FOUND = auto()
+    VOIDED = auto()
+    """The answer is `false` with `final`."""
 
 
 def _report(step: Step, mark: str, context: ExecutionContext) -> None:
@@ -97,12 +131,12 @@ async def fetch(mark: str, script: list[str], seconds: float, context: Execution
     return await charge(mark, script, seconds, context)
 
 
-@tool(timeout=TIMEOUTS["refund"])
+@tool(timeout=TOOLS["refund"].timeout)
 async def refund(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
     return await charge(mark, script, seconds, context)
 
 
-@tool(timeout=TIMEOUTS["slow_refund"])
+@tool(timeout=TOOLS["slow_refund"].timeout)
 async def slow_refund(
     mark: str, script: list[str], seconds: float, context: ExecutionContext
 ) -> str:
@@ -132,7 +166,7 @@ def _account(context: ExecutionContext) -> Path:
     return Path(os.environ["SOAK_REPORTS"]).with_name("bank") / context.idempotency_key
 
 
-@tool(reconcile="find_payment")
+@tool(reconcile="find_payment", timeout=TOOLS["pay"].timeout)
 async def pay(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
     """Each charge is an empty file, which no crash can leave half made. Nothing is reported."""
     await asyncio.sleep(seconds / 2)
@@ -146,8 +180,12 @@ async def pay(mark: str, script: list[str], seconds: float, context: ExecutionCo
 async def find_payment(
     mark: str, script: list[str], seconds: float, context: ExecutionContext
 ) -> dict[str, object]:
-    await asyncio.sleep(seconds / 2)
-    return {"applied": any(_account(context).glob("*")), "output": mark}
+    """It says only what it sees, and leaves the kernel to judge whether that can be believed."""
+    _report(Step.QUESTIONED, mark, context)
+    is_applied = any(_account(context).glob("*"))
+    await asyncio.sleep(seconds / 4)
+    _report(Step.FOUND if is_applied else Step.NOT_FOUND, mark, context)
+    return {"applied": is_applied, "output": mark}
 
 
 @tool
@@ -161,7 +199,7 @@ def charge_in_process(
     return mark
 
 
-@tool(timeout=TIMEOUTS["stubborn"])
+@tool(timeout=TOOLS["stubborn"].timeout)
 def stubborn(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> None:
     """This tool never ends, and reports from a child process that ignores SIGTERM."""
     if not os.fork():

@@ -9,11 +9,12 @@ from soak.history import History, SentBatch
 from soak.replicas import is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
-from soak.tools import ELSEWHERE, RECONCILED, SHORT_TIMEOUT
+from soak.tools import SHORT_TIMEOUT
 from soak.tools import Behaviour as Does
 from toolkernel import AsyncClient, Decision, KernelError, ToolCall
 
 _TOOLS = {"charge": 70, "fetch": 20, "charge_in_process": 10}
+_ELSEWHERE = ("charge_by_command", "charge_by_http", "charge_by_mcp")
 _CHARGE_SCRIPTS = (
     *[[Does.SUCCEED]] * 4,
     [Does.HANG, Does.SUCCEED],
@@ -44,7 +45,7 @@ class Lane:
         self._history = history
         self._reports = reports
         self._random = random.Random(seed)
-        self._elsewhere = [name for name in ELSEWHERE if keeps_state or name != "charge_in_session"]
+        self._elsewhere = (*_ELSEWHERE, "charge_in_session") if keeps_state else _ELSEWHERE
 
     async def run(self) -> None:
         weights = {
@@ -138,9 +139,9 @@ class Lane:
         await asyncio.gather(self._send(tenant, [call]), decide())
 
     async def _payment(self, tenant: Tenant) -> None:
-        """This call is slow, so that a fault often finds it before or after its charge."""
-        seconds = self._random.choice([0.3, DRAIN_TIMEOUT * 3])
-        await self._send(tenant, [tenant.call(RECONCILED, seconds=seconds)])
+        """This call is slow, so that a fault or its timeout comes before or after its charge."""
+        seconds = self._random.choice([0.3, 0.9, 0.9, 1.5, 2.2])
+        await self._send(tenant, [tenant.call("pay", seconds=seconds)])
 
     async def _plan(self, tenant: Tenant) -> None:
         run_id, pick = tenant.new_run(), self._random.choice
@@ -186,7 +187,8 @@ class Lane:
         await tenant.send(self._client(tenant), [call])
         if self._history.answers[-1][1].is_timeout:
             self._reports.read()
-            pids = (report.pid for report in self._history.reports if report.mark == mark)
+            pids = [report.pid for report in self._history.reports if report.mark == mark]
+            self._history.doomed += len(pids)
             self._history.survivors += filter(is_running, pids)
 
     def _plain_call(self, tenant: Tenant) -> ToolCall:

@@ -4,19 +4,18 @@ import re
 from collections.abc import Iterator
 
 from soak.checkers import causes
+from soak.checkers.attempts import MAX_RECOVERIES, Attempt, attempts_of, last_attempt
 from soak.history import Call, CallName, FaultKind, History
-from soak.tools import IN_A_WORKER, Step
+from soak.tools import Step
 from toolkernel import Effect, EventKind, Outcome, ToolRetrying, ToolStarted
-
-_MAX_RECOVERIES = 3
 
 _LEGAL_ORDER = re.compile(
     r"""(queued\ )?
-    (   approval_requested\ cancelled
+    (   approval_requested\ (cancelled|failed)
     |   (approval_requested\ approval_decided\ )?
         (started\ (progress\ )*(reconciling\ )*retrying\ )*
-        (   failed | cancelled
-        |   started\ (progress\ )*(timed_out | (reconciling\ )*(completed|failed|cancelled|lost))
+        (   failed | cancelled | (?<=retrying\ )lost
+        |   started\ (progress\ )*(reconciling\ )*(completed|failed|cancelled|timed_out|lost)
         )
     )""",
     re.VERBOSE,
@@ -31,19 +30,20 @@ _OUTCOMES = {
 
 
 def once(history: History) -> Iterator[str]:
+    for mark, charges in history.charges.items():
+        if charges > 1:
+            yield f"{mark} was charged {charges} times"
     owners: dict[str, str] = {}
     for name, call in history.calls.items():
         runs, starts = len(call.tool_runs), _starts(call)
         if runs > starts:
             yield f"{name} ran {runs} times, and has {starts} TOOL_STARTED events"
-        if starts > call.sent.attempts + _MAX_RECOVERIES:
+        if starts > call.sent.attempts + MAX_RECOVERIES:
             yield f"{name} started {starts} times, with a policy of {call.sent.attempts} attempts"
-        if not call.is_idempotent and len(call.reported(Step.ACTED, Step.DECLINED)) > 1:
+        if not all(map(call.is_safe_to_repeat, call.tool_runs[:-1])):
             yield f"{name} is not idempotent, and ran again after a run that was not safe to repeat"
-        if starts > 1 and not _restarts_are_allowed(history, call):
-            yield f"{name} started {starts} times, without a reason for each restart"
-        if call.is_elsewhere and history.charges[name.mark] > 1:
-            yield f"{name} was charged {history.charges[name.mark]} times"
+        if not _restarts_are_allowed(history, call):
+            yield f"{name} was queued again, without a reason for each restart"
         keys = {report.idempotency_key for report in call.reports}
         if len(keys) > 1:
             yield f"{name} ran under {len(keys)} idempotency keys"
@@ -53,29 +53,37 @@ def once(history: History) -> Iterator[str]:
 
 
 def _restarts_are_allowed(history: History, call: Call) -> bool:
-    """Each restart must be a recovery from a fault, or a retry that the policy has room for.
+    """Each restart must be a recovery or a retry, and each of the two has its own bound."""
+    reasons = [
+        (_may_be_recovered(attempt), _may_be_retried(attempt))
+        for attempt in attempts_of(history, call)
+        if isinstance(attempt.settled, ToolRetrying)
+    ]
+    return (
+        (False, False) not in reasons
+        and reasons.count((True, False)) <= MAX_RECOVERIES
+        and reasons.count((False, True)) < call.sent.attempts
+    )
 
-    Reports are counted, not matched to attempts by time, because a frozen replica can run its
-    attempt after another replica has started the next.
-    """
-    repeatable_failures = len(call.reported(Step.BUSY))
-    if call.is_idempotent:
-        repeatable_failures += len(call.reported(Step.RAISED))
-    retries = 0
-    for first, last in causes.attempts(call):
-        if not isinstance(last, ToolRetrying):
-            continue
-        faults = causes.faults_during(history, call, first, last)
-        # After a crash nobody knows whether the tool ran, so only an idempotent one may recover.
-        if faults & causes.SERVER_STOPS_TOOLS or (
-            call.is_idempotent and FaultKind.KILL_SERVER in faults
-        ):
-            continue
-        retries += 1
-        timed_out = call.is_idempotent and causes.ran_past_its_timeout(call, first, last)
-        if not timed_out and FaultKind.KILL_WORKER not in faults:
-            repeatable_failures -= 1
-    return retries < call.sent.attempts and repeatable_failures >= 0
+
+def _may_be_recovered(attempt: Attempt) -> bool:
+    if attempt.questions:
+        return True  # The checker of reconcilers holds the restart against the answer.
+    if attempt.is_idempotent:
+        return attempt.has_lost_its_server
+    # Only the server that stopped an attempt can know that the tool never got the call.
+    return attempt.has_lost_its_server and not attempt.is_inherited and not attempt.reports
+
+
+def _may_be_retried(attempt: Attempt) -> bool:
+    steps, lost_its_worker = (
+        {report.step for report in attempt.reports},
+        attempt.has_lost_its_worker,
+    )
+    if Step.BUSY in steps or (lost_its_worker and not steps):
+        return True
+    has_failed = Step.RAISED in steps or lost_its_worker or attempt.ran_past_its_timeout
+    return attempt.is_idempotent and has_failed
 
 
 def answered(history: History) -> Iterator[str]:
@@ -96,36 +104,49 @@ def honest(history: History) -> Iterator[str]:
     for name, call in history.calls.items():
         if not (result := call.result):
             continue
-        if result.is_success and history.cancels.get(name.mark):
-            yield f"{name} was cancelled, and is a success"
-        if call.is_reconciled:
-            continue  # Its tool reports nothing, and it has a checker of its own.
         if result.effect not in _honest_effects(history, call):
             steps = ", ".join(report.step for report in call.reports) or "nothing"
-            steps = f"{history.charges[name.mark]} charges" if call.is_elsewhere else steps
+            steps = f"{history.charges[name.mark]} charges" if call.tool.is_silent else steps
             yield f"{name} has the effect {result.effect}, and its tool reported {steps}"
-        if result.is_unknown and not causes.faults_in_last_attempt(history, call):
-            yield f"{name} ended as UNKNOWN, and no fault explains that"
+        if result.is_unknown and not _may_be_unknown(history, call):
+            yield f"{name} ended as UNKNOWN, and no fault of its replica explains that"
     for call in causes.unexplained_cancels(history):
         yield f"{call.name} ended as CANCELLED, and no cancel or failure explains that"
 
 
+def _may_be_unknown(history: History, call: Call) -> bool:
+    if causes.has_waited_out_its_secrets(history, call):
+        return True
+    if not (last := last_attempt(history, call)):
+        return False
+    if last.has_lost_its_worker or last.questions:
+        return last.is_lost
+    # An idempotent attempt is started again, whatever a reload has since made of its tool.
+    is_due_again = last.is_idempotent and bool(last.reports) and _starts(call) <= MAX_RECOVERIES
+    return last.is_lost and (not is_due_again or causes.may_be_cancelled(history, call))
+
+
 def _honest_effects(history: History, call: Call) -> set[Effect]:
     assert call.result
-    if call.is_elsewhere and history.charges[call.name.mark]:
+    if history.charges[call.name.mark]:
         return {Effect.APPLIED} if call.result.is_success else {Effect.APPLIED, Effect.POSSIBLE}
-    if call.reported(Step.RETURNED):
-        # A success can be lost with its server, or with a worker that is killed as it answers.
-        may_be_lost = not call.result.is_success and (
-            call.sent.tool_name in IN_A_WORKER
-            or any(causes.faults_during(history, call, *each) for each in causes.attempts(call))
-        )
+    if successes := len(call.reported(Step.RETURNED)):
+        unheard = sum(_may_lose_a_success(history, each) for each in attempts_of(history, call))
+        may_be_lost = successes <= unheard and not call.result.is_success
         return {Effect.APPLIED, Effect.POSSIBLE} if may_be_lost else {Effect.APPLIED}
     if call.result.is_success:
         return set()
     if call.tool_runs:
         return {Effect.POSSIBLE}
     return {Effect.NONE, Effect.POSSIBLE} if _starts(call) else {Effect.NONE}
+
+
+def _may_lose_a_success(history: History, attempt: Attempt) -> bool:
+    """A success is lost with its server, or with a worker that is killed as it answers."""
+    if not attempt.call.tool.is_in_a_worker:
+        return attempt.is_inherited or bool(attempt.faults - {FaultKind.RESTART_SERVER})
+    is_stopped = attempt.ran_past_its_timeout or causes.may_be_cancelled(history, attempt.call)
+    return attempt.is_lost or is_stopped
 
 
 def stopped(history: History) -> Iterator[str]:

@@ -1,80 +1,79 @@
-"""What can explain an attempt that was cut short, or a call that was cancelled."""
+"""What can explain a call that was cancelled, denied, or given up while it waited."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
-from soak.history import Call, CallName, FaultKind, History, time_of
-from soak.tools import IN_A_WORKER
-from toolkernel import ApprovalRequested, Effect, Event, ToolProgress, ToolStarted
-
-SERVER_STOPS_TOOLS = frozenset(
-    {FaultKind.RESTART_SERVER, FaultKind.FREEZE, FaultKind.STALL}
-    | {FaultKind.CRASH_POSTGRES, FaultKind.CUT_OFF_DATABASE}
-)
-"""Under these faults a server lives to stop its tools, so it can know whether they had started."""
-
-
-def attempts(call: Call) -> Iterator[tuple[Event, Event]]:
-    """Yield the first and last events of each attempt that has ended."""
-    steps = [event for event in call.events if not isinstance(event, ToolProgress)]
-    for first, last in pairwise(steps):
-        if isinstance(first, ToolStarted):
-            yield first, last
-
-
-def faults_during(history: History, call: Call, first: Event, last: Event) -> set[FaultKind]:
-    """Return the kinds of fault that could have cut this attempt short."""
-    began, ended = time_of(first), time_of(last)
-    kinds = {f.kind for f in history.faults if f.began <= ended and began <= f.ended}
-    kinds.discard(FaultKind.FILL_THE_DISK)  # The server holds each result until it can commit.
-    kinds -= {FaultKind.RELOAD, FaultKind.CUT_OFF_CLIENTS}
-    if call.sent.tool_name not in IN_A_WORKER:
-        kinds.discard(FaultKind.KILL_WORKER)
-    return kinds
-
-
-def faults_in_last_attempt(history: History, call: Call) -> set[FaultKind]:
-    last_attempts = [each for each in attempts(call) if each[1] is call.ending]
-    return faults_during(history, call, *last_attempts[0]) if last_attempts else set()
-
-
-def ran_past_its_timeout(call: Call, first: Event, last: Event) -> bool:
-    timeout = call.sent.timeout
-    # The event loop rounds its timers to milliseconds, and reads its clock once in each pass.
-    return timeout is not None and time_of(last) - time_of(first) >= timeout / 2
+from soak.checkers.attempts import last_attempt, server_faults
+from soak.history import Call, CallName, History, time_of
+from toolkernel import ApprovalRequested, Effect
 
 
 def unexplained_cancels(history: History) -> Iterator[Call]:
-    """Two cancelled calls of one batch do not explain each other: some call must end first."""
-    suspects = {
-        name
-        for name, call in history.calls.items()
-        if call.result and call.result.is_cancelled and not _has_own_cause(history, call)
-    }
-    explained: set[CallName] = set()
-    for batch in history.batches:
-        names = [CallName(mark) for mark in batch.marks]
-        results = [history.calls[name].result for name in names if name not in suspects]
-        if batch.fail_fast and any(result and not result.is_success for result in results):
-            explained.update(name for name in names if name.mark not in batch.attached)
-    return (history.calls[name] for name in sorted(suspects - explained))
+    for call in history.calls.values():
+        if call.result and call.result.is_cancelled and not may_be_cancelled(history, call):
+            last = last_attempt(history, call)
+            # A tool may return, or not yet have the call, when its own server asks it to stop.
+            was_stopped = last and last.has_lost_its_server and not last.is_inherited
+            if not was_stopped or call.result.effect is Effect.POSSIBLE:
+                yield call
 
 
-def _has_own_cause(history: History, call: Call) -> bool:
-    assert call.result
-    if call.name.mark in history.cancels:
+def may_be_cancelled(history: History, call: Call) -> bool:
+    """Return whether something had asked the call to stop by the time that it ended."""
+    if _has_a_cancel(history, call.name, call):
         return True
-    if call.result.effect is not Effect.POSSIBLE and (
-        faults_in_last_attempt(history, call) & SERVER_STOPS_TOOLS
-    ):
-        return True  # The tool returned when a shutdown asked it to stop.
-    if not call.sent.run or call.name.mark.endswith("/undo"):
+    if not call.sent.run:
+        return any(_fails_its_batch(history, other, call) for other in _batch_mates(history, call))
+    if call.name.mark.endswith("/undo"):
         return False
     # A run's cancel stops its tasks, and a failure withdraws their requests for approval.
-    return call.sent.run in history.cancels or (
+    return _has_a_cancel(history, CallName(call.sent.run), call) or (
         any(isinstance(event, ApprovalRequested) for event in call.events)
-        and any(
-            other is not call and other.result and not other.result.is_success
-            for other in history.calls_of_runs[call.sent.run]
-        )
+        and any(_failed_before(other, call) for other in history.calls_of_runs[call.sent.run])
     )
+
+
+def may_be_switched_off(history: History, call: Call) -> bool:
+    arrived = min([time_of(call.events[0]), *history.arrivals.get(call.name.mark, ())])
+    return any(
+        (outage.tenant, outage.tool_name) == (call.tenant, call.sent.tool_name)
+        and outage.disable_sent <= time_of(call.events[-1])
+        and arrived <= outage.enable_answered
+        for outage in history.outages
+    )
+
+
+def has_waited_out_its_secrets(history: History, call: Call) -> bool:
+    """Return whether a replica that held its secrets was lost, `secrets_timeout` before its end."""
+    if not call.tool.needs_a_secret:
+        return False
+    began, ended = time_of(call.events[0]), time_of(call.events[-1]) - history.secrets_timeout
+    holders = {history.writer_of(call, event) for event in call.events[:-1]}
+    return began <= ended and any(server_faults(history, each, began, ended) for each in holders)
+
+
+def _has_a_cancel(history: History, name: CallName, call: Call) -> bool:
+    return any(each.sent <= time_of(call.events[-1]) for each in history.cancels.get(name, ()))
+
+
+def _batch_mates(history: History, call: Call) -> Iterator[Call]:
+    """Yield the calls whose failure cancels this one."""
+    for batch in history.batches_of.get(call.name.mark, ()):
+        if batch.fail_fast and call.name.mark not in batch.attached:
+            yield from (history.calls[CallName(mark)] for mark in batch.marks)
+
+
+def _fails_its_batch(history: History, other: Call, call: Call) -> bool:
+    """Calls that fail as they are recorded share a commit with those that they cancel."""
+    if _failed_before(other, call):
+        return True
+    result, is_born_ended = other.result, len(other.events) == len(call.events) == 1
+    if other is call or not result or not is_born_ended:
+        return False
+    return not result.is_cancelled or _has_a_cancel(history, other.name, other)
+
+
+def _failed_before(other: Call, call: Call) -> bool:
+    ending = other.ending
+    if not ending or ending.result.is_success:
+        return False
+    return ending.sequence < call.events[-1].sequence

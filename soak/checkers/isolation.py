@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from soak.checkers import causes
-from soak.history import Call, FaultKind, History, Probe, time_of
-from soak.tools import IN_A_WORKER, Step
-from toolkernel import ErrorKind, RunState, TaskState
+from soak.checkers.attempts import LEASE_FAULTS, last_attempt
+from soak.history import Call, Fault, FaultKind, History, Probe
+from soak.tools import Step
+from toolkernel import Effect, ErrorKind, RunState, TaskState
 
 MAX_DELAY = 1.0
 
@@ -31,9 +32,10 @@ def isolated(history: History) -> Iterator[str]:
             # After a lost compensation, a resume only finishes compensating, and fails again.
             is_first_end = run.resumes == 0
             if run.state is RunState.FAILED and no_task_failed and is_first_end:
-                calls = history.calls_of_runs[mark]
-                if not calls or not _is_in_a_fault(history, calls[0], calls[-1]):
-                    yield f"the run {mark} failed, though none of its tasks did: {run.error}"
+                yield f"the run {mark} failed, though none of its tasks did: {run.error}"
+
+
+def prompt(history: History) -> Iterator[str]:
     for probe in probes_outside_faults(history):
         if (took := probe.answered - probe.sent) - probe.machine_delay > MAX_DELAY:
             share = f"{probe.machine_delay:.2f} s"
@@ -41,36 +43,41 @@ def isolated(history: History) -> Iterator[str]:
 
 
 def probes_outside_faults(history: History) -> list[Probe]:
-    faults = [fault for fault in history.faults if fault.kind is not FaultKind.KILL_WORKER]
     return [
         probe
         for probe in history.probes
-        if not any(f.began <= probe.answered and probe.sent <= f.recovered for f in faults)
+        if not any(_may_delay(fault, probe) for fault in history.faults)
     ]
+
+
+def _may_delay(fault: Fault, probe: Probe) -> bool:
+    if fault.began > probe.answered or probe.sent > fault.recovered:
+        return False
+    # A replica that hangs in the middle of a write holds its scope's lock, on every replica.
+    is_near = fault.struck(probe.replica) or fault.kind in LEASE_FAULTS
+    return is_near and fault.kind is not FaultKind.KILL_WORKER
 
 
 def _has_a_reason(history: History, call: Call) -> bool:
     assert call.result and call.result.error
+    last, never_acted = last_attempt(history, call), call.result.effect is Effect.NONE
+    if never_acted and causes.has_waited_out_its_secrets(history, call):
+        return True
     match call.result.error.kind:
         case ErrorKind.CANCELLED | ErrorKind.WORKER_LOST:
             return True  # Honest asks for the cause of these.
-        case ErrorKind.EXECUTION_ERROR:
-            is_its_own = bool(call.reported(Step.DECLINED, Step.BUSY))
-        case ErrorKind.UNHANDLED_ERROR:
-            is_its_own = bool(call.reported(Step.RAISED))
-        case ErrorKind.TIMEOUT:
-            is_its_own = any(causes.ran_past_its_timeout(call, *a) for a in causes.attempts(call))
         case ErrorKind.DENIED:
-            is_its_own = call.name.mark in history.denials
-        case _:
-            is_its_own = False
-    return is_its_own or _is_in_a_fault(history, call, call)
-
-
-def _is_in_a_fault(history: History, first: Call, last: Call) -> bool:
-    began, ended = time_of(first.events[0]), time_of(last.events[-1])
-    return any(
-        fault.began <= ended and began <= fault.recovered
-        for fault in history.faults
-        if fault.kind is not FaultKind.KILL_WORKER or last.sent.tool_name in IN_A_WORKER
-    )
+            return call.name.mark in history.denials or causes.may_be_switched_off(history, call)
+        case _ if last is None:
+            return False
+        case ErrorKind.EXECUTION_ERROR if last.questions:
+            return never_acted  # It has run out of recoveries, which `reconciled` checks.
+        case ErrorKind.EXECUTION_ERROR:
+            return any(report.step in (Step.DECLINED, Step.BUSY) for report in last.reports)
+        case ErrorKind.UNHANDLED_ERROR:
+            return any(report.step is Step.RAISED for report in last.reports)
+        case ErrorKind.TIMEOUT:
+            return last.ran_past_its_timeout
+        case ErrorKind.UNAVAILABLE:
+            return last.has_lost_its_worker and not last.reports
+    return False

@@ -1,41 +1,48 @@
-"""The rules for reconcilers, for an operator's actions, and for webhooks."""
+"""The rules for cancels, for an operator's actions, and for webhooks."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from soak.checkers import causes
-from soak.history import Call, FaultKind, History
+from soak.history import Call, Cancel, History, time_of
 from soak.tools import Step
-from toolkernel import Effect, ErrorKind, ToolReconciling
-
-# The reconciler cannot see a charge that a frozen replica has yet to make.
-_MAY_LAND_LATE = {FaultKind.FREEZE, FaultKind.STALL}
-_GIVES_UP_AFTER = 4
+from toolkernel import ErrorKind, ToolCompleted, ToolStarted
 
 
-def reconciled(history: History) -> Iterator[str]:
+def cancelled(history: History) -> Iterator[str]:
     for name, call in history.calls.items():
-        if not (call.is_reconciled and call.result):
-            continue
-        charges, faults = history.charges[name.mark], set()
-        for first, last in causes.attempts(call):
-            faults |= (during := causes.faults_during(history, call, first, last))
-            if isinstance(last, ToolReconciling) and not during:
-                yield f"{name} was reconciled, and no fault explains that"
-        if faults & _MAY_LAND_LATE:
-            continue
-        if charges > 1:
-            yield f"{name} was charged {charges} times"
-        if call.result.effect not in _honest_effects(call, charges):
-            yield f"{name} has the effect {call.result.effect}, and was charged {charges} times"
+        for cancel in history.cancels.get(name, ()):
+            if cancel.has_reached and call.result and call.result.is_success:
+                yield f"{name} was cancelled, and is a success"
+            for event in call.events if _binds(history, cancel, call) else ():
+                is_late = time_of(event) > cancel.answered
+                if is_late and isinstance(event, ToolStarted | ToolCompleted):
+                    yield f"{name} has {event.kind} after its cancel was answered"
 
 
-def _honest_effects(call: Call, charges: int) -> set[Effect]:
-    assert call.result
-    questions = sum(isinstance(event, ToolReconciling) for event in call.events)
-    may_be_in_doubt = call.result.is_cancelled or questions >= _GIVES_UP_AFTER
-    exact = {Effect.APPLIED if charges else Effect.NONE}
-    return exact | {Effect.POSSIBLE} if may_be_in_doubt else exact
+def _binds(history: History, cancel: Cancel, call: Call) -> bool:
+    """A session's cancel binds a call if whichever request recorded it had arrived by then."""
+    if cancel.is_remembered or not call.events:
+        return cancel.is_remembered
+    recorded = time_of(call.events[0])
+    arrivals = (at for at in history.arrivals.get(call.name.mark, ()) if at <= recorded)
+    return max(arrivals, default=recorded) < cancel.sent
+
+
+def switched(history: History) -> Iterator[str]:
+    for outage in history.outages:
+        for event in history.stored[outage.tenant]:
+            is_off = outage.disable_answered < time_of(event) < outage.enable_sent
+            if (
+                is_off
+                and isinstance(event, ToolStarted)
+                and event.call.tool_name == outage.tool_name
+            ):
+                yield f"{outage.tenant}:{event.call.id} started after DisableTool had returned"
+    runs = {report.mark for report in history.reports}
+    for mark, is_disabled, result in history.switched:
+        is_denied = result.error is not None and result.error.kind is ErrorKind.DENIED
+        if is_denied != is_disabled or (is_disabled and mark in runs):
+            yield f"{mark} {'was let through' if is_disabled else 'was denied'} against its switch"
 
 
 def operated(history: History) -> Iterator[str]:
@@ -51,15 +58,11 @@ def operated(history: History) -> Iterator[str]:
         if not (is_same_end if is_erased else again == first):
             yield f"{mark} was replayed with another result"
         # A crash may lose what had not been stored, but then nobody has read it either.
-        is_whole = followed == f"{mark}\n".encode() or not (followed or first.is_timeout)
+        is_whole = followed == f"{mark}\n".encode() or (first.is_unknown and not followed)
         if output != (b"" if is_erased else followed) or (runs[mark] and not is_whole):
             yield f"{mark} had the live output {followed!r}, and later {output!r}"
-    for mark, is_disabled, result in history.switched:
-        is_denied = result.error is not None and result.error.kind is ErrorKind.DENIED
-        if is_denied != is_disabled or (is_disabled and runs[mark]):
-            yield f"{mark} {'was let through' if is_disabled else 'was denied'} against its switch"
 
 
 def posted(history: History) -> Iterator[str]:
-    if history.posts is not None and list(dict.fromkeys(history.posts)) != history.due_posts():
+    if list(dict.fromkeys(history.posts or ())) != history.due_posts():
         yield "the webhook did not get each event at least once and in order"

@@ -96,7 +96,7 @@ def _compensations(history: History, mark: str, run: Run) -> Iterator[str]:
 def _plain_resume(history: History, resume: Resume) -> Iterator[str]:
     latest = [_latest_call(history, resume.run, task) for task in resume.before.tasks]
     for call in filter(None, latest):
-        if call.never_reported and not call.is_idempotent and not resume.refused:
+        if call.never_reported and not call.tool.is_idempotent and not resume.refused:
             yield f"a plain resume was accepted, though {call.name} never reported"
     earlier = (c for c in history.calls_of_runs[resume.run] if time_of(c.events[0]) < resume.at)
     if resume.refused and not any(map(_is_risky_to_repeat, earlier)):
@@ -106,7 +106,7 @@ def _plain_resume(history: History, resume: Resume) -> Iterator[str]:
 def _is_risky_to_repeat(call: Call) -> bool:
     if not call.result or call.result.is_success:
         return False
-    is_harmless = call.is_idempotent and not call.result.is_unknown
+    is_harmless = call.tool.is_idempotent and not call.result.is_unknown
     return call.result.effect is Effect.APPLIED or (call.never_reported and not is_harmless)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import chain
 
 from soak.history import History
-from soak.tools import NEEDS_APPROVAL
 from toolkernel import Decision, ToolStarted
 
 
@@ -24,7 +23,7 @@ def scoped(history: History) -> Iterator[str]:
 
 def approved(history: History) -> Iterator[str]:
     for name, call in history.calls.items():
-        if call.sent.tool_name != NEEDS_APPROVAL:
+        if not call.tool.needs_approval:
             continue
         approved_at = history.approvals.get(name.mark, math.inf)
         if any(report.at < approved_at for report in call.reports):

@@ -111,7 +111,7 @@ class Sweep:
 
     def __init__(self, directory, signal_name):
         store = Server.cluster.new_database() if Server.cluster else "toolkernel.db"
-        self.history = History()
+        self.history = History(lease=60 if Server.cluster else None)
         self._deployment = Deployment(directory, store)
         self._signal_name = signal_name
         self._tenant = Tenant("acme", [self._deployment.address("a")], self.history)

@@ -6,8 +6,18 @@ import pytest
 from msgspec.structs import replace
 
 from soak.checkers import violations
-from soak.history import Fault, FaultKind, History, Report, Resume, Sent, SentBatch
-from soak.tools import Step
+from soak.history import (
+    CallName,
+    Cancel,
+    Fault,
+    FaultKind,
+    History,
+    Report,
+    Resume,
+    Sent,
+    SentBatch,
+)
+from soak.tools import TOOLS, Step, Traits
 from toolkernel import (
     Approval,
     CallRef,
@@ -51,14 +61,25 @@ DECLINED = "started declined failed"
 HUNG = "started acted timed_out"
 LATE = "started acted returned timed_out:applied"
 NEVER_RAN = "queued cancelled:none"
+_TOOLS = TOOLS | {
+    "pay_remotely": TOOLS["pay"]._replace(is_remote=True),
+    "pay_in_process": TOOLS["pay"]._replace(is_in_a_worker=True),
+    "put": Traits(is_idempotent=True, is_silent=True, is_reconciled=True),
+}
 
 
 class Planter:
-    """Builds a history for the tenant acme. Each word of a story takes one second."""
+    """Builds a history for the tenant acme. Each word of a story takes one second.
+
+    The replica `a` writes each event and suffers each fault, unless the word ends in `@b`. A fault
+    lasts for most of its second. The word `cancel` is a cancel that is answered within its own.
+    """
 
     def __init__(self):
         self.events = []
-        self.history = History(stored={"acme": self.events}, watched={"acme": self.events})
+        self.history = History(
+            tools=_TOOLS, lease=1, stored={"acme": self.events}, watched={"acme": self.events}
+        )
         self.now = 0
         self._latest = {}
         self._approvals = {}
@@ -69,18 +90,35 @@ class Planter:
         self.history.sent.setdefault(mark, Sent(tool, run=run, **options))
         for word in story.split():
             self.now += 1
+            word, _, replica = word.partition("@")
             word, _, effect = word.partition(":")
             if word in EVENTS or word in ENDINGS:
                 self._log(word, effect, id, turn)
+                self.history.writers["acme", self.now] = replica or "a"
+            elif word == "cancel":
+                self.cancel(id, turn=turn)
             elif word in list(Step):
                 report = Report(mark, turn, Step(word), key or f"{id}{turn}", 7, self.now)
                 self.history.reports.append(report)
             else:
-                self.fault(FaultKind(word))
+                self.fault(FaultKind(word), replica or "a")
         return self
 
-    def fault(self, kind):
-        self.history.faults.append(Fault(kind, self.now - 0.1, self.now + 0.1, self.now + 0.2))
+    def fault(self, kind, replica):
+        # A server that drains writes for a moment after it is signalled.
+        lasts = 2.4 if kind is FaultKind.RESTART_SERVER else 0.4
+        began, ended = self.now - 0.4, self.now + lasts
+        self.history.faults.append(Fault(kind, began, ended, ended + 0.1, replica))
+        return self
+
+    def cancel(self, id="1", *, turn=0, at=None, **options):
+        sent = (self.now if at is None else at) - 0.1
+        cancel = Cancel(sent, answered=sent + 0.2, **options)
+        self.history.cancels[CallName(f"acme:{id}", turn)].append(cancel)
+        return self
+
+    def set(self, **fields):
+        vars(self.history).update(fields)
         return self
 
     def batch(self, ids, max_concurrency=0, fail_fast=False, attached=""):

@@ -1,7 +1,9 @@
 """Each rule of soak/checkers/calls.py rejects a planted history, and passes a sound one."""
 
+import pytest
 from msgspec.structs import replace
 
+from soak.history import FaultKind
 from tests.support.histories import (
     DECLINED,
     HUNG,
@@ -20,6 +22,19 @@ from toolkernel import (
 
 def again(times, between):
     return f"started acted {between} retrying " * times + SUCCESS
+
+
+def versions(planter, *are_idempotent):
+    """Have each run of the tool say whether its version was idempotent."""
+    reports, runs = planter.history.reports, iter(are_idempotent)
+    for place, report in enumerate(reports):
+        if report.step == "acted":
+            reports[place] = report._replace(is_idempotent=next(runs))
+    return planter
+
+
+def with_a_secret(story, secrets_timeout=3):
+    return call(story, tool="log_in").set(secrets_timeout=secrets_timeout)
 
 
 @rules(
@@ -65,6 +80,41 @@ def again(times, between):
         call(f"started kill_worker retrying {SUCCESS}", tool="charge_in_process", attempts=2),
     ),
     (
+        "without a reason",
+        call(again(1, "kill_server@b"), tool="fetch"),
+        call(again(1, "kill_server"), tool="fetch"),
+    ),
+    (
+        "without a reason",
+        call(f"started freeze retrying@b {SUCCESS}"),
+        call(f"started freeze retrying {SUCCESS}"),
+    ),
+    (
+        "without a reason",
+        call("started acted restart_server retrying cancel cancelled"),
+        call("started restart_server retrying cancel cancelled"),
+    ),
+    (
+        "without a reason",
+        call(again(4, "kill_server"), tool="fetch", attempts=2),
+        call(again(3, "kill_server"), tool="fetch", attempts=2),
+    ),
+    (
+        "without a reason",
+        call(f"started retrying started busy retrying {SUCCESS}", attempts=3),
+        call(f"started busy retrying started busy retrying {SUCCESS}", attempts=3),
+    ),
+    (
+        "without a reason",
+        call(again(1, ""), tool="fetch", attempts=2, timeout=2.1),
+        call(again(1, ""), tool="fetch", attempts=2, timeout=2),
+    ),
+    (
+        "is not idempotent",
+        versions(call(again(1, "kill_server"), tool="fetch"), False, True),
+        versions(call(again(1, "kill_server"), tool="fetch"), True, False),
+    ),
+    (
         "under 2 idempotency keys",
         call("started busy retrying", key="a", attempts=2).call(SUCCESS, key="b"),
         call("started busy retrying", key="a", attempts=2).call(SUCCESS, key="a"),
@@ -106,11 +156,6 @@ def withdrawn_review(other_task):
 
 
 @rules(
-    (
-        "was cancelled, and is a success",
-        call(SUCCESS).add(cancels={"acme:1": True}),
-        call(SUCCESS).add(cancels={"acme:1": False}),
-    ),
     ("applied, and its tool reported nothing", call("started completed"), call(SUCCESS)),
     ("applied, and its tool reported acted", call("started acted completed"), call(SUCCESS)),
     ("effect none", call(f"{HUNG}:none", timeout=1), call(HUNG, timeout=1)),
@@ -121,8 +166,41 @@ def withdrawn_review(other_task):
     ),
     (
         "possible, and its tool reported nothing",
-        call("queued cancelled").add(cancels={"acme:1": True}),
-        call(NEVER_RAN).add(cancels={"acme:1": True}),
+        call("queued cancel cancelled"),
+        call("queued cancel cancelled:none"),
+    ),
+    (
+        "possible, and its tool reported acted, returned",
+        call("started acted returned freeze@b timed_out", timeout=1),
+        call("started acted returned freeze timed_out", timeout=1),
+    ),
+    (
+        "possible, and its tool reported acted, returned",
+        call("started acted restart_server returned lost"),
+        call("started acted restart_server returned lost@b"),
+    ),
+    (
+        "possible, and its tool reported acted, returned",
+        call("started acted returned failed", tool="charge_in_process"),
+        call("started acted returned cancel cancelled", tool="charge_in_process"),
+    ),
+    ("UNKNOWN", call("started kill_server@b lost"), call("started@b kill_server@b lost")),
+    ("UNKNOWN", call("started freeze lost").set(lease=2), call("started freeze lost")),
+    ("UNKNOWN", call("started stall lost").set(lease=None), call("started stall lost")),
+    (
+        "UNKNOWN",
+        call("started kill_worker@b lost", tool="charge_in_process"),
+        call("started@b kill_worker@b lost@b", tool="charge_in_process"),
+    ),
+    (
+        "UNKNOWN",
+        versions(call("started acted kill_server lost", tool="fetch"), True),
+        versions(call("started acted kill_server lost", tool="fetch"), False),
+    ),
+    (
+        "UNKNOWN",
+        with_a_secret("started busy retrying kill_server lost", 2),
+        with_a_secret("started restart_server retrying lost", 1),
     ),
     (
         "acme:2 ended as UNKNOWN",
@@ -142,7 +220,21 @@ def withdrawn_review(other_task):
         call("started kill_server retrying started lost", tool="fetch"),
         call("started kill_server retrying started kill_server lost", tool="fetch"),
     ),
-    ("CANCELLED", call(NEVER_RAN), call(NEVER_RAN).add(cancels={"acme:1": False})),
+    ("CANCELLED", call(NEVER_RAN), call(NEVER_RAN).cancel(at=1)),
+    ("CANCELLED", call(NEVER_RAN).cancel(at=3), call(NEVER_RAN).cancel(at=1)),
+    (
+        "CANCELLED",
+        call("started acted returned restart_server@b cancelled:applied"),
+        call("started acted returned restart_server cancelled:applied"),
+    ),
+    (
+        "CANCELLED",
+        call(NEVER_RAN, "2").call(DECLINED).batch("12", fail_fast=True),
+        call("cancelled:none", "2")
+        .call("denied:none")
+        .batch("12", 0, True)
+        .add(denials={"acme:1"}),
+    ),
     (
         "CANCELLED",
         call("started acted returned kill_server cancelled:applied"),
@@ -156,7 +248,7 @@ def withdrawn_review(other_task):
     (
         "CANCELLED",
         call(NEVER_RAN).call(NEVER_RAN, "2").batch("12", fail_fast=True),
-        call(NEVER_RAN).call(NEVER_RAN, "2").batch("12", 0, True).add(cancels={"acme:2": True}),
+        call(NEVER_RAN).call(NEVER_RAN, "2").batch("12", 0, True).cancel(at=1),
     ),
     (
         "CANCELLED",
@@ -166,7 +258,7 @@ def withdrawn_review(other_task):
     (
         "CANCELLED",
         task(NEVER_RAN).end("cancelled"),
-        task(NEVER_RAN).end("cancelled").add(cancels={"acme:r": False}),
+        task(NEVER_RAN).end("cancelled").cancel("r", at=1),
     ),
     ("CANCELLED", withdrawn_review(SUCCESS), withdrawn_review(DECLINED)),
 )
@@ -187,3 +279,14 @@ def test_a_tool_that_reports_nothing_is_judged_by_its_charges():
     check("once", "charged 2 times", elsewhere("started completed", 2), sound)
     check("honest", "reported 0 charges", elsewhere("started completed", 0), sound)
     check("honest", "reported 1 charges", elsewhere("started unavailable", 1), sound)
+
+
+@pytest.mark.parametrize("fault", FaultKind)
+@pytest.mark.parametrize("tool", ["pay", "charge_by_http"])
+def test_no_fault_excuses_a_double_charge_or_a_success_without_one(fault, tool):
+    def charged(times):
+        return call(f"started {fault} completed", tool=tool).add(charges={"acme:1": times})
+
+    check("once", "charged 2 times", charged(2), charged(1))
+    check("once", "charged 5 times", charged(5), charged(1))
+    check("honest", "applied, and its tool reported 0 charges", charged(0), charged(1))

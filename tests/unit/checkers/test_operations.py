@@ -2,37 +2,37 @@
 
 from datetime import UTC, datetime
 
-from soak.history import Operated, Replay, SwitchedCall
-from tests.support.histories import HUNG, Planter, call, check, rules
+from soak.history import Operated, Outage, Replay, SwitchedCall
+from tests.support.histories import HUNG, SUCCESS, Planter, call, check, rules
 from toolkernel import Effect, Erasure, ErrorKind, Resolution, ToolCall, ToolResult
 
 NOW, MARK = datetime.now(UTC), "operated:1"
 LINE = b"operated:1\n"
 LATE = ToolResult.failure("late", kind=ErrorKind.TIMEOUT)
 REWORDED = ToolResult.failure("erased", kind=ErrorKind.TIMEOUT)
+STOPPED = ToolResult.failure("stopped", kind=ErrorKind.CANCELLED)
+LOST = ToolResult.failure("lost", kind=ErrorKind.WORKER_LOST)
 DENIED, DONE = ToolResult.failure("off", kind=ErrorKind.DENIED), ToolResult.success()
-FOUND = "started kill_server reconciling completed"
-AGAIN = "started {} reconciling retrying started completed"
-GAVE_UP = "started kill_server" + " reconciling" * 4 + " lost"
 
 
-def payment(story, charges):
-    return call(story, tool="pay").add(charges={"acme:1": charges})
+def session_cancelled(*arrivals):
+    planter = call("reload reload reload " + SUCCESS).cancel(at=2, is_remembered=False)
+    return planter.add(arrivals={"acme:1": arrivals})
 
 
 @rules(
-    ("no fault explains", payment("started reconciling completed", 1), payment(FOUND, 1)),
-    ("no fault explains", payment(FOUND.replace("kill_server", "reload"), 1), payment(FOUND, 1)),
+    ("and is a success", call(SUCCESS).cancel(at=5, has_reached=True), call(SUCCESS).cancel(at=5)),
+    ("tool_completed after its cancel", call(SUCCESS).cancel(at=3), call(SUCCESS).cancel(at=4)),
     (
-        "charged 2 times",
-        payment(AGAIN.format("kill_server"), 2),
-        payment(AGAIN.format("freeze"), 2),
+        "tool_started after its cancel",
+        call("queued cancel started cancelled"),
+        call("queued started cancel cancelled"),
     ),
-    ("applied, and was charged 0", payment(FOUND, 0), payment(AGAIN.format("kill_server"), 1)),
-    ("effect possible", payment("started kill_server lost", 1), payment(GAVE_UP, 1)),
+    ("after its cancel", session_cancelled(1), session_cancelled(3)),
+    ("after its cancel", session_cancelled(1, 5), session_cancelled(1, 3)),
 )
-def test_reconciled(sign, planted, sound):
-    check("reconciled", sign, planted, sound)
+def test_cancelled(sign, planted, sound):
+    check("cancelled", sign, planted, sound)
 
 
 def with_runs(count):
@@ -48,6 +48,7 @@ def replay(
     is_erased=False,
     marked=False,
     input=MARK,
+    first=LATE,
     again=LATE,
     runs=1,
     followed=LINE,
@@ -59,7 +60,7 @@ def replay(
         resolution=Resolution(effect=Effect.NONE, resolved_by="", resolved_at=NOW),
         erasure=Erasure(erased_by="", erased_at=NOW) if marked else None,
     )
-    operated = Operated(MARK, LATE, asked, is_erased, followed)
+    operated = Operated(MARK, first, asked, is_erased, followed)
     return with_runs(runs).add(replays=[Replay(operated, again, stored, output)])
 
 
@@ -80,12 +81,31 @@ ERASED = replay(is_erased=True, marked=True, input="", again=REWORDED, output=b"
     ("live output", replay(output=b""), replay()),
     ("live output", replay(followed=b"", output=b""), replay(followed=b"", output=b"", runs=0)),
     ("live output", replay(is_erased=True, marked=True, input="", again=REWORDED), ERASED),
+    (
+        "live output",
+        replay(first=STOPPED, again=STOPPED, followed=b"", output=b""),
+        replay(first=LOST, again=LOST, followed=b"", output=b""),
+    ),
+)
+def test_operated(sign, planted, sound):
+    check("operated", sign, planted, sound)
+
+
+def off(tool, answered, enable_sent):
+    outage = Outage("acme", tool, 0, answered, enable_sent, 9)
+    return call(f"queued {SUCCESS}").add(outages=[outage])
+
+
+@rules(
+    ("after DisableTool had returned", off("charge", 1.5, 5), off("charge", 2.5, 5)),
+    ("after DisableTool had returned", off("charge", 1, 2.5), off("charge", 1, 1.5)),
+    ("after DisableTool had returned", off("charge", 1, 5), off("fetch", 1, 5)),
     ("let through", switched(True, DONE), switched(True, DENIED)),
     ("let through", switched(True, DENIED, runs=1), switched(True, DENIED)),
     ("was denied", switched(False, DENIED), switched(False, DONE, runs=1)),
 )
-def test_operated(sign, planted, sound):
-    check("operated", sign, planted, sound)
+def test_switched(sign, planted, sound):
+    check("switched", sign, planted, sound)
 
 
 def posting(*sequences):

@@ -26,7 +26,7 @@ def charged_after_a_refund(key):
 
 def charged_after_a_cancel(key):
     run = task(HUNG, key="a").end("failed", "failed").resume(retry_lost=True)
-    run.task(NEVER_RAN, -2).end("cancelled").resume(retry_lost=True).add(cancels={"acme:r": False})
+    run.task(NEVER_RAN, -2).end("cancelled").resume(retry_lost=True).cancel("r", at=1)
     return run.task(SUCCESS, -3, key).end("succeeded", "succeeded")
 
 
