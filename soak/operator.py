@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from itertools import count
 
-from soak.deployment import OPERATED_TENANT
+from soak.deployment import OPERATED_TENANT, RETENTION
 from soak.history import History, Operated, Replay, SwitchedCall
 from soak.tenant import RECONNECT_TIMEOUT
 from soak.tools import SHORT_TIMEOUT, Behaviour
@@ -30,7 +30,7 @@ class Operator:
         self._history = history
         self._random = random.Random(seed)
         self._ids = count()
-        self._recent: deque[tuple[ToolCall, Operated]] = deque(maxlen=_REMEMBERED_CALLS)
+        self._recent: deque[tuple[float, ToolCall, Operated]] = deque(maxlen=_REMEMBERED_CALLS)
         self._is_disabled = False
 
     async def aclose(self) -> None:
@@ -39,7 +39,9 @@ class Operator:
     async def run(self) -> None:
         while not self.stopping:
             await self._settle_a_call()
-            await self._replay(*self._random.choice(self._recent))
+            sent, call, operated = self._random.choice(self._recent)
+            if self._history.now() - sent < RETENTION / 2:  # A pruned call rightly runs again.
+                await self._replay(call, operated)
             await self._try_the_switch()
             await asyncio.sleep(_PAUSE)
 
@@ -54,6 +56,7 @@ class Operator:
 
     async def _settle_a_call(self) -> None:
         call, resolution = self._call("charge", Behaviour.HANG), None
+        sent = self._history.now()
         await self._client.submit(call, timeout=SHORT_TIMEOUT, wait=False)
         output = await self._output_of(call)
         result = (await self._client.submit(call, timeout=SHORT_TIMEOUT)).result
@@ -64,7 +67,7 @@ class Operator:
         if is_erased := self._random.random() < 0.3:
             await self._client.delete_session(call.session_id)
         operated = Operated(call.input["mark"], result, resolution, is_erased, output)
-        self._recent.append((call, operated))
+        self._recent.append((sent, call, operated))
 
     async def _output_of(self, call: ToolCall) -> bytes:
         pieces = self._client.stream_output(call.id, session_id=call.session_id)
