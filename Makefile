@@ -22,6 +22,8 @@ SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call
 	tests/plans/test_example.py::test_a_kill_at_each_position_of_the_ledger \
 	tests/executors/test_command.py::test_many_commands_with_a_watch_open
 RELEASED_PROTO := tests/compatibility/proto.binpb
+# descriptor.proto, which our options import, changes from one release of buf to the next.
+BREAKING := buf breaking --exclude-imports
 
 export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
@@ -80,8 +82,8 @@ python-stubs: $(PROTOC)
 
 check-proto: ## buf lint and breaking, and that the committed stubs match proto/
 	buf lint
-	buf breaking --against $(RELEASED_PROTO)
-	buf breaking $(RELEASED_PROTO) --against . >/dev/null || (echo 'proto/ has grown: make pin'; false)
+	$(BREAKING) --against $(RELEASED_PROTO)
+	$(BREAKING) $(RELEASED_PROTO) --against . >/dev/null || (echo 'proto/ has grown: make pin'; false)
 	buf format --diff --exit-code
 	rm -rf .tools/stubs && mkdir -p .tools/stubs
 	$(MAKE) --no-print-directory python-stubs PROTO_OUT=.tools/stubs
@@ -89,7 +91,7 @@ check-proto: ## buf lint and breaking, and that the committed stubs match proto/
 	$(MAKE) -C client/go check-proto
 
 pin: $(INSTALLED) ## Make what has been added to the public surface permanent
-	buf breaking --against $(RELEASED_PROTO)
+	$(BREAKING) --against $(RELEASED_PROTO)
 	buf build --exclude-source-info --output $(RELEASED_PROTO)
 	$(BIN)/python -m tests.compatibility.surface
 

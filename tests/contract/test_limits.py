@@ -52,6 +52,13 @@ def test_an_oversized_request(session):
         ({"context": ExecutionContext(session_id="another")}, "different session_ids"),
         ({"context": ExecutionContext(turn=1), "turn": 2}, "different turns"),
         ({"context": ExecutionContext(tags={"k": "x" * 16384})}, "context.tags"),
+        ({"context": ExecutionContext(caller_id="é" * 129)}, "context.caller_id is 258 bytes"),
+        ({"context": ExecutionContext(workspace="x" * 4097)}, "context.workspace is 4,097"),
+        ({"context": ExecutionContext(capabilities=[""] * 8193)}, "context.capabilities is 16,386"),
+        ({"context": ExecutionContext(allowed_tools=["x" * 65537])}, "context.allowed_tools is"),
+        ({"context": ExecutionContext(assistant_message="x" * 262145)}, "the limit is 262,144"),
+        ({"context": ExecutionContext(metadata={"k": "x" * 16384})}, "context.metadata is 16,385"),
+        ({"secrets": {"k": "x" * 65536}}, "secrets is 65,537 bytes, and the limit is 65,536"),
         ({"context": ExecutionContext(workspace="absent")}, "not a directory"),
     ],
 )
@@ -59,6 +66,27 @@ def test_a_bad_request_records_nothing(session, options, cause):
     with refusal("INVALID_ARGUMENT", cause):
         session.execute("echo", **options)
     assert session.events() == []
+
+
+def test_a_field_that_states_no_limit_has_the_default(server):
+    assert server.transport().unary("ListTools", pb.ListToolsRequest(page_token="a" * 16384), 20)
+    with refusal("INVALID_ARGUMENT", "page_token is 16,385 bytes, and the limit is 16,384"):
+        server.transport().unary("ListTools", pb.ListToolsRequest(page_token="a" * 16385), 20)
+
+
+def test_a_request_that_shares_an_rpc_is_held_to_its_limits_alone(server, session):
+    calls = [{"id": id, "session_id": session.id, "tool_name": "echo"} for id in ("x" * 257, "c")]
+    request = pb.ExecuteEachRequest(requests=[{"request": {"call": call}} for call in calls])
+    answers = {a.index: a for part in server.stub().ExecuteEach(request) for a in part.answers}
+    assert answers[0].error.message == "call.id is 257 bytes, and the limit is 256"
+    assert answers[1].response.result.outcome == call_pb2.OUTCOME_SUCCESS
+
+
+def test_what_the_server_sets_is_ignored_in_a_request_whatever_its_size(server, session):
+    large = "x" * 20_000
+    set_by_the_server = {"repairs": [large], "resolution": {"output_json": large}}
+    call = call_pb2.ToolCall(tool_name="echo", session_id=session.id, **set_by_the_server)
+    assert not server.stub().Execute(pb.ExecuteRequest(call=call)).call.repairs
 
 
 def test_a_workspace_cannot_leave_the_root(server, session):

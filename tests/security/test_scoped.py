@@ -14,25 +14,16 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tests.support.browser import Browser
 from tests.support.calls import Session
 from tests.support.mcp_clients import ERAS, RawHttp, keyed
+from tests.support.protos import ROLES, documented_roles
 from tests.support.servers import Server, rule, token
 from toolkernel import RefusedError
 from toolkernel.v1.call_pb2 import EFFECT_NONE
 from toolkernel_server.transports.http.console.routes import Console
 
-ROLES = ["execute", "watch", "approve", "operate"]
 MARK = b"only-for-acme"
-# Any other RPC is taken to need `execute`.
-READS = {"GetCall", "ListCalls", "ListTools", "ReadArtifact", "ReadOutput", "ListModelViews"}
-READS |= {"GetRun", "ReadLedger", "ListCheckpoints", "GetCheckpoint", "ListRuns"}
-ALLOWED = {
-    **dict.fromkeys(READS, ROLES),
-    "WatchEvents": ["watch", "operate"],
-    "Decide": ["approve"],
-}
-ALLOWED |= {"GetCaller": ROLES, "WatchTools": ROLES}
-ALLOWED |= {name: ["execute", "operate"] for name in ("Cancel", "CancelRun", "ResumeRun")}
-ALLOWED |= {name: ["operate"] for name in ("Resolve", "DisableTool", "EnableTool", "GetTool")}
-ALLOWED |= {"DeleteSession": ["operate"], "ListScopes": [], "Reload": []}  # Two need all_scopes.
+ALLOWED = documented_roles() | {"ListScopes": [], "Reload": []}  # These two need all_scopes.
+# Whatever any role may call shows a tenant's data, unless it is named here.
+READS = {name for name in ALLOWED if ALLOWED[name] == ROLES} - {"GetCaller", "WatchTools"}
 Code = grpc.StatusCode
 
 
@@ -131,7 +122,7 @@ def test_every_rpc_needs_a_credential_and_the_right_role(server, ids, each_trans
         let_in = [
             r for r in ROLES if attempt(server, method, ids, r)[0] is not Code.PERMISSION_DENIED
         ]
-        assert let_in == ALLOWED.get(method.name, ["execute"]), method.name
+        assert let_in == ALLOWED[method.name], method.name
 
 
 def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transport):
@@ -165,7 +156,7 @@ def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_tra
             assert MARK in attempt(server, method, ids, "root", "acme")[1], method.name
             assert MARK not in attempt(server, method, ids, "root", "rival")[1], method.name
             assert MARK not in attempt(server, method, ids, "root")[1], method.name
-        if ALLOWED.get(method.name, ["execute"]) == ["execute"]:
+        if ALLOWED[method.name] == ["execute"]:
             assert attempt(server, method, ids, "root", "acme")[0] is Code.PERMISSION_DENIED
     assert server.client(token="root").list_scopes() == ["acme", "rival", "spare"]
 

@@ -7,14 +7,18 @@ from pathlib import Path
 import pytest
 
 from tests.support.calls import refusal
+from tests.support.protos import documented_roles, edited
 from tests.support.servers import token
+from toolkernel import AsyncClient, Client
+from toolkernel.v1 import options_pb2
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
+from toolkernel.v1.options_pb2 import ROLE_UNSPECIFIED, ROLE_WATCH
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operator_service import OperatorService
 from toolkernel_server.api.plan_service import PlanService
-from toolkernel_server.api.rpcs import OPERATIONS
+from toolkernel_server.api.rpcs import OPERATIONS, operation
 from toolkernel_server.api.status import status_of
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.auth.authentication import Authenticator
@@ -37,7 +41,7 @@ def test_every_rpc_has_an_operation():
     assert rpcs == {(each.service.rpartition(".")[2], each.name) for each in OPERATIONS.values()}
 
 
-def test_every_operation_has_a_role_and_a_method_of_its_shape():
+def test_every_operation_has_a_method_of_its_shape():
     methods = {
         name: inspect.isasyncgenfunction(method)
         for service in (ExecuteService, KernelService, OperatorService, PlanService)
@@ -45,7 +49,29 @@ def test_every_operation_has_a_role_and_a_method_of_its_shape():
         if not name.startswith("_")
     }
     assert methods == {name: each.is_streaming for name, each in OPERATIONS.items()}
-    assert all(each.roles for each in OPERATIONS.values())
+
+
+def test_the_docs_give_each_rpc_the_roles_that_proto_does():
+    documented = {name: set(roles) for name, roles in documented_roles().items()}
+    assert documented == {name: each.roles for name, each in OPERATIONS.items()}
+
+
+@pytest.mark.parametrize("roles", [[], [ROLE_UNSPECIFIED], [ROLE_WATCH, ROLE_UNSPECIFIED]])
+def test_an_rpc_without_roles_refuses_to_load(roles):
+    def add_an_rpc(file):
+        for service in file.service:
+            empty = ".toolkernel.v1.GetCallerRequest"
+            rpc = service.method.add(name="Peek", input_type=empty, output_type=empty)
+            rpc.options.Extensions[options_pb2.roles].extend(roles)
+
+    rpcs = edited(add_an_rpc).FindServiceByName("toolkernel.v1.KernelService").methods_by_name
+    assert operation(rpcs["Cancel"]).roles == {"execute", "operate"}
+    with pytest.raises(TypeError, match=r"KernelService.Peek needs `option \(roles\)`"):
+        operation(rpcs["Peek"])
+
+
+def test_the_blocking_client_has_every_method_of_the_asyncio_one():
+    assert {name for name in dir(AsyncClient) if name[0] != "_"} <= set(dir(Client))
 
 
 @pytest.fixture

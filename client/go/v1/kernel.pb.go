@@ -1033,7 +1033,7 @@ type WatchEventsRequest struct {
 	// End the stream with OK at what was the end of the log when it began.
 	StopAtEnd bool `protobuf:"varint,6,opt,name=stop_at_end,json=stopAtEnd,proto3" json:"stop_at_end,omitempty"`
 	// Only the events of exactly this call, in place of `session_id` and `call_id`. The server then
-	// skips the log before the call. A server without Resolve ignores this.
+	// skips the log before the call.
 	Call          *CallRef `protobuf:"bytes,7,opt,name=call,proto3" json:"call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1439,8 +1439,7 @@ func (x *GetCallResponse) GetIdempotencyKey() string {
 	return ""
 }
 
-// Which calls to list. A call must pass every filter that is set. A server without Resolve ignores
-// the filters from `outcomes` on.
+// Which calls to list. A call must pass every filter that is set.
 type ListCallsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this session's calls.
@@ -2621,30 +2620,30 @@ var File_toolkernel_v1_kernel_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\n" +
-	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x1ctoolkernel/v1/operator.proto\x1a\x18toolkernel/v1/view.proto\"\x8a\x03\n" +
+	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x1ctoolkernel/v1/operator.proto\x1a\x1btoolkernel/v1/options.proto\x1a\x18toolkernel/v1/view.proto\"\x93\x03\n" +
 	"\x0eExecuteRequest\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x120\n" +
 	"\x05retry\x18\x04 \x01(\v2\x1a.toolkernel.v1.RetryPolicyR\x05retry\x12'\n" +
-	"\x04wait\x18\x05 \x01(\x0e2\x13.toolkernel.v1.WaitR\x04wait\x12D\n" +
-	"\asecrets\x18\x06 \x03(\v2*.toolkernel.v1.ExecuteRequest.SecretsEntryR\asecrets\x1a:\n" +
+	"\x04wait\x18\x05 \x01(\x0e2\x13.toolkernel.v1.WaitR\x04wait\x12M\n" +
+	"\asecrets\x18\x06 \x03(\v2*.toolkernel.v1.ExecuteRequest.SecretsEntryB\a\x88\xf3\xa2\x1c\x80\x80\x04R\asecrets\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8d\x01\n" +
 	"\x0fExecuteResponse\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x121\n" +
 	"\x06result\x18\x02 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x1a\n" +
-	"\breplayed\x18\x03 \x01(\bR\breplayed\"\xdc\x03\n" +
-	"\x13ExecuteBatchRequest\x12-\n" +
-	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x129\n" +
+	"\breplayed\x18\x03 \x01(\bR\breplayed\"\xec\x03\n" +
+	"\x13ExecuteBatchRequest\x124\n" +
+	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallB\x05\x80\xf3\xa2\x1c\x03R\x05calls\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x120\n" +
 	"\x05retry\x18\x04 \x01(\v2\x1a.toolkernel.v1.RetryPolicyR\x05retry\x12'\n" +
 	"\x04wait\x18\x05 \x01(\x0e2\x13.toolkernel.v1.WaitR\x04wait\x12'\n" +
 	"\x0fmax_concurrency\x18\x06 \x01(\x05R\x0emaxConcurrency\x12\x1b\n" +
-	"\tfail_fast\x18\a \x01(\bR\bfailFast\x12I\n" +
-	"\asecrets\x18\b \x03(\v2/.toolkernel.v1.ExecuteBatchRequest.SecretsEntryR\asecrets\x1a:\n" +
+	"\tfail_fast\x18\a \x01(\bR\bfailFast\x12R\n" +
+	"\asecrets\x18\b \x03(\v2/.toolkernel.v1.ExecuteBatchRequest.SecretsEntryB\a\x88\xf3\xa2\x1c\x80\x80\x04R\asecrets\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
@@ -2654,9 +2653,9 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x121\n" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x1a\n" +
-	"\breplayed\x18\x04 \x01(\bR\breplayed\"L\n" +
-	"\x12ExecuteEachRequest\x126\n" +
-	"\brequests\x18\x01 \x03(\v2\x1a.toolkernel.v1.EachRequestR\brequests\"\x88\x01\n" +
+	"\breplayed\x18\x04 \x01(\bR\breplayed\"S\n" +
+	"\x12ExecuteEachRequest\x12=\n" +
+	"\brequests\x18\x01 \x03(\v2\x1a.toolkernel.v1.EachRequestB\x05\x80\xf3\xa2\x1c\x04R\brequests\"\x88\x01\n" +
 	"\vEachRequest\x127\n" +
 	"\arequest\x18\x01 \x01(\v2\x1d.toolkernel.v1.ExecuteRequestR\arequest\x12 \n" +
 	"\vtraceparent\x18\x02 \x01(\tR\vtraceparent\x12\x1e\n" +
@@ -2683,27 +2682,27 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\averdict\x18\x01 \x01(\x0e2\x16.toolkernel.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x127\n" +
 	"\n" +
-	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\"\xa4\x02\n" +
+	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\"\xb9\x02\n" +
 	"\x12WatchEventsRequest\x12*\n" +
-	"\x0eafter_sequence\x18\x01 \x01(\x03H\x00R\rafterSequence\x88\x01\x01\x12\x1d\n" +
+	"\x0eafter_sequence\x18\x01 \x01(\x03H\x00R\rafterSequence\x88\x01\x01\x12$\n" +
 	"\n" +
-	"session_id\x18\x02 \x01(\tR\tsessionId\x12\x17\n" +
-	"\acall_id\x18\x03 \x01(\tR\x06callId\x12\x1b\n" +
-	"\ttool_name\x18\x04 \x01(\tR\btoolName\x12.\n" +
+	"session_id\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1e\n" +
+	"\acall_id\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x06callId\x12\"\n" +
+	"\ttool_name\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\btoolName\x12.\n" +
 	"\x05kinds\x18\x05 \x03(\x0e2\x18.toolkernel.v1.EventKindR\x05kinds\x12\x1e\n" +
 	"\vstop_at_end\x18\x06 \x01(\bR\tstopAtEnd\x12*\n" +
 	"\x04call\x18\a \x01(\v2\x16.toolkernel.v1.CallRefR\x04callB\x11\n" +
 	"\x0f_after_sequence\"_\n" +
 	"\x13WatchEventsResponse\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.toolkernel.v1.EventR\x06events\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x03R\bsequence\"\xc2\x01\n" +
+	"\bsequence\x18\x02 \x01(\x03R\bsequence\"\xd7\x01\n" +
 	"\rCancelRequest\x12*\n" +
-	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x12\x1d\n" +
+	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x12$\n" +
 	"\n" +
-	"session_id\x18\x02 \x01(\tR\tsessionId\x12\x17\n" +
-	"\x04turn\x18\x03 \x01(\x05H\x00R\x04turn\x88\x01\x01\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\x12,\n" +
-	"\x05calls\x18\x05 \x03(\v2\x16.toolkernel.v1.CallRefR\x05callsB\a\n" +
+	"session_id\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x17\n" +
+	"\x04turn\x18\x03 \x01(\x05H\x00R\x04turn\x88\x01\x01\x12\x1d\n" +
+	"\x06reason\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06reason\x123\n" +
+	"\x05calls\x18\x05 \x03(\v2\x16.toolkernel.v1.CallRefB\x05\x80\xf3\xa2\x1c\x03R\x05callsB\a\n" +
 	"\x05_turn\"9\n" +
 	"\x0eCancelResponse\x12'\n" +
 	"\x0fcancelled_count\x18\x01 \x01(\x05R\x0ecancelledCount\"<\n" +
@@ -2715,12 +2714,12 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x17\n" +
 	"\asent_by\x18\x04 \x01(\tR\x06sentBy\x12$\n" +
 	"\x0esent_by_issuer\x18\x05 \x01(\tR\fsentByIssuer\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xfb\x03\n" +
-	"\x10ListCallsRequest\x12\x1d\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\x97\x04\n" +
+	"\x10ListCallsRequest\x12$\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\acall_id\x18\x02 \x01(\tR\x06callId\x12\x1b\n" +
-	"\ttool_name\x18\x03 \x01(\tR\btoolName\x120\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1e\n" +
+	"\acall_id\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x06callId\x12\"\n" +
+	"\ttool_name\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\btoolName\x120\n" +
 	"\x06states\x18\x04 \x03(\x0e2\x18.toolkernel.v1.CallStateR\x06states\x12?\n" +
 	"\rcreated_after\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fcreatedAfter\x12\x1b\n" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
@@ -2731,8 +2730,8 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\n" +
 	"unresolved\x18\n" +
 	" \x01(\bR\n" +
-	"unresolved\x12\x1b\n" +
-	"\tcaller_id\x18\v \x01(\tR\bcallerId\x12A\n" +
+	"unresolved\x12\"\n" +
+	"\tcaller_id\x18\v \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\bcallerId\x12A\n" +
 	"\x0ecreated_before\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rcreatedBefore\"\x86\x01\n" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
@@ -2745,9 +2744,9 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x10portable_schemas\x18\x03 \x01(\bR\x0fportableSchemas\"j\n" +
 	"\x11ListToolsResponse\x12-\n" +
 	"\x05tools\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolSpecR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"=\n" +
-	"\x13ReadArtifactRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"D\n" +
+	"\x13ReadArtifactRequest\x12\x15\n" +
+	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"*\n" +
 	"\x14ReadArtifactResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x89\x01\n" +
@@ -2762,30 +2761,30 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x06stream\x18\x03 \x01(\x0e2\x1b.toolkernel.v1.OutputStreamR\x06stream\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x1a\n" +
 	"\bwithheld\x18\x05 \x01(\bR\bwithheld\x12\x1c\n" +
-	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\x9e\x01\n" +
+	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\xac\x01\n" +
 	"\rDecideRequest\x12*\n" +
 	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x123\n" +
-	"\bdecision\x18\x02 \x01(\x0e2\x17.toolkernel.v1.DecisionR\bdecision\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05actor\x18\x04 \x01(\tR\x05actor\"=\n" +
+	"\bdecision\x18\x02 \x01(\x0e2\x17.toolkernel.v1.DecisionR\bdecision\x12\x1d\n" +
+	"\x06reason\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06reason\x12\x1b\n" +
+	"\x05actor\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\"=\n" +
 	"\x0eDecideResponse\x12+\n" +
-	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\"y\n" +
-	"\x16RecordModelViewRequest\x12\x1d\n" +
+	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\"\x8e\x01\n" +
+	"\x16RecordModelViewRequest\x12$\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04turn\x18\x02 \x01(\x05R\x04turn\x12\x12\n" +
-	"\x04part\x18\x03 \x01(\tR\x04part\x12\x18\n" +
-	"\apayload\x18\x04 \x01(\fR\apayload\"\x82\x01\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x12\n" +
+	"\x04turn\x18\x02 \x01(\x05R\x04turn\x12\x19\n" +
+	"\x04part\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x04part\x12\x1f\n" +
+	"\apayload\x18\x04 \x01(\fB\x05\x80\xf3\xa2\x1c\x04R\apayload\"\x82\x01\n" +
 	"\x17RecordModelViewResponse\x123\n" +
 	"\bartifact\x18\x01 \x01(\v2\x17.toolkernel.v1.ArtifactR\bartifact\x122\n" +
-	"\bfindings\x18\x02 \x03(\v2\x16.toolkernel.v1.FindingR\bfindings\"\x86\x01\n" +
-	"\x15ListModelViewsRequest\x12\x1d\n" +
+	"\bfindings\x18\x02 \x03(\v2\x16.toolkernel.v1.FindingR\bfindings\"\x94\x01\n" +
+	"\x15ListModelViewsRequest\x12$\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x12\n" +
-	"\x04part\x18\x04 \x01(\tR\x04part\"p\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x19\n" +
+	"\x04part\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x04part\"p\n" +
 	"\x16ListModelViewsResponse\x12.\n" +
 	"\x05views\x18\x01 \x03(\v2\x18.toolkernel.v1.ModelViewR\x05views\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x12\n" +
@@ -2813,35 +2812,35 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xef\x0e\n" +
-	"\rKernelService\x12H\n" +
-	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\x12Y\n" +
-	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse0\x01\x12V\n" +
-	"\vExecuteEach\x12!.toolkernel.v1.ExecuteEachRequest\x1a\".toolkernel.v1.ExecuteEachResponse0\x01\x12H\n" +
-	"\aPreview\x12\x1d.toolkernel.v1.PreviewRequest\x1a\x1e.toolkernel.v1.PreviewResponse\x12V\n" +
-	"\vWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse0\x01\x12E\n" +
-	"\x06Cancel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\x12H\n" +
-	"\aGetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\x12N\n" +
-	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\x12N\n" +
-	"\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\x12Y\n" +
-	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse0\x01\x12S\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xae\x10\n" +
+	"\rKernelService\x12P\n" +
+	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12a\n" +
+	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse\"\x06\xea\xf2\xa2\x1c\x01\x020\x01\x12c\n" +
+	"\vExecuteEach\x12!.toolkernel.v1.ExecuteEachRequest\x1a\".toolkernel.v1.ExecuteEachResponse\"\v\xea\xf2\xa2\x1c\x01\x02\xf0\xf2\xa2\x1c\x010\x01\x12P\n" +
+	"\aPreview\x12\x1d.toolkernel.v1.PreviewRequest\x1a\x1e.toolkernel.v1.PreviewResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12_\n" +
+	"\vWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse\"\a\xea\xf2\xa2\x1c\x02\x03\x050\x01\x12N\n" +
+	"\x06Cancel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\"\a\xea\xf2\xa2\x1c\x02\x02\x05\x12P\n" +
+	"\aGetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
+	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
+	"\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12a\n" +
+	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12[\n" +
 	"\n" +
-	"ReadOutput\x12 .toolkernel.v1.ReadOutputRequest\x1a!.toolkernel.v1.ReadOutputResponse0\x01\x12E\n" +
-	"\x06Decide\x12\x1c.toolkernel.v1.DecideRequest\x1a\x1d.toolkernel.v1.DecideResponse\x12`\n" +
-	"\x0fRecordModelView\x12%.toolkernel.v1.RecordModelViewRequest\x1a&.toolkernel.v1.RecordModelViewResponse\x12]\n" +
-	"\x0eListModelViews\x12$.toolkernel.v1.ListModelViewsRequest\x1a%.toolkernel.v1.ListModelViewsResponse\x12N\n" +
-	"\tGetCaller\x12\x1f.toolkernel.v1.GetCallerRequest\x1a .toolkernel.v1.GetCallerResponse\x12S\n" +
+	"ReadOutput\x12 .toolkernel.v1.ReadOutputRequest\x1a!.toolkernel.v1.ReadOutputResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12M\n" +
+	"\x06Decide\x12\x1c.toolkernel.v1.DecideRequest\x1a\x1d.toolkernel.v1.DecideResponse\"\x06\xea\xf2\xa2\x1c\x01\x04\x12h\n" +
+	"\x0fRecordModelView\x12%.toolkernel.v1.RecordModelViewRequest\x1a&.toolkernel.v1.RecordModelViewResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12e\n" +
+	"\x0eListModelViews\x12$.toolkernel.v1.ListModelViewsRequest\x1a%.toolkernel.v1.ListModelViewsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
+	"\tGetCaller\x12\x1f.toolkernel.v1.GetCallerRequest\x1a .toolkernel.v1.GetCallerResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12[\n" +
 	"\n" +
-	"WatchTools\x12 .toolkernel.v1.WatchToolsRequest\x1a!.toolkernel.v1.WatchToolsResponse0\x01\x12H\n" +
-	"\aResolve\x12\x1d.toolkernel.v1.ResolveRequest\x1a\x1e.toolkernel.v1.ResolveResponse\x12T\n" +
-	"\vDisableTool\x12!.toolkernel.v1.DisableToolRequest\x1a\".toolkernel.v1.DisableToolResponse\x12Q\n" +
+	"WatchTools\x12 .toolkernel.v1.WatchToolsRequest\x1a!.toolkernel.v1.WatchToolsResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12P\n" +
+	"\aResolve\x12\x1d.toolkernel.v1.ResolveRequest\x1a\x1e.toolkernel.v1.ResolveResponse\"\x06\xea\xf2\xa2\x1c\x01\x05\x12\\\n" +
+	"\vDisableTool\x12!.toolkernel.v1.DisableToolRequest\x1a\".toolkernel.v1.DisableToolResponse\"\x06\xea\xf2\xa2\x1c\x01\x05\x12Y\n" +
 	"\n" +
-	"EnableTool\x12 .toolkernel.v1.EnableToolRequest\x1a!.toolkernel.v1.EnableToolResponse\x12H\n" +
-	"\aGetTool\x12\x1d.toolkernel.v1.GetToolRequest\x1a\x1e.toolkernel.v1.GetToolResponse\x12Z\n" +
-	"\rDeleteSession\x12#.toolkernel.v1.DeleteSessionRequest\x1a$.toolkernel.v1.DeleteSessionResponse\x12Q\n" +
+	"EnableTool\x12 .toolkernel.v1.EnableToolRequest\x1a!.toolkernel.v1.EnableToolResponse\"\x06\xea\xf2\xa2\x1c\x01\x05\x12P\n" +
+	"\aGetTool\x12\x1d.toolkernel.v1.GetToolRequest\x1a\x1e.toolkernel.v1.GetToolResponse\"\x06\xea\xf2\xa2\x1c\x01\x05\x12b\n" +
+	"\rDeleteSession\x12#.toolkernel.v1.DeleteSessionRequest\x1a$.toolkernel.v1.DeleteSessionResponse\"\x06\xea\xf2\xa2\x1c\x01\x05\x12Y\n" +
 	"\n" +
-	"ListScopes\x12 .toolkernel.v1.ListScopesRequest\x1a!.toolkernel.v1.ListScopesResponse\x12E\n" +
-	"\x06Reload\x12\x1c.toolkernel.v1.ReloadRequest\x1a\x1d.toolkernel.v1.ReloadResponseB\xa4\x01\n" +
+	"ListScopes\x12 .toolkernel.v1.ListScopesRequest\x1a!.toolkernel.v1.ListScopesResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12M\n" +
+	"\x06Reload\x12\x1c.toolkernel.v1.ReloadRequest\x1a\x1d.toolkernel.v1.ReloadResponse\"\x06\xea\xf2\xa2\x1c\x01\x05B\xa4\x01\n" +
 	"\x11com.toolkernel.v1B\vKernelProtoP\x01Z-toolkernel.invalid/toolkernel/v1;toolkernelv1\xa2\x02\x03TXX\xaa\x02\rToolkernel.V1\xca\x02\rToolkernel\\V1\xe2\x02\x19Toolkernel\\V1\\GPBMetadata\xea\x02\x0eToolkernel::V1b\x06proto3"
 
 var (
@@ -3046,6 +3045,7 @@ func file_toolkernel_v1_kernel_proto_init() {
 	file_toolkernel_v1_call_proto_init()
 	file_toolkernel_v1_event_proto_init()
 	file_toolkernel_v1_operator_proto_init()
+	file_toolkernel_v1_options_proto_init()
 	file_toolkernel_v1_view_proto_init()
 	file_toolkernel_v1_kernel_proto_msgTypes[8].OneofWrappers = []any{
 		(*EachAnswer_Response)(nil),

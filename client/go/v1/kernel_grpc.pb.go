@@ -65,15 +65,15 @@ const (
 //
 // If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
 // certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-// Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
-// decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
-// `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
-// may send that. Send "traceparent" to make a call's span a child of yours.
+// Each RPC lists the `roles` that may call it. A credential with `all_scopes` picks its scope with
+// the header "toolkernel-scope" (percent-encoded), and no other may send that. Send "traceparent"
+// to make a call's span a child of yours.
 //
 // Any RPC can end with:
 //
 //   - UNAUTHENTICATED: the credential is missing, unknown or expired.
 //   - PERMISSION_DENIED: it lacks the role.
+//   - INVALID_ARGUMENT: a field is past its limit. See options.proto.
 //   - UNAVAILABLE: the server is down, shutting down or cannot write to its store.
 //   - DEADLINE_EXCEEDED: your own deadline passed.
 //   - RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
@@ -108,13 +108,13 @@ type KernelServiceClient interface {
 	// Carries several Execute requests in one RPC, which costs both ends far less than one for each.
 	// They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
 	// Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
-	// the last. As with Execute, the credential is checked only as the RPC begins.
+	// the last. As with Execute, the credential is checked only as the RPC begins, so a call gets the
+	// same answer whether or not it shares an RPC.
 	//
 	// If the stream breaks, send again the requests that have no answer.
 	//
 	// Errors, after which nothing was recorded:
 	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
-	//   - UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
 	ExecuteEach(ctx context.Context, in *ExecuteEachRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteEachResponse], error)
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
 	// finds the tool, validates the input and applies the policy, and it records, runs and grants
@@ -124,7 +124,6 @@ type KernelServiceClient interface {
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT, PERMISSION_DENIED: as for Execute.
-	//   - UNIMPLEMENTED: the server is older than this RPC.
 	Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error)
 	// Streams events in order, each once, with none missing. A slow reader delays nobody else.
 	//
@@ -181,7 +180,6 @@ type KernelServiceClient interface {
 	// Errors:
 	//   - NOT_FOUND: the call was never recorded, or has been pruned.
 	//   - OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
-	//   - UNIMPLEMENTED: the server is older than this RPC.
 	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error)
 	// Approves or denies a call that awaits approval. The first decision wins; the same one again is
 	// fine, so this is safe to repeat.
@@ -200,11 +198,10 @@ type KernelServiceClient interface {
 	RecordModelView(ctx context.Context, in *RecordModelViewRequest, opts ...grpc.CallOption) (*RecordModelViewResponse, error)
 	// Lists a session's model views, by turn and then by part.
 	ListModelViews(ctx context.Context, in *ListModelViewsRequest, opts ...grpc.CallOption) (*ListModelViewsResponse, error)
-	// Says who the credential is, and what it may do. Any role may call it.
+	// Says who the credential is, and what it may do.
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 	// Streams a digest of what ListTools gives this credential: at once, whenever it changes, and
 	// every 10 s when it does not. List the tools again when the digest differs from the last one.
-	// Any role may call it.
 	//
 	// It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
 	// restart and on another replica.
@@ -245,7 +242,7 @@ type KernelServiceClient interface {
 	//   - INVALID_ARGUMENT: the id is empty.
 	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
-	// Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+	// Lists the scopes. If the server has credentials, this needs one with `all_scopes`.
 	ListScopes(ctx context.Context, in *ListScopesRequest, opts ...grpc.CallOption) (*ListScopesResponse, error)
 	// Has the one server that gets this request take up its config and its tools' code anew. If the
 	// server has credentials, this needs one with `all_scopes`.
@@ -567,15 +564,15 @@ func (c *kernelServiceClient) Reload(ctx context.Context, in *ReloadRequest, opt
 //
 // If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
 // certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-// Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
-// decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
-// `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
-// may send that. Send "traceparent" to make a call's span a child of yours.
+// Each RPC lists the `roles` that may call it. A credential with `all_scopes` picks its scope with
+// the header "toolkernel-scope" (percent-encoded), and no other may send that. Send "traceparent"
+// to make a call's span a child of yours.
 //
 // Any RPC can end with:
 //
 //   - UNAUTHENTICATED: the credential is missing, unknown or expired.
 //   - PERMISSION_DENIED: it lacks the role.
+//   - INVALID_ARGUMENT: a field is past its limit. See options.proto.
 //   - UNAVAILABLE: the server is down, shutting down or cannot write to its store.
 //   - DEADLINE_EXCEEDED: your own deadline passed.
 //   - RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
@@ -610,13 +607,13 @@ type KernelServiceServer interface {
 	// Carries several Execute requests in one RPC, which costs both ends far less than one for each.
 	// They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
 	// Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
-	// the last. As with Execute, the credential is checked only as the RPC begins.
+	// the last. As with Execute, the credential is checked only as the RPC begins, so a call gets the
+	// same answer whether or not it shares an RPC.
 	//
 	// If the stream breaks, send again the requests that have no answer.
 	//
 	// Errors, after which nothing was recorded:
 	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
-	//   - UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
 	ExecuteEach(*ExecuteEachRequest, grpc.ServerStreamingServer[ExecuteEachResponse]) error
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
 	// finds the tool, validates the input and applies the policy, and it records, runs and grants
@@ -626,7 +623,6 @@ type KernelServiceServer interface {
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT, PERMISSION_DENIED: as for Execute.
-	//   - UNIMPLEMENTED: the server is older than this RPC.
 	Preview(context.Context, *PreviewRequest) (*PreviewResponse, error)
 	// Streams events in order, each once, with none missing. A slow reader delays nobody else.
 	//
@@ -683,7 +679,6 @@ type KernelServiceServer interface {
 	// Errors:
 	//   - NOT_FOUND: the call was never recorded, or has been pruned.
 	//   - OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
-	//   - UNIMPLEMENTED: the server is older than this RPC.
 	ReadOutput(*ReadOutputRequest, grpc.ServerStreamingServer[ReadOutputResponse]) error
 	// Approves or denies a call that awaits approval. The first decision wins; the same one again is
 	// fine, so this is safe to repeat.
@@ -702,11 +697,10 @@ type KernelServiceServer interface {
 	RecordModelView(context.Context, *RecordModelViewRequest) (*RecordModelViewResponse, error)
 	// Lists a session's model views, by turn and then by part.
 	ListModelViews(context.Context, *ListModelViewsRequest) (*ListModelViewsResponse, error)
-	// Says who the credential is, and what it may do. Any role may call it.
+	// Says who the credential is, and what it may do.
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	// Streams a digest of what ListTools gives this credential: at once, whenever it changes, and
 	// every 10 s when it does not. List the tools again when the digest differs from the last one.
-	// Any role may call it.
 	//
 	// It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
 	// restart and on another replica.
@@ -747,7 +741,7 @@ type KernelServiceServer interface {
 	//   - INVALID_ARGUMENT: the id is empty.
 	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
-	// Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+	// Lists the scopes. If the server has credentials, this needs one with `all_scopes`.
 	ListScopes(context.Context, *ListScopesRequest) (*ListScopesResponse, error)
 	// Has the one server that gets this request take up its config and its tools' code anew. If the
 	// server has credentials, this needs one with `all_scopes`.

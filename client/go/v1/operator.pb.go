@@ -965,27 +965,27 @@ var File_toolkernel_v1_operator_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctoolkernel/v1/operator.proto\x12\rtoolkernel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\"\xba\x01\n" +
+	"\x1ctoolkernel/v1/operator.proto\x12\rtoolkernel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x1btoolkernel/v1/options.proto\"\xcf\x01\n" +
 	"\x0eResolveRequest\x12*\n" +
 	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x12-\n" +
-	"\x06effect\x18\x02 \x01(\x0e2\x15.toolkernel.v1.EffectR\x06effect\x12\x1f\n" +
-	"\voutput_json\x18\x03 \x01(\tR\n" +
-	"outputJson\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05actor\x18\x05 \x01(\tR\x05actor\">\n" +
+	"\x06effect\x18\x02 \x01(\x0e2\x15.toolkernel.v1.EffectR\x06effect\x12&\n" +
+	"\voutput_json\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\n" +
+	"outputJson\x12\x1d\n" +
+	"\x06reason\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06reason\x12\x1b\n" +
+	"\x05actor\x18\x05 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\">\n" +
 	"\x0fResolveResponse\x12+\n" +
-	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\"~\n" +
-	"\x12DisableToolRequest\x12\x1b\n" +
-	"\ttool_name\x18\x01 \x01(\tR\btoolName\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05actor\x18\x03 \x01(\tR\x05actor\x12\x1d\n" +
+	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\"\x93\x01\n" +
+	"\x12DisableToolRequest\x12\"\n" +
+	"\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\btoolName\x12\x1d\n" +
+	"\x06reason\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06reason\x12\x1b\n" +
+	"\x05actor\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\x12\x1d\n" +
 	"\n" +
 	"all_scopes\x18\x04 \x01(\bR\tallScopes\"H\n" +
 	"\x13DisableToolResponse\x121\n" +
-	"\x06switch\x18\x01 \x01(\v2\x19.toolkernel.v1.ToolSwitchR\x06switch\"e\n" +
-	"\x11EnableToolRequest\x12\x1b\n" +
-	"\ttool_name\x18\x01 \x01(\tR\btoolName\x12\x14\n" +
-	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x1d\n" +
+	"\x06switch\x18\x01 \x01(\v2\x19.toolkernel.v1.ToolSwitchR\x06switch\"s\n" +
+	"\x11EnableToolRequest\x12\"\n" +
+	"\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\btoolName\x12\x1b\n" +
+	"\x05actor\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\x12\x1d\n" +
 	"\n" +
 	"all_scopes\x18\x03 \x01(\bR\tallScopes\"G\n" +
 	"\x12EnableToolResponse\x121\n" +
@@ -999,20 +999,20 @@ const file_toolkernel_v1_operator_proto_rawDesc = "" +
 	"\vswitched_by\x18\x04 \x01(\tR\n" +
 	"switchedBy\x12;\n" +
 	"\vswitched_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"switchedAt\"-\n" +
-	"\x0eGetToolRequest\x12\x1b\n" +
-	"\ttool_name\x18\x01 \x01(\tR\btoolName\"\x82\x02\n" +
+	"switchedAt\"4\n" +
+	"\x0eGetToolRequest\x12\"\n" +
+	"\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\btoolName\"\x82\x02\n" +
 	"\x0fGetToolResponse\x12+\n" +
 	"\x04spec\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolSpecR\x04spec\x12#\n" +
 	"\rsettings_json\x18\x02 \x01(\tR\fsettingsJson\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x125\n" +
 	"\bswitches\x18\x04 \x03(\v2\x19.toolkernel.v1.ToolSwitchR\bswitches\x12#\n" +
 	"\rexecutor_kind\x18\x05 \x01(\tR\fexecutorKind\x12%\n" +
-	"\x0eexecutor_fault\x18\x06 \x01(\tR\rexecutorFault\"K\n" +
-	"\x14DeleteSessionRequest\x12\x1d\n" +
+	"\x0eexecutor_fault\x18\x06 \x01(\tR\rexecutorFault\"Y\n" +
+	"\x14DeleteSessionRequest\x12$\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
-	"\x05actor\x18\x02 \x01(\tR\x05actor\"\x95\x01\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1b\n" +
+	"\x05actor\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\"\x95\x01\n" +
 	"\x15DeleteSessionResponse\x12\x1d\n" +
 	"\n" +
 	"call_count\x18\x01 \x01(\x03R\tcallCount\x12\x1b\n" +
@@ -1025,9 +1025,9 @@ const file_toolkernel_v1_operator_proto_rawDesc = "" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"T\n" +
 	"\x12ListScopesResponse\x12\x16\n" +
 	"\x06scopes\x18\x01 \x03(\tR\x06scopes\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"%\n" +
-	"\rReloadRequest\x12\x14\n" +
-	"\x05actor\x18\x01 \x01(\tR\x05actor\"\xb1\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\",\n" +
+	"\rReloadRequest\x12\x1b\n" +
+	"\x05actor\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x05actor\"\xb1\x01\n" +
 	"\x0eReloadResponse\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\tR\areplica\x12\x1f\n" +
 	"\vadded_tools\x18\x02 \x03(\tR\n" +
@@ -1094,6 +1094,7 @@ func file_toolkernel_v1_operator_proto_init() {
 		return
 	}
 	file_toolkernel_v1_call_proto_init()
+	file_toolkernel_v1_options_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

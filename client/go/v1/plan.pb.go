@@ -2270,26 +2270,26 @@ var File_toolkernel_v1_plan_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x18toolkernel/v1/plan.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x1atoolkernel/v1/kernel.proto\"l\n" +
-	"\x04Plan\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
-	"\x05tasks\x18\x02 \x03(\v2\x13.toolkernel.v1.TaskR\x05tasks\x12)\n" +
-	"\x05edges\x18\x03 \x03(\v2\x13.toolkernel.v1.EdgeR\x05edges\"\x97\x05\n" +
-	"\x04Task\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
-	"\ttool_name\x18\x02 \x01(\tR\btoolName\x12\x1d\n" +
+	"\x18toolkernel/v1/plan.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x1atoolkernel/v1/kernel.proto\x1a\x1btoolkernel/v1/options.proto\"\x81\x01\n" +
+	"\x04Plan\x12\x15\n" +
+	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x02id\x120\n" +
+	"\x05tasks\x18\x02 \x03(\v2\x13.toolkernel.v1.TaskB\x05\x80\xf3\xa2\x1c\x04R\x05tasks\x120\n" +
+	"\x05edges\x18\x03 \x03(\v2\x13.toolkernel.v1.EdgeB\x05\x80\xf3\xa2\x1c\x04R\x05edges\"\xd6\x05\n" +
+	"\x04Task\x12\x15\n" +
+	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x02id\x12\"\n" +
+	"\ttool_name\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\btoolName\x12$\n" +
 	"\n" +
-	"input_json\x18\x03 \x01(\tR\tinputJson\x12A\n" +
+	"input_json\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\tinputJson\x12H\n" +
 	"\n" +
-	"input_from\x18\x04 \x03(\v2\".toolkernel.v1.Task.InputFromEntryR\tinputFrom\x12\x14\n" +
-	"\x05title\x18\x05 \x01(\tR\x05title\x12\x1c\n" +
-	"\tobjective\x18\x06 \x01(\tR\tobjective\x12)\n" +
-	"\x10success_criteria\x18\a \x03(\tR\x0fsuccessCriteria\x12=\n" +
-	"\bmetadata\x18\b \x03(\v2!.toolkernel.v1.Task.MetadataEntryR\bmetadata\x120\n" +
+	"input_from\x18\x04 \x03(\v2\".toolkernel.v1.Task.InputFromEntryB\x05\x80\xf3\xa2\x1c\x04R\tinputFrom\x12\x1b\n" +
+	"\x05title\x18\x05 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05title\x12#\n" +
+	"\tobjective\x18\x06 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\tobjective\x120\n" +
+	"\x10success_criteria\x18\a \x03(\tB\x05\x80\xf3\xa2\x1c\x04R\x0fsuccessCriteria\x12D\n" +
+	"\bmetadata\x18\b \x03(\v2!.toolkernel.v1.Task.MetadataEntryB\x05\x80\xf3\xa2\x1c\x04R\bmetadata\x120\n" +
 	"\x05retry\x18\t \x01(\v2\x1a.toolkernel.v1.RetryPolicyR\x05retry\x123\n" +
 	"\atimeout\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x16\n" +
-	"\x06verify\x18\v \x03(\tR\x06verify\x12'\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
+	"\x06verify\x18\v \x03(\tB\x05\x80\xf3\xa2\x1c\x04R\x06verify\x12'\n" +
 	"\x04join\x18\f \x01(\x0e2\x13.toolkernel.v1.JoinR\x04join\x12?\n" +
 	"\fcompensation\x18\r \x01(\v2\x1b.toolkernel.v1.CompensationR\fcompensation\x1a<\n" +
 	"\x0eInputFromEntry\x12\x10\n" +
@@ -2297,24 +2297,24 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x01\n" +
-	"\fCompensation\x12\x1b\n" +
-	"\ttool_name\x18\x01 \x01(\tR\btoolName\x12\x1d\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe8\x01\n" +
+	"\fCompensation\x12\"\n" +
+	"\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\btoolName\x12$\n" +
 	"\n" +
-	"input_json\x18\x02 \x01(\tR\tinputJson\x12I\n" +
+	"input_json\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\tinputJson\x12P\n" +
 	"\n" +
-	"input_from\x18\x03 \x03(\v2*.toolkernel.v1.Compensation.InputFromEntryR\tinputFrom\x1a<\n" +
+	"input_from\x18\x03 \x03(\v2*.toolkernel.v1.Compensation.InputFromEntryB\x05\x80\xf3\xa2\x1c\x04R\tinputFrom\x1a<\n" +
 	"\x0eInputFromEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"g\n" +
-	"\x04Edge\x12\x16\n" +
-	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\tR\x06target\x12\x14\n" +
-	"\x05guard\x18\x03 \x01(\tR\x05guard\x12\x19\n" +
-	"\bon_error\x18\x04 \x01(\bR\aonError\".\n" +
-	"\x04Goal\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06intent\x18\x02 \x01(\tR\x06intent\"\xd4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"|\n" +
+	"\x04Edge\x12\x1d\n" +
+	"\x06source\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06source\x12\x1d\n" +
+	"\x06target\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06target\x12\x1b\n" +
+	"\x05guard\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05guard\x12\x19\n" +
+	"\bon_error\x18\x04 \x01(\bR\aonError\"<\n" +
+	"\x04Goal\x12\x15\n" +
+	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x02id\x12\x1d\n" +
+	"\x06intent\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06intent\"\xd4\x01\n" +
 	"\x03Run\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12-\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x17.toolkernel.v1.RunStateR\x05state\x12\x14\n" +
@@ -2344,12 +2344,12 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12!\n" +
 	"\fledger_index\x18\x02 \x01(\x03R\vledgerIndex\x129\n" +
 	"\n" +
-	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\"\xd6\x02\n" +
-	"\x0eRunPlanRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12'\n" +
-	"\x04goal\x18\x02 \x01(\v2\x13.toolkernel.v1.GoalR\x04goal\x12\x1d\n" +
+	"created_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\"\xe4\x02\n" +
+	"\x0eRunPlanRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12'\n" +
+	"\x04goal\x18\x02 \x01(\v2\x13.toolkernel.v1.GoalR\x04goal\x12$\n" +
 	"\n" +
-	"facts_json\x18\x03 \x01(\tR\tfactsJson\x12'\n" +
+	"facts_json\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\tfactsJson\x12'\n" +
 	"\x04plan\x18\x04 \x01(\v2\x13.toolkernel.v1.PlanR\x04plan\x129\n" +
 	"\acontext\x18\x05 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x12'\n" +
 	"\x0fmax_concurrency\x18\x06 \x01(\x05R\x0emaxConcurrency\x12/\n" +
@@ -2357,23 +2357,23 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x04wait\x18\b \x01(\x0e2\x13.toolkernel.v1.WaitR\x04wait\"S\n" +
 	"\x0fRunPlanResponse\x12$\n" +
 	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\x12\x1a\n" +
-	"\breplayed\x18\x02 \x01(\bR\breplayed\"\x81\x01\n" +
-	"\rGetRunRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1b\n" +
+	"\breplayed\x18\x02 \x01(\bR\breplayed\"\x88\x01\n" +
+	"\rGetRunRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
 	"with_edges\x18\x04 \x01(\bR\twithEdges\"6\n" +
 	"\x0eGetRunResponse\x12$\n" +
-	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"A\n" +
-	"\x10CancelRunRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"9\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"O\n" +
+	"\x10CancelRunRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12\x1d\n" +
+	"\x06reason\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x06reason\"9\n" +
 	"\x11CancelRunResponse\x12$\n" +
-	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"\xc1\x01\n" +
-	"\x10ResumeRunRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12#\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"\xc8\x01\n" +
+	"\x10ResumeRunRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12#\n" +
 	"\rcheckpoint_id\x18\x02 \x01(\tR\fcheckpointId\x12\x1d\n" +
 	"\n" +
 	"retry_lost\x18\x03 \x01(\bR\tretryLost\x12'\n" +
@@ -2382,25 +2382,25 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"\b_resumes\"9\n" +
 	"\x11ResumeRunResponse\x12$\n" +
-	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"c\n" +
-	"\x11ReadLedgerRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1f\n" +
+	"\x03run\x18\x01 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"j\n" +
+	"\x11ReadLedgerRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12\x1f\n" +
 	"\vafter_index\x18\x02 \x01(\x03R\n" +
 	"afterIndex\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\"k\n" +
 	"\x12ReadLedgerResponse\x124\n" +
 	"\aentries\x18\x01 \x03(\v2\x1a.toolkernel.v1.LedgerEntryR\aentries\x12\x1f\n" +
 	"\vlast_digest\x18\x02 \x01(\tR\n" +
-	"lastDigest\"N\n" +
-	"\x16ListCheckpointsRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1d\n" +
+	"lastDigest\"U\n" +
+	"\x16ListCheckpointsRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"~\n" +
 	"\x17ListCheckpointsResponse\x12;\n" +
 	"\vcheckpoints\x18\x01 \x03(\v2\x19.toolkernel.v1.CheckpointR\vcheckpoints\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"q\n" +
-	"\x14GetCheckpointRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12#\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"x\n" +
+	"\x14GetCheckpointRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12#\n" +
 	"\rcheckpoint_id\x18\x02 \x01(\tR\fcheckpointId\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"x\n" +
@@ -2408,15 +2408,15 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x19.toolkernel.v1.CheckpointR\n" +
 	"checkpoint\x12$\n" +
-	"\x03run\x18\x02 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"M\n" +
-	"\x17PruneCheckpointsRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1b\n" +
+	"\x03run\x18\x02 \x01(\v2\x12.toolkernel.v1.RunR\x03run\"T\n" +
+	"\x17PruneCheckpointsRequest\x12\x1c\n" +
+	"\x06run_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04R\x05runId\x12\x1b\n" +
 	"\tkeep_last\x18\x02 \x01(\x05R\bkeepLast\"=\n" +
 	"\x18PruneCheckpointsResponse\x12!\n" +
-	"\fpruned_count\x18\x01 \x01(\x05R\vprunedCount\"\x9d\x01\n" +
-	"\x0fListRunsRequest\x12\x1d\n" +
+	"\fpruned_count\x18\x01 \x01(\x05R\vprunedCount\"\xa4\x01\n" +
+	"\x0fListRunsRequest\x12$\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\x12/\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12/\n" +
 	"\x06states\x18\x02 \x03(\x0e2\x17.toolkernel.v1.RunStateR\x06states\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2468,18 +2468,18 @@ const file_toolkernel_v1_plan_proto_rawDesc = "" +
 	"\x1dLEDGER_ENTRY_TYPE_POLICY_POST\x10\x06\x12\"\n" +
 	"\x1eLEDGER_ENTRY_TYPE_VERIFICATION\x10\a\x12\x1b\n" +
 	"\x17LEDGER_ENTRY_TYPE_ERROR\x10\b\x12\"\n" +
-	"\x1eLEDGER_ENTRY_TYPE_COMPENSATION\x10\t2\x83\x06\n" +
-	"\vPlanService\x12H\n" +
-	"\aRunPlan\x12\x1d.toolkernel.v1.RunPlanRequest\x1a\x1e.toolkernel.v1.RunPlanResponse\x12E\n" +
-	"\x06GetRun\x12\x1c.toolkernel.v1.GetRunRequest\x1a\x1d.toolkernel.v1.GetRunResponse\x12N\n" +
-	"\tCancelRun\x12\x1f.toolkernel.v1.CancelRunRequest\x1a .toolkernel.v1.CancelRunResponse\x12N\n" +
-	"\tResumeRun\x12\x1f.toolkernel.v1.ResumeRunRequest\x1a .toolkernel.v1.ResumeRunResponse\x12S\n" +
+	"\x1eLEDGER_ENTRY_TYPE_COMPENSATION\x10\t2\xcd\x06\n" +
+	"\vPlanService\x12P\n" +
+	"\aRunPlan\x12\x1d.toolkernel.v1.RunPlanRequest\x1a\x1e.toolkernel.v1.RunPlanResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12M\n" +
+	"\x06GetRun\x12\x1c.toolkernel.v1.GetRunRequest\x1a\x1d.toolkernel.v1.GetRunResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12W\n" +
+	"\tCancelRun\x12\x1f.toolkernel.v1.CancelRunRequest\x1a .toolkernel.v1.CancelRunResponse\"\a\xea\xf2\xa2\x1c\x02\x02\x05\x12W\n" +
+	"\tResumeRun\x12\x1f.toolkernel.v1.ResumeRunRequest\x1a .toolkernel.v1.ResumeRunResponse\"\a\xea\xf2\xa2\x1c\x02\x02\x05\x12[\n" +
 	"\n" +
-	"ReadLedger\x12 .toolkernel.v1.ReadLedgerRequest\x1a!.toolkernel.v1.ReadLedgerResponse0\x01\x12`\n" +
-	"\x0fListCheckpoints\x12%.toolkernel.v1.ListCheckpointsRequest\x1a&.toolkernel.v1.ListCheckpointsResponse\x12Z\n" +
-	"\rGetCheckpoint\x12#.toolkernel.v1.GetCheckpointRequest\x1a$.toolkernel.v1.GetCheckpointResponse\x12c\n" +
-	"\x10PruneCheckpoints\x12&.toolkernel.v1.PruneCheckpointsRequest\x1a'.toolkernel.v1.PruneCheckpointsResponse\x12K\n" +
-	"\bListRuns\x12\x1e.toolkernel.v1.ListRunsRequest\x1a\x1f.toolkernel.v1.ListRunsResponseB\xa2\x01\n" +
+	"ReadLedger\x12 .toolkernel.v1.ReadLedgerRequest\x1a!.toolkernel.v1.ReadLedgerResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12h\n" +
+	"\x0fListCheckpoints\x12%.toolkernel.v1.ListCheckpointsRequest\x1a&.toolkernel.v1.ListCheckpointsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12b\n" +
+	"\rGetCheckpoint\x12#.toolkernel.v1.GetCheckpointRequest\x1a$.toolkernel.v1.GetCheckpointResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12k\n" +
+	"\x10PruneCheckpoints\x12&.toolkernel.v1.PruneCheckpointsRequest\x1a'.toolkernel.v1.PruneCheckpointsResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12S\n" +
+	"\bListRuns\x12\x1e.toolkernel.v1.ListRunsRequest\x1a\x1f.toolkernel.v1.ListRunsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01B\xa2\x01\n" +
 	"\x11com.toolkernel.v1B\tPlanProtoP\x01Z-toolkernel.invalid/toolkernel/v1;toolkernelv1\xa2\x02\x03TXX\xaa\x02\rToolkernel.V1\xca\x02\rToolkernel\\V1\xe2\x02\x19Toolkernel\\V1\\GPBMetadata\xea\x02\x0eToolkernel::V1b\x06proto3"
 
 var (
@@ -2609,6 +2609,7 @@ func file_toolkernel_v1_plan_proto_init() {
 	}
 	file_toolkernel_v1_call_proto_init()
 	file_toolkernel_v1_kernel_proto_init()
+	file_toolkernel_v1_options_proto_init()
 	file_toolkernel_v1_plan_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -38,8 +38,6 @@ const (
 //
 // Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
 // approvals, events and promises of KernelService, whose credentials and errors apply here too.
-// Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
-// any role can read.
 //
 // An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
 // needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
@@ -200,8 +198,6 @@ func (c *planServiceClient) ListRuns(ctx context.Context, in *ListRunsRequest, o
 //
 // Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
 // approvals, events and promises of KernelService, whose credentials and errors apply here too.
-// Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
-// any role can read.
 //
 // An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
 // needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.

@@ -3,6 +3,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from toolkernel.v1 import call_pb2 as _call_pb2
 from toolkernel.v1 import event_pb2 as _event_pb2
 from toolkernel.v1 import operator_pb2 as _operator_pb2
+from toolkernel.v1 import options_pb2 as _options_pb2
 from toolkernel.v1 import view_pb2 as _view_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper

@@ -42,15 +42,15 @@ class KernelServiceStub(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
-    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
-    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
-    may send that. Send "traceparent" to make a call's span a child of yours.
+    Each RPC lists the `roles` that may call it. A credential with `all_scopes` picks its scope with
+    the header "toolkernel-scope" (percent-encoded), and no other may send that. Send "traceparent"
+    to make a call's span a child of yours.
 
     Any RPC can end with:
 
     * UNAUTHENTICATED: the credential is missing, unknown or expired.
     * PERMISSION_DENIED: it lacks the role.
+    * INVALID_ARGUMENT: a field is past its limit. See options.proto.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
@@ -202,15 +202,15 @@ class KernelServiceServicer(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
-    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
-    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
-    may send that. Send "traceparent" to make a call's span a child of yours.
+    Each RPC lists the `roles` that may call it. A credential with `all_scopes` picks its scope with
+    the header "toolkernel-scope" (percent-encoded), and no other may send that. Send "traceparent"
+    to make a call's span a child of yours.
 
     Any RPC can end with:
 
     * UNAUTHENTICATED: the credential is missing, unknown or expired.
     * PERMISSION_DENIED: it lacks the role.
+    * INVALID_ARGUMENT: a field is past its limit. See options.proto.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.
@@ -257,13 +257,13 @@ class KernelServiceServicer(object):
         """Carries several Execute requests in one RPC, which costs both ends far less than one for each.
         They are not a batch: each is judged, recorded, awaited and refused by itself, exactly as
         Execute would, and its answer is streamed as soon as it is ready. The stream ends with OK after
-        the last. As with Execute, the credential is checked only as the RPC begins.
+        the last. As with Execute, the credential is checked only as the RPC begins, so a call gets the
+        same answer whether or not it shares an RPC.
 
         If the stream breaks, send again the requests that have no answer.
 
         Errors, after which nothing was recorded:
         * INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
-        * UNIMPLEMENTED: the server is older than this RPC. Send each request to Execute.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -278,7 +278,6 @@ class KernelServiceServicer(object):
 
         Errors:
         * INVALID_ARGUMENT, PERMISSION_DENIED: as for Execute.
-        * UNIMPLEMENTED: the server is older than this RPC.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -370,7 +369,6 @@ class KernelServiceServicer(object):
         Errors:
         * NOT_FOUND: the call was never recorded, or has been pruned.
         * OUT_OF_RANGE: there has been no such attempt, or the offset is past what it has written.
-        * UNIMPLEMENTED: the server is older than this RPC.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -409,7 +407,7 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetCaller(self, request, context):
-        """Says who the credential is, and what it may do. Any role may call it.
+        """Says who the credential is, and what it may do.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -418,7 +416,6 @@ class KernelServiceServicer(object):
     def WatchTools(self, request, context):
         """Streams a digest of what ListTools gives this credential: at once, whenever it changes, and
         every 10 s when it does not. List the tools again when the digest differs from the last one.
-        Any role may call it.
 
         It ends with UNAVAILABLE when the server closes. The same tools have the same digest after a
         restart and on another replica.
@@ -489,7 +486,7 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListScopes(self, request, context):
-        """Lists the scopes. Any role may call it, with a credential that has `all_scopes`.
+        """Lists the scopes. If the server has credentials, this needs one with `all_scopes`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -649,15 +646,15 @@ class KernelService(object):
 
     If the server has credentials configured, send "authorization: Bearer TOKEN" or a client
     certificate. It decides the scope (the tenant), and no RPC shows or touches another scope's data.
-    Every role may read. "execute" may also run and cancel calls; "watch" may watch; "approve" may
-    decide; and "operate" may watch, cancel, and use the RPCs from Resolve on. A credential with
-    `all_scopes` picks its scope with the header "toolkernel-scope" (percent-encoded), and no other
-    may send that. Send "traceparent" to make a call's span a child of yours.
+    Each RPC lists the `roles` that may call it. A credential with `all_scopes` picks its scope with
+    the header "toolkernel-scope" (percent-encoded), and no other may send that. Send "traceparent"
+    to make a call's span a child of yours.
 
     Any RPC can end with:
 
     * UNAUTHENTICATED: the credential is missing, unknown or expired.
     * PERMISSION_DENIED: it lacks the role.
+    * INVALID_ARGUMENT: a field is past its limit. See options.proto.
     * UNAVAILABLE: the server is down, shutting down or cannot write to its store.
     * DEADLINE_EXCEEDED: your own deadline passed.
     * RESOURCE_EXHAUSTED without a RetryInfo: the request is over 32 MiB.

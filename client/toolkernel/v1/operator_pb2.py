@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from toolkernel.v1 import call_pb2 as toolkernel_dot_v1_dot_call__pb2
+from toolkernel.v1 import options_pb2 as toolkernel_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctoolkernel/v1/operator.proto\x12\rtoolkernel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\"\x91\x01\n\x0eResolveRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\x12%\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x15.toolkernel.v1.Effect\x12\x13\n\x0boutput_json\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x05 \x01(\t\"8\n\x0fResolveResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\"Z\n\x12\x44isableToolRequest\x12\x11\n\ttool_name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x12\n\nall_scopes\x18\x04 \x01(\x08\"@\n\x13\x44isableToolResponse\x12)\n\x06switch\x18\x01 \x01(\x0b\x32\x19.toolkernel.v1.ToolSwitch\"I\n\x11\x45nableToolRequest\x12\x11\n\ttool_name\x18\x01 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x12\n\nall_scopes\x18\x03 \x01(\x08\"?\n\x12\x45nableToolResponse\x12)\n\x06switch\x18\x01 \x01(\x0b\x32\x19.toolkernel.v1.ToolSwitch\"\x88\x01\n\nToolSwitch\x12\x10\n\x08\x64isabled\x18\x01 \x01(\x08\x12\x12\n\nall_scopes\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x13\n\x0bswitched_by\x18\x04 \x01(\t\x12/\n\x0bswitched_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"#\n\x0eGetToolRequest\x12\x11\n\ttool_name\x18\x01 \x01(\t\"\xbd\x01\n\x0fGetToolResponse\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x15\n\rsettings_json\x18\x02 \x01(\t\x12\x10\n\x08\x64isabled\x18\x03 \x01(\x08\x12+\n\x08switches\x18\x04 \x03(\x0b\x32\x19.toolkernel.v1.ToolSwitch\x12\x15\n\rexecutor_kind\x18\x05 \x01(\t\x12\x16\n\x0e\x65xecutor_fault\x18\x06 \x01(\t\"9\n\x14\x44\x65leteSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\"h\n\x15\x44\x65leteSessionResponse\x12\x12\n\ncall_count\x18\x01 \x01(\x03\x12\x11\n\trun_count\x18\x02 \x01(\x03\x12\x12\n\nview_count\x18\x03 \x01(\x03\x12\x14\n\x0cneeds_vacuum\x18\x04 \x01(\x08\"\'\n\x11ListScopesRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"=\n\x12ListScopesResponse\x12\x0e\n\x06scopes\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\rReloadRequest\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\"v\n\x0eReloadResponse\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_tools\x18\x02 \x03(\t\x12\x15\n\rremoved_tools\x18\x03 \x03(\t\x12\x15\n\rneeds_restart\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\tBL\n\rtoolkernel.v1B\rOperatorProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctoolkernel/v1/operator.proto\x12\rtoolkernel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x1btoolkernel/v1/options.proto\"\xa6\x01\n\x0eResolveRequest\x12$\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x16.toolkernel.v1.CallRef\x12%\n\x06\x65\x66\x66\x65\x63t\x18\x02 \x01(\x0e\x32\x15.toolkernel.v1.Effect\x12\x1a\n\x0boutput_json\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x04\x12\x15\n\x06reason\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x04\x12\x14\n\x05\x61\x63tor\x18\x05 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\"8\n\x0fResolveResponse\x12%\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolCall\"o\n\x12\x44isableToolRequest\x12\x18\n\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\x12\x15\n\x06reason\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x04\x12\x14\n\x05\x61\x63tor\x18\x03 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\x12\x12\n\nall_scopes\x18\x04 \x01(\x08\"@\n\x13\x44isableToolResponse\x12)\n\x06switch\x18\x01 \x01(\x0b\x32\x19.toolkernel.v1.ToolSwitch\"W\n\x11\x45nableToolRequest\x12\x18\n\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\x12\x14\n\x05\x61\x63tor\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\x12\x12\n\nall_scopes\x18\x03 \x01(\x08\"?\n\x12\x45nableToolResponse\x12)\n\x06switch\x18\x01 \x01(\x0b\x32\x19.toolkernel.v1.ToolSwitch\"\x88\x01\n\nToolSwitch\x12\x10\n\x08\x64isabled\x18\x01 \x01(\x08\x12\x12\n\nall_scopes\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x13\n\x0bswitched_by\x18\x04 \x01(\t\x12/\n\x0bswitched_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"*\n\x0eGetToolRequest\x12\x18\n\ttool_name\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x04\"\xbd\x01\n\x0fGetToolResponse\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x17.toolkernel.v1.ToolSpec\x12\x15\n\rsettings_json\x18\x02 \x01(\t\x12\x10\n\x08\x64isabled\x18\x03 \x01(\x08\x12+\n\x08switches\x18\x04 \x03(\x0b\x32\x19.toolkernel.v1.ToolSwitch\x12\x15\n\rexecutor_kind\x18\x05 \x01(\t\x12\x16\n\x0e\x65xecutor_fault\x18\x06 \x01(\t\"G\n\x14\x44\x65leteSessionRequest\x12\x19\n\nsession_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\x12\x14\n\x05\x61\x63tor\x18\x02 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\"h\n\x15\x44\x65leteSessionResponse\x12\x12\n\ncall_count\x18\x01 \x01(\x03\x12\x11\n\trun_count\x18\x02 \x01(\x03\x12\x12\n\nview_count\x18\x03 \x01(\x03\x12\x14\n\x0cneeds_vacuum\x18\x04 \x01(\x08\"\'\n\x11ListScopesRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"=\n\x12ListScopesResponse\x12\x0e\n\x06scopes\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\rReloadRequest\x12\x14\n\x05\x61\x63tor\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01\"v\n\x0eReloadResponse\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_tools\x18\x02 \x03(\t\x12\x15\n\rremoved_tools\x18\x03 \x03(\t\x12\x15\n\rneeds_restart\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\tBL\n\rtoolkernel.v1B\rOperatorProtoP\x01Z\x1atoolkernel/v1;toolkernelv1\xaa\x02\rToolkernel.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,34 +35,58 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'toolkernel.v1.operator_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\rtoolkernel.v1B\rOperatorProtoP\001Z\032toolkernel/v1;toolkernelv1\252\002\rToolkernel.V1'
-  _globals['_RESOLVEREQUEST']._serialized_start=107
-  _globals['_RESOLVEREQUEST']._serialized_end=252
-  _globals['_RESOLVERESPONSE']._serialized_start=254
-  _globals['_RESOLVERESPONSE']._serialized_end=310
-  _globals['_DISABLETOOLREQUEST']._serialized_start=312
-  _globals['_DISABLETOOLREQUEST']._serialized_end=402
-  _globals['_DISABLETOOLRESPONSE']._serialized_start=404
-  _globals['_DISABLETOOLRESPONSE']._serialized_end=468
-  _globals['_ENABLETOOLREQUEST']._serialized_start=470
-  _globals['_ENABLETOOLREQUEST']._serialized_end=543
-  _globals['_ENABLETOOLRESPONSE']._serialized_start=545
-  _globals['_ENABLETOOLRESPONSE']._serialized_end=608
-  _globals['_TOOLSWITCH']._serialized_start=611
-  _globals['_TOOLSWITCH']._serialized_end=747
-  _globals['_GETTOOLREQUEST']._serialized_start=749
-  _globals['_GETTOOLREQUEST']._serialized_end=784
-  _globals['_GETTOOLRESPONSE']._serialized_start=787
-  _globals['_GETTOOLRESPONSE']._serialized_end=976
-  _globals['_DELETESESSIONREQUEST']._serialized_start=978
-  _globals['_DELETESESSIONREQUEST']._serialized_end=1035
-  _globals['_DELETESESSIONRESPONSE']._serialized_start=1037
-  _globals['_DELETESESSIONRESPONSE']._serialized_end=1141
-  _globals['_LISTSCOPESREQUEST']._serialized_start=1143
-  _globals['_LISTSCOPESREQUEST']._serialized_end=1182
-  _globals['_LISTSCOPESRESPONSE']._serialized_start=1184
-  _globals['_LISTSCOPESRESPONSE']._serialized_end=1245
-  _globals['_RELOADREQUEST']._serialized_start=1247
-  _globals['_RELOADREQUEST']._serialized_end=1277
-  _globals['_RELOADRESPONSE']._serialized_start=1279
-  _globals['_RELOADRESPONSE']._serialized_end=1397
+  _globals['_RESOLVEREQUEST'].fields_by_name['output_json']._loaded_options = None
+  _globals['_RESOLVEREQUEST'].fields_by_name['output_json']._serialized_options = b'\200\363\242\034\004'
+  _globals['_RESOLVEREQUEST'].fields_by_name['reason']._loaded_options = None
+  _globals['_RESOLVEREQUEST'].fields_by_name['reason']._serialized_options = b'\200\363\242\034\004'
+  _globals['_RESOLVEREQUEST'].fields_by_name['actor']._loaded_options = None
+  _globals['_RESOLVEREQUEST'].fields_by_name['actor']._serialized_options = b'\200\363\242\034\001'
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['tool_name']._loaded_options = None
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['tool_name']._serialized_options = b'\200\363\242\034\001'
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['reason']._loaded_options = None
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['reason']._serialized_options = b'\200\363\242\034\004'
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['actor']._loaded_options = None
+  _globals['_DISABLETOOLREQUEST'].fields_by_name['actor']._serialized_options = b'\200\363\242\034\001'
+  _globals['_ENABLETOOLREQUEST'].fields_by_name['tool_name']._loaded_options = None
+  _globals['_ENABLETOOLREQUEST'].fields_by_name['tool_name']._serialized_options = b'\200\363\242\034\001'
+  _globals['_ENABLETOOLREQUEST'].fields_by_name['actor']._loaded_options = None
+  _globals['_ENABLETOOLREQUEST'].fields_by_name['actor']._serialized_options = b'\200\363\242\034\001'
+  _globals['_GETTOOLREQUEST'].fields_by_name['tool_name']._loaded_options = None
+  _globals['_GETTOOLREQUEST'].fields_by_name['tool_name']._serialized_options = b'\200\363\242\034\004'
+  _globals['_DELETESESSIONREQUEST'].fields_by_name['session_id']._loaded_options = None
+  _globals['_DELETESESSIONREQUEST'].fields_by_name['session_id']._serialized_options = b'\200\363\242\034\001'
+  _globals['_DELETESESSIONREQUEST'].fields_by_name['actor']._loaded_options = None
+  _globals['_DELETESESSIONREQUEST'].fields_by_name['actor']._serialized_options = b'\200\363\242\034\001'
+  _globals['_RELOADREQUEST'].fields_by_name['actor']._loaded_options = None
+  _globals['_RELOADREQUEST'].fields_by_name['actor']._serialized_options = b'\200\363\242\034\001'
+  _globals['_RESOLVEREQUEST']._serialized_start=136
+  _globals['_RESOLVEREQUEST']._serialized_end=302
+  _globals['_RESOLVERESPONSE']._serialized_start=304
+  _globals['_RESOLVERESPONSE']._serialized_end=360
+  _globals['_DISABLETOOLREQUEST']._serialized_start=362
+  _globals['_DISABLETOOLREQUEST']._serialized_end=473
+  _globals['_DISABLETOOLRESPONSE']._serialized_start=475
+  _globals['_DISABLETOOLRESPONSE']._serialized_end=539
+  _globals['_ENABLETOOLREQUEST']._serialized_start=541
+  _globals['_ENABLETOOLREQUEST']._serialized_end=628
+  _globals['_ENABLETOOLRESPONSE']._serialized_start=630
+  _globals['_ENABLETOOLRESPONSE']._serialized_end=693
+  _globals['_TOOLSWITCH']._serialized_start=696
+  _globals['_TOOLSWITCH']._serialized_end=832
+  _globals['_GETTOOLREQUEST']._serialized_start=834
+  _globals['_GETTOOLREQUEST']._serialized_end=876
+  _globals['_GETTOOLRESPONSE']._serialized_start=879
+  _globals['_GETTOOLRESPONSE']._serialized_end=1068
+  _globals['_DELETESESSIONREQUEST']._serialized_start=1070
+  _globals['_DELETESESSIONREQUEST']._serialized_end=1141
+  _globals['_DELETESESSIONRESPONSE']._serialized_start=1143
+  _globals['_DELETESESSIONRESPONSE']._serialized_end=1247
+  _globals['_LISTSCOPESREQUEST']._serialized_start=1249
+  _globals['_LISTSCOPESREQUEST']._serialized_end=1288
+  _globals['_LISTSCOPESRESPONSE']._serialized_start=1290
+  _globals['_LISTSCOPESRESPONSE']._serialized_end=1351
+  _globals['_RELOADREQUEST']._serialized_start=1353
+  _globals['_RELOADREQUEST']._serialized_end=1390
+  _globals['_RELOADRESPONSE']._serialized_start=1392
+  _globals['_RELOADRESPONSE']._serialized_end=1510
 # @@protoc_insertion_point(module_scope)

@@ -28,8 +28,6 @@ if _version_not_supported:
 class PlanServiceStub(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
-    any role can read.
 
     An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
     needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
@@ -91,8 +89,6 @@ class PlanServiceStub(object):
 class PlanServiceServicer(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
-    any role can read.
 
     An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
     needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.
@@ -243,8 +239,6 @@ def add_PlanServiceServicer_to_server(servicer, server):
 class PlanService(object):
     """Carries out a plan exactly, through crashes. Each task is an ordinary call, with the policy,
     approvals, events and promises of KernelService, whose credentials and errors apply here too.
-    Starting and pruning need the role "execute", resuming and cancelling need that or "operate", and
-    any role can read.
 
     An RPC that names an unknown or pruned run ends with NOT_FOUND. One that names an erased run, or
     needs a run's state from a ledger that has been tampered with, ends with FAILED_PRECONDITION.

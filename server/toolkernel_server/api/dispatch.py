@@ -1,8 +1,9 @@
 """The only way from a transport to an operation.
 
 A request takes two steps. `Api.authorize` takes its headers, finds out who is calling, and checks
-their role. It returns an `Authorized`, which runs that one operation as that caller. The steps are
-separate so that a transport need not read the body of a request that will be refused.
+their role. It returns an `Authorized`, which checks the request's limits and runs that one
+operation as that caller. The steps are separate so that a transport need not read the body of a
+request that will be refused.
 
 A transport never holds a `Caller` or an operation's implementation, so it can neither choose the
 scope nor skip the check. Both steps raise RefusedError or UnavailableError. Any other exception is
@@ -71,7 +72,7 @@ class Authorized:
         self._caller = self._caller._replace(on_recorded=callback)
 
     async def unary(self, request: Message) -> Message:
-        answering = self._api._implementations[self._name](self._caller, request)
+        answering = self._begin(request)
         del request
         try:
             response: Message = await answering
@@ -80,9 +81,9 @@ class Authorized:
         return response
 
     async def stream(self, request: Message) -> AsyncGenerator[Message, None]:
-        caller, implementation = self._caller, self._api._implementations[self._name]
+        caller = self._caller
         try:
-            async with aclosing(implementation(caller, request)) as responses:
+            async with aclosing(self._begin(request)) as responses:
                 del request
                 async for response in responses:
                     if caller.on_recorded:  # A watch records nothing, and may never end.
@@ -92,6 +93,10 @@ class Authorized:
                     yield response
         except StoreError as error:
             raise UnavailableError(str(error)) from None
+
+    def _begin(self, request: Message) -> Any:
+        OPERATIONS[self._name].check_limits(request, self._api._kernel.limits)
+        return self._api._implementations[self._name](self._caller, request)
 
     async def _check_again(self) -> None:
         """The stream's credential may have expired, or a reload may have changed its rights."""

@@ -11,6 +11,7 @@ from toolkernel._shared.wire import write_seconds
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
+from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.api.status import Status, describe
 from toolkernel_server.api.visibility import shown_record
 from toolkernel_server.calls.callers import Caller
@@ -67,9 +68,10 @@ class ExecuteService:
 
         async def answer(index: int, each: pb.EachRequest) -> None:
             trace = {"traceparent": each.traceparent, "tracestate": each.tracestate}
-            answering = self.Execute(caller.in_trace(trace), each.request)
-            del each
             try:
+                OPERATIONS["Execute"].check_limits(each.request, self._kernel.limits)
+                answering = self.Execute(caller.in_trace(trace), each.request)
+                del each
                 ready.append(pb.EachAnswer(index=index, response=await answering))
             except Exception as error:
                 ready.append(pb.EachAnswer(index=index, error=_error_message(describe(error))))

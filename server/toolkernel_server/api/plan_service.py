@@ -16,6 +16,7 @@ from toolkernel._shared.times import microseconds
 from toolkernel.v1 import kernel_pb2
 from toolkernel.v1 import plan_pb2 as pb
 from toolkernel_server.api import requests
+from toolkernel_server.api.limits import limit_check
 from toolkernel_server.api.packing import packed
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.submissions import check_id
@@ -38,6 +39,9 @@ _LARGE_REQUEST_BYTES = 64 * KIB
 _MANY_PARTS = 1000
 _MAX_EDGE_BYTES = 5 * MIB // 2  # The rest of a page takes up to 1 MiB, and a message may take 4.
 _FIELD_BYTES = 3  # An edge's tag and length.
+# A plan has too many of these for `dispatch` to check at once.
+_check_task = limit_check(pb.Task.DESCRIPTOR, "task.")
+_check_edge = limit_check(pb.Edge.DESCRIPTOR, "edge.")
 
 
 class PlanService:
@@ -146,12 +150,15 @@ class PlanService:
 
     async def _read_plan(self, scope: str, message: pb.Plan) -> Plan:
         each = partial(self._runs.pacer.each, scope)
-        tasks, entries = [], 0
+        tasks, edges, entries, limits = [], [], 0, self._runs.limits
         async for task in each(message.tasks):
             entries += (own := entries_in(task))
-            check_entries(own, entries, self._runs.limits)
+            check_entries(own, entries, limits)
+            _check_task(task, limits)
             tasks.append(plan_wire._read_task(task))
-        edges = [plan_wire._read_edge(edge) async for edge in each(message.edges)]
+        async for edge in each(message.edges):
+            _check_edge(edge, limits)
+            edges.append(plan_wire._read_edge(edge))
         return Plan(id=capped(message.id, KIB), tasks=tasks, edges=edges)
 
     async def _add_edges(self, page: pb.Run, run: LoadedRun, start: int, skip: int) -> None:
