@@ -35,7 +35,7 @@ from toolkernel_server.executors.python.describing import describe
 from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.handle import Worker, WorkerDiedError, WorkerStartError
-from toolkernel_server.executors.python.own_workers import OwnWorkers
+from toolkernel_server.executors.python.per_session import OwnWorkers
 from toolkernel_server.executors.python.pool import WorkerPool
 from toolkernel_server.processes.sandbox.needs import of_a_python_worker
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
