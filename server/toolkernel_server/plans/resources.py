@@ -7,7 +7,8 @@ from cachetools import LRUCache
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.plans import jobs
-from toolkernel_server.policy.evaluators import Evaluators, Spawner
+from toolkernel_server.policy.evaluators import Evaluators
+from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.units import MIB
 
 _MAX_CACHED_OUTPUT_BYTES = 16 * MIB

@@ -5,18 +5,19 @@ number of `Reached` messages and then one `Done`, `OutOfMemory` or `Raised`. A j
 processor time gets no answer, because SIGPROF ends the process, even in the middle of native code.
 """
 
+import gc
 import os
 import resource
 import signal
 import socket
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from importlib import import_module
 
 import msgspec
 
-HEADER = struct.Struct("!I")
+from toolkernel_server.processes.framing import Message, encode, frame, read_frame
+
 # A process that has grown by more than this is replaced, so that its memory is given back.
 _MAX_GROWTH = 96 * 2**20
 
@@ -25,52 +26,44 @@ Handler = Callable[[bytes, Values, Callable[[int], None]], object]
 """Takes a job, its values, and a function to call as it reaches each step after the first."""
 
 
-class _Message(msgspec.Struct, tag=True, array_like=True):
-    pass
-
-
-class Piece(_Message):
+class Piece(Message):
     name: str
     data: bytes
 
 
-class Job(_Message):
+class Job(Message):
     body: bytes
     seconds: float
     memory: int
 
 
-class Reached(_Message):
+class Reached(Message):
     step: int
 
 
-class Done(_Message):
+class Done(Message):
     answer: msgspec.Raw
     has_grown: bool
 
 
-class OutOfMemory(_Message):
+class OutOfMemory(Message):
     pass
 
 
-class Raised(_Message):
+class Raised(Message):
     class_name: str
     """The message is left out, because it may quote a redacted value."""
 
 
-encode = msgspec.msgpack.Encoder().encode
 decode_reply = msgspec.msgpack.Decoder(Reached | Done | OutOfMemory | Raised).decode
 _decode_request = msgspec.msgpack.Decoder(Piece | Job).decode
-
-
-def frame(message: _Message) -> bytes:
-    body = encode(message)
-    return HEADER.pack(len(body)) + body
 
 
 def main(descriptor: int, module: str) -> None:
     """Serve jobs with that module's `handle`, until the server closes the socket."""
     handle: Handler = import_module(module).handle
+    gc.freeze()
+    gc.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Both of these are inherited from whatever program the server is part of.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
@@ -84,8 +77,8 @@ def main(descriptor: int, module: str) -> None:
     incoming, first_size = connection.makefile("rb"), size()
     size_at_rest = first_size
     values: dict[str, bytearray] = defaultdict(bytearray)
-    while header := incoming.read(HEADER.size):
-        request = _decode_request(incoming.read(HEADER.unpack(header)[0]))
+    while True:
+        request = _decode_request(read_frame(incoming))
         if isinstance(request, Piece):
             values[request.name] += request.data
             continue
@@ -99,7 +92,6 @@ def main(descriptor: int, module: str) -> None:
         values.clear()
         size_at_rest = size()
         connection.sendall(frame(Done(answer, size_at_rest > first_size + _MAX_GROWTH)))
-    return None
 
 
 def _within_limits(

@@ -13,12 +13,10 @@ busy machine a lower one would starve the quick jobs as well as the slow ones.
 import asyncio
 import logging
 import signal
-import socket
-import sys
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Protocol, Self, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -27,6 +25,8 @@ from toolkernel._shared.backoff import backoff
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.policy import evaluator_process as wire
 from toolkernel_server.policy.expressions import ExpressionError
+from toolkernel_server.processes.framing import HEADER, encode, frame
+from toolkernel_server.processes.spawner import Child, Spawner, calling_main, start_python
 from toolkernel_server.units import KIB, MIB
 
 _log = logging.getLogger("toolkernel")
@@ -37,30 +37,12 @@ _MAX_MEMORY = 512 * MIB
 _JOBS_PER_QUEUE = 4
 _IDLE_TIMEOUT = 60.0
 _PIECE_SIZE = 256 * KIB
-_STDERR = 2
 _FIRST_RETRY_DELAY, _MAX_RETRY_DELAY = 0.05, 5.0
 # Native code that cannot allocate, or that overflows its stack, ends in one of these.
 _CRASHES = (-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGTRAP)
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from toolkernel_server.policy.evaluator_process import main; "
-    "main(int(sys.argv[1]), sys.argv[2])"
-)
 
 Pieces = AsyncGenerator[tuple[str, str | bytes], None]
 """A job's values by name. Pieces with the same name are joined."""
-
-
-class Child(Protocol):
-    def kill(self) -> None: ...
-
-    async def wait(self) -> int: ...
-
-
-class Spawner(Protocol):
-    def spawn(
-        self, argv: Sequence[str], *, env: Mapping[str, str], stdout: int, pass_fds: Sequence[int]
-    ) -> Child: ...
 
 
 class LimitError(ExpressionError):
@@ -112,7 +94,7 @@ class Evaluators:
         async with self._queues[queue].slot(scope):
             while True:
                 try:
-                    encoded = await self._try(wire.encode(job), values, is_retry=has_crashed)
+                    encoded = await self._try(encode(job), values, is_retry=has_crashed)
                     return decode(encoded)
                 except _ProcessLostError as lost:
                     if lost.fault and has_crashed:
@@ -146,9 +128,11 @@ class Evaluators:
         return done.answer
 
     async def _start(self) -> "_Process":
+        program = calling_main(wire.__name__, self._module)
         while not self._is_closed:
             try:
-                return await _Process.start(self._spawner, self._module)
+                child, [ours] = await start_python(self._spawner.start, program, {}, sockets=1)
+                return _Process(child, *await asyncio.open_unix_connection(sock=ours))
             except OSError as error:
                 _log.error("an evaluator could not start, so its job waits: %s", error)
                 await asyncio.sleep(_MAX_RETRY_DELAY)
@@ -167,19 +151,6 @@ class _Process:
         self._reader = reader
         self._writer = writer
 
-    @classmethod
-    async def start(cls, spawner: Spawner, module: str) -> Self:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            reader, writer = await asyncio.open_unix_connection(sock=ours)
-            argv = [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), module, *sys.path]
-            try:
-                child = spawner.spawn(argv, env={}, stdout=_STDERR, pass_fds=[theirs.fileno()])
-            except OSError:
-                writer.close()
-                raise
-        return cls(child, reader, writer)
-
     def kill(self) -> None:
         self._child.kill()
         self._writer.transport.abort()
@@ -194,12 +165,12 @@ class _Process:
                         part = value[start : start + _PIECE_SIZE]
                         data = part.encode() if isinstance(part, str) else part
                         memory += memory_per_byte * len(data)
-                        unsent += wire.frame(wire.Piece(name, data))
+                        unsent += frame(wire.Piece(name, data))
                         if len(unsent) >= _PIECE_SIZE:
                             await self._send(unsent)
                             await asyncio.sleep(0)
                             unsent = bytearray()
-            await self._send(unsent + wire.frame(wire.Job(job, _MAX_SECONDS, memory)))
+            await self._send(unsent + frame(wire.Job(job, _MAX_SECONDS, memory)))
             while isinstance(reply := await self._receive(), wire.Reached):
                 step = reply.step
         except (ConnectionError, asyncio.IncompleteReadError):
@@ -215,7 +186,7 @@ class _Process:
         await self._writer.drain()
 
     async def _receive(self) -> object:
-        [size] = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
+        [size] = HEADER.unpack(await self._reader.readexactly(HEADER.size))
         return wire.decode_reply(await self._reader.readexactly(size))
 
 

@@ -22,10 +22,11 @@ from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.policy import matching
-from toolkernel_server.policy.evaluators import Evaluators, Pieces, Spawner
+from toolkernel_server.policy.evaluators import Evaluators, Pieces
 from toolkernel_server.policy.expressions import STRING, Expression, ExpressionError, read_value
 from toolkernel_server.policy.matching import Match, Question, Test, decode_match
 from toolkernel_server.policy.protocol import PolicyDecision
+from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.units import KIB
 
 _log = logging.getLogger("toolkernel")

@@ -8,12 +8,13 @@ import asyncio
 import errno
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 from weakref import WeakSet
@@ -24,6 +25,7 @@ _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 # A killed group is gone within milliseconds, unless nobody reaps its orphans or one is stuck in
 # the operating system. Neither runs any more, so neither is worth waiting for.
 _GROUP_EXIT_TIMEOUT = 0.5
+_STDERR = 2
 
 
 class Child(ABC):
@@ -102,6 +104,34 @@ class _ProcessGroup(Child):
         else:
             self.gone.set_result(self.process.returncode)
             self._on_gone(self)
+
+
+def calling_main(module: str, *arguments: str) -> list[str]:
+    """Return a program that calls the module's `main` with its sockets and then the arguments.
+
+    No garbage is collected during the imports, so a `main` that runs for long must enable that.
+    """
+    return [
+        "-c",
+        f"import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; from {module} import main; "
+        f"main(*map(int, sys.argv[1].split()), *{arguments!r})",
+    ]
+
+
+async def start_python(
+    start: Start, program: Sequence[str], env: Mapping[str, str], sockets: int
+) -> tuple[Child, Sequence[socket.socket]]:
+    """Return a Python process, and our ends of that many sockets to it. Raises OSError."""
+    ours, theirs = zip(*(socket.socketpair() for _ in range(sockets)), strict=True)
+    with ExitStack() as closing, ExitStack() as on_failure:
+        fds = [closing.enter_context(end).fileno() for end in theirs]
+        ours = tuple(map(on_failure.enter_context, ours))
+        # Its environment is minimal, so it is told where the server finds its modules.
+        paths = map(os.path.abspath, sys.path)
+        argv = [sys.executable, "-u", *program, " ".join(map(str, fds)), *paths]
+        child = await start(argv, env=env, stdout=_STDERR, pass_fds=fds)
+        on_failure.pop_all()
+    return child, ours
 
 
 async def kill_all(children: Iterable[Child]) -> None:

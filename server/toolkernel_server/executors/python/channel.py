@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from toolkernel import ToolResult
 from toolkernel_server.executors.python import messages
+from toolkernel_server.processes.framing import frame, read_frame
 from toolkernel_server.results.checking import checked, checked_files
 from toolkernel_server.results.outputs import (
     MAX_BYTES_IN_MEMORY,
@@ -26,10 +27,7 @@ class Channel:
         self._sending = threading.Lock()
 
     def receive(self) -> bytes:
-        header = self._incoming.read(messages.HEADER.size)
-        if not header:
-            raise SystemExit
-        return self._incoming.read(*messages.HEADER.unpack(header))
+        return read_frame(self._incoming)
 
     def wait_for_stop(self) -> str | None:
         """Return the reason, or None if the server is gone."""
@@ -41,7 +39,7 @@ class Channel:
 
     def send(self, message: messages.FromWorker) -> None:
         with self._sending:
-            self._main.sendall(messages.frame(message))
+            self._main.sendall(frame(message))
 
     def pack(
         self,

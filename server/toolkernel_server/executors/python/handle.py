@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import socket
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,25 +18,18 @@ from toolkernel_server.executors.host import ForeignError
 from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.spool import Spool
-from toolkernel_server.processes.spawner import Child, Start
+from toolkernel_server.processes.framing import HEADER, frame
+from toolkernel_server.processes.spawner import Child, Start, calling_main, start_python
 from toolkernel_server.results.checking import output_lost
 from toolkernel_server.results.outputs import OutputLimits
 from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")
 
-# The worker's environment is minimal, so it is told where the server finds its modules. It
-# collects no garbage until its own are imported.
-_BOOTSTRAP = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; "
-    "from {module} import main; "
-    "main(int(sys.argv[1]), int(sys.argv[2]))"
-)
 _TOOL_WORKER = "toolkernel_server.executors.python.worker"
 _SANDBOXED = str(Path(__file__).with_name("sandboxed.py"))
 _MAX_CODE_BYTES = 64 * MIB
 _EXIT_GRACE = 1.0
-_STDERR = 2
 _START_TIMEOUT = 120
 
 Answer = messages.Ready | messages.Returned | None
@@ -88,22 +80,9 @@ class Worker(asyncio.Protocol):
         is_sandboxed: bool = False,
     ) -> Self:
         """Return a worker that has imported its tools. Raises WorkerStartError or OSError."""
-        ours, theirs = socket.socketpair()
-        our_side, their_side = socket.socketpair()
+        program = ["-P", _SANDBOXED] if is_sandboxed else calling_main(module)
+        child, (ours, our_side) = await start_python(start, program, env, sockets=2)
         our_side.setblocking(False)
-        try:
-            fds = (theirs.fileno(), their_side.fileno())
-            plain = ["-c", _BOOTSTRAP.format(module=module), *map(str, fds)]
-            code = ["-P", _SANDBOXED] if is_sandboxed else plain
-            argv = [sys.executable, "-u", *code, *map(os.path.abspath, sys.path)]
-            child = await start(argv, env=env, stdout=_STDERR, pass_fds=fds)
-        except BaseException:
-            ours.close()
-            our_side.close()
-            raise
-        finally:
-            theirs.close()
-            their_side.close()
         worker = cls(child, our_side, load.limits, is_sandboxed)
         try:
             await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=ours)
@@ -156,7 +135,7 @@ class Worker(asyncio.Protocol):
         self._answer = answer = asyncio.get_running_loop().create_future()
         self._context = context
         if self.usable and self._transport:
-            self._transport.write(messages.frame(request))
+            self._transport.write(frame(request))
         else:
             self._give(None)
         return answer
@@ -164,7 +143,7 @@ class Worker(asyncio.Protocol):
     async def send(self, message: messages.Written) -> None:
         """Return once the worker has read enough for more to be sent, or has died."""
         if self.usable and self._transport:
-            self._transport.write(messages.frame(message))
+            self._transport.write(frame(message))
             await self._writable.wait()
 
     def unpack(self, answer: messages.Returned, context: AttemptContext) -> ToolResult:
@@ -208,10 +187,10 @@ class Worker(asyncio.Protocol):
         self._writable.set()
 
     def data_received(self, data: bytes) -> None:
-        buffer, start = self._buffer, messages.HEADER.size
+        buffer, start = self._buffer, HEADER.size
         buffer += data
         while len(buffer) >= start:
-            end = start + messages.HEADER.unpack_from(buffer)[0]
+            end = start + HEADER.unpack_from(buffer)[0]
             if end > self._max_message_bytes:
                 self._kill_for("a message that is far past max_output_bytes")
                 return

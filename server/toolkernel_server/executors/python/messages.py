@@ -1,21 +1,15 @@
-"""The messages between a server and a worker. Each is MessagePack, preceded by its length."""
+"""The messages between a server and a worker."""
 
-import struct
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from toolkernel import ExecutionContext, OutputStream, ToolResult
+from toolkernel_server.processes.framing import Message
 from toolkernel_server.results.outputs import File, OutputLimits, Summary
 
-HEADER = struct.Struct("!I")
 
-
-class _Message(msgspec.Struct, tag=True, array_like=True):
-    pass
-
-
-class Load(_Message):
+class Load(Message):
     limits: OutputLimits
     module: str = ""
     base_dir: str = ""
@@ -26,7 +20,7 @@ class Load(_Message):
     """This is the first worker, which reads the module's tools for the server."""
 
 
-class RunTool(_Message):
+class RunTool(Message):
     tool_name: str
     input_json: str
     context: ExecutionContext
@@ -36,14 +30,14 @@ class RunTool(_Message):
     needs_whole_output: bool
 
 
-class Written(_Message):
+class Written(Message):
     """The next part of a command's output."""
 
     stdout: bytearray
     stderr: bytearray
 
 
-class Exited(_Message):
+class Exited(Message):
     """A command has ended, and all of its output has been sent."""
 
     code: int
@@ -62,29 +56,29 @@ class DescribedTool(msgspec.Struct, array_like=True):
     """This has its input schema, output schema and settings, as JSON, which holds any integer."""
 
 
-class Ready(_Message):
+class Ready(Message):
     error: str | None = None
     tools: Sequence[DescribedTool] = ()
     code: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
-class Progress(_Message):
+class Progress(Message):
     message: str
     fraction: float | None
 
 
-class Output(_Message):
+class Output(Message):
     stream: OutputStream
     data: bytearray
 
 
-class Raised(_Message):
+class Raised(Message):
     class_name: str
     message: str
     traceback: str
 
 
-class Returned(_Message):
+class Returned(Message):
     result: ToolResult
     files: tuple[File, ...]
     summary: Summary | None = None
@@ -95,13 +89,7 @@ class Returned(_Message):
 
 FromWorker = Ready | Progress | Output | Returned
 
-_encode = msgspec.msgpack.Encoder().encode
 decode_load = msgspec.msgpack.Decoder(Load).decode
 decode_run = msgspec.msgpack.Decoder(RunTool).decode
 decode_output = msgspec.msgpack.Decoder(Written | Exited).decode
 decode_from_worker = msgspec.msgpack.Decoder(FromWorker).decode
-
-
-def frame(message: _Message) -> bytes:
-    body = _encode(message)
-    return HEADER.pack(len(body)) + body

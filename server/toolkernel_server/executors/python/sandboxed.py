@@ -41,7 +41,7 @@ def _cannot_be_listed(folder: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.path[:] = sys.argv[1:]
+    sys.path[:] = sys.argv[2:]
     sys.path_hooks.insert(0, UnlistedFolder)
     sys.path_importer_cache.clear()
     from toolkernel_server.executors.python.worker import main
