@@ -18,7 +18,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_b
 	tests/console/test_pages.py tests/executors/test_results.py tests/unit/test_listing.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
 SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call_and_leave_nothing_behind \
-	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_states.py \
+	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_decide.py \
 	tests/plans/test_example.py::test_a_kill_at_each_position_of_the_ledger \
 	tests/executors/test_command.py::test_many_commands_with_a_watch_open
 RELEASED_PROTO := tests/compatibility/proto.binpb

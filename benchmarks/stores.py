@@ -135,15 +135,15 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
                 WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 2})
                 SELECT i, 'session-' || (i % {len(load.SESSIONS)}) AS session,
                     'call_' || lower(hex(randomblob(12))) AS new_id FROM n;
-            UPDATE events SET at = at - {age * 10**6};
+            UPDATE calls SET kept_from = kept_from - {age * 10**6};
             UPDATE events SET sequence = sequence + {2 * count} WHERE id = 'last';
             UPDATE calls SET position = position + {2 * count} WHERE id = 'last';
             CREATE TEMP TABLE call AS SELECT * FROM calls WHERE id = 'last';
             CREATE TEMP TABLE steps AS SELECT * FROM events WHERE id = 'last';
             INSERT INTO calls
-                SELECT scope, session, turn, new_id, 2 * i + 1, tool_name, created_at - 1, state,
-                    finished, owner, inherited, revision, cancel_reason, status, result, request,
-                    unresolved
+                SELECT scope, session, turn, new_id, 2 * i + 2, tool_name, created_at - 1, parent,
+                    owner, inherited, state, finished, unresolved, revision, kept_from,
+                    cancel_reason, status, labels, result, request
                 FROM copies, call;
             INSERT INTO events
                 SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,

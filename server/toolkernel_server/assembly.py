@@ -3,25 +3,26 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import NamedTuple
 
 from toolkernel_server.catalog.sources import Source, close_executor
 from toolkernel_server.catalog.toolset import Toolset, open_toolset
 from toolkernel_server.config.loading import Config
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
-from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import ReplicaListener
+from toolkernel_server.store.sql.database import Database
+from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.webhooks.service import Webhooks
+from toolkernel_server.world import World
 
 _log = logging.getLogger("toolkernel")
 
@@ -36,11 +37,11 @@ class Assembled(NamedTuple):
     """This is the config that it was built from, whatever a reload has changed since."""
     replica_listeners: list[ReplicaListener]
 
-    async def start(self) -> None:
+    async def start(self, console_url: str | None = None) -> None:
         """Take over the calls, runs and webhooks that an earlier server left."""
-        await self.webhooks.run_only(self.webhooks.prepare(self.config.settings.webhooks))
+        await self.webhooks.start(self.config.settings.webhooks, console_url)
         await self.kernel.start(self.config.settings.server.retention)
-        await self.runs.supervisor.start()
+        await self.runs.start()
         self.replica_listeners.extend([self.runs.supervisor, self.kernel.replica])
 
     async def drain(self) -> None:
@@ -55,14 +56,22 @@ async def open_kernel(
     hooks: Sequence[Hook] = (),
     policy: PolicyEngine | None = None,
     observer: Observer | None = None,
+    *,
+    world: World | None = None,
+    database: Database | None = None,
 ) -> AsyncIterator[Assembled]:
-    """A kernel to start. These executors and hooks follow the config's. Raises ConfigError."""
-    server, limits = config.settings.server, config.settings.limits
+    """A kernel to start. These executors and hooks follow the config's. Raises ConfigError.
+
+    A simulation passes its own world, and a database in place of the config's store.
+    """
+    server, world = config.settings.server, world or World()
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(*map(close_executor, executors)))
         replica_listeners: list[ReplicaListener] = []
         store = await stack.enter_async_context(
-            open_store(server.store, config.base_dir, server.lease, replica_listeners)
+            aclosing(SqlStore(database))
+            if database
+            else open_store(server.store, config.base_dir, server.lease, replica_listeners, world)
         )
         toolset = await stack.enter_async_context(open_toolset(config, hooks, policy))
         for executor in executors:
@@ -71,19 +80,10 @@ async def open_kernel(
         for warning in toolset.warnings():
             _log.warning("%s", warning)
         # Calls and runs share one writer, so a failed write of either marks the server unhealthy.
-        writer = RetryingWriter(store, lambda: kernel.on_health_change())
-        switches = Switches(store.switches)
-        kernel: Kernel = Kernel(
-            store,
-            toolset.catalog,
-            writer=writer,
-            limits=limits,
-            admission=Admission(toolset, switches, config.base_dir, server.workspace_root, limits),
-            observer=observer,
-            kill_grace=server.kill_grace,
-        )
+        writer = RetryingWriter(store)
+        kernel = Kernel(config, store, writer, toolset, world, observer)
         stack.push_async_callback(kernel.close)
-        resources = Resources(toolset.spawner)
+        resources = Resources(toolset.spawner, world)
         stack.callback(resources.evaluators.close)
         runs = RunService(kernel, store.runs, writer, resources)
         stack.push_async_callback(runs.supervisor.stop)

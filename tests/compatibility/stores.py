@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from google.protobuf.json_format import MessageToDict
 
-from tests.support.servers import Server, executor, run_cli
+from tests.support.servers import Server, executor
 from toolkernel import ExecutionContext, ToolCall
 from toolkernel.v1 import kernel_pb2, plan_pb2
 from toolkernel.v1.call_pb2 import CallRef
@@ -123,8 +123,8 @@ def make(fixture):
         with closing(server_on(fixture, Path(directory), env={"HANG": "600"}).start()) as server:
             fill(server)
             recorded = {scope: answers(server, scope) for scope in ("acme", "other")}
-        store = Path(directory, server.store)
-        run_cli("store", "backup", store, fixture / "store.sqlite").check_returncode()
+        # `store backup` would mark the copy, whose unfinished work would then be stopped.
+        server.sql(f"VACUUM INTO '{fixture / 'store.sqlite'}'")
     (fixture / "answers.json").write_text(json.dumps(recorded, indent=1) + "\n")
 
 

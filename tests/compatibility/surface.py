@@ -22,10 +22,20 @@ from toolkernel_server.cli.exits import Exit
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.executors.registry import _BUILT_IN, _ENTRY_POINT_GROUP
 from toolkernel_server.store.runs import RunRequest
-from toolkernel_server.store.sql.rows import _Request, _Status, _Summary
+from toolkernel_server.store.sql.rows import _Labels, _Request, _Status, _Step
 
 PINNED = Path(__file__).with_name("surface.txt")
-STORED_AS_JSON = [_Status, _Request, _Summary, ToolResult, RunRequest, ModelView, Checkpoint, Chunk]
+STORED_AS_JSON = [
+    _Status,
+    _Labels,
+    _Request,
+    _Step,
+    ToolResult,
+    RunRequest,
+    ModelView,
+    Checkpoint,
+    Chunk,
+]
 PACKAGES = ["toolkernel", "toolkernel.agui", "toolkernel_server", "toolkernel_server.testing"]
 ADAPTERS = ["toolkernel.langgraph", "toolkernel.openai_agents", "toolkernel.pydantic_ai"]
 

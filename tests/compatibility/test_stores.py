@@ -27,6 +27,7 @@ RELEASED_MIGRATIONS = {
         "ec7c78cfc37712fa",
         "62f27120497364cd",
         "e04a1e9189ee47e8",
+        "beaf5fc0b1c3a5aa",
     ],
     "postgres": [
         "30a28c7103227de3",
@@ -34,6 +35,7 @@ RELEASED_MIGRATIONS = {
         "382f9df90ae661b7",
         "c08c340e8d83faa3",
         "cb84bc4e3525cea6",
+        "e2630f9d093d3eb3",
     ],
 }
 
@@ -100,7 +102,7 @@ def test_every_answer_is_as_it_was(old_server, fixture):
 # This server converts ten events at a time, and dies once it has inserted its third batch.
 DIES_WHILE_MIGRATING = """
 import os, runpy, signal
-from toolkernel_server.store.sql import format_3
+from toolkernel_server.store.sql import conversions, format_3
 
 insert, batches = format_3.for_rows, []
 
@@ -109,7 +111,7 @@ def insert_and_die(*arguments):
     if len(batches) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
-format_3._BATCH_EVENTS, format_3.for_rows = 10, insert_and_die
+conversions._BATCH_ROWS, format_3.for_rows = 10, insert_and_die
 runpy.run_module("toolkernel_server", run_name="__main__")
 """
 

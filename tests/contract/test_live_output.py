@@ -14,7 +14,7 @@ from tests.support.calls import Session, eventually, refusal
 from tests.support.servers import Server, executor, rule, table, token
 from toolkernel import RetryPolicy
 from toolkernel_server.calls.chunks import artifact_id
-from toolkernel_server.calls.records import CallKey
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.redaction.scrubbing import Scrubber
 
 LIMIT = 3_000_000

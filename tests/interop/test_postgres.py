@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.bad_writes import BAD_VALUES, check_is_rejected, insert_watermark
 from tests.support.calls import Session, eventually
+from tests.support.changes import WORLD
 from tests.support.servers import run_cli
-from tests.support.shortcuts import check_writes_alike
 from toolkernel_server import ConfigError
 from toolkernel_server.errors import StoreError
 from toolkernel_server.store.postgres.database import PostgresDatabase
@@ -24,7 +24,7 @@ TOO_LONG_TO_INDEX = random.Random(0).randbytes(10_000).hex()
 
 @pytest.fixture
 def database(cluster):
-    with closing(PostgresDatabase(cluster.new_database(), lease=60)) as database:
+    with closing(PostgresDatabase(cluster.new_database(), 60, WORLD)) as database:
         yield database
 
 
@@ -43,10 +43,6 @@ def read_watermarks(sql):
 )
 def test_a_write_of_bad_data_is_rejected_and_the_next_succeeds(database, values):
     check_is_rejected(database, values)
-
-
-async def test_the_shortcut_writes_what_the_long_way_does(cluster):
-    await check_writes_alike(*(PostgresDatabase(cluster.new_database(), lease=60) for _ in "ab"))
 
 
 def test_only_what_is_urgent_is_notified_and_a_watcher_elsewhere_misses_nothing(
@@ -106,7 +102,7 @@ def test_a_copy_into_latin1_keeps_any_text(start_server, cluster):
 
 def test_a_multibyte_encoding_other_than_utf8_is_refused(cluster):
     with pytest.raises(ConfigError, match=r"encoding is EUC_JP.*UTF8"):
-        PostgresDatabase(cluster.new_database("EUC_JP"), lease=60)
+        PostgresDatabase(cluster.new_database("EUC_JP"), 60, WORLD)
 
 
 def set_default(url, setting):
@@ -116,7 +112,7 @@ def set_default(url, setting):
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
 def test_a_write_sees_the_one_that_it_waited_for_whatever_the_default(cluster, isolation):
     set_default(url := cluster.new_database(), f"default_transaction_isolation = '{isolation}'")
-    with closing(PostgresDatabase(url, lease=60)) as database, ThreadPoolExecutor() as threads:
+    with closing(PostgresDatabase(url, 60, WORLD)) as database, ThreadPoolExecutor() as threads:
         with psycopg.connect(url) as earlier:
             earlier.execute(f"SELECT pg_advisory_xact_lock({zlib.crc32(b's')})")
             earlier.execute("INSERT INTO watermarks VALUES ('s', 1)")
@@ -128,7 +124,7 @@ def test_a_write_sees_the_one_that_it_waited_for_whatever_the_default(cluster, i
 def test_a_read_only_database_is_refused(database):
     set_default(database.url, "default_transaction_read_only = on")
     with pytest.raises(ConfigError, match="read-only"):
-        PostgresDatabase(database.url, lease=60)
+        PostgresDatabase(database.url, 60, WORLD)
 
 
 def new_role(url):
@@ -150,7 +146,7 @@ def test_a_role_that_may_not_create_tables_uses_a_migrated_store(start_server, d
 def test_a_role_that_may_not_create_tables_cannot_migrate(cluster):
     _, url = new_role(cluster.new_database())
     with pytest.raises(ConfigError, match=r"must be migrated from format 0.*permission denied"):
-        PostgresDatabase(url, lease=60)
+        PostgresDatabase(url, 60, WORLD)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +161,7 @@ def test_a_role_that_lacks_a_right_is_told_which(database, right, cause):
     role, url = new_role(database.url)
     administer(database.url, f"REVOKE {right} FROM {role}, PUBLIC")
     with pytest.raises(ConfigError, match=cause):
-        PostgresDatabase(url, lease=60)
+        PostgresDatabase(url, 60, WORLD)
 
 
 OTHER_SESSIONS = (
@@ -235,7 +231,7 @@ def test_a_replica_of_format_2_can_neither_commit_renew_nor_register_after_the_m
     register = "INSERT INTO owners (expires_at, format) VALUES (0, 2)"
     administer(url, "".join(scripts[:2]) + register)
     administer(url, "CREATE TABLE toolkernel_format AS SELECT generate_series(1, 2) AS version")
-    PostgresDatabase(url, lease=60).close()
+    PostgresDatabase(url, 60, WORLD).close()
     for statement in (
         "SELECT begin_write('{}', 1, 1, '')",
         "UPDATE owners SET expires_at = 1 WHERE epoch = 1",

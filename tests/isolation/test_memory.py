@@ -15,7 +15,7 @@ from toolkernel.v1.kernel_pb2 import ExecuteRequest
 from toolkernel_server import embed
 from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.kernel import secrets_budget
-from toolkernel_server.kernel.runner import LiveCall
+from toolkernel_server.kernel.runner import CallRunner
 from toolkernel_server.kernel.runtime import Runtime
 
 CALLS, MEGABYTES_EACH = 120, 2
@@ -73,10 +73,10 @@ async def test_a_caller_that_stops_waiting_leaves_nothing(tmp_path, in_a_batch):
     async with embed(TOOLS, store=tmp_path / "store.db") as kernel:
         call = ToolCall.of("hang", id="resent")
         await kernel.submit(call, wait=False)
-        [live] = [
+        [runner] = [
             o
             for o in gc.get_objects()
-            if type(o) is LiveCall and o.record.key.id == "resent" and not o.record.result
+            if type(o) is CallRunner and o.status.key.id == "resent" and not o.status.result
         ]
         request = ExecuteRequest(call=call_pb2.ToolCall(id="resent", tool_name="hang"))
         for _ in range(5):
@@ -87,7 +87,7 @@ async def test_a_caller_that_stops_waiting_leaves_nothing(tmp_path, in_a_batch):
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(kernel._transport.unary("Execute", request), 0.01)
         await kernel.execute("add", {"a": 1, "b": 1})
-        assert not live.followers
+        assert not runner.followers
         await kernel.cancel("resent")
 
 

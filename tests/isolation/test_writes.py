@@ -2,21 +2,16 @@
 
 import asyncio
 from contextlib import aclosing
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from msgspec.structs import replace
 
 from tests.support.calls import Session, eventually, refusal
+from tests.support.changes import WORLD, started
 from tests.support.plans import task
 from tests.support.servers import TOOLS
 from toolkernel import Effect, ErrorKind, ToolCall
 from toolkernel_server import embed
-from toolkernel_server.calls import states
-from toolkernel_server.calls.callers import ANONYMOUS
-from toolkernel_server.calls.submissions import Submission, draft_records
-from toolkernel_server.config.settings import Limits
-from toolkernel_server.store.sql import pruning, rows
+from toolkernel_server.store.sql import changes, pruning
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite.database import SqliteDatabase
 
@@ -25,13 +20,14 @@ NUMBERS = {"a": 1, "b": 2}
 
 @pytest.mark.parametrize("step", ["tool_started", "tool_completed"])
 async def test_a_write_that_can_never_succeed_fails_its_own_call_alone(monkeypatch, tmp_path, step):
-    change_row = rows.change_row
+    columns = changes._changing_columns
 
-    def with_a_number_that_no_database_holds(change, *rest):
-        row = change_row(change, *rest)
-        return replace(row, at=2**63) if (row.id, row.kind) == ("bad", step) else row
+    def with_a_number_that_no_database_holds(change, now):
+        return columns(
+            change, 2**63 if (change.status.key.id, change.kind) == ("bad", step) else now
+        )
 
-    monkeypatch.setattr(rows, "change_row", with_a_number_that_no_database_holds)
+    monkeypatch.setattr(changes, "_changing_columns", with_a_number_that_no_database_holds)
     async with embed(TOOLS, store=tmp_path / "store.db") as kernel:
         ids = [*"abcd", "bad", *"efgh"]
         calls = (kernel.execute("add", NUMBERS, id=id) for id in ids)
@@ -46,11 +42,9 @@ async def test_a_write_that_can_never_succeed_fails_its_own_call_alone(monkeypat
 
 async def test_a_write_does_not_wait_for_another_scopes_backlog(tmp_path):
     def starts(scope, count):
-        submission, now = Submission([ToolCall.of("t")] * count), datetime.now(UTC)
-        records = draft_records(ANONYMOUS._replace(scope=scope), submission, now, Limits())
-        return [states.start(record, now, Limits()) for record in records]
+        return [started(ToolCall.of("t"), scope=scope) for _ in range(count)]
 
-    async with aclosing(SqlStore(SqliteDatabase(tmp_path / "store.db"))) as store:
+    async with aclosing(SqlStore(SqliteDatabase(tmp_path / "store.db", WORLD))) as store:
         backlog = [store.write(starts("noisy", 1000)) for _ in range(5)]
         await store.write(starts("quiet", 1))
         assert sum(write.done() for write in backlog) == 1
@@ -63,9 +57,9 @@ async def test_pruning_runs_takes_work_in_proportion_to_their_number(tmp_path):
         async with embed(TOOLS, store=path) as kernel:
             await asyncio.gather(*(kernel.plans.run(plan) for _ in range(count)))
         steps = []
-        async with aclosing(SqlStore(database := SqliteDatabase(path))) as store:
+        async with aclosing(SqlStore(database := SqliteDatabase(path, WORLD))) as store:
             database._writer.set_progress_handler(lambda: steps.append(None), 100)
-            await store.prune(datetime.now(UTC) + timedelta(days=1))
+            await store.prune(retention=0)
             for table in ("calls", "events", "runs", "ledger", "checkpoints", "run_requests"):
                 assert database._writer.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
         return len(steps)
@@ -78,7 +72,7 @@ async def test_a_run_that_is_half_pruned_is_gone_for_its_callers(monkeypatch, tm
     async with embed(TOOLS, store=path) as kernel:
         await kernel.plans.run(plan, run_id="r")
     monkeypatch.setattr(pruning, "_ROWS_PER_STEP", 2)
-    database, later = SqliteDatabase(path), datetime.now(UTC) + timedelta(days=1)
+    database, later = SqliteDatabase(path, WORLD), 2**62
     while database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (5,):
         database.write((), lambda sql: pruning.prune(sql, "default", later, 0), notify_owner=False)
     assert database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (3,)

@@ -1,7 +1,6 @@
 """A lost attempt is settled by its tool's reconciler, where that can tell what happened."""
 
 import signal
-from itertools import groupby
 
 import pytest
 
@@ -44,8 +43,7 @@ def test_a_charge_happens_exactly_once(server, session, bank, fault, first, step
     result = session.result()
     assert (result.outcome, result.effect, bank.count("charges")) == ("success", "applied", 1)
     assert not is_running(pid)
-    # After a drain, the next server records the question again before it asks.
-    assert [step for step, _ in groupby(session.steps())] == steps
+    assert session.steps() == steps
 
 
 def test_the_output_is_the_reconcilers_and_is_masked_as_the_first_tools(session, bank):
@@ -95,10 +93,8 @@ def test_it_starts_again_at_most_three_times(session, bank):
     assert (result.outcome, result.effect, bank.count("attempts")) == ("failure", "none", 4)
 
 
-def test_a_failure_or_a_timeout_is_not_reconciled(session, bank):
-    order = bank.order("decline", "hang")
-    assert session.execute("send_payment", order).is_failure
-    assert session.execute("send_payment", order, timeout=0.2).is_timeout
+def test_a_failure_is_not_reconciled(session, bank):
+    assert session.execute("send_payment", bank.order("decline")).is_failure
     assert not (bank.directory / "questions").exists()
 
 

@@ -39,6 +39,7 @@ async def inline(context: ExecutionContext, until: str = "") -> int:
     return VERSION
 """
 OWN = executor("python", module="own.py")
+ENDINGS = {"after_sequence": 0, "kinds": ["tool_completed"]}
 ROOT_TOKEN = token("root", roles=["operate"], all_scopes=True)
 
 
@@ -146,7 +147,7 @@ def test_only_a_revoked_credentials_stream_drops(start_server, tmp_path):
     server = start_server(config, directory=tmp_path)
     oncall = server.client(token="oncall", reconnect_timeout=0)
     server.client(token="old").execute("echo")
-    leaked, kept = (each.watch(after_sequence=1) for each in (server.client(token="old"), oncall))
+    leaked, kept = (each.watch(**ENDINGS) for each in (server.client(token="old"), oncall))
     assert next(leaked) == next(kept)
     with refusal("PERMISSION_DENIED", "all_scopes"):
         oncall.reload()
@@ -163,7 +164,7 @@ def test_the_first_credential_ends_anonymous_streams(start_server):
     server = start_server(http=True)
     client = server.client()
     client.execute("echo")
-    next(watch := client.watch(after_sequence=1))
+    next(watch := client.watch(**ENDINGS))
     server.configure(token("agent"))
     client.reload()
     with refusal("UNAUTHENTICATED"):

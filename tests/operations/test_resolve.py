@@ -191,8 +191,8 @@ def test_a_lost_compensation(session, oncall, ledger, tmp_path, effect, refunds)
 
 def test_a_resolution_keeps_its_call_and_its_run_for_another_retention(start_server):
     def let_two_hours_pass():
-        server.sql("UPDATE events SET at = at - 7200000000")
-        server.sql("UPDATE runs SET ended_at = ended_at - 7200000000")
+        server.sql("UPDATE calls SET kept_from = kept_from - 7200000000")
+        server.sql("UPDATE runs SET kept_from = kept_from - 7200000000")
 
     server = start_server()
     session = Session(server.client(), "s")

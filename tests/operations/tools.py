@@ -54,7 +54,7 @@ def find_payment(context: ExecutionContext, bank: str, script: list[str], finds:
         return {"applied": "maybe"}
     charges = Path(bank, "charges")
     if not (charges.exists() and context.idempotency_key in charges.read_text()):
-        return {"applied": False}
+        return {"applied": False, "final": step != "glance"}
     pad = "x" * 3_000_000 * (step == "at length")
     id = 1 if step == "small" else 2**70  # An expression cannot read the latter.
     return {"applied": True, "output": {"id": id, "card": "4242-4242", "pad": pad}}

@@ -1,5 +1,8 @@
 """A run goes by what its tools did, and repeats none that may have acted unless it is told to."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.support.calls import Session, eventually, refusal
@@ -125,6 +128,11 @@ async def test_a_resume_corrects_what_format_1_called_a_failed_compensation(
             patch.setattr(repeats, "compensation_state", by_outcome)
             run = await kernel.plans.run(plan, run_id="r")
         assert states(run)["charge"] == "compensation_failed"
+    with closing(sqlite3.connect(tmp_path / "store.db")) as store, store:
+        store.execute("UPDATE runs SET state = NULL, plan_id = NULL")
+    async with embed(TOOLS, store=tmp_path / "store.db") as kernel:
+        corrected = "lost" if step == "hang" else "compensated"
+        assert states(await kernel.plans.get("r"))["charge"] == corrected
         if step == "hang":
             with refusal("FAILED_PRECONDITION", "retry_lost"):
                 await kernel.plans.resume("r")

@@ -44,7 +44,6 @@ def _serve(deployment):
     counter = _CommitCounter(address := deployment.address("a"))
     for database in (SqliteDatabase, PostgresDatabase):
         database.write = counter.around(database.write)
-        database.try_shortcut = counter.around(database.try_shortcut)
     config = read_config(Path("toolkernel.toml")).with_server(listen=address)
     serve(lambda: config, allow_anonymous=False)
 

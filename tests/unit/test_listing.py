@@ -7,12 +7,11 @@ from functools import partial
 
 import pytest
 
+from tests.support.changes import PACKAGING, WORLD, started
 from tests.support.servers import Server
 from toolkernel import CallState, ErrorKind, ToolCall, ToolResult
-from toolkernel_server.calls import states
-from toolkernel_server.calls.callers import ANONYMOUS
-from toolkernel_server.calls.submissions import Submission, draft_records
-from toolkernel_server.config.settings import Limits
+from toolkernel_server.calls import steps
+from toolkernel_server.calls.records import public_call
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import Filter
 from toolkernel_server.store.sql import listing
@@ -28,7 +27,7 @@ RESULTS = [
 @pytest.fixture
 async def store(tmp_path):
     name = Server.cluster.new_database() if Server.cluster else "store.db"
-    async with open_store(name, tmp_path, 60, []) as store:
+    async with open_store(name, tmp_path, 60, [], WORLD) as store:
         yield store
 
 
@@ -38,11 +37,10 @@ async def fill(store, rows):
     for number, (seconds, (tool, id, session_id), result) in enumerate(rows):
         at = START + timedelta(seconds=seconds)
         call = ToolCall.of(tool, id=id, session_id=session_id, turn=number)
-        [record] = draft_records(ANONYMOUS, Submission([call]), at, Limits())
-        starts.append(change := states.start(record, at, Limits()))
+        starts.append(change := started(call, at))
         if result:
-            ends.append(change := states.finish(change.record, result, at, Limits()))
-        calls.append(change.record.call)
+            ends.append(change := steps.finish(change.status, result, at, PACKAGING))
+        calls.append(public_call(change.status, "", {}, ()))
     await store.write(starts)
     await store.write(ends)
 
@@ -82,7 +80,7 @@ def passes(call, filter):
 
 async def test_pages_hold_exactly_the_calls_that_pass(store):
     chance = random.Random(0)
-    assert await store.list_calls("default", Filter(created_after=START), None, 5) == ([], None, 0)
+    assert await store.list_calls("default", Filter(created_after=START), None, 5) == ([], None, 1)
     seconds = [
         n + chance.choice([0, 0, 0, 0, 2, -50, 50]) for n in range(120)
     ]  # Clocks can be off.

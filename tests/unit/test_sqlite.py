@@ -3,22 +3,16 @@
 import asyncio
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from tests.support.bad_writes import BAD_VALUES, check_is_rejected, insert_watermark
-from tests.support.shortcuts import check_writes_alike
+from tests.support.changes import WORLD, started
 from toolkernel import ToolCall
 from toolkernel_server import ConfigError
-from toolkernel_server.calls import states
-from toolkernel_server.calls.callers import ANONYMOUS
-from toolkernel_server.calls.submissions import Submission, draft_records
-from toolkernel_server.config.settings import Limits
-from toolkernel_server.errors import RejectedWriteError, StoreError
-from toolkernel_server.store.sql.rows import change_row
+from toolkernel_server.errors import StoreError
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite import database
 
@@ -60,10 +54,10 @@ def test_a_sqlite_that_is_too_old_is_refused_before_the_file_is_made(path, monke
     monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
     with pytest.raises(ConfigError, match=r"has SQLite 3\.34\.1, and the store needs 3\.35 or"):
-        database.SqliteDatabase(path)
+        database.SqliteDatabase(path, WORLD)
     assert not path.exists()
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 35, 0))
-    database.SqliteDatabase(path).close()
+    database.SqliteDatabase(path, WORLD).close()
 
 
 def test_somebody_elses_file_is_left_alone(path, tmp_path):
@@ -79,41 +73,14 @@ def test_somebody_elses_file_is_left_alone(path, tmp_path):
 
 @pytest.mark.parametrize("values", [*BAD_VALUES, ("x" * 20_000, 1)], ids=lambda v: ascii(v)[:30])
 def test_a_write_of_bad_data_is_rejected_and_the_next_succeeds(path, values):
-    with closing(database.SqliteDatabase(path)) as sqlite:
+    with closing(database.SqliteDatabase(path, WORLD)) as sqlite:
         sqlite._writer.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000)
         check_is_rejected(sqlite, values)
 
 
-def test_the_shortcut_rejects_bad_data_too(path):
-    now = datetime.now(UTC)
-    [record] = draft_records(ANONYMOUS, Submission([ToolCall.of("t")]), now, Limits())
-    row = change_row(states.start(record, now, Limits()), 1, 1)
-    with closing(database.SqliteDatabase(path)) as sqlite:
-        with pytest.raises(RejectedWriteError, match="too large"):
-            sqlite.try_shortcut([replace(row, at=2**63)], lambda: None)
-        assert sqlite.try_shortcut([row], lambda: None) == {}
-
-
-def test_the_shortcut_reports_its_start_once_and_before_it_has_committed(path):
-    now, calls = datetime.now(UTC), [ToolCall.of("t") for _ in range(5)]
-    records = draft_records(ANONYMOUS, Submission(calls), now, Limits())
-    table = [change_row(states.start(r, now, Limits()), n, 1) for n, r in enumerate(records, 1)]
-    with closing(database.SqliteDatabase(path)) as sqlite:
-
-        def count():
-            counts.append(
-                sqlite.read(lambda sql: len(sql.execute("SELECT 1 FROM calls").fetchall()))
-            )
-
-        counts = []
-        sqlite.try_shortcut(table, count)
-        count()
-    assert counts == [0, 5]
-
-
 def test_a_store_that_is_full_read_only_or_closed_does_not_blame_the_data(path):
     write = partial(insert_watermark, values=("x" * 100_000, 1))
-    with closing(database.SqliteDatabase(path)) as sqlite:
+    with closing(database.SqliteDatabase(path, WORLD)) as sqlite:
         for setting, cause in (("max_page_count = 1", "full"), ("query_only = ON", "readonly")):
             sqlite._writer.execute(f"PRAGMA {setting}")
             with pytest.raises(StoreError, match=cause):
@@ -123,16 +90,11 @@ def test_a_store_that_is_full_read_only_or_closed_does_not_blame_the_data(path):
 
 
 async def test_writes_that_arrive_together_share_a_commit(path):
-    now, store, statements = datetime.now(UTC), SqlStore(database.SqliteDatabase(path)), []
+    store, statements = SqlStore(database.SqliteDatabase(path, WORLD)), []
     store._database._writer.set_trace_callback(statements.append)
-    records = draft_records(ANONYMOUS, Submission([ToolCall.of("t")] * 100), now, Limits())
-    changes = [states.start(record, now, Limits()) for record in records]
+    changes = [started(ToolCall.of("t")) for _ in range(100)]
     conflicts = await asyncio.gather(*(store.write([change]) for change in changes))
     assert statements.count("COMMIT") == 1
     assert not any(conflicts)
-    assert (await store.get(records[-1].key)).call == changes[-1].record.call
+    assert await store.status(changes[-1].status.key) == replace(changes[-1].status, owner=1)
     await store.aclose()
-
-
-async def test_the_shortcut_writes_what_the_long_way_does(tmp_path):
-    await check_writes_alike(*(database.SqliteDatabase(tmp_path / name) for name in "ab"))

@@ -7,11 +7,11 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from toolkernel import Decision, ErrorKind, RetryPolicy, ToolCall, ToolResult
-from toolkernel_server.calls import states
-from toolkernel_server.calls.callers import ANONYMOUS
-from toolkernel_server.calls.submissions import Submission, draft_records
-from toolkernel_server.config.settings import Limits
+from tests.support.changes import PACKAGING, WORLD, new_record
+from toolkernel import Decision, Effect, ToolCall, ToolResult
+from toolkernel_server.calls import steps
+from toolkernel_server.calls.phases import AttemptSettings
+from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.store.protocol import Filter
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite.database import SqliteDatabase
@@ -22,28 +22,26 @@ LARGE = "x" * 5000
 def history():
     """Return the changes of a call that is approved, retried and completed, a second apart."""
     times = (datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=n) for n in count())
-    limits, busy = Limits(), ToolResult.failure("busy", kind=ErrorKind.UNAVAILABLE)
     call = ToolCall.of("t", {"text": LARGE}, metadata={"text": LARGE})
-    [record] = draft_records(ANONYMOUS, Submission([call]), next(times), limits)
-    changes = []
+    (status, request), changes = new_record(call, next(times)), []
     for step in (
-        lambda r, now: states.queue(r, now, limits),
-        lambda r, now: states.ask(r, "Why?", 60, now, limits),
-        lambda r, now: states.decide(r, Decision.APPROVE, "ann", LARGE, now),
-        lambda r, now: states.start(r, now, limits),
-        lambda r, now: states.progress(r, "half", 0.5, now),
-        lambda r, now: states.retry(r, busy, RetryPolicy(attempts=2), True, now, 0),
-        lambda r, now: states.start(r, now, limits),
-        lambda r, now: states.finish(r, ToolResult.success(LARGE), now, limits),
+        steps.queue,
+        lambda s, now: steps.ask_for_approval(s, "Why?", 60, now),
+        lambda s, now: steps.record_decision(s, Decision.APPROVE, "ann", LARGE, now),
+        lambda s, now: steps.start(s, AttemptSettings(), 60, now),
+        lambda s, now: steps.progress(s, "half", 0.5, now),
+        lambda s, now: steps.retry(s, now, Effect.NONE, "busy", now, is_in_doubt=False),
+        lambda s, now: steps.start(s, AttemptSettings(), 60, now),
+        lambda s, now: steps.finish(s, ToolResult.success(LARGE), now, PACKAGING),
     ):
-        changes.append(step(record, next(times)))
-        record = changes[-1].record
+        changes.append(replace(step(status, next(times)), request=request))
+        status = changes[-1].status
     return changes
 
 
 @pytest.fixture
 async def store(tmp_path):
-    async with aclosing(SqlStore(SqliteDatabase(tmp_path / "store.db"))) as store:
+    async with aclosing(SqlStore(SqliteDatabase(tmp_path / "store.db", WORLD))) as store:
         yield store
 
 
@@ -51,9 +49,9 @@ async def check_read_as_written(store, changes):
     for change in changes:
         assert not await store.write([change])
     page = await store.read_events("default", Filter(), 0)
-    read = [(e.kind, e.at, e.note, e.fraction, e.record.call, e.record.result) for e in page.events]
+    read = [(e.kind, e.at, e.note, e.fraction, e.view) for e in page.events]
     assert read == [
-        (c.kind, c.at, c.note, c.fraction, c.record.call, c.record.result) for c in changes
+        (c.kind, c.at, c.note, c.fraction, CallRecord(c.status, c.request).view()) for c in changes
     ]
 
 
@@ -65,6 +63,5 @@ async def test_each_event_has_its_call_as_it_stood_and_copies_nothing_large(stor
 
 async def test_an_event_keeps_a_value_that_a_later_step_overwrites(store):
     *changes, last = history()
-    restarted = replace(last.record.call, started_at=last.at)
-    last = replace(last, record=replace(last.record, call=restarted))
+    last = replace(last, status=replace(last.status, started_at=last.at))
     await check_read_as_written(store, [*changes, last])

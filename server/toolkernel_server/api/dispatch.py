@@ -12,7 +12,6 @@ a fault of the server, and `status.describe` says what a remote caller may be to
 
 import copy
 import hmac
-import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from pathlib import Path
@@ -100,7 +99,10 @@ class Authorized:
 
     async def _check_again(self) -> None:
         """The stream's credential may have expired, or a reload may have changed its rights."""
-        if self._caller.expires_at and time.time() > self._caller.expires_at:
+        if (
+            self._caller.expires_at
+            and self._api._kernel.world.now().timestamp() > self._caller.expires_at
+        ):
             raise UnavailableError("the token has expired; resume with a new one")
         if self._version == self._api._authenticator.version:
             return
@@ -157,13 +159,7 @@ class Api:
 
     def on_health_change(self, listener: Callable[[], None]) -> None:
         """Add a listener that is called whenever `is_serving` may have changed."""
-        earlier = self._kernel.on_health_change
-
-        def notify() -> None:
-            earlier()
-            listener()
-
-        self._kernel.on_health_change = notify
+        self._kernel.health_changed.subscribe(listener)
 
     async def authorize(
         self, name: str, headers: Mapping[str, str], certificate_names: Iterable[str] = ()
@@ -173,12 +169,13 @@ class Api:
         The headers' names must be in lower case. `certificate_names` are believed, so they must
         come from a client certificate that the transport has verified.
         """
-        version = self._authenticator.version
+        version, arrived_at = self._authenticator.version, self._kernel.world.monotonic()
         if self._authenticator.is_needed and "authorization" not in headers:
             certificate_names = list(certificate_names)  # A stream may have to read them again.
         credential = headers, certificate_names
         caller = await self._identify(credential, OPERATIONS[name].roles)
-        return Authorized(self, name, caller.in_trace(headers), credential, version)
+        caller = caller.in_trace(headers)._replace(arrived_at=arrived_at)
+        return Authorized(self, name, caller, credential, version)
 
     async def authorize_reflection(
         self, headers: Mapping[str, str], certificate_names: Iterable[str] = ()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 
 from google.rpc import code_pb2
@@ -13,14 +12,15 @@ from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
 from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.api.status import Status, describe
-from toolkernel_server.api.visibility import shown_record
+from toolkernel_server.api.visibility import shown_to
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.kernel.reservation import Receipt, keep_offering_secrets
-from toolkernel_server.kernel.scheduling.arrivals import Arrivals, Turn
+from toolkernel_server.kernel.scheduling.arrivals import Arrivals
 from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")
@@ -35,8 +35,6 @@ class ExecuteService:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._arrivals = Arrivals()
-        self._held: defaultdict[str, dict[Turn, dict[str, str | None]]] = defaultdict(dict)
-        """Each request that a scope has held has its sessions, with the reason for any cancel."""
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
         [receipt] = await self._submit(caller, requests.single(request))
@@ -44,16 +42,16 @@ class ExecuteService:
         if wait == pb.WAIT_NONE:
             record = await self._kernel.current(receipt)
         else:
-            record = receipt.record if receipt.record.result else receipt.record.summary()
+            status, kept = receipt.record.status, _request_to_keep(receipt)
             offer = keep_offering_secrets([receipt])
             del request, receipt
             try:
-                record = await self._kernel.waiting.for_one(record, wait == pb.WAIT_RESULT)
+                status = await self._kernel.waiting.for_one(status, wait == pb.WAIT_RESULT)
             finally:
                 if offer:
                     offer.cancel()
-        record = await shown_record(self._kernel, caller, record)
-        return with_call(pb.ExecuteResponse(replayed=replayed), record)
+            record = await self._kernel.with_request(status, kept)
+        return with_call(pb.ExecuteResponse(replayed=replayed), await shown_to(caller, record))
 
     async def ExecuteEach(
         self, caller: Caller, request: pb.ExecuteEachRequest
@@ -103,13 +101,15 @@ class ExecuteService:
             for response in await self._batch_responses(caller, enumerate(records), replayed):
                 yield response
             return
-        records = [receipt.record.summary() for receipt in receipts]
+        statuses = [receipt.record.status for receipt in receipts]
+        kept = list(map(_request_to_keep, receipts))
         offer = keep_offering_secrets(receipts)
         del request, receipts
-        waiting = self._kernel.waiting.for_many(records, wait == pb.WAIT_RESULT)
+        waiting = self._kernel.waiting.for_many(statuses, wait == pb.WAIT_RESULT)
         try:
             async for group in waiting:
-                for response in await self._batch_responses(caller, group, replayed):
+                ready = [(n, await self._kernel.with_request(each, kept[n])) for n, each in group]
+                for response in await self._batch_responses(caller, ready, replayed):
                     yield response
         finally:
             if offer:
@@ -119,10 +119,6 @@ class ExecuteService:
     async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
         targets = requests.cancel_targets(request, self._kernel.limits)
         session_id = targets[0].session_id
-        # The store remembers any other cancel. This one would overtake the calls that are held.
-        for sessions in self._held[caller.scope].values() if targets[0].turn is None else ():
-            if session_id in sessions:
-                sessions[session_id] = request.reason
         count = await self._kernel.cancel(caller.scope, targets, request.reason)
         if "execute" not in caller.roles:
             message = "%r has cancelled calls of the session %r in the scope %r; it reached %d"
@@ -132,30 +128,27 @@ class ExecuteService:
     async def _submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
         turn = self._arrivals.enter(caller.scope, len(submission.calls))
         try:
-            cancels = await self._wait_for(turn, caller.scope, submission) if turn else {}
-            return await self._kernel.submit(caller, submission, cancels)
+            if turn:
+                await turn
+            return await self._kernel.submit(caller, submission)
         finally:
             self._arrivals.leave(caller.scope, turn)
-
-    async def _wait_for(self, turn: Turn, scope: str, submission: Submission) -> dict[str, str]:
-        """Return the reason for each of the request's sessions that was cancelled meanwhile."""
-        ids = [call.session_id or submission.context.session_id for call in submission.calls]
-        sessions = self._held[scope][turn] = dict.fromkeys(ids)
-        try:
-            await turn
-        finally:
-            del self._held[scope][turn]
-        return {id: reason for id, reason in sessions.items() if reason is not None}
 
     async def _batch_responses(
         self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]
     ) -> Iterator[pb.ExecuteBatchResponse]:
-        shown = {index: await shown_record(self._kernel, caller, record) for index, record in ready}
+        shown = {index: await shown_to(caller, record) for index, record in ready}
         items = (
-            with_call(pb.BatchItem(index=index, replayed=replayed[index]), record)
-            for index, record in shown.items()
+            with_call(pb.BatchItem(index=index, replayed=replayed[index]), view)
+            for index, view in shown.items()
         )
         return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
+
+
+def _request_to_keep(receipt: Receipt) -> Request | None:
+    """A large request is loaded again for the answer, rather than held while the call waits."""
+    status, request = receipt.record
+    return None if request.is_large and not status.result else request
 
 
 def _error_message(status: Status) -> pb.EachError:

@@ -14,7 +14,7 @@ from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
-from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_record
+from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_to
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.errors import invalid
@@ -35,8 +35,8 @@ class KernelService:
     async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
         outcome = await self._kernel.preview(caller, requests.preview(request))
         if isinstance(outcome, Permit):
-            if outcome.decision.effect == "approve":
-                return pb.PreviewResponse(verdict=pb.VERDICT_ASK, reason=outcome.decision.reason)
+            if (reason := outcome.clearance.approval_reason) is not None:
+                return pb.PreviewResponse(verdict=pb.VERDICT_ASK, reason=reason)
             return pb.PreviewResponse(verdict=pb.VERDICT_RUN)
         assert outcome.error
         return pb.PreviewResponse(
@@ -67,13 +67,13 @@ class KernelService:
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call, self._limits))
-        record = await shown_record(self._kernel, caller, record)
-        grant, key = record.options.grant, record.idempotency_key
+        view = await shown_to(caller, record)
+        grant, key = record.request.options.grant, record.request.idempotency_key
         response = pb.GetCallResponse(
             sent_by=grant.name, sent_by_issuer=grant.issuer, idempotency_key=key
         )
-        with_call(response, record)
-        wire.write_context(response.context, record.context)
+        with_call(response, view)
+        wire.write_context(response.context, view.context)
         return response
 
     async def ListCalls(self, caller: Caller, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
@@ -127,9 +127,9 @@ class KernelService:
             raise invalid("decision must be APPROVE or DENY")
         by = requests.who(caller, request.actor, self._limits)
         key = requests.key(caller.scope, request.call, self._limits)
-        record = await self._kernel.decide(key, decision, by, request.reason)
+        record = await self._kernel.actions.decide(key, decision, by, request.reason)
         response = pb.DecideResponse()
-        wire.write_call(response.call, (await shown_record(self._kernel, caller, record)).call)
+        wire.write_call(response.call, (await shown_to(caller, record)).call)
         return response
 
     async def RecordModelView(

@@ -18,18 +18,17 @@ from toolkernel._shared import wire
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel.v1 import operator_pb2 as pb
 from toolkernel_server.api import requests
-from toolkernel_server.api.visibility import shown_record
+from toolkernel_server.api.visibility import shown_to
 from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import result_of
+from toolkernel_server.calls.status import found_success
 from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.catalog.tools import Tool
-from toolkernel_server.clock import now
 from toolkernel_server.errors import ConfigError, invalid
 from toolkernel_server.executors.host import Reachable
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.results.checking import checked
-from toolkernel_server.store.operating import EVERY_SCOPE, SwitchKey
+from toolkernel_server.store.switches import EVERY_SCOPE, SwitchKey
 from toolkernel_server.units import KIB
 
 Reload = Callable[[str], Awaitable[ReloadReport]]
@@ -48,9 +47,9 @@ class OperatorService:
 
     async def Resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.ResolveResponse:
         key = requests.key(caller.scope, request.call, self._limits)
-        record = await self._kernel.operating.resolve(key, self._resolution(caller, request))
+        record = await self._kernel.actions.resolve(key, self._resolution(caller, request))
         response = pb.ResolveResponse()
-        wire.write_call(response.call, (await shown_record(self._kernel, caller, record)).call)
+        wire.write_call(response.call, (await shown_to(caller, record)).call)
         return response
 
     async def DisableTool(
@@ -60,7 +59,7 @@ class OperatorService:
         if not self._kernel.catalog.may_be_unlisted(key.tool_name):
             self._tool(caller, key.tool_name)
         switch = self._switch(caller, request, disabled=True, reason=capped(request.reason, KIB))
-        stored = await self._kernel.operating.switch(key, switch)
+        stored = await self._kernel.actions.switch(key, switch)
         return pb.DisableToolResponse(switch=_switch_message(stored) if stored else None)
 
     async def EnableTool(
@@ -75,7 +74,7 @@ class OperatorService:
             )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         switch = self._switch(caller, request, disabled=False)
-        stored = await self._kernel.operating.switch(key, switch)
+        stored = await self._kernel.actions.switch(key, switch)
         return pb.EnableToolResponse(switch=_switch_message(stored) if stored else None)
 
     async def GetTool(self, caller: Caller, request: pb.GetToolRequest) -> pb.GetToolResponse:
@@ -101,8 +100,10 @@ class OperatorService:
         if not request.session_id:
             raise invalid("session_id is required")
         check_id("session_id", request.session_id, self._limits)
-        erasure = Erasure(erased_by=self._who(caller, request.actor), erased_at=now())
-        deleted = await self._kernel.operating.erase(caller.scope, request.session_id, erasure)
+        erasure = Erasure(
+            erased_by=self._who(caller, request.actor), erased_at=self._kernel.world.now()
+        )
+        deleted = await self._kernel.actions.erase(caller.scope, request.session_id, erasure)
         return pb.DeleteSessionResponse(**asdict(deleted))
 
     async def ListScopes(
@@ -144,9 +145,9 @@ class OperatorService:
             output_json=output_json,
             reason=capped(request.reason, KIB),
             resolved_by=self._who(caller, request.actor),
-            resolved_at=now(),
+            resolved_at=self._kernel.world.now(),
         )
-        if error := checked(result_of(resolution), source="resolution").error:
+        if error := checked(found_success(output_json), source="resolution").error:
             raise invalid(error.message)
         return resolution
 
@@ -182,7 +183,7 @@ class OperatorService:
             all_scopes=request.all_scopes,
             reason=reason,
             switched_by=self._who(caller, request.actor),
-            switched_at=now(),
+            switched_at=self._kernel.world.now(),
         )
 
 

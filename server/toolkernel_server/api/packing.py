@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from toolkernel._shared import wire
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.records import CallView
 from toolkernel_server.units import MIB
 
 _M = TypeVar("_M", bound=Message)
@@ -17,10 +17,10 @@ _Reply = TypeVar("_Reply", pb.ExecuteResponse, pb.BatchItem, pb.GetCallResponse)
 _MESSAGE_BYTES = MIB
 
 
-def with_call(reply: _Reply, record: CallRecord) -> _Reply:
-    wire.write_call(reply.call, record.call)
-    if record.result:
-        wire.write_result(reply.result, record.result)
+def with_call(reply: _Reply, view: CallView) -> _Reply:
+    wire.write_call(reply.call, view.call)
+    if view.result:
+        wire.write_result(reply.result, view.result)
     return reply
 
 

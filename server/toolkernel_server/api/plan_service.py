@@ -1,7 +1,6 @@
 """The operations of PlanService. `dispatch` has checked the caller's role before each runs."""
 
 import logging
-import os
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext
@@ -26,8 +25,7 @@ from toolkernel_server.plans.checking import check_counts, check_entries
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.service import RunService, run_key
 from toolkernel_server.plans.sizes import entries_in
-from toolkernel_server.store.protocol import RunFilter
-from toolkernel_server.store.runs import RunKey, RunRequest
+from toolkernel_server.store.runs import RunFilter, RunKey, RunRequest
 from toolkernel_server.units import KIB, MIB
 
 _log = logging.getLogger("toolkernel")
@@ -50,7 +48,7 @@ class PlanService:
         self._large_plans = Gate(4, per_scope=1)
 
     async def RunPlan(self, caller: Caller, request: pb.RunPlanRequest) -> pb.RunPlanResponse:
-        key = run_key(caller.scope, request.run_id or f"run_{os.urandom(8).hex()}")
+        key = run_key(caller.scope, request.run_id or f"run_{self._runs.world.new_id()}")
         wait = request.wait
         replayed = await self._submit(caller, key, request)
         del request  # The run may take long.
@@ -132,8 +130,7 @@ class PlanService:
         size = requests.page_size(request.page_size, 100, _MAX_PAGE)
         filter = RunFilter(request.session_id, states, (int(token[1]), token[2]) if token else None)
         runs = await self._runs.page(caller.scope, filter, size + 1)
-        page = [run for run in runs[:size] if not states or run.state in states]
-        response = pb.ListRunsResponse(runs=map(plan_wire.summary_message, page))
+        response = pb.ListRunsResponse(runs=map(plan_wire.summary_message, runs[:size]))
         if len(runs) > size:
             last = runs[size - 1]
             response.next_page_token = f"{microseconds(last.created_at)}:{last.run_id}"

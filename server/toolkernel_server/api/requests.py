@@ -14,8 +14,8 @@ from toolkernel._shared.value import EMPTY_MAP, frozen_copy
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import NO_CONTEXT, CallKey
-from toolkernel_server.calls.states import final_state
+from toolkernel_server.calls.request import NO_CONTEXT, CallKey
+from toolkernel_server.calls.status import FINAL_STATES
 from toolkernel_server.calls.submissions import Submission, check_batch_size, check_id
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
@@ -116,7 +116,7 @@ def cancel_targets(request: pb.CancelRequest, limits: Limits) -> list[CancelTarg
     refs = list(request.calls) or [request.call]
     if not all(ref.id for ref in refs):
         raise invalid("call.id is required")
-    return list({CancelTarget(ref.session_id, ref.turn, ref.id) for ref in refs})
+    return list(dict.fromkeys(CancelTarget(ref.session_id, ref.turn, ref.id) for ref in refs))
 
 
 def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:
@@ -136,7 +136,7 @@ def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
     check_id("caller_id", request.caller_id, limits)
     states = members("states", request.states, wire.STATES.member)
     if outcomes := members("outcomes", request.outcomes, wire.OUTCOMES.member):
-        final = frozenset(map(final_state, outcomes))
+        final = frozenset(FINAL_STATES[outcome] for outcome in outcomes)
         if not (states := states & final if states else final):
             raise invalid("no call has both one of these states and one of these outcomes")
     return Filter(

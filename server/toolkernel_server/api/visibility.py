@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from toolkernel import Event, ToolCall
 from toolkernel._shared.events import make_event
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import CallKey, CallRecord, LoggedEvent
+from toolkernel_server.calls.records import CallRecord, CallView, LoggedEvent
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.kernel.kernel import Kernel
@@ -16,17 +17,15 @@ from toolkernel_server.redaction.masking import masked, masked_off_the_loop, siz
 from toolkernel_server.store.protocol import ListedCall
 
 
-async def shown_record(kernel: Kernel, caller: Caller, record: CallRecord) -> CallRecord:
+async def shown_to(caller: Caller, record: CallRecord) -> CallView:
     """The credential that made a call sees all of it, and an approver sees its exact input."""
-    if record.is_summary:
-        record = await kernel.whole(record)
-    if caller.has_made(record) or not record.is_masked:
-        return record
-    shown, _ = await masked_off_the_loop(record)
-    is_approver = "approve" in caller.roles and record.call.approval
-    if not is_approver:
+    view = record.view()
+    if not record.request.is_masked or caller.has_made(record.status):
+        return view
+    shown, _ = await masked_off_the_loop(record.request, view)
+    if not ("approve" in caller.roles and view.call.approval):
         return shown
-    return replace(shown, call=replace(record.call, resolution=shown.call.resolution))
+    return shown._replace(call=replace(view.call, resolution=shown.call.resolution))
 
 
 async def shown_in_a_list(kernel: Kernel, scope: str, listed: ListedCall) -> ToolCall | None:
@@ -36,8 +35,7 @@ async def shown_in_a_list(kernel: Kernel, scope: str, listed: ListedCall) -> Too
         return _without_texts(call) if call.resolution else call
     if not (record := await kernel.find(CallKey(scope, call.session_id, call.turn, call.id))):
         return None
-    as_listed = replace(record, call=replace(call, input_json=record.call.input_json))
-    shown, _ = await masked_off_the_loop(as_listed)
+    shown, _ = await masked_off_the_loop(record.request, record.view()._replace(call=call))
     return _without_texts(shown.call)
 
 
@@ -48,7 +46,8 @@ def _without_texts(call: ToolCall) -> ToolCall:
 
 async def shown_events(scope: str, events: Sequence[LoggedEvent]) -> list[Event]:
     """Events are masked for everybody."""
-    if sum([size_to_mask(event.record) for event in events if not event.shown]) <= QUICK_BYTES:
+    sizes = [size_to_mask(event.request, event.view.result) for event in events if not event.shown]
+    if sum(sizes) <= QUICK_BYTES:
         return _mask_events(events)
     return await run_on_thread(scope, partial(_mask_events, events))
 
@@ -58,7 +57,7 @@ def _mask_events(events: Sequence[LoggedEvent]) -> list[Event]:
 
 
 def _mask_event(event: LoggedEvent) -> Event:
-    shown, scrubber = masked(event.record)
+    shown, scrubber = masked(event.request, event.view)
     event.shown = make_event(
         event.kind,
         event.sequence,

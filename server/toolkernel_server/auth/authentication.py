@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from toolkernel import Refusal, RefusedError
 from toolkernel_server.auth.tls import TlsPems, read_tls
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import Grant
+from toolkernel_server.calls.request import Grant
 from toolkernel_server.config.credentials import Credentials, Identity, Token, check_token
 from toolkernel_server.config.files import reading
 from toolkernel_server.errors import ConfigError

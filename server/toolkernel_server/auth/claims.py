@@ -4,7 +4,7 @@ from typing import Any
 
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.callers import READING, Caller
-from toolkernel_server.calls.records import Grant
+from toolkernel_server.calls.request import Grant
 from toolkernel_server.config.credentials import Jwt, check_scope
 
 _MAX_NAME_BYTES = 256

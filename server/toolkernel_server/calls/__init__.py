@@ -1,1 +1,1 @@
-"""A call's records, its key and the state table. Nothing here does I/O."""
+"""A call's request and status, and every decision about it. Nothing here does I/O."""

@@ -6,7 +6,8 @@ from typing import NamedTuple, get_args
 
 from toolkernel._shared.tracing import TRACE_HEADERS
 from toolkernel._shared.value import EMPTY_MAP
-from toolkernel_server.calls.records import NO_GRANT, CallRecord, Grant
+from toolkernel_server.calls.request import NO_GRANT, Grant
+from toolkernel_server.calls.status import Status
 from toolkernel_server.config.credentials import DEFAULT_SCOPE, Role
 
 # Who may use an RPC: anyone with one of these roles.
@@ -19,7 +20,7 @@ _TRACE_HEADER = re.compile(r"[\t -~]{1,512}")
 
 
 class Caller(NamedTuple):
-    """All but the last two fields come from the credential, never from the request."""
+    """All but the last three fields come from the credential, never from the request."""
 
     scope: str
     roles: frozenset[Role]
@@ -30,6 +31,8 @@ class Caller(NamedTuple):
     all_scopes: bool = False
     """The credential may pick any scope, and `scope` is then the one that the request picked."""
     trace: Mapping[str, str] = EMPTY_MAP
+    arrived_at: float | None = None
+    """The request arrived at this monotonic time."""
     on_recorded: Callable[[], None] | None = None
     """A large request counts against its scope's memory until it ends, or until this is called."""
 
@@ -40,8 +43,8 @@ class Caller(NamedTuple):
         valid = (name for name in TRACE_HEADERS if _TRACE_HEADER.fullmatch(headers.get(name, "")))
         return self._replace(trace={name: headers[name] for name in valid})
 
-    def has_made(self, record: CallRecord) -> bool:
-        return "execute" in self.roles and self.grant.is_same(record.options.grant)
+    def has_made(self, status: Status) -> bool:
+        return "execute" in self.roles and self.grant.identity == status.sender
 
 
 ANONYMOUS = Caller(DEFAULT_SCOPE, READING)

@@ -6,7 +6,7 @@ So it is pruned, erased and copied with its call like any other. ReadArtifact re
 import msgspec
 
 from toolkernel import OutputStream
-from toolkernel_server.calls.records import CallKey
+from toolkernel_server.calls.request import CallKey
 
 ID_PREFIX = "out_"
 

@@ -4,34 +4,19 @@ Each value is built anew from the fields that are kept, so that a field which is
 erased unless somebody decides otherwise.
 """
 
-from toolkernel import (
-    Approval,
-    Erasure,
-    ErrorDetail,
-    ExecutionContext,
-    Resolution,
-    ToolCall,
-    ToolResult,
-)
+from toolkernel import Approval, Erasure, ErrorDetail, ExecutionContext, Resolution, ToolResult
 from toolkernel_server.calls.packaging import EFFECT_SENTENCES
-from toolkernel_server.calls.records import CallOptions, CallRecord
+from toolkernel_server.calls.phases import Done
+from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import CallOptions, Request
+from toolkernel_server.calls.status import Status
 
 _ERASED = "The call's session was erased, so its result is gone."
 
 
 def erased(record: CallRecord, erasure: Erasure) -> CallRecord:
     """Return an ended call without anything that its caller, its tool or a person wrote in it."""
-    assert record.result
-    return CallRecord(
-        key=record.key,
-        call=_erased_call(record.call, erasure),
-        context=ExecutionContext(session_id=record.key.session_id, turn=record.key.turn),
-        options=CallOptions(
-            grant=record.options.grant, idempotency_key=record.options.idempotency_key
-        ),
-        effect=record.effect,
-        result=_erased_result(record.result),
-    )
+    return CallRecord(_erased_status(record.status, erasure), _erased_request(record.request))
 
 
 def erased_approval(approval: Approval | None) -> Approval | None:
@@ -43,24 +28,37 @@ def erased_approval(approval: Approval | None) -> Approval | None:
     )
 
 
-def _erased_call(call: ToolCall, erasure: Erasure) -> ToolCall:
-    found = call.resolution
-    return ToolCall(
-        id=call.id,
-        session_id=call.session_id,
-        turn=call.turn,
-        tool_name=call.tool_name,
-        state=call.state,
-        attempt=call.attempt,
-        created_at=call.created_at,
-        started_at=call.started_at,
-        finished_at=call.finished_at,
-        approval=erased_approval(call.approval),
+def _erased_request(request: Request) -> Request:
+    key, options = request.key, request.options
+    return Request(
+        key=key,
+        tool_name=request.tool_name,
+        input_json="",
+        context=ExecutionContext(session_id=key.session_id, turn=key.turn),
+        options=CallOptions(grant=options.grant, idempotency_key=options.idempotency_key),
+    )
+
+
+def _erased_status(status: Status, erasure: Erasure) -> Status:
+    found = status.resolution
+    assert status.result
+    return Status(
+        key=status.key,
+        phase=Done(_erased_result(status.result)),
+        tool_name=status.tool_name,
+        created_at=status.created_at,
+        sender=status.sender,
+        parent=status.parent,
+        attempt=status.attempt,
+        effect=status.effect,
+        started_at=status.started_at,
+        finished_at=status.finished_at,
+        approval=erased_approval(status.approval),
         resolution=found
         and Resolution(
             effect=found.effect, resolved_by=found.resolved_by, resolved_at=found.resolved_at
         ),
-        erasure=call.erasure or erasure,
+        erasure=status.erasure or erasure,
     )
 
 

@@ -5,16 +5,18 @@ import posixpath
 from toolkernel import Refusal, RefusedError
 from toolkernel_server.calls.aliases import alias_for
 from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import Request
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import digest
 
 
-def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
+def check_same(record: CallRecord, sent: Request, limits: Limits) -> None:
     """If the calls differ, raise ALREADY_EXISTS and name the difference."""
+    stored = record.request
     # Aliases are compared, so either spelling matches even after the tool has left the catalog.
-    if alias_for(stored.call.tool_name) != alias_for(sent.call.tool_name):
+    if alias_for(stored.tool_name) != alias_for(sent.tool_name):
         differs = "tool"
-    elif stored.call.erasure:  # Nothing else is left to compare.
+    elif record.status.erasure:  # Nothing else is left to compare.
         return
     elif stored.context.caller_id != sent.context.caller_id:
         differs = "caller_id"
@@ -30,12 +32,16 @@ def check_same(stored: CallRecord, sent: CallRecord, limits: Limits) -> None:
     )
 
 
-def _workspace(record: CallRecord) -> tuple[str, str]:
-    return record.options.grant.workspace_root, posixpath.normpath(record.context.workspace)
+def sent_digest(request: Request, limits: Limits) -> str:
+    """Identify the input as its caller sent it."""
+    return request.sent_digest or digest(request.input_json, limits)
 
 
-def _same_input(stored: CallRecord, sent: CallRecord, limits: Limits) -> bool:
-    if (stored.sent_digest, stored.call.input_json) == (sent.sent_digest, sent.call.input_json):
+def _workspace(request: Request) -> tuple[str, str]:
+    return request.options.grant.workspace_root, posixpath.normpath(request.context.workspace)
+
+
+def _same_input(stored: Request, sent: Request, limits: Limits) -> bool:
+    if (stored.sent_digest, stored.input_json) == (sent.sent_digest, sent.input_json):
         return True
-    first, second = (r.sent_digest or digest(r.call.input_json, limits) for r in (stored, sent))
-    return first == second
+    return sent_digest(stored, limits) == sent_digest(sent, limits)

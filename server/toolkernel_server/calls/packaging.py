@@ -1,12 +1,15 @@
 """Shapes an attempt's result for the caller: text for the model, and artifacts for what is big."""
 
+from typing import NamedTuple
+
 import msgspec
 from msgspec.structs import replace
 
 from toolkernel import Effect, ToolResult
 from toolkernel._shared.artifacts import describe
 from toolkernel._shared.text import capped, utf8_size
-from toolkernel_server.calls.records import NO_REMARKS, Blob, CallKey, Remarks
+from toolkernel_server.calls.records import Blob
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.results.outputs import (
     Excerpt,
@@ -24,16 +27,22 @@ EFFECT_SENTENCES = {
 }
 
 
+class Packaging(NamedTuple):
+    """What the server that ends a call needs for its result, besides the result itself."""
+
+    limits: Limits
+    notice: str = ""
+    """The content begins with this."""
+    result_reader: str = ""
+    """This is the tool with which the model can read the rest of an output that is cut."""
+
+
 def package(
-    key: CallKey,
-    result: ToolResult,
-    effect: Effect,
-    files: tuple[Blob, ...],
-    limits: Limits,
-    remarks: Remarks = NO_REMARKS,
+    key: CallKey, result: ToolResult, effect: Effect, files: tuple[Blob, ...], packaging: Packaging
 ) -> tuple[ToolResult, tuple[Blob, ...]]:
     """Return the result as it is stored and sent, and the bytes of each artifact that it names."""
-    is_plain = not (result.error or result.content or result.media or files or remarks.notice)
+    limits, notice, reader = packaging
+    is_plain = not (result.error or result.content or result.media or files or notice)
     if is_plain and utf8_size(result.output_json) <= min(
         limits.max_content_bytes, limits.max_inline_output_bytes, limits.max_output_bytes
     ):
@@ -46,7 +55,7 @@ def package(
         result = within_limit(result, limits.max_output_bytes)
         summary = summarize(result, [artifact for artifact, _ in files], output_limits(limits))
         blobs, output = [*files, *((media.artifact, media.data) for media in result.media)], None
-    account = remarks.notice and f"{remarks.notice}\n"
+    account = notice and f"{notice}\n"
     if result.error:
         account += f"{result.error.message}\n{EFFECT_SENTENCES[effect]}"
         account += "\nIts output:\n" if summary.text.size else ""
@@ -64,7 +73,7 @@ def package(
         )
         blobs.append((output_artifact, data))
         if cut:
-            text = _head_and_tail(summary.text, room, id, _how_to_read(key, remarks.reader))
+            text = _head_and_tail(summary.text, room, id, _how_to_read(key, reader))
 
     packaged = replace(
         result,

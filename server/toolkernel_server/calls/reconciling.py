@@ -4,33 +4,40 @@ from enum import Enum, auto
 
 import msgspec
 
-from toolkernel import Effect, ErrorKind, Outcome, ToolResult
+from toolkernel import ErrorKind, ToolResult
+from toolkernel_server.calls.status import found_success
 
 _MAY_PASS = (ErrorKind.UNAVAILABLE, ErrorKind.WORKER_LOST)
 
 
-class Finding(Enum):
+class Answer(Enum):
+    """What came of asking a reconciler, unless it found that the attempt had acted."""
+
     NOT_APPLIED = auto()
-    ASK_AGAIN = auto()
-    NO_ANSWER = auto()
+    """The attempt had not acted when the reconciler looked."""
+    NEVER_APPLIED = auto()
+    """The attempt has not acted, and the reconciler has made sure that it cannot."""
+    UNCLEAR = auto()
+    UNREACHABLE = auto()
+    """The reconciler was lost or is busy, so asking again may work."""
+    INTERRUPTED = auto()
+    """Its own server stopped the reconciler, which is no fault of the reconciler's."""
 
 
-class _Answer(msgspec.Struct):
+class _Output(msgspec.Struct):
     applied: bool
+    final: bool = False
     output: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def finding_in(result: ToolResult) -> ToolResult | Finding:
+def answer_in(result: ToolResult) -> ToolResult | Answer:
     """Return the success that the lost attempt would have had, or else what was found."""
     if error := result.error:
-        return (
-            Finding.ASK_AGAIN if error.retryable or error.kind in _MAY_PASS else Finding.NO_ANSWER
-        )
+        return Answer.UNREACHABLE if error.retryable or error.kind in _MAY_PASS else Answer.UNCLEAR
     try:
-        answer = msgspec.json.decode(result.output_json, type=_Answer)
+        found = msgspec.json.decode(result.output_json, type=_Output)
     except (msgspec.DecodeError, RecursionError):
-        return Finding.NO_ANSWER
-    if not answer.applied:
-        return Finding.NOT_APPLIED
-    output_json = bytes(answer.output).decode()
-    return ToolResult(outcome=Outcome.SUCCESS, effect=Effect.APPLIED, output_json=output_json)
+        return Answer.UNCLEAR
+    if found.applied:
+        return found_success(bytes(found.output).decode())
+    return Answer.NEVER_APPLIED if found.final else Answer.NOT_APPLIED

@@ -1,9 +1,6 @@
 """A request to run calls, and the faults for which it is refused whole."""
 
-import itertools
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -12,19 +9,20 @@ from toolkernel import ExecutionContext, RetryPolicy, ToolCall
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import (
+from toolkernel_server.calls.request import (
     NO_CONTEXT,
     NOTHING_CARRIED,
-    BatchOptions,
     CallKey,
     CallOptions,
-    CallRecord,
     Carried,
+    Request,
 )
-from toolkernel_server.calls.turns import is_plan_turn
+from toolkernel_server.calls.status import BatchOptions, Parent, Status
+from toolkernel_server.calls.turns import FIRST_CALLER_TURN
 from toolkernel_server.config.settings import MAX_ATTEMPTS, MAX_SECONDS, Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.units import KIB
+from toolkernel_server.world import World
 
 # Every event carries its call's context, and has to fit in one message.
 _MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
@@ -32,10 +30,6 @@ _MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
 _MAX_SECRETS_BYTES = 64 * KIB
 _ENTRY_OVERHEAD_BYTES = 2
 _SURELY_SHORT = 64  # Characters, each of at most 4 bytes, and no limit on ids is under 256.
-
-# Counted from a random start. Random ids would each dirty another page of the store's index, and
-# reading the system's randomness gives up the GIL.
-_ids = itertools.count(int.from_bytes(os.urandom(8)) >> 1)
 
 
 class Submission(msgspec.Struct, frozen=True):
@@ -46,19 +40,19 @@ class Submission(msgspec.Struct, frozen=True):
     max_concurrency: int = 0
     fail_fast: bool = False
     secrets: Mapping[str, str] = EMPTY_MAP
-    is_for_a_plan: bool = False
+    parent: Parent | None = None
     idempotency_key: str = ""
     carried: Carried = NOTHING_CARRIED
 
 
-def draft_records(
-    caller: Caller, submission: Submission, now: datetime, limits: Limits
-) -> list[CallRecord]:
-    """Return a record for each call, with its input as it was sent, or raise RefusedError."""
+def draft_requests(
+    caller: Caller, submission: Submission, limits: Limits, world: World
+) -> list[Request]:
+    """Return a request for each call, with its input as it was sent, or raise RefusedError."""
     calls, context = submission.calls, submission.context
     check_batch_size(len(calls), limits)
     size = 0 if context is NO_CONTEXT else _check_context(context, len(calls), limits)
-    if submission.is_for_a_plan:
+    if submission.parent:
         size += _size_of(submission.carried.values)
     if (held := caller.capabilities) is not None:
         narrowed = [name for name in held if name in context.capabilities]
@@ -66,16 +60,37 @@ def draft_records(
     if submission.secrets:
         _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
     options = _options(submission, caller, limits)
-    records = [_draft(caller.scope, call, context, options, size, now, limits) for call in calls]
-    for record in () if submission.is_for_a_plan else records:
-        check_turn(record.key.turn)
-    if len(records) > 1:
+    requests = [_draft(caller.scope, call, context, options, size, limits, world) for call in calls]
+    for request in () if submission.parent else requests:
+        check_turn(request.key.turn)
+    if len(requests) > 1:
         seen = set()
-        for record in records:
-            if record.key in seen:
-                raise invalid(f"the batch has the call {record.key.id!r} twice")
-            seen.add(record.key)
-    return records
+        for request in requests:
+            if request.key in seen:
+                raise invalid(f"the batch has the call {request.key.id!r} twice")
+            seen.add(request.key)
+    return requests
+
+
+def new_statuses(requests: Iterable[Request], submission: Submission, world: World) -> list[Status]:
+    """Return the statuses from which judged calls take their first steps."""
+    batch, now = None, world.now()
+    if submission.max_concurrency or submission.fail_fast:
+        batch = BatchOptions(world.new_id(), submission.max_concurrency, submission.fail_fast)
+    return [
+        Status(
+            key=request.key,
+            tool_name=request.tool_name,
+            created_at=now,
+            sender=request.options.grant.identity,
+            request_size=request.size,
+            is_masked=request.is_masked,
+            needs_secrets=bool(submission.secrets),
+            batch=batch,
+            parent=submission.parent,
+        )
+        for request in requests
+    ]
 
 
 def check_batch_size(size: int, limits: Limits) -> None:
@@ -91,7 +106,7 @@ def check_id(field: str, value: str, limits: Limits) -> None:
 
 
 def check_turn(turn: int) -> None:
-    if is_plan_turn(turn):
+    if turn < FIRST_CALLER_TURN:
         raise invalid("turn cannot be negative")
 
 
@@ -114,9 +129,9 @@ def _draft(
     context: ExecutionContext,
     options: CallOptions,
     size: int,
-    now: datetime,
     limits: Limits,
-) -> CallRecord:
+    world: World,
+) -> Request:
     session_id, turn = call.session_id or context.session_id, call.turn or context.turn
     if context.session_id and context.session_id != session_id:
         raise invalid("the call and the context have different session_ids")
@@ -124,7 +139,7 @@ def _draft(
         raise invalid("the call and the context have different turns")
     if not call.tool_name:
         raise invalid("call.tool_name is required")
-    id = call.id or f"tc_{next(_ids):016x}"
+    id = call.id or f"tc_{world.new_id()}"
     check_id("call.id", id, limits)
     check_id("session_id", session_id, limits)
     if call.metadata:
@@ -136,9 +151,11 @@ def _draft(
         name = capped(name.replace("\0", "\ufffd"), limits.max_id_bytes)
     if context.session_id != session_id or context.turn != turn:
         context = replace(context, session_id=session_id, turn=turn)
-    return CallRecord(
+    return Request(
         key=CallKey(scope, session_id, turn, id),
-        call=replace(call, id=id, tool_name=name, session_id=session_id, turn=turn, created_at=now),
+        tool_name=name,
+        input_json=call.input_json,
+        metadata=call.metadata,
         context=context,
         options=options,
         size=size,
@@ -150,15 +167,10 @@ def _options(submission: Submission, caller: Caller, limits: Limits) -> CallOpti
     check_options(timeout, retry, EMPTY_MAP, limits)
     if submission.max_concurrency < 0:
         raise invalid("max_concurrency cannot be negative")
-    batch = None
-    if submission.max_concurrency or submission.fail_fast:
-        batch = BatchOptions(os.urandom(12).hex(), submission.max_concurrency, submission.fail_fast)
     return CallOptions(
         timeout,
         retry,
-        batch,
         caller.grant,
-        bool(submission.secrets),
         caller.trace,
         submission.idempotency_key,
         submission.carried,

@@ -8,10 +8,6 @@ Each resume that runs the task again makes the next generation, with the next lo
 FIRST_CALLER_TURN = 0
 
 
-def is_plan_turn(turn: int) -> bool:
-    return turn < FIRST_CALLER_TURN
-
-
 def plan_turn(generation: int) -> int:
     """Return the turn of a task's call. Generation 0, which has no call, gives 0."""
     return -generation

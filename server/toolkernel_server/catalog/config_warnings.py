@@ -40,7 +40,11 @@ def likely_mistakes(settings: Settings, catalog: Catalog) -> Iterator[str]:
                 f"decimals; if it may be either, write double({operand}), and 2.0 for 2"
             )
     for tool in filter(None, map(catalog.find, names)):
-        if (name := tool.reconciler) and not catalog.find(name) and is_unknown(name):
+        if (
+            (name := tool.attempt_settings.reconciler)
+            and not catalog.find(name)
+            and is_unknown(name)
+        ):
             subject = f"{tool.spec.name!r} is to be reconciled by {name!r}"
             yield f"{subject}, which is no tool; {_hint(name, names)}"
     scopes = settings.known_scopes

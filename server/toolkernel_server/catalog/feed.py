@@ -1,7 +1,6 @@
 """Tells watchers when their tools change."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
@@ -17,7 +16,7 @@ class ToolFeed:
         self._changed = asyncio.Event()  # Each change sets this one and puts a new one here.
         self._closed = False
         self._beats = 0
-        catalog.on_change = self._wake
+        catalog.changed.subscribe(self._wake)
 
     def beat(self) -> None:
         """Have every watcher get a heartbeat now."""
@@ -30,17 +29,17 @@ class ToolFeed:
 
     async def watch(self, is_allowed: Callable[[str], bool]) -> AsyncGenerator[str, None]:
         """Yield the allowed tools' digest now, when it changes, and as a heartbeat."""
-        sent, due = ("", 0), 0.0
+        sent, due, now = ("", 0), 0.0, asyncio.get_running_loop().time
         while not self._closed:
             changed = self._changed  # We take it first, so that no change during a yield is lost.
             digest = self._catalog.digest(is_allowed)
             # A watcher is not told of a change to tools that it may not see.
-            if (digest, self._beats) != sent or time.monotonic() >= due:
+            if (digest, self._beats) != sent or now() >= due:
                 sent = digest, self._beats
                 yield digest
-                due = time.monotonic() + _HEARTBEAT
+                due = now() + _HEARTBEAT
             with suppress(TimeoutError):
-                async with asyncio.timeout(due - time.monotonic()):
+                async with asyncio.timeout_at(due):
                     await changed.wait()
         raise UnavailableError("it is shutting down")
 

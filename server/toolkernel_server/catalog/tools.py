@@ -16,9 +16,11 @@ from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
-from toolkernel_server.calls.residence import Residence
+from toolkernel_server.calls.phases import AttemptSettings
+from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
+from toolkernel_server.concurrency.signals import Signal
 from toolkernel_server.config.settings import Limits, ToolSettings, resolve_settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import RemoteCatalog
@@ -52,23 +54,17 @@ class Tool:
     source: Source
     bounds: tuple[_Bound, ...]
     gates: tuple[Gate, ...]
-    residence: Residence
+    attempt_settings: AttemptSettings
     affinity: str
     reads_results: bool
     digest: bytes
     """This is a hash of the spec."""
 
-    @property
-    def reconciler(self) -> str:
-        """Return its reconciler's name, if it has one. A glob may have named the tool itself."""
-        name = self.settings.reconcile
-        return "" if name in (self.spec.name, self.spec.alias) else name
-
 
 class Catalog:
     def __init__(self, overrides: Mapping[str, ToolSettings], limits: Limits) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        """It is called after a reload, and when a server has listed its tools anew."""
+        self.changed = Signal()
+        """It is emitted after a reload, and when a server has listed its tools anew."""
         self.result_reader: Tool | None = None
         self._overrides = overrides
         self._limits = limits
@@ -94,23 +90,22 @@ class Catalog:
 
     def adopt(self, staged: "Catalog", sources: Iterable[Source]) -> None:
         """Replace every tool with another catalog's and the remote sources'. This cannot fail."""
-        for earlier in self._remotes:
-            earlier.on_change = lambda: None
-        self._overrides = staged._overrides
+        earlier, self._overrides = self._remotes, staged._overrides
         self._by_name, self._by_alias, self._remotes, self.result_reader = {}, {}, {}, None
         # Local tools are added first, so that no server can take their names.
         for tool in staged._by_name.values():
             self._insert(dataclasses.replace(tool, gates=tuple(map(self._gate, tool.bounds))))
         for source in sources:
             if remote := source.remote:
-                remote.on_change = partial(self._relist, source, remote)
+                if remote not in earlier:
+                    remote.relisted.subscribe(partial(self._relist, source, remote))
                 self._remotes[remote] = self._compile_remote(source, remote)
         self._merge_remotes()
         in_use = {bound.name for tool in self._by_name.values() for bound in tool.bounds}
         for name in self._gates.keys() - in_use:  # Its queue goes on to the gates that apply now.
             gate = self._gates.pop(name)
             gate.resize(sys.maxsize, gate.hold)
-        self.on_change()
+        self.changed.emit()
 
     def tools_of(self, executor: ToolExecutor) -> list[Tool]:
         return [tool for tool in self._by_name.values() if tool.source.executor is executor]
@@ -121,6 +116,14 @@ class Catalog:
 
     def find(self, name_or_alias: str) -> Tool | None:
         return self._by_name.get(name_or_alias) or self._by_alias.get(name_or_alias)
+
+    def next_tool(self, status: Status) -> Tool | None:
+        """Return the tool that is to run next for a call, which may be its reconciler."""
+        tool = self.find(status.tool_name)
+        if not (phase := status.reconciling):
+            return tool
+        name = phase.lost.settings.reconciler or (tool and tool.attempt_settings.reconciler)
+        return self.find(name) if name else None
 
     def specs(self) -> list[ToolSpec]:
         return [self._by_name[name].spec for name in sorted(self._by_name)]
@@ -142,9 +145,11 @@ class Catalog:
         return ("/input",) if any(each.redact for each in settings) else ()
 
     def _relist(self, source: Source, remote: RemoteCatalog) -> None:
+        if remote not in self._remotes:  # A reload has replaced it.
+            return
         self._remotes[remote] = self._compile_remote(source, remote)
         self._merge_remotes()
-        self.on_change()
+        self.changed.emit()
 
     def _compile_remote(self, source: Source, remote: RemoteCatalog) -> list[Tool]:
         """A tool that cannot be used is left out, with a warning."""
@@ -193,7 +198,12 @@ class Catalog:
         bounds = tuple(self._bounds(definition, settings))
         gates = tuple(map(self._gate, bounds))
         own = definition if isinstance(definition, BuiltinTool) else _PLAIN
-        traits = (own.residence, own.affinity, own.reads_results)
+        # A glob may have made the tool its own reconciler.
+        reconciler = "" if settings.reconcile in (spec.name, spec.alias) else settings.reconcile
+        attempts = AttemptSettings(
+            idempotent=spec.idempotent, reconciler=reconciler, residence=own.residence
+        )
+        traits = (attempts, own.affinity, own.reads_results)
         digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
         return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, digest)
 

@@ -8,7 +8,7 @@ import typer
 from toolkernel_server.errors import ConfigError
 
 app = typer.Typer(
-    help="Back up, vacuum or move a store.", no_args_is_help=True, rich_markup_mode=None
+    help="Back up, restore, vacuum or move a store.", no_args_is_help=True, rich_markup_mode=None
 )
 
 Store = Annotated[str, typer.Argument(help="The SQLite store.")]
@@ -36,6 +36,22 @@ def copy(store: Store, url: Annotated[str, typer.Argument(help="postgresql://...
     print(
         f"copied {counts['calls']:,} calls, {counts['events']:,} events and {counts['runs']:,} runs"
     )
+
+
+@app.command()
+def restored(store: Annotated[str, typer.Argument(help="postgresql://..., or a file.")]) -> None:
+    """Tell a store that it was restored from a backup, before any server starts on it.
+
+    Its unfinished calls then end as UNKNOWN, its runs stop, and old cursors are refused. A file
+    that `store backup` made needs no telling.
+    """
+    from toolkernel_server.store.opening import check_postgres
+    from toolkernel_server.store.transfer import mark_restored
+
+    if "://" in store:
+        check_postgres(store)
+    mark_restored(store if "://" in store else Path(store))
+    print("marked as restored; once a server has started, see `toolkernel calls --unresolved`")
 
 
 @app.command()

@@ -10,12 +10,12 @@ items, such as reading a ledger, goes through `each`, which cuts it into slices.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
 from toolkernel_server.concurrency.gates import Gate, Ticket
 from toolkernel_server.units import KIB
+from toolkernel_server.world import World
 
 QUICK_BYTES = 32 * KIB
 """Work on a value up to this size need not wait for a turn."""
@@ -29,21 +29,22 @@ _FIRST_SLICE, _SLICE = 0.002, 0.008
 
 
 class Pacer:
-    def __init__(self) -> None:
+    def __init__(self, world: World) -> None:
+        self._monotonic = world.monotonic
         self._gate = Gate(1)
 
     async def wait_for_slice(self, scope: str) -> None:
         """Wait for the scope's turn, which lasts until the caller next yields to the event loop."""
         ticket = await self._gate.acquire(scope)
-        asyncio.get_running_loop().call_soon(_pause_and_release, ticket, time.monotonic())
+        asyncio.get_running_loop().call_soon(self._pause_and_release, ticket, self._monotonic())
 
     async def each(self, scope: str, items: Iterable[_T]) -> AsyncIterator[_T]:
         """Yield the items, and pause whenever the work on them has filled a slice."""
-        deadline = time.monotonic() + _FIRST_SLICE
+        deadline = self._monotonic() + _FIRST_SLICE
         for item in items:
-            if time.monotonic() > deadline:
+            if self._monotonic() > deadline:
                 await self.pause(scope)
-                deadline = time.monotonic() + _SLICE
+                deadline = self._monotonic() + _SLICE
             yield item
 
     async def pause(self, scope: str) -> None:
@@ -51,10 +52,9 @@ class Pacer:
         async with self._gate.slot(scope):
             await asyncio.sleep(_SHORTEST_PAUSE)
 
-
-def _pause_and_release(ticket: Ticket, began: float) -> None:
-    pause = min((time.monotonic() - began) / 4, _LONGEST_PAUSE)
-    if pause < _SHORTEST_PAUSE:
-        ticket.release()
-    else:
-        asyncio.get_running_loop().call_later(pause, ticket.release)
+    def _pause_and_release(self, ticket: Ticket, began: float) -> None:
+        pause = min((self._monotonic() - began) / 4, _LONGEST_PAUSE)
+        if pause < _SHORTEST_PAUSE:
+            ticket.release()
+        else:
+            asyncio.get_running_loop().call_later(pause, ticket.release)

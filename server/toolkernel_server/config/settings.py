@@ -32,6 +32,7 @@ class Section(pydantic.BaseModel):
 class Limits(Section):
     default_timeout: PositiveSeconds = 60
     approval_timeout: PositiveSeconds = 900
+    secrets_timeout: PositiveSeconds = 900
     max_input_bytes: Count = 2 * MIB
     max_input_depth: Annotated[int, Field(gt=0, le=200)] = 100
     max_request_bytes: Annotated[int, Field(gt=0, lt=2**31)] = 32 * MIB

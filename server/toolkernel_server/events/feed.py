@@ -17,13 +17,12 @@ These invariants hold:
 - A watcher's buffer exists before it reads a page, so no commit falls between the two.
 - `_ScopeWatchers.head` never passes an event that has not been offered to the scope's buffers.
 - A writer never waits for a watcher, and a slow watcher holds one bounded buffer and one page.
-- A watcher that would miss a pruned event gets OUT_OF_RANGE, never a silent gap.
+- A watcher that would miss an event gets OUT_OF_RANGE, never a silent gap.
 
 The events are not masked here. `api.visibility` does that.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -31,6 +30,7 @@ from typing import NamedTuple
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.calls.records import LoggedEvent
 from toolkernel_server.concurrency.coalescing import CoalescingTask
+from toolkernel_server.errors import StoreError
 from toolkernel_server.store.protocol import EventPage, Filter, Store
 from toolkernel_server.units import KIB, MIB
 
@@ -76,7 +76,7 @@ class _WatcherBuffer:
 
     async def throttle(self, watchers: int) -> None:
         seconds = min(watchers * _INTERVAL_PER_WATCHER, _MAX_INTERVAL)
-        moment = time.monotonic()
+        moment = asyncio.get_running_loop().time()
         self._budget_full_at = min(
             max(self._budget_full_at, moment) + seconds, moment + _BURST * seconds
         )
@@ -91,8 +91,8 @@ class _WatcherBuffer:
 
 
 def _weight(event: LoggedEvent) -> int:
-    size = _EVENT_OVERHEAD_BYTES + event.record.size
-    if result := event.record.result:
+    size = _EVENT_OVERHEAD_BYTES + event.request.size
+    if result := event.view.result:
         size += len(result.output_json) + len(result.content)
         size += sum([len(media.data) for media in result.media])
     return size
@@ -113,7 +113,7 @@ class _ScopeWatchers:
 
     def offer(self, events: Iterable[LoggedEvent], head: int) -> None:
         for event in events:
-            for session in {"", event.record.key.session_id} if event.sequence > self.head else ():
+            for session in {"", event.request.key.session_id} if event.sequence > self.head else ():
                 for buffer in self.buffers.get(session, ()):
                     buffer.offer(event)
         self.head = max(self.head, head)
@@ -122,12 +122,16 @@ class _ScopeWatchers:
         return [buffer for buffers in self.buffers.values() for buffer in buffers]
 
     async def _catch_up(self) -> None:
-        page = await self._store.read_events(self._scope, Filter(), self.head)
-        for buffer in self.all_buffers() if self.head < page.pruned_through else ():
+        page = None
+        with suppress(StoreError):
+            page = await self._store.read_events(self._scope, Filter(), self.head)
+        # Each watcher then reads for itself, and gets the error.
+        for buffer in self.all_buffers() if not page or self.head < page.oldest_cursor else ():
             buffer.overflow()
-        self.offer(page.events, page.cursor)
-        if page.cursor < page.head:
-            self.catching_up.ask()
+        if page:
+            self.offer(page.events, page.cursor)
+            if page.cursor < page.head:
+                self.catching_up.ask()
 
 
 class Feed:
@@ -136,10 +140,12 @@ class Feed:
         self._watchers: dict[str, _ScopeWatchers] = {}
         self._closed = False
 
-    def logged(self, scope: str, after: int, head: int, events: Iterable[LoggedEvent]) -> None:
+    def logged(
+        self, scope: str, after: int, head: int, events: Iterable[LoggedEvent] | None
+    ) -> None:
         """Take the events of a commit that moved the scope's log from `after` to `head`."""
         if watchers := self._watchers.get(scope):
-            if after <= watchers.head:
+            if events is not None and after <= watchers.head:
                 watchers.offer(events, head)
             else:
                 watchers.catching_up.ask()
@@ -170,15 +176,15 @@ class Feed:
             message = f"sequence {cursor} is past the end of the log, which is {start.head}"
             raise RefusedError(Refusal.OUT_OF_RANGE, message)
         # A cursor of 0 asks for whatever is still kept, so earlier pruning is no gap for it.
-        pruned_before = start.pruned_through if after == 0 else 0
-        _check_kept(start, max(cursor, pruned_before))
+        kept_from = start.oldest_cursor if after == 0 else 0
+        _check_kept(start, max(cursor, kept_from))
         yield EventBatch([], cursor)
 
         while not stop_at_end or cursor < start.head:
             # We subscribe before we read, so that no commit falls between the two.
             with self._subscribe(scope, filter, start.head) as buffer:
                 page = await self._store.read_events(scope, filter, cursor)
-                _check_kept(page, max(cursor, pruned_before))
+                _check_kept(page, max(cursor, kept_from))
                 start = start if stop_at_end else page
                 end = min(page.cursor, start.head) if stop_at_end else page.cursor
                 if end > cursor:
@@ -194,16 +200,17 @@ class Feed:
         self, scope: str, buffer: _WatcherBuffer, cursor: int
     ) -> EventBatch | None:
         """Return new events, or none as a heartbeat. Return None if the buffer has overflowed."""
-        due = time.monotonic() + _HEARTBEAT
+        now = asyncio.get_running_loop().time
+        due = now() + _HEARTBEAT
         while not buffer.overflowed:
             events = buffer.take(cursor)
-            if events or buffer.is_heartbeat_due or time.monotonic() >= due:
+            if events or buffer.is_heartbeat_due or now() >= due:
                 buffer.is_heartbeat_due = False
                 return EventBatch(events, max(cursor, self._watchers[scope].head))
             if self._closed:
                 raise UnavailableError("it is shutting down")
             with suppress(TimeoutError):
-                async with asyncio.timeout(due - time.monotonic()):
+                async with asyncio.timeout_at(due):
                     await buffer.changed.wait()
         return None
 
@@ -225,6 +232,9 @@ class Feed:
 
 
 def _check_kept(page: EventPage, cursor: int) -> None:
-    if cursor < page.pruned_through:
-        message = f"events up to sequence {page.pruned_through} were pruned; start from ListCalls"
+    if cursor < page.oldest_cursor:
+        message = (
+            f"events up to sequence {page.oldest_cursor} were pruned, or lost when the store was "
+            "restored; start from ListCalls"
+        )
         raise RefusedError(Refusal.OUT_OF_RANGE, message)

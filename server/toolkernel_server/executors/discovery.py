@@ -14,6 +14,7 @@ from pydantic import Field
 
 from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.backoff import backoff
+from toolkernel_server.concurrency.signals import Signal
 from toolkernel_server.config.settings import PositiveSeconds, Section
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 
@@ -54,7 +55,7 @@ class RemoteCatalog(ABC):
         self.label = label
         self.tools: list[ToolDefinition] | None = None
         """This is None until the server has answered once."""
-        self.on_change: Callable[[], None] = lambda: None
+        self.relisted = Signal()
         self._discovery = options
         self._fault: str | None = None
         self._failures = 0
@@ -113,7 +114,7 @@ class RemoteCatalog(ABC):
             if not tools:
                 _log.warning("%s offers no tool that include and exclude let through", self.label)
             self.tools = tools
-            self.on_change()
+            self.relisted.emit()
 
     async def _every_page(
         self, fetch: Callable[[str | None], Awaitable[tuple[list[_T], str | None]]]

@@ -2,50 +2,48 @@
 
 import asyncio
 import dataclasses
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
 from functools import partial
 
-from toolkernel import (
-    CallState,
-    Decision,
-    ExecutionContext,
-    OutputPiece,
-    Refusal,
-    RefusedError,
-    ToolCall,
-    ToolResult,
-)
+from toolkernel import CallState, ExecutionContext, OutputPiece, Refusal, RefusedError, ToolCall
 from toolkernel._shared.text import capped
-from toolkernel._shared.value import EMPTY_MAP
-from toolkernel_server.calls import states
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import CallKey, CallRecord, LoggedEvent
-from toolkernel_server.calls.submissions import Submission, check_id, check_turn, draft_records
+from toolkernel_server.calls.packaging import Packaging
+from toolkernel_server.calls.records import CallRecord, LoggedEvent
+from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.calls.status import Status
+from toolkernel_server.calls.submissions import (
+    Submission,
+    check_id,
+    check_turn,
+    draft_requests,
+    new_statuses,
+)
 from toolkernel_server.catalog.feed import ToolFeed
-from toolkernel_server.catalog.tools import Catalog
-from toolkernel_server.clock import now
+from toolkernel_server.catalog.toolset import Toolset
 from toolkernel_server.concurrency.gates import Budget
-from toolkernel_server.concurrency.pacing import QUICK_BYTES
-from toolkernel_server.config.settings import Limits
+from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
+from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.events.feed import EventBatch, Feed
-from toolkernel_server.kernel.admission import Admission, Permit
+from toolkernel_server.kernel.admission import Admission, Verdict
 from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.kernel.operator_actions import Operating
+from toolkernel_server.kernel.operator_actions import OperatorActions
 from toolkernel_server.kernel.output_reading import OutputReader
-from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
-from toolkernel_server.kernel.runner import LiveCall
+from toolkernel_server.kernel.runner import CallRunner
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
+from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.kernel.waiting import Waiting
+from toolkernel_server.kernel.workspaces import Workspaces
 from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB
+from toolkernel_server.world import World
 
 _PRUNE_EVERY = 60.0
 _LONGEST_SLICE = 0.02
@@ -60,41 +58,47 @@ class Kernel:
 
     def __init__(
         self,
+        config: Config,
         store: Store,
-        catalog: Catalog,
-        *,
         writer: RetryingWriter,
-        limits: Limits,
-        admission: Admission,
+        toolset: Toolset,
+        world: World,
         observer: Observer | None,
-        kill_grace: float,
     ) -> None:
-        self.catalog = catalog
-        self.tool_feed = ToolFeed(catalog)
+        server, limits = config.settings.server, config.settings.limits
+        self.catalog = toolset.catalog
+        self.tool_feed = ToolFeed(toolset.catalog)
         self.limits = limits
-        self.on_health_change: Callable[[], None] = lambda: None
+        self.world = world
+        self.pacer = Pacer(world)
+        self.health_changed = writer.health_changed
+        self.switches = Switches(store.switches, self._deny_waiting_calls)
         self._store = store
         self._feed = Feed(store)
-        self._active = ActiveCalls(observer)
+        self._registry = Registry()
         self._runtime = Runtime(
             loop=asyncio.get_running_loop(),
+            world=world,
             store=store,
             writer=writer,
-            admission=admission,
+            toolset=toolset,
+            catalog=toolset.catalog,
+            admission=Admission(toolset, self.switches, limits),
+            switches=self.switches,
+            workspaces=Workspaces(config.base_dir, server.workspace_root),
             observer=observer,
             limits=limits,
-            kill_grace=kill_grace,
+            packaging=Packaging(limits),
+            kill_grace=server.kill_grace,
+            pacer=self.pacer,
         )
-        self.waiting = Waiting(self._runtime, self._active, self._feed)
-        self._batches = BatchTracker(self._runtime, self._active, self.waiting)
-        self.replica = Replica(self._runtime, self._active, self._batches, self._feed)
-        self.operating = Operating(self._runtime, self._active)
-        self.switches = admission.switches
-        self.switches.on_disabled = self._deny_waiting_calls
-        self.pacer = self._runtime.pacer
+        self.waiting = Waiting(self._runtime, self._registry, self._feed)
+        self._batches = BatchTracker(self._runtime, self._registry, self.waiting)
+        self.replica = Replica(self._runtime, self._registry, self._batches, self._feed)
+        self.actions = OperatorActions(self._runtime, self._registry)
         self._waiting_for_room = Budget(_MOST_WAITING_FOR_ROOM)
         if observer:
-            observer.measure_queue(self._active.depths)
+            observer.measure_queue(self._registry.depths)
         self._upkeep: list[asyncio.Task[None]] = []
         store.listen(self)
 
@@ -104,7 +108,7 @@ class Kernel:
 
     @property
     def busy(self) -> bool:
-        return bool(self._active.calls)
+        return bool(self._registry.runners)
 
     async def start(self, retention: float) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
@@ -118,81 +122,78 @@ class Kernel:
     async def drain(self) -> None:
         """Take no new calls, leave the waiting ones, and return when the others have ended."""
         self._runtime.draining = True
-        self.on_health_change()
-        for live in self._active.calls.values():
-            live.wake()
-        await self._active.wait_until_idle()
+        self.health_changed.emit()
+        for runner in self._registry.runners.values():
+            runner.wake()
+        await self._registry.wait_until_idle()
 
     async def close(self) -> None:
         """Stop the tools that still run, and record what is known of them."""
         draining = asyncio.ensure_future(self.drain())
         deadline = self._runtime.loop.time() + self._runtime.kill_grace + _WIND_UP
         while not draining.done() and self._runtime.loop.time() < deadline:
-            for live in self._active.calls.values():  # Again, for starts that were being stored.
-                live.interrupt(self._runtime.kill_grace)
+            for (
+                runner
+            ) in self._registry.runners.values():  # Again, for starts that were being stored.
+                runner.interrupt(self._runtime.kill_grace)
             await asyncio.wait([draining], timeout=0.1)
-        await self._active.abort()
+        await self._registry.abort()
         self._runtime.writer.close()
         self._feed.close()
         self.tool_feed.close()
         for task in self._upkeep:
             task.cancel()
 
-    async def submit(
-        self, caller: Caller, submission: Submission, cancels: Mapping[str, str] = EMPTY_MAP
-    ) -> list[Receipt]:
-        """Record the calls, or attach to them. They run whether or not the caller stays.
-
-        `cancels` has the reason for each session that has been cancelled since the request came.
-        """
-        records = draft_records(caller, submission, now(), self.limits)
-        if not records:
+    async def submit(self, caller: Caller, submission: Submission) -> list[Receipt]:
+        """Record the calls, or attach to them. They run whether or not the caller stays."""
+        runtime, monotonic = self._runtime, self.world.monotonic
+        if not (sent := draft_requests(caller, submission, self.limits, self.world)):
             return []
-        verdicts, slice_began = [], time.monotonic()
-        for record in records:
-            is_slow = len(record.call.input_json) > QUICK_BYTES
-            if is_slow or time.monotonic() - slice_began > _LONGEST_SLICE:
+        judged, slice_began = [], monotonic()
+        arrived_at = slice_began if caller.arrived_at is None else caller.arrived_at
+        for request in sent:
+            if len(request.input_json) > QUICK_BYTES or monotonic() - slice_began > _LONGEST_SLICE:
                 await self.pacer.wait_for_slice(caller.scope)
-                slice_began = time.monotonic()
-            verdicts.append(await self._runtime.admission.judge(record))
+                slice_began = monotonic()
+            judged.append(await runtime.admission.judge(request))
+        requests, verdicts = zip(*judged, strict=True)
+        records = map(CallRecord, new_statuses(requests, submission, self.world), requests)
+        calls, secrets = zip(records, verdicts, strict=True), submission.secrets
         reservation = Reservation(
-            self._runtime, self._active, self._batches, verdicts, submission.secrets
+            runtime, self._registry, self._batches, calls, secrets, arrived_at
         )
-        for session_id, reason in cancels.items():
-            reservation.cancel_session(session_id, _storable(reason))
         receipts = await reservation.make()
         if caller.on_recorded:
             caller.on_recorded()
         return receipts
 
-    async def preview(self, caller: Caller, submission: Submission) -> Permit | ToolResult:
+    async def preview(self, caller: Caller, submission: Submission) -> Verdict:
         """Judge one call as `submit` would judge a new one, and record nothing."""
-        [record] = draft_records(caller, submission, now(), self.limits)
-        self._runtime.admission.workspace(record)
-        if len(record.call.input_json) > QUICK_BYTES:
+        [request] = draft_requests(caller, submission, self.limits, self.world)
+        self._runtime.workspaces.find(request)
+        if len(request.input_json) > QUICK_BYTES:
             await self.pacer.wait_for_slice(caller.scope)
-        return (await self._runtime.admission.judge(record)).outcome
+        _, verdict = await self._runtime.admission.judge(request)
+        return verdict
 
     @asynccontextmanager
     async def room_for_a_call(self, scope: str) -> AsyncIterator[None]:
         """Wait, behind those who asked earlier, until the scope is below `max_unfinished_calls`."""
         async with self._waiting_for_room.slot(scope):
-            await self._active.wait_until_below(scope, self.limits.max_unfinished_calls)
+            await self._registry.wait_until_below(scope, self.limits.max_unfinished_calls)
             yield
 
     def check_admissible(self, caller: Caller, context: ExecutionContext) -> None:
         """Raise what `submit` would for a new call with this context."""
-        [draft] = draft_records(caller, Submission([ToolCall.of("-")], context), now(), self.limits)
-        self._runtime.admission.workspace(draft)
-        self._active.check_room(caller.scope, 1, self.limits.max_unfinished_calls)
+        submission = Submission([ToolCall.of("-")], context)
+        self._runtime.workspaces.find(*draft_requests(caller, submission, self.limits, self.world))
+        self._registry.check_room(caller.scope, 1, self.limits.max_unfinished_calls)
 
     async def current(self, receipt: Receipt) -> CallRecord:
         """Return the call. A replay reads it again, as a reader can see a commit before we do."""
         record = receipt.record
-        return await self.get(record.key) if receipt.replayed and not record.result else record
-
-    async def decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
-        return await self._active.run_detached_task(self._decide(key, decision, by, reason))
+        is_stale = receipt.replayed and not record.status.result
+        return await self.get(record.status.key) if is_stale else record
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
         for target in targets:
@@ -200,7 +201,7 @@ class Kernel:
             check_id("call.id", target.id or "", self.limits)
             if target.turn and not target.id:  # A caller may cancel a plan's call, but only by id.
                 check_turn(target.turn)
-        write = partial(self._store.cancel, scope, targets, _storable(reason), now())
+        write = partial(self._store.cancel, scope, targets, _storable(reason))
         return await self._runtime.writer.try_once(write)
 
     async def cancel_until_stored(
@@ -209,9 +210,12 @@ class Kernel:
         """Cancel for a caller in this server, and wait for as long as the store cannot commit."""
         await self._runtime.writer.cancel(scope, targets, reason)
 
-    async def whole(self, record: CallRecord) -> CallRecord:
-        """Return this version of a call with its request, which a summary has left in the store."""
-        return record.with_request_of(await self.get(record.key)) if record.is_summary else record
+    async def with_request(self, status: Status, request: Request | None = None) -> CallRecord:
+        """Return this version of a call whole. Its request is loaded, unless it is given."""
+        return CallRecord(status, request or (await self.get(status.key)).request)
+
+    async def status(self, key: CallKey) -> Status | None:
+        return await self._store.status(key)
 
     async def find(self, key: CallKey) -> CallRecord | None:
         return await self._store.get(key)
@@ -253,31 +257,27 @@ class Kernel:
     def read_output(
         self, caller: Caller, key: CallKey, attempt: int, offset: int, follow: bool
     ) -> AsyncGenerator[OutputPiece, None]:
-        return OutputReader(self._runtime, self._active, key, attempt, offset).read(caller, follow)
+        return OutputReader(self._runtime, self._registry, key, attempt, offset).read(
+            caller, follow
+        )
 
-    def logged(self, scope: str, after: int, head: int, events: Iterable[LoggedEvent]) -> None:
+    def logged(
+        self, scope: str, after: int, head: int, events: Iterable[LoggedEvent] | None
+    ) -> None:
         self._feed.logged(scope, after, head, events)
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
-        lives = list(filter(None, map(self._active.calls.get, keys)))
-        lives.sort(key=lambda live: live.record.call.state is not CallState.RUNNING)
-        self._active.tell_each(lives, lambda live: live.cancel(reason))
+        runners = list(filter(None, map(self._registry.runners.get, keys)))
+        runners.sort(key=lambda runner: runner.status.state is not CallState.RUNNING)
+        self._registry.tell_each(runners, lambda runner: runner.cancel(reason))
 
     def _deny_waiting_calls(self) -> None:
-        lives = [live for live in self._active.calls.values() if self.switches.denial(live.record)]
-        self._active.tell_each(lives, LiveCall.wake)
-
-    async def _decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
-        record = await self.get(key)
-        while change := states.decide(record, decision, by, capped(reason, KIB), now()):
-            lost = await self._runtime.writer.try_once(
-                partial(self._store.write, [change], notify_owner=True)
-            )
-            record = await self.get(key) if lost else change.record
-        if live := self._active.calls.get(key):
-            # A takeover leaves the revision as it is, so this copy may name the former owner.
-            live.refresh(record if self._store.owns(record) else await self.get(key))
-        return record
+        runners = [
+            runner
+            for key, runner in self._registry.runners.items()
+            if self.switches.denial(runner.status.tool_name, key.scope)
+        ]
+        self._registry.tell_each(runners, CallRunner.wake)
 
     def _by_real_name(self, filter: Filter) -> Filter:
         tool = self.catalog.find(filter.tool_name)
@@ -286,14 +286,14 @@ class Kernel:
     async def _prune(self, retention: float) -> None:
         while True:
             with suppress(StoreError):  # The writer reports a store that cannot commit.
-                await self._store.prune(now() - timedelta(seconds=retention))
+                await self._store.prune(retention)
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
 
     async def _finish_erasures(self, retention: float) -> None:
         """An erasure can wait for long on a backup or a full disk, and pruning must not."""
         while True:
             with suppress(StoreError):
-                await self.operating.finish_erasures()
+                await self.actions.finish_erasures()
             await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
 
     async def _count_calls_for_people(self, observer: Observer) -> None:

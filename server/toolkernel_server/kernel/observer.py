@@ -7,14 +7,20 @@ from typing import Protocol
 
 import msgspec
 
-from toolkernel_server.calls.records import CallKey, CallRecord
+from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.calls.status import Status
 from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.protocol import Backlog
 
 
 class Observer(Protocol):
-    def observe(self, latest: Callable[[], CallRecord]) -> AbstractContextManager[object]:
-        """The kernel stays inside this context for as long as it works on the call."""
+    def observe(
+        self, latest: Callable[[], tuple[Status, Request | None]]
+    ) -> AbstractContextManager[object]:
+        """The kernel stays inside this context for as long as it works on the call.
+
+        The request is there at the start, and once the call has ended.
+        """
 
     def measure_queue(self, depths: Callable[[], Mapping[str, int]]) -> None:
         """`depths` counts unfinished calls by state, and is safe on any thread."""

@@ -5,15 +5,15 @@ that ends it, so if the call showed the attempt as over, that round has read the
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Iterator
 
 from toolkernel import OutputPiece, Refusal, RefusedError, UnavailableError
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.chunks import Chunk
-from toolkernel_server.calls.records import CallKey, CallRecord
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
 from toolkernel_server.errors import not_recorded
-from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.runtime import Runtime
 
 _HEARTBEAT_EVERY = 10.0
@@ -24,10 +24,10 @@ class OutputReader:
     """One request's place in a call's output."""
 
     def __init__(
-        self, runtime: Runtime, active: ActiveCalls, key: CallKey, attempt: int, offset: int
+        self, runtime: Runtime, registry: Registry, key: CallKey, attempt: int, offset: int
     ) -> None:
         self._runtime = runtime
-        self._active = active
+        self._registry = registry
         self._key = key
         self._attempt = attempt
         self._offset = offset
@@ -36,39 +36,39 @@ class OutputReader:
 
     async def read(self, caller: Caller, follow: bool) -> AsyncGenerator[OutputPiece, None]:
         """A piece with nothing in it is a heartbeat."""
-        record = await self._record(whole=True)
-        if self._attempt > record.call.attempt:
-            message = f"{self._key} has had {record.call.attempt} attempts"
+        status = await self._status()
+        if self._attempt > status.attempt:
+            message = f"{self._key} has had {status.attempt} attempts"
             raise RefusedError(Refusal.OUT_OF_RANGE, message)
-        self._is_masked, self._is_own = record.is_masked, caller.has_made(record)
-        self._attempt = self._attempt or record.call.attempt
-        spoke_at = time.monotonic()
+        self._is_masked, self._is_own = status.is_masked, caller.has_made(status)
+        self._attempt = self._attempt or status.attempt
+        spoke_at = self._runtime.world.monotonic()
         while True:
-            live = self._active.calls.get(self._key)
-            written = live.next_write() if live and follow else None
-            record = await self._record(whole=False)
-            if record.call.erasure:
+            runner = self._registry.runners.get(self._key)
+            written = runner.next_write() if runner and follow else None
+            status = await self._status()
+            if status.erasure:
                 return
-            self._attempt = self._attempt or min(record.call.attempt, 1)
+            self._attempt = self._attempt or min(status.attempt, 1)
             last = await self._runtime.store.read_output(self._key, self._attempt, None)
-            must_wait = last is not None and not record.result and self._waits_for_the_end(last)
+            must_wait = last is not None and not status.result and self._waits_for_the_end(last)
             if not (follow and must_wait):
-                async for piece in self._pieces(last, record):
+                async for piece in self._pieces(last, status):
                     yield piece
-                    spoke_at = time.monotonic()
-                if not follow or (record.result and self._attempt == record.call.attempt):
+                    spoke_at = self._runtime.world.monotonic()
+                if not follow or (status.result and self._attempt == status.attempt):
                     return
-                if self._attempt < record.call.attempt:
+                if self._attempt < status.attempt:
                     self._attempt, self._offset = self._attempt + 1, 0
                     continue
-            if time.monotonic() - spoke_at >= _HEARTBEAT_EVERY:
+            if self._runtime.world.monotonic() - spoke_at >= _HEARTBEAT_EVERY:
                 yield OutputPiece(attempt=self._attempt, offset=self._offset)
-                spoke_at = time.monotonic()
+                spoke_at = self._runtime.world.monotonic()
             await self._wait(written)
 
-    async def _record(self, *, whole: bool) -> CallRecord:
-        if record := await self._runtime.store.get(self._key, whole=whole):
-            return record
+    async def _status(self) -> Status:
+        if status := await self._runtime.store.status(self._key):
+            return status
         raise not_recorded(self._key)
 
     async def _wait(self, written: asyncio.Future[None] | None) -> None:
@@ -82,15 +82,15 @@ class OutputReader:
     def _waits_for_the_end(self, last: Chunk) -> bool:
         return self._is_masked or last.is_held or last.was_allowed
 
-    def _is_withheld(self, last: Chunk, record: CallRecord) -> bool:
-        if not record.result:
+    def _is_withheld(self, last: Chunk, status: Status) -> bool:
+        if not status.result:
             return self._waits_for_the_end(last)
         return last.is_held or (self._is_masked and not self._is_own)
 
     async def _pieces(
-        self, last: Chunk | None, record: CallRecord
+        self, last: Chunk | None, status: Status
     ) -> AsyncGenerator[OutputPiece, None]:
-        if last and self._is_withheld(last, record):
+        if last and self._is_withheld(last, status):
             yield OutputPiece(attempt=self._attempt, offset=self._offset, withheld=True)
             return
         end = last.end if last else 0

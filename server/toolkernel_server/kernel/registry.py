@@ -7,9 +7,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from toolkernel import Refusal, RefusedError, UnavailableError
-from toolkernel_server.calls.records import CallKey, CallRecord
-from toolkernel_server.kernel.observer import Observer
-from toolkernel_server.kernel.runner import LiveCall
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.kernel.runner import CallRunner
 
 _log = logging.getLogger("toolkernel")
 _T = TypeVar("_T")
@@ -20,10 +19,9 @@ _OVERLOAD_DELAY = 1.0
 _CALLS_PER_SLICE, _PAUSE_BETWEEN_SLICES = 200, 0.005
 
 
-class ActiveCalls:
-    def __init__(self, observer: Observer | None) -> None:
-        self._observer = observer
-        self.calls: dict[CallKey, LiveCall] = {}
+class Registry:
+    def __init__(self) -> None:
+        self.runners: dict[CallKey, CallRunner] = {}
         self.unfinished: Counter[str] = Counter()
         """This counts each scope's calls, including those that are being recorded."""
         self._on_room: dict[str, asyncio.Event] = {}
@@ -65,31 +63,32 @@ class ActiveCalls:
         self._work[work] = task = self._loop.create_task(work)
         task.add_done_callback(lambda _: self._work.pop(work))
 
-    def tell_each(self, lives: list[LiveCall], tell: Callable[[LiveCall], None]) -> None:
+    def tell_each(self, runners: list[CallRunner], tell: Callable[[CallRunner], None]) -> None:
         """Tell the first few calls now, and the rest in slices.
 
         The news must be such that a call which has yet to hear it can neither start nor succeed.
         """
 
         async def tell_the_rest() -> None:
-            for start in range(_CALLS_PER_SLICE, len(lives), _CALLS_PER_SLICE):
+            for start in range(_CALLS_PER_SLICE, len(runners), _CALLS_PER_SLICE):
                 await asyncio.sleep(_PAUSE_BETWEEN_SLICES)
-                for live in lives[start : start + _CALLS_PER_SLICE]:
-                    tell(live)
+                for runner in runners[start : start + _CALLS_PER_SLICE]:
+                    tell(runner)
 
-        for live in lives[:_CALLS_PER_SLICE]:
-            tell(live)
-        if len(lives) > _CALLS_PER_SLICE:
+        for runner in runners[:_CALLS_PER_SLICE]:
+            tell(runner)
+        if len(runners) > _CALLS_PER_SLICE:
             self.in_background(tell_the_rest())
 
-    def launch(self, live: LiveCall) -> None:
+    def launch(self, runner: CallRunner) -> None:
+        # A call that ended as it was recorded is launched too, so that it is observed.
         if self._aborting:  # Its task could be cancelled before it starts, or not at all.
-            live.release()
+            runner.release()
             return
-        key = live.record.key
-        self.calls[key] = live
+        key = runner.status.key
+        self.runners[key] = runner
         self.count(key.scope, 1)
-        self._work[live] = self._loop.create_task(self._run_to_its_end(live))
+        self._work[runner] = self._loop.create_task(self._run_to_its_end(runner))
 
     def check_room(self, scope: str, count: int, limit: int) -> None:
         """Raise RESOURCE_EXHAUSTED if so many more calls would take the scope past the limit."""
@@ -108,14 +107,8 @@ class ActiveCalls:
         while self.unfinished[scope] >= limit:
             await self._on_room.setdefault(scope, asyncio.Event()).wait()
 
-    def note_ended(self, record: CallRecord) -> None:
-        """Tell the observer of a call that ended as it was recorded."""
-        if self._observer:
-            with self._observer.observe(lambda: record):
-                pass
-
     def depths(self) -> Counter[str]:
-        return Counter(str(live.record.call.state) for live in list(self.calls.values()))
+        return Counter(str(runner.status.state) for runner in list(self.runners.values()))
 
     async def wait_until_idle(self) -> None:
         while self._work:
@@ -132,20 +125,16 @@ class ActiveCalls:
         finally:
             self._aborting = False
 
-    async def _run_to_its_end(self, live: LiveCall) -> None:
-        key = live.record.key
+    async def _run_to_its_end(self, runner: CallRunner) -> None:
+        key = runner.status.key
         try:
-            if self._observer:
-                with self._observer.observe(lambda: live.record):
-                    await live.run()
-            else:
-                await live.run()
+            await runner.run()
         except Exception:
-            _log.exception("a fault in the kernel leaves %s until the next start", key)
+            _log.exception("%s cannot even be ended, and is left until the next start", key)
         finally:
-            del self.calls[key], self._work[live]
+            del self.runners[key], self._work[runner]
             self.count(key.scope, -1)
-            live.release()
+            runner.release()
 
 
 def _dropped() -> NoReturn:

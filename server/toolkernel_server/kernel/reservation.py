@@ -1,8 +1,15 @@
-"""Records a request's new calls in one transaction, and attaches it to those already recorded.
+"""Records a submission's new calls in one transaction, and attaches it to those already recorded.
 
 Most calls are new, so a reservation does not read the store first. It decides each call's first
-step and writes them all. If a key turns out to be taken, or to have been cancelled in advance, the
-store writes nothing and says so, and the reservation decides again with that knowledge.
+step and writes them all. If a key turns out to be taken, a cancel has come first, or a tool has
+been switched off, the store writes nothing and says so, and the reservation decides again.
+
+Invariants:
+
+- All of the submission's new calls are recorded, or none is. It never changes a recorded call.
+- A new call's runner claims its slots before the write, so that a call which can start at once is
+  recorded as running. If the write fails, the runner is released.
+- If the write succeeds, the runners are launched, even if the caller has gone.
 """
 
 import asyncio
@@ -10,24 +17,22 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import msgspec
-from msgspec.structs import replace
 
 from toolkernel import RefusedError, ToolSwitch, UnavailableError
-from toolkernel_server.calls import states
+from toolkernel_server.calls import steps
 from toolkernel_server.calls.identity import check_same
-from toolkernel_server.calls.records import BatchMember, CallKey, CallRecord, Change
-from toolkernel_server.clock import now
+from toolkernel_server.calls.records import CallRecord, Change
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
 from toolkernel_server.kernel.admission import Permit, Verdict
-from toolkernel_server.kernel.registry import ActiveCalls
-from toolkernel_server.kernel.runner import LiveCall
+from toolkernel_server.kernel.registry import Registry
+from toolkernel_server.kernel.runner import CallRunner
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.scheduling.batches import Batch, fail_fast_reason
-from toolkernel_server.kernel.scheduling.slots import Slots, first_step
 from toolkernel_server.kernel.secrets import SecretsHandover
-from toolkernel_server.store.operating import SwitchKey
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
 
 
@@ -37,51 +42,30 @@ class Receipt(msgspec.Struct, frozen=True):
     handover: SecretsHandover | None = None
 
 
-class _Draft(msgspec.Struct, frozen=True):
-    """One try at recording the new calls."""
-
-    changes: list[Change]
-    unfinished: dict[CallKey, tuple[Permit, Slots]]
-    batch: Batch | None
-    workspace: str
-
-
 class Reservation:
-    """One request's way from judged calls to recorded ones.
-
-    Invariants:
-
-    - All of the request's new calls are recorded, or none is. It never changes a recorded call.
-    - It claims a new call's `Slots` before the write, so that a call which can start at once is
-      recorded as running. If the write fails, it releases them.
-    - If the write succeeds, it hands each record and its slots to a new `LiveCall`, even if the
-      caller has gone, and has no more to do with either.
-    """
-
     def __init__(
         self,
         runtime: Runtime,
-        active: ActiveCalls,
+        registry: Registry,
         batches: BatchTracker,
-        verdicts: Sequence[Verdict],
+        judged: Iterable[tuple[CallRecord, Verdict]],
         secrets: Mapping[str, str],
+        arrived_at: float,
     ) -> None:
         self._runtime = runtime
-        self._active = active
+        self._registry = registry
         self._batches = batches
-        self._store = runtime.store
-        self._verdicts = {verdict.record.key: verdict for verdict in verdicts}
         self._secrets = secrets
-        self._first = verdicts[0].record
-        self._unchecked: dict[CallKey, CallRecord] = {}
-        """The store has these keys, and it is not yet known whether for the same calls."""
+        self._arrived_at = arrived_at
+        self._sent: dict[CallKey, CallRecord] = {}
+        self._verdicts: dict[CallKey, Verdict] = {}
+        for record, verdict in judged:
+            self._sent[record.status.key], self._verdicts[record.status.key] = record, verdict
+        self._first = next(iter(self._sent.values()))
+        self._scope = self._first.status.key.scope
+        self._to_look_up: set[CallKey] = set()
         self._existing: dict[CallKey, CallRecord] = {}
-        self._created: dict[CallKey, CallRecord] = {}
         self._cancelled: dict[CallKey, str] = {}
-
-    def cancel_session(self, session_id: str, reason: str) -> None:
-        """Have the session's new calls recorded as cancelled."""
-        self._cancelled |= {key: reason for key in self._verdicts if key.session_id == session_id}
 
     async def make(self) -> list[Receipt]:
         """Return a receipt for each call, or raise RefusedError or UnavailableError."""
@@ -90,10 +74,11 @@ class Reservation:
                 workspace = self._check_room(len(new))
             except (RefusedError, UnavailableError):
                 # What stands in the way of new calls does not stand in the way of a replay.
-                if not await self._look_up(new):
+                self._to_look_up.update(new)
+                if await self._not_yet_recorded() == new:
                     raise
                 continue
-            if await self._try_to_record(workspace):
+            if await self._try_to_record(new, workspace):
                 break
         handover = self._handover() if self._secrets and self._existing else None
         if handover:
@@ -101,72 +86,85 @@ class Reservation:
         return [
             Receipt(self._existing[key], True, handover)
             if key in self._existing
-            else Receipt(self._created[key], False)
-            for key in self._verdicts
+            else Receipt(record, False)
+            for key, record in self._sent.items()
         ]
 
     def _handover(self) -> SecretsHandover:
         owners = {
-            key: record.owner
-            for key in self._verdicts
-            if (record := self._existing.get(key))
-            and record.options.needs_secrets
-            and not record.result
-            and record.options.grant.is_same(self._first.options.grant)
+            status.key: status.owner
+            for status, _ in self._existing.values()
+            if status.needs_secrets and not status.result
+            if status.sender == self._first.status.sender
         }
-        return SecretsHandover(self._runtime, self._active, self._batches, owners, self._secrets)
+        return SecretsHandover(self._runtime, self._registry, self._batches, owners, self._secrets)
 
     async def _not_yet_recorded(self) -> list[CallKey]:
         """Attach to the calls that are known to be recorded, and return the others."""
         new = []
-        for key, verdict in self._verdicts.items():
+        for key, sent in self._sent.items():
             if key in self._existing:
                 continue
-            live = self._active.calls.get(key)
-            stored = self._unchecked.pop(key, live.record if live else None)
-            if stored and stored.is_summary:
-                stored = await self._store.get(key)
+            runner, stored = self._registry.runners.get(key), None
+            if runner and runner.request:
+                stored = CallRecord(runner.status, runner.request)
+            elif runner or key in self._to_look_up:
+                stored = await self._runtime.store.get(key)
             if stored:
-                if len(stored.call.input_json) > QUICK_BYTES:
+                if len(stored.request.input_json) > QUICK_BYTES:
                     await self._runtime.pacer.wait_for_slice(key.scope)
-                check_same(stored, verdict.record, self._runtime.limits)
+                check_same(stored, sent.request, self._runtime.limits)
                 self._existing[key] = stored
             else:
                 new.append(key)
+        self._to_look_up.clear()
         return new
-
-    async def _look_up(self, keys: Sequence[CallKey]) -> bool:
-        """Return whether any of these turned out to be recorded."""
-        for key in keys:
-            if stored := await self._store.get(key, whole=False):
-                self._unchecked[key] = stored
-        return bool(self._unchecked)
 
     def _check_room(self, count: int) -> str:
         """Raise if new calls cannot be taken, and otherwise return their workspace."""
         runtime = self._runtime
-        workspace = runtime.admission.workspace(self._first)
+        workspace = runtime.workspaces.find(self._first.request)
         if runtime.draining:
             raise UnavailableError("it is shutting down")
         if runtime.writer.fault:
             raise UnavailableError(f"the store cannot commit: {runtime.writer.fault}")
-        self._active.check_room(self._first.key.scope, count, runtime.limits.max_unfinished_calls)
-        runtime.secrets_budget.check_room(self._first.key.scope, self._secrets)
+        self._registry.check_room(self._scope, count, runtime.limits.max_unfinished_calls)
+        runtime.secrets_budget.check_room(self._scope, self._secrets)
         return workspace
 
-    def _try_to_record(self, workspace: str) -> Awaitable[bool]:
+    def _try_to_record(self, new: Sequence[CallKey], workspace: str) -> Awaitable[bool]:
         """The answer is False if the store reported conflicts instead of writing."""
-        draft = self._draft(workspace)
-        written = self._store.write(draft.changes)
-        self._active.count(self._first.key.scope, len(draft.changes))
-        if self._secrets:  # They count during the write, or concurrent requests would all fit.
-            self._runtime.secrets_budget.hold(self._first.key.scope, self._secrets)
-        return self._active.run_detached(written, partial(self._conclude, draft))
+        for key in new:  # The tool may have been switched off while the policy was asked.
+            if type(verdict := self._verdicts[key]) is Permit:
+                denial = self._runtime.switches.denial(verdict.tool.spec.name, self._scope)
+                self._verdicts[key] = denial or verdict
+        options = self._first.status.batch
+        failed = self._first_failure() if options and options.fail_fast else None
+        batch = Batch(options, self._members()) if options and not failed else None
+        drafts: list[tuple[CallRunner, Change]] = []
+        for key in new:
+            (status, request), verdict = self._sent[key], self._verdicts[key]
+            reason = self._cancelled.get(key)
+            if reason is None and failed and type(verdict) is Permit:
+                reason = fail_fast_reason(failed)
+            if reason is not None:
+                status = steps.request_cancel(status, reason)
+            runner = CallRunner(self._runtime, status, batch, request, self._secrets, workspace)
+            drafts.append((runner, change := runner.first_step(verdict)))
+            change.arrived_at = self._arrived_at
+        if batch and not all(change.status.result for _, change in drafts):
+            drafts[0][1].members = batch.members
+        self._registry.count(self._scope, len(drafts))
+        written = self._runtime.store.write([change for _, change in drafts])
+        return self._registry.run_detached(written, partial(self._conclude, drafts, batch))
 
-    def _conclude(self, draft: _Draft, outcome: Callable[[], Conflicts]) -> bool:
-        self._active.count(self._first.key.scope, -len(draft.changes))
-        if self._secrets:
-            self._runtime.secrets_budget.release(self._first.key.scope, self._secrets)
+    def _conclude(
+        self,
+        drafts: list[tuple[CallRunner, Change]],
+        batch: Batch | None,
+        outcome: Callable[[], Conflicts],
+    ) -> bool:
+        self._registry.count(self._scope, -len(drafts))
         is_recorded = False
         try:
             conflicts = outcome()
@@ -174,80 +172,42 @@ class Reservation:
         except (StoreError, RejectedWriteError) as error:
             raise self._runtime.writer.refusal(error) from None
         finally:
-            if not is_recorded:
-                for _, slots in reversed(draft.unfinished.values()):
-                    slots.release()
+            for runner, _ in () if is_recorded else reversed(drafts):
+                runner.release()
         for key, conflict in conflicts.items():
             if isinstance(conflict, RememberedCancel):
                 self._cancelled[key] = conflict.reason
             elif isinstance(conflict, ToolSwitch):
-                self._deny(key, conflict)
-            elif conflict:
-                self._unchecked[key] = conflict
+                self._runtime.switches.learn(self._sent[key].status.tool_name, key.scope, conflict)
+            elif isinstance(conflict, Status):
+                self._to_look_up.add(key)
         if is_recorded:
-            self._launch(draft)
+            for runner, change in drafts:
+                key = change.status.key
+                self._sent[key] = CallRecord(change.status, self._sent[key].request)
+                runner.note_stored(change)
+                self._registry.launch(runner)
+            if batch:
+                self._batches.track(batch, [c.status.key for _, c in drafts if not c.status.result])
         return is_recorded
-
-    def _deny(self, key: CallKey, switch: ToolSwitch) -> None:
-        """Another replica has switched the call's tool off, and this one had yet to hear of it."""
-        record, switches = self._verdicts[key].record, self._runtime.admission.switches
-        switches.learn(SwitchKey(record.call.tool_name, key.scope), switch)
-        self._verdicts[key] = Verdict(record, switches.denial(record) or states.NEVER_RAN)
-
-    def _launch(self, draft: _Draft) -> None:
-        for change in draft.changes:
-            record = self._created[change.record.key] = change.record
-            if record.key in draft.unfinished:
-                permit, slots = draft.unfinished[record.key]
-                self._active.launch(
-                    LiveCall(self._runtime, record, slots, permit, self._secrets, draft.workspace)
-                )
-            else:
-                self._active.note_ended(record)
-        if draft.batch:
-            self._batches.track(draft.batch, draft.unfinished)
-
-    def _draft(self, workspace: str) -> _Draft:
-        options = self._first.options.batch
-        failed = self._first_failure() if options and options.fail_fast else None
-        batch = Batch(options, self._members()) if options and not failed else None
-        changes, unfinished = [], {}
-        for key, verdict in self._verdicts.items():
-            record, outcome = verdict.record, verdict.outcome
-            if key in self._existing:
-                continue
-            reason = self._cancelled.get(key)
-            if reason is None and failed and isinstance(outcome, Permit):
-                reason = fail_fast_reason(failed)
-            if reason is None and isinstance(outcome, Permit):
-                slots = Slots(self._runtime, batch)
-                unfinished[key] = outcome, slots
-                changes.append(first_step(record, outcome, slots, self._runtime.limits))
-            else:
-                record = record if reason is None else states.request_cancel(record, reason)
-                result = states.NEVER_RAN if isinstance(outcome, Permit) else outcome
-                changes.append(states.finish(record, result, now(), self._runtime.limits))
-        if batch and unfinished:
-            changes[0] = replace(changes[0], members=batch.members)
-        return _Draft(changes, unfinished, batch, workspace)
 
     def _members(self) -> list[BatchMember]:
         """Return the batch's calls, less those that have ended or end as they are recorded."""
         members = []
         for key, verdict in self._verdicts.items():
             if stored := self._existing.get(key):
-                if not stored.result:
+                if not stored.status.result:
                     members.append(BatchMember(key, is_attached=True))
-            elif key not in self._cancelled and isinstance(verdict.outcome, Permit):
+            elif key not in self._cancelled and type(verdict) is Permit:
                 members.append(BatchMember(key))
         return members
 
     def _first_failure(self) -> CallKey | None:
         for key, verdict in self._verdicts.items():
             if stored := self._existing.get(key):
-                if stored.result and not stored.result.is_success:
+                if (result := stored.status.result) and not result.is_success:
                     return key
-            elif key in self._cancelled or not isinstance(verdict.outcome, Permit):
+            elif key in self._cancelled or type(verdict) is not Permit:
                 return key
         return None
 

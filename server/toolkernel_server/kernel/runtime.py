@@ -5,28 +5,44 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from toolkernel_server.calls.packaging import Packaging
+from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.catalog.tools import Catalog
+from toolkernel_server.catalog.toolset import Toolset
 from toolkernel_server.concurrency.gates import Budget, Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.config.settings import Limits
+from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.secrets_budget import SecretsBudget
+from toolkernel_server.kernel.switches import Switches
+from toolkernel_server.kernel.workspaces import Workspaces
 from toolkernel_server.store.protocol import Store
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import MIB
+from toolkernel_server.world import World
+
+_RETRY_INTERVAL = 0.25
 
 
 @dataclass(slots=True, kw_only=True)
 class Runtime:
     loop: asyncio.AbstractEventLoop
+    world: World
     store: Store
     writer: RetryingWriter
+    toolset: Toolset
+    catalog: Catalog
     admission: Admission
+    switches: Switches
+    workspaces: Workspaces
     observer: Observer | None
     limits: Limits
+    packaging: Packaging
     kill_grace: float
+    pacer: Pacer
     draining: bool = False
-    pacer: Pacer = field(default_factory=Pacer)
     secrets_budget: SecretsBudget = field(default_factory=SecretsBudget)
     running_bytes: defaultdict[tuple[Gate, ...], Budget] = field(
         default_factory=lambda: defaultdict(lambda: Budget(128 * MIB))
@@ -37,4 +53,15 @@ class Runtime:
     )
     """Each lets one call at a time into a session's own process."""
     loading_bytes: Budget = field(default_factory=lambda: Budget(16 * MIB))
-    """A large call that is waiting takes its size from this, to be read whole for one commit."""
+    """A request takes its size from this while it is read from the store."""
+
+    async def load_request(self, key: CallKey) -> Request:
+        """Read the request of a call that this server owns, however long that takes."""
+        while True:
+            try:
+                record = await self.store.get(key)
+            except StoreError:
+                await asyncio.sleep(_RETRY_INTERVAL)
+            else:
+                assert record, "a call is not pruned as it ends"
+                return record.request

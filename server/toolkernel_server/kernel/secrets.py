@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import partial
 
 from toolkernel import RefusedError, UnavailableError
-from toolkernel_server.calls.records import CallKey
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.errors import StoreError
-from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 
@@ -25,14 +25,14 @@ class SecretsHandover:
     def __init__(
         self,
         runtime: Runtime,
-        active: ActiveCalls,
+        registry: Registry,
         batches: BatchTracker,
         owners: Mapping[CallKey, int],
         secrets: Mapping[str, str],
     ) -> None:
         """`owners` has the server that each call was last seen with."""
         self._runtime = runtime
-        self._active = active
+        self._registry = registry
         self._batches = batches
         self._secrets = secrets
         self._by_owner: dict[int, list[CallKey]] = {}
@@ -42,7 +42,7 @@ class SecretsHandover:
     async def hand_over(self) -> None:
         """Offer the secrets once. This may raise RefusedError or UnavailableError."""
         for owner in list(self._by_owner):
-            await self._active.run_detached_task(self._hand_over(owner))
+            await self._registry.run_detached_task(self._hand_over(owner))
 
     async def repeat_after_takeovers(self) -> None:
         """Run this while the request waits. Its caller sees nothing if another replica dies."""
@@ -53,21 +53,21 @@ class SecretsHandover:
                     # The calls stay under their former owner, so an offer that came too early,
                     # while one was still being recovered, is made again.
                     if await self._owner_now(owner) != owner:
-                        await self._active.run_detached_task(self._hand_over(owner))
+                        await self._registry.run_detached_task(self._hand_over(owner))
 
     async def _owner_now(self, owner: int) -> int:
         """A server's calls are taken over together, so one unfinished call stands for them all."""
         keys = self._by_owner[owner]
         while keys:
-            record = await self._runtime.store.get(keys[-1], whole=False)
-            if record and not record.result:
-                return record.owner
+            status = await self._runtime.store.status(keys[-1])
+            if status and not status.result:
+                return status.owner
             keys.pop()
         return owner
 
     async def _hand_over(self, owner: int) -> None:
         """Supply the calls that can be brought here, and remember those that stay elsewhere."""
-        keys, here = self._by_owner[owner], self._active.calls
+        keys, here = self._by_owner[owner], self._registry.runners
         if (elsewhere := [key for key in keys if key not in here]) and not self._runtime.draining:
             take = partial(self._runtime.store.take_waiting, elsewhere)
             self._batches.inherit(await self._runtime.writer.try_once(take))

@@ -9,46 +9,44 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from toolkernel import ErrorKind, ToolResult, ToolSwitch
-from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.errors import StoreError
-from toolkernel_server.store.operating import EVERY_SCOPE, SwitchKey, SwitchStore
+from toolkernel_server.store.switches import EVERY_SCOPE, SwitchKey, SwitchStore
 
 
 class Switches:
-    def __init__(self, store: SwitchStore) -> None:
-        self.on_disabled: Callable[[], None] = lambda: None
+    def __init__(self, store: SwitchStore, on_disabled: Callable[[], None]) -> None:
+        self._on_disabled = on_disabled
         self._store = store
         self._disabled: dict[SwitchKey, ToolSwitch] = {}
         self._changes = 0
 
-    def denial(self, record: CallRecord) -> ToolResult | None:
+    def denial(self, name: str, scope: str) -> ToolResult | None:
         """Return the result of a call whose tool is known to be off."""
         if not self._disabled:
             return None
-        name = record.call.tool_name
-        for scope in (EVERY_SCOPE, record.key.scope):
-            if switch := self._disabled.get(SwitchKey(name, scope)):
+        for each in (EVERY_SCOPE, scope):
+            if switch := self._disabled.get(SwitchKey(name, each)):
                 why = f": {switch.reason}" if switch.reason else "."
                 message = f"The tool {name!r} is disabled{why}"
                 return ToolResult.failure(message, kind=ErrorKind.DENIED)
         return None
 
-    async def confirmed_denial(self, record: CallRecord) -> ToolResult | None:
+    async def confirmed_denial(self, name: str, scope: str) -> ToolResult | None:
         with suppress(StoreError):  # The tool then stays off.
-            await self.read(SwitchKey(record.call.tool_name, record.key.scope))
-        return self.denial(record)
+            await self.read(SwitchKey(name, scope))
+        return self.denial(name, scope)
 
     async def read(self, key: SwitchKey) -> list[ToolSwitch]:
         """Return the switches that apply to a tool in a scope, as the store has them now."""
         changes = self._changes
         switches = await self._store.of_tool(key)
         for switch in switches if changes == self._changes else ():
-            self.learn(key, switch)
+            self.learn(*key, switch)
         return switches
 
-    def learn(self, key: SwitchKey, switch: ToolSwitch) -> None:
+    def learn(self, name: str, scope: str, switch: ToolSwitch) -> None:
         """Take note of a stored switch that applies to this tool in this scope."""
-        key = key._replace(scope=EVERY_SCOPE) if switch.all_scopes else key
+        key = SwitchKey(name, EVERY_SCOPE if switch.all_scopes else scope)
         if switch.disabled and self._disabled.get(key) != switch:
             self._replace(self._disabled | {key: switch})
         elif not switch.disabled and key in self._disabled:
@@ -64,4 +62,4 @@ class Switches:
         before, self._disabled = self._disabled, disabled
         self._changes += disabled != before
         if disabled.keys() - before.keys():
-            self.on_disabled()
+            self._on_disabled()

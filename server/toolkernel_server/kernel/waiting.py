@@ -1,6 +1,6 @@
 """Waits for recorded calls to end, or to pause for approval.
 
-A caller may wait for long, so only summaries are held meanwhile, and nothing is left once it goes.
+A caller may wait for long, so only statuses are held meanwhile, and nothing is left once it goes.
 """
 
 import asyncio
@@ -9,79 +9,78 @@ from contextlib import aclosing, suppress
 from functools import partial
 from itertools import islice
 
-from toolkernel import CallState, EventKind, KernelError, UnavailableError
+from toolkernel import EventKind, KernelError, UnavailableError
 from toolkernel._shared.events import TERMINAL_KINDS
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.status import Status
 from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
-from toolkernel_server.kernel.registry import ActiveCalls
+from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.runner import Follower
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.store.protocol import Filter
 
 _STEPS = TERMINAL_KINDS | {EventKind.APPROVAL_REQUESTED, EventKind.APPROVAL_DECIDED}
 
-_Ready = list[tuple[int, CallRecord]]
+_Ready = list[tuple[int, Status]]
 
 
 class Waiting:
-    def __init__(self, runtime: Runtime, active: ActiveCalls, feed: Feed) -> None:
+    def __init__(self, runtime: Runtime, registry: Registry, feed: Feed) -> None:
         self._runtime = runtime
-        self._active = active
+        self._registry = registry
         self._feed = feed
 
     async def for_one(
         self,
-        record: CallRecord,
+        status: Status,
         through_approvals: bool,
-        on_approval: Callable[[CallRecord], None] | None = None,
-    ) -> CallRecord:
-        """Wait for one call. If `record` is a summary, so may the records that follow be."""
-        if record.result:
-            return record
-        answer: asyncio.Future[CallRecord] = self._runtime.loop.create_future()
-        follower = partial(_answer, answer, record, through_approvals, on_approval)
-        unsubscribe = self.follow(record, follower)
+        on_approval: Callable[[Status], None] | None = None,
+    ) -> Status:
+        if status.result:
+            return status
+        answer: asyncio.Future[Status] = self._runtime.loop.create_future()
+        follower = partial(_answer, answer, through_approvals, on_approval)
+        unsubscribe = self.follow(status, follower)
         try:
-            record = await answer
+            status = await answer
         finally:
             unsubscribe()
-        if record.result is None and (through_approvals or not _is_paused(record)):
-            raise _left_behind(record)
-        return record
+        if status.result is None and (through_approvals or not status.is_paused):
+            raise _left_behind(status)
+        return status
 
     async def for_many(
-        self, records: Sequence[CallRecord], through_approvals: bool
+        self, statuses: Sequence[Status], through_approvals: bool
     ) -> AsyncGenerator[_Ready, None]:
-        """Yield the calls' positions and records, or summaries, in groups as they become ready."""
-        unfinished = dict(enumerate(records))
+        """Yield the calls' positions and statuses, in groups as they become ready."""
+        unfinished = dict(enumerate(statuses))
         paused: set[int] = set()
         ready: _Ready = []
-        left: list[CallRecord] = []
+        left: list[Status] = []
         changed = asyncio.Event()
 
-        def take(index: int, latest: CallRecord, last: bool) -> None:
-            (paused.add if _is_paused(latest) else paused.discard)(index)
+        def take(index: int, latest: Status, last: bool) -> None:
+            (paused.add if latest.is_paused else paused.discard)(index)
             if not last:
-                unfinished[index] = latest.summary()
+                unfinished[index] = latest
             elif latest.result:
                 ready.append((index, latest))
             else:
-                left.append(latest.summary())
+                left.append(latest)
             if last:
                 del unfinished[index]
                 paused.discard(index)
             changed.set()
 
-        subscriptions = [self.follow(each, partial(take, n)) for n, each in enumerate(records)]
-        unsent = set(range(len(records)))
+        subscriptions = [self.follow(each, partial(take, n)) for n, each in enumerate(statuses)]
+        unsent = set(range(len(statuses)))
         try:
             while unsent:
                 await changed.wait()
                 changed.clear()
                 if paused and not through_approvals:
                     ready += [(index, unfinished[index]) for index in _held_up(unfinished, paused)]
-                group = {index: record for index, record in ready if index in unsent}
+                group = {index: status for index, status in ready if index in unsent}
                 ready.clear()
                 unsent -= group.keys()
                 if group:
@@ -92,31 +91,33 @@ class Waiting:
             for unsubscribe in subscriptions:
                 unsubscribe()
 
-    def follow(self, record: CallRecord, follower: Follower) -> Callable[[], object]:
+    def follow(self, status: Status, follower: Follower) -> Callable[[], object]:
         """Tell the follower how the call stands, and then of its steps. Return how to stop that."""
-        if record.result:
-            follower(record, True)
+        if status.result:
+            follower(status, True)
             return _do_nothing
-        if live := self._active.calls.get(record.key):
-            followers = live.followers  # Holding the call itself would keep its last record alive.
+        if runner := self._registry.runners.get(status.key):
+            followers = (
+                runner.followers
+            )  # Holding the call itself would keep its last status alive.
             followers[follower] = None
-            follower(live.record, False)
+            follower(runner.status, False)
             return partial(followers.pop, follower, None)
-        return asyncio.create_task(self._follow_in_the_log(record, follower)).cancel
+        return asyncio.create_task(self._follow_in_the_log(status, follower)).cancel
 
-    async def _follow_in_the_log(self, record: CallRecord, follower: Follower) -> None:
+    async def _follow_in_the_log(self, status: Status, follower: Follower) -> None:
         """Follow a call that has just ended, or that another server owns."""
-        key = record.key
+        key = status.key
         steps = Filter(session_id=key.session_id, call_id=key.id, kinds=_STEPS)
         with suppress(StoreError, KernelError):
             async with aclosing(self._feed.watch(key.scope, steps, None, False)) as batches:
-                async for _ in batches:  # An event is only a cue to read the present record.
-                    stored = await self._runtime.store.get(key, whole=False)
-                    record = stored or record
-                    if not stored or record.result or self._runtime.draining:
+                async for _ in batches:  # An event is only a cue to read the present status.
+                    stored = await self._runtime.store.status(key)
+                    status = stored or status
+                    if not stored or status.result or self._runtime.draining:
                         break
-                    follower(record, False)
-        follower(record, True)
+                    follower(status, False)
+        follower(status, True)
 
 
 def _do_nothing() -> None:
@@ -124,32 +125,27 @@ def _do_nothing() -> None:
 
 
 def _answer(
-    answer: asyncio.Future[CallRecord],
-    sent: CallRecord,
+    answer: asyncio.Future[Status],
     through_approvals: bool,
-    on_approval: Callable[[CallRecord], None] | None,
-    latest: CallRecord,
+    on_approval: Callable[[Status], None] | None,
+    latest: Status,
     last: bool,
 ) -> None:
     if answer.done():
         return
-    if last or (not through_approvals and _is_paused(latest)):
-        answer.set_result(latest.with_request_of(sent))
-    elif on_approval and latest.call.approval and not latest.result:
-        on_approval(latest.with_request_of(sent))
+    if last or (not through_approvals and latest.is_paused):
+        answer.set_result(latest)
+    elif on_approval and latest.approval and not latest.result:
+        on_approval(latest)
 
 
-def _is_paused(record: CallRecord) -> bool:
-    return record.call.state is CallState.AWAITING_APPROVAL and record.cancel_reason is None
-
-
-def _held_up(unfinished: dict[int, CallRecord], paused: set[int]) -> set[int]:
+def _held_up(unfinished: dict[int, Status], paused: set[int]) -> set[int]:
     """Return the paused calls, or all the calls if the paused ones fill their batch's slots."""
-    options = unfinished[min(paused)].options.batch
+    options = unfinished[min(paused)].batch
     slots = options.max_concurrency if options else 0
     blocked = slots and all(index in paused for index in islice(unfinished, slots))
     return set(unfinished) if blocked else paused
 
 
-def _left_behind(record: CallRecord) -> UnavailableError:
-    return UnavailableError(f"it is no longer working on {record.key}; send the call again")
+def _left_behind(status: Status) -> UnavailableError:
+    return UnavailableError(f"it is no longer working on {status.key}; send the call again")

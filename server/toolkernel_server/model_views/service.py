@@ -5,19 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
-
-from msgspec.structs import replace
+from typing import Any, NamedTuple
 
 from toolkernel import Finding, FindingKind, ModelView, Refusal, RefusedError
 from toolkernel._shared.artifacts import describe
 from toolkernel._shared.model_schemas import portable_schema
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.aliases import alias_for
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.identity import sent_digest
+from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.submissions import check_id, check_turn
 from toolkernel_server.catalog.tools import Catalog
-from toolkernel_server.clock import now
 from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import digest
@@ -29,6 +27,12 @@ _MAX_FINDINGS = 100
 _IDS_PER_READ = 500
 # Providers need these, so a client adds them to a schema that lacks them.
 _IMPLIED = {"type": "object", "properties": {}}
+
+
+class _Logged(NamedTuple):
+    status: Status
+    digest: str = ""
+    """It identifies the input, where a provider has reused an id."""
 
 
 class ViewService:
@@ -51,7 +55,7 @@ class ViewService:
         logged = await self._logged(scope, session_id, transcript)
         findings = tuple(islice(self._findings(transcript, logged), _MAX_FINDINGS))
         view = ModelView(turn=turn, part=part, artifact=artifact, findings=findings)
-        write = partial(self._store.put_view, scope, session_id, view, payload, now())
+        write = partial(self._store.put_view, scope, session_id, view, payload)
         stored = await self._writer.try_once(write)
         if stored.artifact.sha256 != artifact.sha256:
             message = f"the part {part!r} of turn {turn} is already recorded with other bytes"
@@ -70,29 +74,27 @@ class ViewService:
 
     async def _logged(
         self, scope: str, session_id: str, transcript: Transcript
-    ) -> dict[str, list[CallRecord]]:
+    ) -> dict[str, list[_Logged]]:
         ids = sorted({each.id for each in transcript.exchanges})
         logged = defaultdict(list)
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]
-            for record in await self._store.ended_calls(scope, session_id, some):
-                logged[record.key.id].append(record)
+            for status in await self._store.ended_calls(scope, session_id, some):
+                logged[status.key.id].append(_Logged(status))
         # Where a provider has reused an id, the inputs tell the calls apart.
         for records in [records for records in logged.values() if len(records) > 1]:
             records[:] = [await self._with_digest(record) for record in records]
         return logged
 
-    async def _with_digest(self, record: CallRecord) -> CallRecord:
-        whole = await self._store.get(record.key) if record.is_summary else None
-        sent = whole or record
-        if sent.size > QUICK_BYTES:
-            await self._pacer.wait_for_slice(record.key.scope)
-        return replace(
-            record, sent_digest=sent.sent_digest or digest(sent.call.input_json, self._limits)
-        )
+    async def _with_digest(self, logged: _Logged) -> _Logged:
+        if not (record := await self._store.get(logged.status.key)):
+            return logged  # It has just been pruned.
+        if record.request.size > QUICK_BYTES:
+            await self._pacer.wait_for_slice(logged.status.key.scope)
+        return _Logged(logged.status, sent_digest(record.request, self._limits))
 
     def _findings(
-        self, transcript: Transcript, logged: dict[str, list[CallRecord]]
+        self, transcript: Transcript, logged: dict[str, list[_Logged]]
     ) -> Iterator[Finding]:
         for exchange in transcript.exchanges:
             if fault := self._fault_in(exchange, logged.get(exchange.id, ())):
@@ -104,7 +106,7 @@ class ViewService:
                 yield Finding(kind=FindingKind.SCHEMA_DIFFERS, message=message)
 
     def _fault_in(
-        self, exchange: Exchange, logged: Sequence[CallRecord]
+        self, exchange: Exchange, logged: Sequence[_Logged]
     ) -> tuple[FindingKind, str] | None:
         if exchange.result is None:
             return FindingKind.CALL_WITHOUT_RESULT, "The model was given no result for this call."
@@ -112,16 +114,16 @@ class ViewService:
             return FindingKind.RESULT_NOT_LOGGED, "This session has no result under this id."
         if len(logged) > 1:  # The provider has reused an id.
             logged = self._matching(exchange, logged) or logged
-        contents = [record.result.content for record in logged if record.result]
+        contents = [status.result.content for status, _ in logged if status.result]
         # Anthropic takes no blank text, so a blank result is sent as none.
         if any(c == exchange.result or not (c.strip() or exchange.result) for c in contents):
             return None
         return FindingKind.RESULT_DIFFERS, "The model was not given the logged content."
 
-    def _matching(self, exchange: Exchange, logged: Sequence[CallRecord]) -> list[CallRecord]:
+    def _matching(self, exchange: Exchange, logged: Sequence[_Logged]) -> list[_Logged]:
         """Return the records that have the exchange's tool and input."""
         alias, sent = alias_for(exchange.tool_name or ""), digest(exchange.input_json, self._limits)
-        return [r for r in logged if r.sent_digest == sent and alias_for(r.call.tool_name) == alias]
+        return [r for r in logged if r.digest == sent and alias_for(r.status.tool_name) == alias]
 
 
 def _is_form_of(shown: object, listed: dict[str, Any]) -> bool:

@@ -27,9 +27,10 @@ from toolkernel import (
 )
 from toolkernel import LedgerEntryType as Type
 from toolkernel_server.calls.callers import RUNNING, Caller
-from toolkernel_server.calls.records import NOTHING_CARRIED, CallRecord
+from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import NOTHING_CARRIED, Request
+from toolkernel_server.calls.status import Parent, ParentKind, Status
 from toolkernel_server.calls.submissions import Submission
-from toolkernel_server.clock import now
 from toolkernel_server.errors import StoreError
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
@@ -40,8 +41,8 @@ from toolkernel_server.plans.resources import Output, Resources
 from toolkernel_server.plans.schedule import CallInput, Evaluate, Start, input_in
 from toolkernel_server.policy.expressions import ExpressionError
 from toolkernel_server.redaction.masking import masked_off_the_loop
-from toolkernel_server.store.protocol import CancelTarget, RunStore
-from toolkernel_server.store.runs import DraftEntry, LedgerHead, chain
+from toolkernel_server.store.protocol import CancelTarget
+from toolkernel_server.store.runs import RUN_HAS_STOPPED, DraftEntry, LedgerHead, RunStore, chain
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB, MIB
 
@@ -52,7 +53,7 @@ _RETRY_DELAY_AFTER_A_BUG = 10.0
 _MOST_STEPS_PER_COMMIT = 200  # Between commits, other work gets the event loop.
 _GUARDS_PER_JOB = 100
 _FULL_COMMIT_BYTES = MIB  # The step that passes it is the commit's last.
-_MAX_HELD_RECORD_BYTES = 16 * KIB
+_MAX_HELD_RESULT_BYTES = 16 * KIB
 _NO_INPUT = CallInput("{}", NOTHING_CARRIED)
 
 
@@ -83,13 +84,15 @@ class Driver:
             run.key.scope, RUNNING, request.grant, request.capabilities, trace=request.trace
         )
         self._calls: dict[int, asyncio.Task[None]] = {}
+        self._requests: dict[int, Request] = {}
+        """The small requests of the calls under way, which saves reading them when they end."""
         self._to_call = list(self._schedule.under_way)
         self._cancelled: set[int] = set()
         self._withdrawn: set[int] = set()
         """A cancel for each of these tasks' calls is in the store, so none can start any more."""
         self._waiting_for_room: set[int] = set()
-        self._updates: list[tuple[int, CallRecord | RefusedError | None]] = []
-        """None stands for a call that has ended, and whose record is too large to hold."""
+        self._updates: list[tuple[int, Status | RefusedError | None]] = []
+        """None stands for a call that has ended, and whose result is too large to hold."""
         self._changed = asyncio.Event()
         self._is_stale = False
         self._deciding: asyncio.Timeout | None = None
@@ -136,8 +139,7 @@ class Driver:
                 updates, self._updates = self._updates, []
                 for task, latest in updates:
                     await self._commit_if_full()
-                    record = latest or await self._kernel.get(self.run.latest_call(task))
-                    await self._record_update(task, record)
+                    await self._record_update(task, latest)
                 return await self._take_steps()
         except TimeoutError:
             raise _StaleError from None
@@ -159,7 +161,7 @@ class Driver:
             await self._commit()
 
     async def _commit(self) -> None:
-        run, at, ended = self.run, now(), self._schedule.has_ended
+        run, at, ended = self.run, self._kernel.world.now(), self._schedule.has_ended
         state = self._schedule.state
         if not self._drafts:
             if ended:  # Another writer's entry, such as a cancel, has ended the run.
@@ -238,10 +240,16 @@ class Driver:
         self._to_call.append(task)
         return self._record(entries.starting(details, undo, input, shown_json))
 
-    async def _record_update(self, task: int, latest: CallRecord | RefusedError) -> None:
+    async def _record_update(self, task: int, latest: Status | RefusedError | None) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
-        if isinstance(latest, CallRecord):
-            await self._record_call(task, await self._kernel.whole(latest))
+        if latest is None:
+            await self._record_call(task, await self._kernel.get(self.run.latest_call(task)))
+        elif isinstance(latest, Status):
+            await self._record_call(
+                task, await self._kernel.with_request(latest, self._requests.get(task))
+            )
+        elif self._schedule.is_behind:
+            self._record(entries.lost_in_restore(id, undo))
         elif task in self._withdrawn:
             self._record(entries.withdrawn(id))
         else:
@@ -249,23 +257,25 @@ class Driver:
             self._record(entries.never_made(id, f"The call was refused: {latest}.", undone))
         if task not in self._schedule.under_way:
             self._withdrawn.discard(task)
+            self._requests.pop(task, None)
             del self._calls[task]
 
     async def _record_call(self, task: int, record: CallRecord) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
         if self._stands_on_resolution(task):
-            record = record.as_resolved()
-        shown, scrubber = await masked_off_the_loop(record)
-        is_awaiting = record.call.state is CallState.AWAITING_APPROVAL
-        if record.call.approval and is_awaiting != (task in self._schedule.awaiting):
+            record = record._replace(status=record.status.as_resolved())
+        status = record.status
+        shown, scrubber = await masked_off_the_loop(record.request, record.view())
+        is_awaiting = status.state is CallState.AWAITING_APPROVAL
+        if status.approval and is_awaiting != (task in self._schedule.awaiting):
             self._record(entries.approval(id, shown))
-        if record.result is None:
+        if status.result is None:
             return
         for verdict in entries.verdicts(id, shown):
             self._record(verdict)
-        undone = await self._judge_compensation(task, record.result.effect) if undo else None
-        ending = entries.ending(id, shown, scrubber, undone)
-        if record.result.is_success and not undo:
+        undone = await self._judge_compensation(task, status.result.effect) if undo else None
+        ending = entries.ending(id, shown, list(map(scrubber.text, status.narrative)), undone)
+        if status.result.is_success and not undo:
             output = self._evaluator.remember(task, record)
             if why := await self._verify(task, output):
                 ending.details.update(state=TaskState.FAILED, error=why)
@@ -296,7 +306,7 @@ class Driver:
     async def _cancel_what_must_stop(self) -> None:
         """After a failure, running tools may finish, but nobody should be asked to approve more."""
         schedule = self._schedule
-        if schedule.error is None:
+        if schedule.error is None or schedule.is_behind:
             return
         to_stop = (
             schedule.under_way.keys()
@@ -306,9 +316,7 @@ class Driver:
         tasks = [task for task in to_stop - self._cancelled if not schedule.tasks[task].undoing]
         self._cancelled.update(tasks)
         if targets := [CancelTarget(*self.run.latest_call(task)[1:]) for task in tasks]:
-            await self._kernel.cancel_until_stored(
-                self.run.key.scope, targets, "its run has stopped"
-            )
+            await self._kernel.cancel_until_stored(self.run.key.scope, targets, RUN_HAS_STOPPED)
         self._withdrawn.update(tasks)
         for task in self._waiting_for_room.intersection(tasks):  # Each submits one last time.
             self._calls[task].cancel()
@@ -317,16 +325,14 @@ class Driver:
     async def _call(self, task: int) -> None:
         ended = False
 
-        def report(latest: CallRecord | RefusedError) -> None:
-            self._updates.append(
-                (task, _to_hold(latest) if isinstance(latest, CallRecord) else latest)
-            )
+        def report(latest: Status | RefusedError) -> None:
+            self._updates.append((task, _to_hold(latest) if isinstance(latest, Status) else latest))
             self._changed.set()
 
         while not ended:  # Sending it again attaches, so this is also how a run recovers.
             try:
-                record = await self._submit_when_there_is_room(task)
-                report(await self._kernel.waiting.for_one(record, True, on_approval=report))
+                status = await self._submit_when_there_is_room(task)
+                report(await self._kernel.waiting.for_one(status, True, on_approval=report))
                 ended = True
             except RefusedError as error:
                 report(error)
@@ -337,7 +343,7 @@ class Driver:
                 _log.exception("a fault in the kernel holds up the run %r", self.run.key.run_id)
                 await asyncio.sleep(_RETRY_DELAY_AFTER_A_BUG)
 
-    async def _submit_when_there_is_room(self, task: int) -> CallRecord:
+    async def _submit_when_there_is_room(self, task: int) -> Status:
         room: AbstractAsyncContextManager[None] = nullcontext()
         try:
             while True:
@@ -356,9 +362,10 @@ class Driver:
         progress = self._schedule.tasks[task]
         return progress.stands_on_resolution and not progress.undoing
 
-    async def _submit(self, task: int) -> CallRecord:
-        if self._stands_on_resolution(task):
-            return await self._kernel.get(self.run.latest_call(task))
+    async def _submit(self, task: int) -> Status:
+        # After a restore, a call that the backup lacks may have been made, and must not be again.
+        if self._stands_on_resolution(task) or self._schedule.is_behind:
+            return (await self._kernel.get(self.run.latest_call(task))).status
         input = self._schedule.under_way[task]
         if isinstance(input, CallInput):
             return await self._submit_with(task, input)
@@ -370,9 +377,11 @@ class Driver:
         assert page, "an unfinished run is never pruned"
         return input_in(page.entries[0].as_draft())
 
-    async def _submit_with(self, task: int, input: CallInput) -> CallRecord:
+    async def _submit_with(self, task: int, input: CallInput) -> Status:
         [receipt] = await self._kernel.submit(self._caller, await self._submission(task, input))
-        return receipt.record if receipt.record.result else receipt.record.summary()
+        if not receipt.record.request.is_large:
+            self._requests[task] = receipt.record.request
+        return receipt.record.status
 
     async def _submission(self, task: int, input: CallInput) -> Submission:
         planned, key = self.run.request.plan.tasks[task], self.run.latest_call(task)
@@ -391,16 +400,16 @@ class Driver:
             self.run.request.context,
             timeout,
             retry,
-            is_for_a_plan=True,
+            parent=Parent(ParentKind.RUN, self.run.key.run_id, cancels_it=not undo),
             idempotency_key=await repeats.inherited_key(self._kernel, key, call.input_json),
             carried=input.carried,
         )
 
 
-def _to_hold(record: CallRecord) -> CallRecord | None:
+def _to_hold(status: Status) -> Status | None:
     """Return what the driver keeps of a call's update, which may wait long behind an expression."""
-    if not (result := record.result):  # It cannot be read again later, since it may have moved on.
-        return record.summary()
-    size = record.size + len(result.output_json) + len(result.content)
+    if not (result := status.result):  # It cannot be read again later, since it may have moved on.
+        return status
+    size = len(result.output_json) + len(result.content)
     size += sum(len(media.data) for media in result.media)
-    return record if size <= _MAX_HELD_RECORD_BYTES else None
+    return status if size <= _MAX_HELD_RESULT_BYTES else None

@@ -1,5 +1,6 @@
-"""Drafts the ledger's entries. Every call record that is passed here must already be masked."""
+"""Drafts the ledger's entries. Every call that is passed here must already be masked."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -7,9 +8,8 @@ import msgspec
 from toolkernel import CallState, Edge, Effect, ErrorKind, Outcome, Task, TaskState
 from toolkernel import LedgerEntryType as Type
 from toolkernel._shared.text import capped
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.records import CallView
 from toolkernel_server.plans.schedule import CallInput, Progress
-from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.runs import DraftEntry
 from toolkernel_server.units import KIB
 
@@ -53,34 +53,34 @@ def guard(number: int, edge: Edge, holds: bool) -> DraftEntry:
     )
 
 
-def approval(task_id: str, record: CallRecord) -> DraftEntry:
-    asked = record.call.approval
+def approval(task_id: str, view: CallView) -> DraftEntry:
+    asked = view.call.approval
     assert asked
     details = {"task_id": task_id, "allow": asked.decision == "approve", "reason": asked.reason}
-    if record.call.state is CallState.AWAITING_APPROVAL:
+    if view.call.state is CallState.AWAITING_APPROVAL:
         return DraftEntry(Type.POLICY_PRE, details | {"awaiting": True})
     return DraftEntry(Type.POLICY_PRE, details | {"decided_by": asked.decided_by})
 
 
-def verdicts(task_id: str, record: CallRecord) -> list[DraftEntry]:
+def verdicts(task_id: str, view: CallView) -> list[DraftEntry]:
     """Return the entries for the policy's decisions on a call that has ended."""
-    result = record.result
+    result = view.result
     assert result
     denial = result.error.message if result.error and result.error.kind is ErrorKind.DENIED else ""
     allowed, denied = {"task_id": task_id, "allow": True}, {"task_id": task_id, "allow": False}
     if result.effect is not Effect.APPLIED:
         if denial:
             return [DraftEntry(Type.POLICY_PRE, denied | {"reason": denial})]
-        return [DraftEntry(Type.POLICY_PRE, allowed)] if record.call.attempt else []
+        return [DraftEntry(Type.POLICY_PRE, allowed)] if view.call.attempt else []
     after = denied | {"reason": denial} if denial else allowed
     return [DraftEntry(Type.POLICY_PRE, allowed), DraftEntry(Type.POLICY_POST, after)]
 
 
 def ending(
-    task_id: str, record: CallRecord, scrubber: Scrubber, undone: TaskState | None
+    task_id: str, view: CallView, narrative: Sequence[str], undone: TaskState | None
 ) -> DraftEntry:
     """`undone` is the verdict on a compensation, and None for a task's own call."""
-    result = record.result
+    result = view.result
     assert result
     state = undone or _TASK_STATES.get(result.outcome, TaskState.FAILED)
     details: dict[str, Any] = {"task_id": task_id, "state": state, "effect": result.effect}
@@ -88,8 +88,8 @@ def ending(
         details["error"] = capped(result.error.message, KIB)
     if 0 < len(result.output_json) <= SMALL:
         details["output_json"] = result.output_json
-    if record.narrative:
-        details["narrative"] = [scrubber.text(line) for line in record.narrative]
+    if narrative:
+        details["narrative"] = narrative
     return DraftEntry(Type.COMPENSATION if undone else Type.TASK_END, details)
 
 
@@ -104,6 +104,12 @@ def withdrawn(task_id: str) -> DraftEntry:
     why = "The run stopped before the call was made."
     details = {"task_id": task_id, "state": TaskState.CANCELLED, "effect": Effect.NONE}
     return DraftEntry(Type.TASK_END, details | {"error": why})
+
+
+def lost_in_restore(task_id: str, undo: bool) -> DraftEntry:
+    why = "The backup that the store was restored from lacks this call, which may have been made."
+    details = {"task_id": task_id, "state": TaskState.LOST, "effect": Effect.POSSIBLE, "error": why}
+    return DraftEntry(Type.COMPENSATION if undo else Type.TASK_END, details)
 
 
 def correction(task_id: str, state: TaskState) -> DraftEntry:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from toolkernel import Compensation, Task
 from toolkernel._shared.text import capped, utf8_size
@@ -178,13 +177,14 @@ class Evaluator:
         if cached := self._resources.outputs.get((self, task)):
             return cached
         record = await self._kernel.get(self._run.call_key(task, undo=False))
-        return self.remember(task, record.as_resolved())
+        return self.remember(task, record._replace(status=record.status.as_resolved()))
 
 
 def _output_of(record: CallRecord) -> Output:
-    assert record.result
-    masked_call = msgspec.json.encode(replace(record, result=None)) if record.is_masked else b""
-    text, artifact = record.result.output_json, record.result.output_artifact
+    result = record.status.result
+    assert result
+    masked_call = msgspec.json.encode(record.request) if record.request.is_masked else b""
+    text, artifact = result.output_json, result.output_artifact
     if artifact and not text:
         return Output("", artifact.id, masked_call, artifact.size + len(masked_call))
     return Output(text or "null", "", masked_call, utf8_size(text) + len(masked_call))

@@ -1,7 +1,7 @@
 """What an evaluator process does for a plan. Nothing here limits its own time or memory.
 
 A job's values are JSON, under the names `context`, `policy`, `output` and `outputs/ID`. The output
-of a call that has anything to mask comes with that call's record, under the same name after
+of a call that has anything to mask comes with that call's request, under the same name after
 `call/`. Masking is imported only for those outputs, because it doubles the time that a process
 takes to start.
 """
@@ -15,7 +15,7 @@ import msgspec
 
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size
-from toolkernel_server.calls.records import NOTHING_CARRIED, CallRecord, Carried
+from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.plans.graph import mentions
 from toolkernel_server.policy.evaluator_process import Values
 from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
@@ -180,9 +180,9 @@ class _Variables:
             from toolkernel_server.redaction.taint import RedactedOutput
 
             name = self._unexamined.pop()
-            record = msgspec.json.decode(self._texts[f"call/{name}"], type=CallRecord)
+            request = msgspec.json.decode(self._texts[f"call/{name}"], type=Request)
             try:
-                output = RedactedOutput(record, self._texts[name] or b"null")
+                output = RedactedOutput(request, self._texts[name] or b"null")
             except (msgspec.DecodeError, RecursionError):
                 raise ExpressionError("the redacted values in an output cannot be read") from None
             self._redacted.append(output)

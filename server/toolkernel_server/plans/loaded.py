@@ -10,14 +10,13 @@ from msgspec.structs import replace
 from toolkernel import CallRef, Edge, Refusal, RefusedError, TaskStatus
 from toolkernel._shared.plans import follows
 from toolkernel._shared.text import capped
-from toolkernel_server.calls.records import CallKey
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.turns import plan_turn
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.plans.schedule import Schedule
 from toolkernel_server.plans.sizes import size_of
-from toolkernel_server.store.protocol import LedgerPage, RunStore
-from toolkernel_server.store.runs import LedgerHead, RunKey, RunRequest
+from toolkernel_server.store.runs import LedgerHead, LedgerPage, RunKey, RunRequest, RunStore
 
 # A run whose reports fit in this is shown at its end without being read again.
 _DRIVERS_REPORT_BYTES_PER_TASK = 256

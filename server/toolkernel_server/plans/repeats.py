@@ -11,7 +11,9 @@ ledger that an earlier release wrote.
 """
 
 from toolkernel import Effect, ErrorKind, TaskState
-from toolkernel_server.calls.records import CallKey, CallRecord
+from toolkernel_server.calls.identity import sent_digest
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.turns import plan_generation, plan_turns_through, previous_plan_turn
 from toolkernel_server.inputs.decoding import digest
 from toolkernel_server.kernel.kernel import Kernel
@@ -21,22 +23,22 @@ _REPORTED_BY_THE_TOOL = (ErrorKind.EXECUTION_ERROR, ErrorKind.UNHANDLED_ERROR)
 _NOT_UNDONE = (TaskState.LOST, TaskState.COMPENSATION_FAILED)
 
 
-async def _last_started_call(kernel: Kernel, latest: CallKey) -> CallRecord | None:
+async def _last_started_call(kernel: Kernel, latest: CallKey) -> Status | None:
     """Return the last call up to this generation whose result says that it may have acted."""
     for turn in plan_turns_through(latest.turn):
-        record = await kernel.find(latest._replace(turn=turn))
-        if record and record.result and record.result.effect is not Effect.NONE:
-            return record
+        status = await kernel.status(latest._replace(turn=turn))
+        if status and status.result and status.result.effect is not Effect.NONE:
+            return status
     return None
 
 
-async def unreported_call(kernel: Kernel, latest: CallKey) -> CallRecord | None:
+async def unreported_call(kernel: Kernel, latest: CallKey) -> Status | None:
     """Return that call, unless its tool reported or it is known to have acted."""
-    record = await _last_started_call(kernel, latest)
-    if not (record and record.result and (error := record.result.error)):
+    status = await _last_started_call(kernel, latest)
+    if not (status and status.result and (error := status.result.error)):
         return None
-    has_acted = Effect.APPLIED in (record.result.effect, record.resolved_effect)
-    return None if has_acted or error.kind in _REPORTED_BY_THE_TOOL else record
+    has_acted = Effect.APPLIED in (status.result.effect, status.resolved_effect)
+    return None if has_acted or error.kind in _REPORTED_BY_THE_TOOL else status
 
 
 async def resolved_successes(kernel: Kernel, run: LoadedRun) -> dict[int, int]:
@@ -45,11 +47,11 @@ async def resolved_successes(kernel: Kernel, run: LoadedRun) -> dict[int, int]:
     for task, progress in enumerate(run.schedule.tasks):
         if not progress.generation or progress.has_output or progress.handled:
             continue
-        record = await _last_started_call(kernel, run.call_key(task, undo=False))
-        if not record or record.resolved_effect is not Effect.APPLIED:
+        status = await _last_started_call(kernel, run.call_key(task, undo=False))
+        if not status or status.resolved_effect is not Effect.APPLIED:
             continue
         # A call that was taken before has since been compensated, or has failed `verify`.
-        if (generation := plan_generation(record.key.turn)) > progress.resolved:
+        if (generation := plan_generation(status.key.turn)) > progress.resolved:
             found[task] = generation
     return found
 
@@ -59,8 +61,9 @@ async def inherited_key(kernel: Kernel, key: CallKey, input_json: str) -> str:
     earlier = await unreported_call(kernel, key._replace(turn=previous_plan_turn(key.turn)))
     if earlier is None:
         return ""
-    sent = earlier.sent_digest or digest(earlier.call.input_json, kernel.limits)
-    return earlier.idempotency_key if sent == digest(input_json, kernel.limits) else ""
+    _, request = await kernel.with_request(earlier)
+    is_same = sent_digest(request, kernel.limits) == digest(input_json, kernel.limits)
+    return request.idempotency_key if is_same else ""
 
 
 async def compensation_state(kernel: Kernel, latest: CallKey, effect: Effect) -> TaskState:
@@ -75,18 +78,15 @@ async def compensation_state(kernel: Kernel, latest: CallKey, effect: Effect) ->
 
 
 async def misjudged_compensations(kernel: Kernel, run: LoadedRun) -> dict[int, TaskState]:
-    """Return the true states of the compensations whose ledger has another.
-
-    A person may have resolved one since, and format 1 called one failed for its outcome alone.
-    """
+    """Return the true states of the compensations whose ledger has another, as after a resolve."""
     judged = {}
     for task, progress in enumerate(run.schedule.tasks):
         if not progress.undoing or progress.state not in _NOT_UNDONE:
             continue
         key, is_lost = run.latest_call(task), progress.state is TaskState.LOST
-        record = await (_last_started_call(kernel, key) if is_lost else kernel.find(key))
-        if record and record.result:
-            effect = record.resolved_effect or record.result.effect
+        status = await (_last_started_call(kernel, key) if is_lost else kernel.status(key))
+        if status and status.result:
+            effect = status.resolved_effect or status.result.effect
             if (state := await compensation_state(kernel, key, effect)) is not progress.state:
                 judged[task] = state
     return judged
@@ -95,8 +95,7 @@ async def misjudged_compensations(kernel: Kernel, run: LoadedRun) -> dict[int, T
 async def risky_tasks(kernel: Kernel, run: LoadedRun) -> set[int]:
     """Return the tasks that a resume may only repeat with `retry_lost`."""
     effects = run.schedule.effects_of_unhandled_failures()
-    misjudged = await misjudged_compensations(kernel, run)
-    in_doubt = run.schedule.lost | {t for t, state in misjudged.items() if state is TaskState.LOST}
+    in_doubt = set(run.schedule.lost)
     for task in [task for task, effect in effects.items() if effect is Effect.POSSIBLE]:
         tool = kernel.catalog.find(run.request.plan.tasks[task].tool_name)
         is_idempotent = tool and tool.spec.idempotent
@@ -104,7 +103,7 @@ async def risky_tasks(kernel: Kernel, run: LoadedRun) -> set[int]:
             in_doubt.add(task)
     risky = {task for task, effect in effects.items() if effect is Effect.APPLIED}
     for task in in_doubt:
-        record = await _last_started_call(kernel, run.latest_call(task))
-        if not (record and record.call.resolution):
+        status = await _last_started_call(kernel, run.latest_call(task))
+        if not (status and status.resolution):
             risky.add(task)
     return risky

@@ -10,6 +10,7 @@ from toolkernel_server.plans import jobs
 from toolkernel_server.policy.evaluators import Evaluators
 from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.units import MIB
+from toolkernel_server.world import World
 
 _MAX_CACHED_OUTPUT_BYTES = 16 * MIB
 _CACHE_ENTRY_BYTES = 400
@@ -22,7 +23,7 @@ class Output(NamedTuple):
     artifact_id: str
     """Set instead of `json` when the output is too large to be in its result."""
     masked_call: bytes
-    """The call's record, if it has anything to mask."""
+    """The call's request, if it has anything to mask."""
     size: int
 
     @property
@@ -31,9 +32,9 @@ class Output(NamedTuple):
 
 
 class Resources:
-    def __init__(self, spawner: Spawner) -> None:
+    def __init__(self, spawner: Spawner, world: World) -> None:
         self.evaluators = Evaluators(spawner, jobs.__name__)
-        self.pacer = Pacer()
+        self.pacer = Pacer(world)
         """It is not the kernel's pacer, so that a large call never waits behind a large plan."""
         self.outputs = LRUCache[tuple[object, int], Output](
             _MAX_CACHED_OUTPUT_BYTES, lambda output: output.bytes_held + _CACHE_ENTRY_BYTES

@@ -19,7 +19,7 @@ These invariants hold:
   relies on that, so a change to the order would break the ledgers that are already stored.
 - A task has at most one call under way, which is either its own or its compensation's.
 - Once `error` is set, no task starts and no guard is evaluated until a resume.
-- Compensations run one at a time, and none starts while a task is lost.
+- Compensations run one at a time, and none starts while a task is lost or the ledger is behind.
 - The time to apply a ledger is about linear in its length, plus the plan's size for each resume.
 - The inputs that it holds are limited in bytes, and so are the outputs for a driver, because either
   can add up to gigabytes.
@@ -36,7 +36,7 @@ import msgspec
 
 from toolkernel import Effect, Join, RunState, TaskState
 from toolkernel import LedgerEntryType as Type
-from toolkernel_server.calls.records import Carried
+from toolkernel_server.calls.request import Carried
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.store.runs import DraftEntry
 from toolkernel_server.units import MIB
@@ -100,6 +100,8 @@ class Schedule:
         self.must_stop = False
         """Running tools are to be cancelled, not waited for."""
         self.lost: set[int] = set()
+        self.is_behind = False
+        """The ledger was restored from a backup, so the run may have got further than it says."""
         self.resumes = 0
         self.standing_on_resolutions: set[int] = set()
         """The next start of each of these tasks takes the result that a person has recorded."""
@@ -119,7 +121,7 @@ class Schedule:
                 return Evaluate(self._to_evaluate[0])
             has_room = len(self.under_way) < self._max_concurrency
             return Start(self._ready[0]) if self._ready and has_room else None
-        if self._to_undo and not self.under_way and not self.lost:
+        if self._to_undo and not (self.under_way or self.lost or self.is_behind):
             return Start(self._to_undo[-1], undo=True)
         return None
 
@@ -140,7 +142,8 @@ class Schedule:
         if self.has_ended:
             if self.error is None:
                 return RunState.SUCCEEDED
-            return RunState.CANCELLED if self.cancelled and not self.lost else RunState.FAILED
+            is_clean = self.cancelled and not (self.lost or self.is_behind)
+            return RunState.CANCELLED if is_clean else RunState.FAILED
         if self.under_way and len(self.awaiting) == len(self.under_way) and not self.next_step():
             return RunState.AWAITING_APPROVAL
         only_undoing = all(self.tasks[task].undoing for task in self.under_way)
@@ -188,6 +191,9 @@ class Schedule:
                 self.must_stop |= details["cancelled"]
                 if self.error is None:
                     self.error, self.cancelled = details["message"], details["cancelled"]
+                elif "restored" in details:
+                    self.error += f" {details['message']}"
+                self.is_behind |= "restored" in details
             case Type.PLAN_SELECTED if details.get("resumed"):
                 self._resume(details.get("resolved", {}))
 
@@ -326,6 +332,7 @@ class Schedule:
     def _resume(self, resolved: dict[str, int]) -> None:
         """`resolved` has the generation of the call that each of these tasks is to stand on."""
         self.resumes += 1
+        self.is_behind = False
         for id, generation in resolved.items():
             self.standing_on_resolutions.add(task := self.graph.position[id])
             self.tasks[task].resolved = generation

@@ -3,16 +3,13 @@
 import hashlib
 import re
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from functools import partial
 from math import inf
 
 import msgspec
 from cachetools import LRUCache
-from msgspec.structs import replace
 
 from toolkernel import (
-    CallState,
     Checkpoint,
     Refusal,
     RefusedError,
@@ -23,12 +20,12 @@ from toolkernel import (
 from toolkernel import LedgerEntryType as Type
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.clock import now
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.errors import InvalidPlanError, invalid
 from toolkernel_server.inputs import decoding
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import entries, repeats
+from toolkernel_server.plans.backfill import backfill
 from toolkernel_server.plans.checking import find_faults
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.plans.loaded import (
@@ -42,8 +39,15 @@ from toolkernel_server.plans.loaded import (
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.sizes import size_of
 from toolkernel_server.plans.supervisor import RunSupervisor
-from toolkernel_server.store.protocol import LedgerPage, RunFilter, RunStore
-from toolkernel_server.store.runs import DraftEntry, RunKey, RunRequest, chain
+from toolkernel_server.store.runs import (
+    DraftEntry,
+    LedgerPage,
+    RunFilter,
+    RunKey,
+    RunRequest,
+    RunStore,
+    chain,
+)
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB, MIB
 
@@ -70,6 +74,7 @@ class RunService:
         self, kernel: Kernel, store: RunStore, writer: RetryingWriter, resources: Resources
     ) -> None:
         self.limits = kernel.limits
+        self.world = kernel.world
         self.pacer = resources.pacer
         self._kernel = kernel
         self._store = store
@@ -79,6 +84,11 @@ class RunService:
         # Each read can load a whole run, so these are limited too.
         self._reads = Gate(16, per_scope=2)
         self.supervisor = RunSupervisor(kernel, store, writer, resources, self._cache_ended_run)
+
+    async def start(self) -> None:
+        """Take over the runs that an earlier server left."""
+        await backfill(self._kernel, self._store, self._load)
+        await self.supervisor.start()
 
     async def submit(self, caller: Caller, key: RunKey, request: RunRequest) -> bool:
         """Return whether the run was already recorded. Its plan has passed `check_counts`."""
@@ -96,7 +106,11 @@ class RunService:
             goal = msgspec.structs.asdict(request.goal)
             details = {"plan_id": request.plan.id, "goal": goal, "sha256": sha256}
             create = partial(
-                self._store.create, key, request, DraftEntry(Type.PLAN_SELECTED, details), now()
+                self._store.create,
+                key,
+                request,
+                DraftEntry(Type.PLAN_SELECTED, details),
+                self.world.now(),
             )
             if await self.supervisor.write_then_drive(key, loaded, create):
                 return False
@@ -122,23 +136,13 @@ class RunService:
         state = run.schedule.state
         for task in list(run.schedule.awaiting) if state is RunState.AWAITING_APPROVAL else ():
             # The ledger learns of a decision a moment after Decide has returned.
-            record = await self._kernel.get(run.latest_call(task))
-            if (
-                record.call.state is not CallState.AWAITING_APPROVAL
-                or record.cancel_reason is not None
-            ):
+            status = await self._kernel.status(run.latest_call(task))
+            if not (status and status.is_paused):
                 return run, RunState.RUNNING
         return run, state
 
     async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
-        """Return runs, newest first. One of an earlier format may be in any state."""
-        runs = await self._store.page(scope, filter, limit)
-        for place, summary in enumerate(runs):
-            if summary.state is None:
-                with suppress(RefusedError):  # It has been erased or pruned.
-                    run, state = await self.get(RunKey(scope, summary.run_id))
-                    runs[place] = replace(summary, state=state, plan_id=run.request.plan.id)
-        return runs
+        return await self._store.page(scope, filter, limit)
 
     async def settled(self, key: RunKey, through_approvals: bool) -> tuple[LoadedRun, RunState]:
         with self.supervisor.wakeup(key) as wakeup:
@@ -161,7 +165,9 @@ class RunService:
             )
             draft = entries.error(why, cancelled=True)
             try:
-                await self._writer.try_once(partial(self._store.append_unowned, key, draft, now()))
+                await self._writer.try_once(
+                    partial(self._store.cancel, key, draft, self.world.now())
+                )
             finally:
                 self.supervisor.mark_stale(key)
 
@@ -189,6 +195,12 @@ class RunService:
         resolved = await repeats.resolved_successes(self._kernel, run)
         if run.head != head:  # Another request resumed it during those reads.
             return
+        if schedule.is_behind and not retry_lost:
+            message = (
+                "the run was restored from a backup, and its later tasks may have run since; check "
+                "that, resolve its calls, and to go on regardless, set retry_lost"
+            )
+            raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         if risky and not retry_lost:
             first = min(ids[task] for task in risky)
             message = (
@@ -204,7 +216,9 @@ class RunService:
             "checkpoint_id": checkpoint_id,
             "resolved": {ids[task]: generation for task, generation in resolved.items()},
         }
-        appended = chain(key, head, [*corrections, DraftEntry(Type.PLAN_SELECTED, details)], now())
+        appended = chain(
+            key, head, [*corrections, DraftEntry(Type.PLAN_SELECTED, details)], self.world.now()
+        )
         await self.supervisor.write_then_drive(
             key, run.loaded, partial(self._store.append, key, appended, [], RunState.RUNNING, None)
         )

@@ -16,8 +16,7 @@ from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.driver import Driver
 from toolkernel_server.plans.loaded import LoadedPlan, LoadedRun, load_plan
 from toolkernel_server.plans.resources import Resources
-from toolkernel_server.store.protocol import RunStore
-from toolkernel_server.store.runs import RunKey
+from toolkernel_server.store.runs import RunKey, RunStore
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import MIB
 
@@ -60,7 +59,7 @@ class RunSupervisor:
         await self.lease_lost()
 
     def on_other_writes(self, *, is_urgent: bool) -> None:
-        for key in self._wakeups.keys() - self._drivers.keys():
+        for key in [key for key in self._wakeups if key not in self._drivers]:
             self._wake(key)
         if is_urgent:
             self._taking_over.ask()

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from toolkernel import ErrorKind, ToolResult
 from toolkernel._shared.text import capped
-from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.calls.states import overrule
+from toolkernel_server.calls.outcomes import overrule
+from toolkernel_server.calls.request import Request
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.config.settings import MAX_SECONDS
 from toolkernel_server.policy.evaluators import Evaluators
@@ -40,22 +40,22 @@ class PolicyEnforcer:
         self.checks_calls = bool(engine or self._rules["pre"])
         self.checks_outputs = bool(engine or self._rules["post"])
 
-    def may_withhold(self, record: CallRecord) -> bool:
+    def may_withhold(self, request: Request) -> bool:
         """Return whether this call's output could be denied, whatever it turns out to be."""
         return bool(self._engine) or self._rules["post"].may_deny(
-            record.call.tool_name, record.key.scope
+            request.tool_name, request.key.scope
         )
 
-    async def before(self, record: CallRecord) -> PolicyDecision:
-        return await self._decide("pre", record, "")
+    async def before(self, request: Request) -> PolicyDecision:
+        return await self._decide("pre", request, "")
 
     async def after(
-        self, record: CallRecord, result: ToolResult, has_files: bool
+        self, request: Request, result: ToolResult, has_files: bool
     ) -> ToolResult | None:
         """Return what the caller gets if the output is withheld, or None if it is allowed."""
         if not (result.output_json or result.content or result.media or has_files):
             return None
-        decision = await self._decide("post", record, result.output_json)
+        decision = await self._decide("post", request, result.output_json)
         if decision.effect == "allow":
             return None
         message = _sentence("The output is withheld by policy", decision.reason)
@@ -66,24 +66,24 @@ class PolicyEnforcer:
         )
 
     async def _decide(
-        self, phase: Literal["pre", "post"], record: CallRecord, output_json: str
+        self, phase: Literal["pre", "post"], request: Request, output_json: str
     ) -> PolicyDecision:
         rules = self._rules[phase]
-        ruled = await rules.decide(record, output_json) if rules else ALLOW
+        ruled = await rules.decide(request, output_json) if rules else ALLOW
         if self._engine is None or ruled.effect == "deny":
             return ruled
         try:
             query = PolicyQuery(
                 phase=phase,
-                scope=record.key.scope,
-                tool=record.call.tool_name,
-                input=record.call.input,
-                context=record.context,
+                scope=request.key.scope,
+                tool=request.tool_name,
+                input=request.input,
+                context=request.context,
                 output=msgspec.json.decode(output_json or "null"),
             )
             return _stricter(ruled, await _within_timeout(self._engine(query)))
         except Exception as error:  # Its message may quote the input, so it is not logged.
-            _log.error("the policy engine failed for %s: %s", record.key, type(error).__name__)
+            _log.error("the policy engine failed for %s: %s", request.key, type(error).__name__)
             return PolicyDecision("deny", "the policy could not be evaluated")
 
 

@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from toolkernel import ExecutionContext
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import Request
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.policy import matching
@@ -95,19 +95,19 @@ class Rules:
     def may_deny(self, tool: str, scope: str) -> bool:
         return any(each.effect == "deny" for each in self._selection(tool, scope).decisions)
 
-    async def decide(self, record: CallRecord, output_json: str = "") -> PolicyDecision:
-        tool, scope = record.call.tool_name, record.key.scope
+    async def decide(self, request: Request, output_json: str = "") -> PolicyDecision:
+        tool, scope = request.tool_name, request.key.scope
         selection = self._selection(tool, scope)
         if not selection.tests:
             return ALLOW
         # CEL converts a variable whole at each evaluation, so it gets only what the rules name.
         texts = {}
         if "input" in selection.variables:
-            texts["input"] = record.call.input_json
+            texts["input"] = request.input_json
         if "output" in selection.variables:
             texts["output"] = output_json or "null"
         if selection.context_fields:
-            fields = {name: getattr(record.context, name) for name in selection.context_fields}
+            fields = {name: getattr(request.context, name) for name in selection.context_fields}
             texts["context"] = msgspec.json.encode(fields).decode()
         try:
             if _is_small(texts, selection.max_size_on_the_loop):
@@ -119,7 +119,7 @@ class Rules:
                     Question(selection.tests, tool, scope), texts
                 )
         except ExpressionError as error:
-            _log.warning("the rules cannot be evaluated for %s: %s", record.key, error)
+            _log.warning("the rules cannot be evaluated for %s: %s", request.key, error)
             return PolicyDecision("deny", "the rules could not be evaluated")
         if match.position is None:
             return ALLOW

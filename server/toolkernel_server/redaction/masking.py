@@ -18,7 +18,8 @@ from msgspec.structs import replace
 
 from toolkernel import ErrorKind, ToolResult
 from toolkernel._shared.text import pointer_steps, utf8_size
-from toolkernel_server.calls.records import NOTHING_CARRIED, CallRecord, Carried
+from toolkernel_server.calls.records import CallView
+from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.redaction.scrubbing import (
@@ -42,9 +43,9 @@ class _MaskEverything(Scrubber):
         return text and MASK
 
 
-def redacted_inputs(record: CallRecord) -> list[str]:
+def redacted_inputs(request: Request) -> list[str]:
     """Return the values in a call's input that others must not see."""
-    return _masked_input(record)[1] if record.is_masked else []
+    return _masked_input(request)[1] if request.is_masked else []
 
 
 def mask_input(text: str, pointers: Sequence[str], carried: Carried) -> str:
@@ -55,28 +56,27 @@ def mask_input(text: str, pointers: Sequence[str], carried: Carried) -> str:
     return _scrub_json(Scrubber([*carried.values, *found]), shown)
 
 
-def size_to_mask(record: CallRecord) -> int:
+def size_to_mask(request: Request, result: ToolResult | None) -> int:
     """Masking can take seconds for each megabyte, so a large call's is kept off the event loop."""
-    if not record.is_masked:
+    if not request.is_masked:
         return 0
-    result = record.result
-    return record.size + (len(result.output_json) + len(result.content) if result else 0)
+    return request.size + (len(result.output_json) + len(result.content) if result else 0)
 
 
-def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
-    """Return the record as others may see it, and a scrubber for any other text about it."""
-    if not record.is_masked:
-        return record, NOTHING_TO_SCRUB
-    call, result = record.call, record.result
-    input_json, values = _masked_input(record)
-    if result and any(pointer.startswith("/output") for pointer in record.redact):
-        result, found = _mask_output(result, record.redact)
+def masked(request: Request, view: CallView) -> tuple[CallView, Scrubber]:
+    """Return the call as others may see it, and a scrubber for any other text about it."""
+    if not request.is_masked:
+        return view, NOTHING_TO_SCRUB
+    call, context, result = view
+    input_json, values = _masked_input(request)
+    if result and any(pointer.startswith("/output") for pointer in request.redact):
+        result, found = _mask_output(result, request.redact)
         values += found
     if resolution := call.resolution:
-        output_json, found = mask_json(resolution.output_json, "output", record.redact)
+        output_json, found = mask_json(resolution.output_json, "output", request.redact)
         values += found
     scrubber = Scrubber(values)
-    is_result_masked_whole = WHOLE_RESULT in record.options.carried.pointers
+    is_result_masked_whole = WHOLE_RESULT in request.options.carried.pointers
     if resolution:
         output_json = _MASK_JSON if is_result_masked_whole else _scrub_json(scrubber, output_json)
         resolution = replace(
@@ -95,22 +95,22 @@ def masked(record: CallRecord) -> tuple[CallRecord, Scrubber]:
         resolution=resolution,
     )
     context = replace(
-        record.context,
-        assistant_message=_scrub_text(scrubber, record.context.assistant_message),
-        metadata=scrubber.map(record.context.metadata),
-        tags=scrubber.map(record.context.tags),
+        context,
+        assistant_message=_scrub_text(scrubber, context.assistant_message),
+        metadata=scrubber.map(context.metadata),
+        tags=scrubber.map(context.tags),
     )
     result = result and _scrub_result(scrubber, result)
     if is_result_masked_whole:
         result, scrubber = result and _mask_whole(result), _MaskEverything(())
-    return replace(record, call=call, context=context, result=result), scrubber
+    return CallView(call, context, result), scrubber
 
 
-async def masked_off_the_loop(record: CallRecord) -> tuple[CallRecord, Scrubber]:
+async def masked_off_the_loop(request: Request, view: CallView) -> tuple[CallView, Scrubber]:
     """Like `masked`, but on a thread if the call is large."""
-    if size_to_mask(record) <= QUICK_BYTES:
-        return masked(record)
-    return await run_on_thread(record.key.scope, partial(masked, record))
+    if size_to_mask(request, view.result) <= QUICK_BYTES:
+        return masked(request, view)
+    return await run_on_thread(request.key.scope, partial(masked, request, view))
 
 
 def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[str]]:
@@ -132,9 +132,9 @@ def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[
     return _MASK_JSON if _has_outgrown(shown, text) else shown, found
 
 
-def _masked_input(record: CallRecord) -> tuple[str, list[str]]:
-    carried = record.options.carried
-    shown, found = mask_json(record.call.input_json, "input", record.redact + carried.pointers)
+def _masked_input(request: Request) -> tuple[str, list[str]]:
+    carried = request.options.carried
+    shown, found = mask_json(request.input_json, "input", request.redact + carried.pointers)
     return shown, [*carried.values, *found]
 
 

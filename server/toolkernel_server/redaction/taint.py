@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from toolkernel._shared.text import pointer_step, pointer_steps
-from toolkernel_server.calls.records import CallRecord, Carried
+from toolkernel_server.calls.request import Carried, Request
 from toolkernel_server.redaction.masking import WHOLE_RESULT, places, redacted_inputs, scalars
 from toolkernel_server.redaction.scrubbing import MASK, MOST_SOUGHT, SHORTEST_SOUGHT, occurring_in
 
@@ -24,14 +24,14 @@ from toolkernel_server.redaction.scrubbing import MASK, MOST_SOUGHT, SHORTEST_SO
 class RedactedOutput:
     """The values that one task's output may hold and that others must not see."""
 
-    def __init__(self, record: CallRecord, output_json: bytes | bytearray) -> None:
-        paths = map(pointer_steps, record.redact + record.options.carried.pointers)
+    def __init__(self, request: Request, output_json: bytes | bytearray) -> None:
+        paths = map(pointer_steps, request.redact + request.options.carried.pointers)
         paths_in_output = [path for path in paths if path[0] == "output"]
         document = {"output": msgspec.json.decode(output_json)} if paths_in_output else {}
         redacted = [place for path in paths_in_output for place in places(document, path)]
         held = [parent[key] for parent, key in redacted]
         # Keys come last, so that the values which the call's own mask seeks are sought here too.
-        found = [*redacted_inputs(record), *scalars(held), *scalars(held, with_keys=True)]
+        found = [*redacted_inputs(request), *scalars(held), *scalars(held, with_keys=True)]
         self.values = list(dict.fromkeys(found))
         searchable = [value for value in self.values if len(value) >= SHORTEST_SOUGHT]
         self.sought = searchable[:MOST_SOUGHT]

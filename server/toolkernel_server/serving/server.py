@@ -104,8 +104,7 @@ async def _serve(
             if console_url:
                 query = "" if authenticator.is_needed else f"?token={token}"
                 announcement.append(f"the console is at {console_url.rstrip('/')}/{query}")
-        running.webhooks.console_url = console_url
-        await running.start()  # A server that cannot bind must not take over any calls.
+        await running.start(console_url)  # A server that cannot bind must take over no calls.
         signals: asyncio.Queue[None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -6,28 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from toolkernel import (
-    CallState,
-    Checkpoint,
-    Effect,
-    EventKind,
-    ModelView,
-    RunState,
-    RunSummary,
-    ToolCall,
-    ToolSwitch,
-)
+from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch
 from toolkernel_server.calls.chunks import Chunk
-from toolkernel_server.calls.records import (
-    BatchMember,
-    Blob,
-    CallKey,
-    CallRecord,
-    Change,
-    LoggedEvent,
-)
-from toolkernel_server.store.operating import ErasureStore, SwitchStore, WebhookStore
-from toolkernel_server.store.runs import DraftEntry, Entry, LedgerHead, RunKey, RunRequest
+from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import BatchMember, Status
+from toolkernel_server.store.erasures import ErasureStore
+from toolkernel_server.store.runs import RunStore
+from toolkernel_server.store.switches import SwitchStore
+from toolkernel_server.store.webhooks import WebhookStore
 
 KINDS_BY_DEFAULT = frozenset(EventKind) - {EventKind.CALL_RESOLVED}
 """A watcher that names no kinds is promised that a call's terminal event is its last."""
@@ -39,9 +26,9 @@ class RememberedCancel(NamedTuple):
     reason: str
 
 
-# For each change that could not be made, this has the record that is there instead, which may be a
-# summary; or an earlier cancel; or the switch that has disabled its tool; or None if it was pruned.
-Conflicts = dict[CallKey, CallRecord | RememberedCancel | ToolSwitch | None]
+# For each change that could not be made, this has the status that is there instead; or an earlier
+# cancel; or the switch that has disabled its tool; or None if the call was pruned.
+Conflicts = dict[CallKey, Status | RememberedCancel | ToolSwitch | None]
 
 
 class CancelTarget(NamedTuple):
@@ -60,8 +47,8 @@ class Cancellation(NamedTuple):
 class Claim(NamedTuple):
     """Unfinished calls of one scope that this server has taken over."""
 
-    records: list[CallRecord]
-    """They are summaries, oldest first."""
+    statuses: list[Status]
+    """The oldest comes first."""
     members: dict[str, list[BatchMember]]
     """This has the members of each batch that one of the calls was sent in, by its id."""
 
@@ -86,7 +73,7 @@ class Filter:
     caller_id: str = ""
 
     def passes(self, event: LoggedEvent) -> bool:
-        call = event.record.call
+        call = event.view.call
         return (
             self.session_id in ("", call.session_id)
             and self.call_id in ("", call.id)
@@ -102,13 +89,15 @@ class EventPage(NamedTuple):
     """Every matching event up to here is in `events`."""
     head: int
     """This is the sequence of the scope's last event."""
-    pruned_through: int
-    """This is the sequence of the scope's last pruned event."""
+    oldest_cursor: int
+    """A cursor below this may have missed events, which were pruned or lost in a restore."""
 
 
 class ListedCall(NamedTuple):
     call: ToolCall
     """It has no input."""
+    effect: Effect | None
+    """This is the effect of its result, if it has one."""
     is_masked: bool
     """The call has redacted values, which its metadata or its approval may repeat."""
 
@@ -134,8 +123,13 @@ class ArtifactChunk(NamedTuple):
 class StoreListener(Protocol):
     """A listener is told of this server's commits, on the event loop and in commit order."""
 
-    def logged(self, scope: str, after: int, head: int, events: Iterable[LoggedEvent]) -> None:
-        """The log grew from `after` to `head`. `events` is lazy, and costs nothing unread."""
+    def logged(
+        self, scope: str, after: int, head: int, events: Iterable[LoggedEvent] | None
+    ) -> None:
+        """The log grew from `after` to `head`. `events` is lazy, and costs nothing unread.
+
+        It is None if they must be read from the store, as a change came without its request.
+        """
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None: ...
 
@@ -158,67 +152,15 @@ class ReplicaListener(Protocol):
         """Drop all work. No write succeeds until this returns, and then under a new epoch."""
 
 
-class LedgerPage(NamedTuple):
-    entries: list[Entry]
-    head: LedgerHead
-
-
-class RunFilter(NamedTuple):
-    session_id: str = ""
-    states: frozenset[RunState] = frozenset()
-    """A run of an earlier format has no stored state, and passes whatever this is."""
-    before: tuple[int, str] | None = None
-    """This is the time, in microseconds, and the id of the last run of the page before."""
-
-
-class RunStore(Protocol):
-    async def create(
-        self, key: RunKey, request: RunRequest, first: DraftEntry, now: datetime
-    ) -> bool:
-        """Record a new run. Return False if the key is taken."""
-
-    async def append(
-        self,
-        key: RunKey,
-        entries: Sequence[Entry],
-        checkpoints: Sequence[Checkpoint],
-        state: RunState,
-        ended_at: datetime | None,
-    ) -> bool:
-        """Add entries, or return False if the ledger does not end where they begin, or is erased.
-
-        This server becomes the owner of a run that had ended.
-        """
-
-    async def append_unowned(self, key: RunKey, note: DraftEntry, now: datetime) -> None:
-        """Add to an unfinished run's ledger, wherever it ends and whoever owns it."""
-
-    async def mark_ended(self, key: RunKey, size: int, state: RunState, now: datetime) -> None: ...
-
-    async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
-        """Return runs, newest first. One of an earlier format has no state and no plan's id."""
-
-    def orphans(self) -> AsyncIterator[list[RunKey]]: ...
-
-    async def sizes(self) -> dict[RunKey, int]:
-        """Return the ledger's size for each unfinished run that this server owns."""
-
-    async def request(self, key: RunKey) -> RunRequest | None: ...
-
-    async def read_ledger(self, key: RunKey, after: int) -> LedgerPage | None:
-        """Return a page of entries, or None if there is no such run."""
-
-    async def checkpoints(self, key: RunKey) -> list[Checkpoint]:
-        """Return the run's checkpoints, oldest first."""
-
-    async def delete_checkpoints(self, key: RunKey, through: int) -> None: ...
-
-
 class Store(Protocol):
     """A write that has returned survives a power loss.
 
     Any method may raise StoreError, and a write may raise RejectedWriteError.
     """
+
+    @property
+    def is_shared(self) -> bool:
+        """Several servers can use the store at once."""
 
     @property
     def runs(self) -> RunStore: ...
@@ -234,7 +176,7 @@ class Store(Protocol):
 
     def listen(self, listener: StoreListener) -> None: ...
 
-    def owns(self, record: CallRecord) -> bool:
+    def owns(self, status: Status) -> bool:
         """Return whether this server is the one that works on the call."""
 
     def write(
@@ -247,18 +189,17 @@ class Store(Protocol):
         """Make all of these changes to one scope and log their events, or if any conflicts, none.
 
         A change conflicts when the stored revision is not the one that it replaces, or when it
-        records a new call, without a cancel reason, for which a cancel is remembered. On a shared
-        store, so does one that starts a disabled tool, or records an unfinished call of it.
+        records a new call, without a cancel reason, for which a cancel is remembered. So does
+        one that starts a disabled tool, or records an unfinished call of it.
         `notify_owner` is for a call that another server may own. `cancel` shares the transaction,
         whether or not there is a conflict.
         """
 
-    async def cancel(
-        self, scope: str, targets: Sequence[CancelTarget], reason: str, now: datetime
-    ) -> int:
-        """Mark unfinished calls, as `states.request_cancel` does, and count them.
+    async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
+        """Mark unfinished calls, as `steps.request_cancel` does, and count them.
 
-        Targets that have a turn are remembered.
+        The cancel is remembered for calls that are recorded later. That of a whole session reaches
+        only those that had arrived before it.
         """
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
@@ -268,7 +209,7 @@ class Store(Protocol):
         """Keep the chunk for as long as the call. Putting the same chunk again does nothing."""
 
     async def put_view(
-        self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
+        self, scope: str, session_id: str, view: ModelView, data: bytes
     ) -> ModelView:
         """Keep the view and its bytes, unless its key has one. Return the one that is kept."""
 
@@ -277,19 +218,18 @@ class Store(Protocol):
     ) -> list[ModelView]:
         """Return the views after the given turn and part, in that order."""
 
-    async def ended_calls(
-        self, scope: str, session_id: str, ids: Sequence[str]
-    ) -> list[CallRecord]:
-        """Return summaries of the calls that have these ids, in any turn."""
+    async def ended_calls(self, scope: str, session_id: str, ids: Sequence[str]) -> list[Status]:
+        """Return the ended calls that have these ids, in any turn."""
 
     async def probe(self) -> None:
         """Commit something harmless, to learn whether commits work."""
 
-    async def prune(self, ended_before: datetime) -> None:
+    async def prune(self, retention: float) -> None:
         """Delete old calls, with their events and artifacts, a few at a time."""
 
-    async def get(self, key: CallKey, *, whole: bool = True) -> CallRecord | None:
-        """Unless it is asked for whole, a large call comes as a summary."""
+    async def get(self, key: CallKey) -> CallRecord | None: ...
+
+    async def status(self, key: CallKey) -> Status | None: ...
 
     def orphans(self) -> AsyncIterator[Claim]:
         """Take over the unfinished calls whose owner is gone, a scope at a time."""

@@ -1,4 +1,4 @@
-"""Backs up a SQLite store while it is in use, and vacuums it or moves it when it is not."""
+"""Backs up a SQLite store while it is in use, and vacuums, moves or restores one that is not."""
 
 import os
 import sqlite3
@@ -6,13 +6,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from toolkernel_server.errors import ConfigError
+from toolkernel_server.errors import ConfigError, StoreError
+from toolkernel_server.store.sql.database import Database, Sql
+from toolkernel_server.store.sql.restoring import note_restore
 from toolkernel_server.store.sqlite.database import (
     Connection,
     SqliteDatabase,
     check_is_store,
     connect,
+    mark_as_backup,
 )
+from toolkernel_server.world import World
+
+_LEASE = 60.0
 
 
 def back_up(store: Path, destination: Path) -> None:
@@ -25,14 +31,37 @@ def back_up(store: Path, destination: Path) -> None:
             partial.touch(0o600)
             with closing(connect(partial)) as copy:
                 source.backup(copy)
+                mark_as_backup(copy)
             partial.rename(destination)
         finally:
             partial.unlink(missing_ok=True)
 
 
+def mark_restored(store: Path | str) -> None:
+    """Have a store that was restored by other means, a file or a URL, stop what was unfinished."""
+    if isinstance(store, Path):
+        with _reading(store):
+            database: Database = SqliteDatabase(store, World())
+    else:
+        from toolkernel_server.store.postgres.database import PostgresDatabase
+
+        database = PostgresDatabase(store, _LEASE, World())
+
+    def work(sql: Sql) -> None:
+        # The backup's own servers are gone, and one that is alive must not keep its calls.
+        sql.execute("DELETE FROM owners WHERE epoch != ?", (database.epoch,))
+        note_restore(sql)
+
+    with closing(database):
+        try:
+            database.write((), work, notify_owner=True)
+        except StoreError as error:
+            raise ConfigError(f"nothing has changed: {error}") from None
+
+
 def vacuum(store: Path) -> None:
     """Write the store anew, which leaves no trace of what was erased or pruned."""
-    with _reading(store) as connection, closing(SqliteDatabase(store)):
+    with _reading(store) as connection, closing(SqliteDatabase(store, World())):
         connection.execute("VACUUM")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -44,7 +73,7 @@ def copy_to_postgres(store: Path, url: str) -> dict[str, int]:
     from toolkernel_server.store.postgres.connections import connect_and_migrate, describe
 
     # Opening the database migrates it, and keeps servers out during the copy.
-    with _reading(store) as source, closing(SqliteDatabase(store)):
+    with _reading(store) as source, closing(SqliteDatabase(store, World())):
         listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
         counts = {name: 0 for (name,) in source.execute(listing) if name != "owners"}
         try:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from toolkernel import KernelError, UnavailableError
 from toolkernel_server.calls.records import Change
-from toolkernel_server.clock import now
+from toolkernel_server.concurrency.signals import Signal
 from toolkernel_server.errors import RejectedWriteError, StoreError, invalid
 from toolkernel_server.store.protocol import Cancellation, CancelTarget, Conflicts, Store
 
@@ -19,11 +19,11 @@ _RETRY_EVERY = 0.25
 
 
 class RetryingWriter:
-    def __init__(self, store: Store, on_health_change: Callable[[], None]) -> None:
+    def __init__(self, store: Store) -> None:
+        self.health_changed = Signal()
         self.lease_in_doubt = False
         self._fault: str | None = None
         self._store = store
-        self._on_health_change = on_health_change
         self._held = 0
         self._probing: asyncio.Task[None] | None = None
 
@@ -35,7 +35,7 @@ class RetryingWriter:
     def set_lease_in_doubt(self, in_doubt: bool) -> None:
         if in_doubt != self.lease_in_doubt:
             self.lease_in_doubt = in_doubt
-            self._on_health_change()
+            self.health_changed.emit()
 
     async def try_once(self, write: Callable[[], Awaitable[_T]]) -> _T:
         """Make a write that its caller can send again. Raises what `refusal` returns."""
@@ -55,11 +55,11 @@ class RetryingWriter:
         """Write a step of a recorded call, however long that takes. Raises RejectedWriteError."""
         last = changes[-1]
         for blob in last.blobs:
-            await self.write_until_stored(partial(self._store.put_artifact, last.record.key, blob))
+            await self.write_until_stored(partial(self._store.put_artifact, last.status.key, blob))
         return await self.write_until_stored(partial(self._store.write, changes, cancel))
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> None:
-        await self.write_until_stored(partial(self._store.cancel, scope, targets, reason, now()))
+        await self.write_until_stored(partial(self._store.cancel, scope, targets, reason))
 
     def close(self) -> None:
         if self._probing:
@@ -86,7 +86,7 @@ class RetryingWriter:
             self._fault = str(error)
             _log.error("the store cannot commit, so new calls are refused: %s", error)
             self._probing = asyncio.create_task(self._await_recovery())
-            self._on_health_change()
+            self.health_changed.emit()
 
     async def _await_recovery(self) -> None:
         while True:
@@ -99,4 +99,4 @@ class RetryingWriter:
                 break
         self._fault = None
         _log.warning("the store commits again")
-        self._on_health_change()
+        self.health_changed.emit()

@@ -21,6 +21,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from toolkernel import CallState, ErrorKind, ToolResult
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import Request
+from toolkernel_server.calls.status import Status
 from toolkernel_server.redaction.masking import masked, redacted_inputs, size_to_mask
 from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.protocol import Backlog
@@ -88,35 +90,37 @@ class OpenTelemetry:
         self._meter.create_observable_gauge(name, [observe], "{call}", description)
 
     @contextmanager
-    def observe(self, latest: Callable[[], CallRecord]) -> Iterator[None]:
-        span = self._start_span(latest())
+    def observe(self, latest: Callable[[], tuple[Status, Request | None]]) -> Iterator[None]:
+        span = self._start_span(*latest())
         token = context.attach(trace.set_span_in_context(span))
         try:
             yield
         finally:
             context.detach(token)
-            record = latest()
-            if record.result:
-                self._count(record, record.result)
-            self._end_span(span, record)
+            status, request = latest()
+            if status.result:
+                self._count(status, status.result)
+            if request:
+                self._end_span(span, CallRecord(status, request))
+            else:
+                _end(span, status, None, time.time_ns())
 
-    def _start_span(self, record: CallRecord) -> trace.Span:
-        """Nothing here keeps the record, so that a waiting call can drop its input."""
-        call = record.call
+    def _start_span(self, status: Status, request: Request | None) -> trace.Span:
+        """Nothing here keeps the request, so that a waiting call can drop its input."""
         return self._tracer.start_span(
-            f"execute_tool {call.tool_name}",
-            TraceContextTextMapPropagator().extract(record.options.trace),
-            start_time=int(call.created_at.timestamp() * 1e9) if call.created_at else None,
-            attributes=_attributes(record),
+            f"execute_tool {status.tool_name}",
+            TraceContextTextMapPropagator().extract(request.options.trace if request else {}),
+            start_time=int(status.created_at.timestamp() * 1e9),
+            attributes=_attributes(status),
         )
 
-    def _count(self, record: CallRecord, result: ToolResult) -> None:
+    def _count(self, status: Status, result: ToolResult) -> None:
         # A model can invent names without end, and each would be a new series.
         no_tool = (ErrorKind.UNKNOWN_TOOL, ErrorKind.UNAVAILABLE)
-        invented = not record.call.attempt and result.error and result.error.kind in no_tool
-        labels = {"tool": "" if invented else record.call.tool_name, "outcome": str(result.outcome)}
+        invented = not status.attempt and result.error and result.error.kind in no_tool
+        labels = {"tool": "" if invented else status.tool_name, "outcome": str(result.outcome)}
         self._calls.add(1, labels)
-        if record.call.attempt:
+        if status.attempt:
             self._duration.record(result.duration, labels)
 
     def _end_span(self, span: trace.Span, record: CallRecord) -> None:
@@ -124,7 +128,9 @@ class OpenTelemetry:
         if not span.is_recording():
             span.end()
             return
-        size = size_to_mask(record) if record.context.tags or self._captures else 0
+        status, request = record
+        has_texts = request.context.tags or self._captures
+        size = size_to_mask(request, status.result) if has_texts else 0
         if size <= _MAX_BYTES_TO_MASK_ON_THE_LOOP:
             self._mask_and_end(span, record, ended_at)
         elif self._has_room_in_backlog():
@@ -132,7 +138,7 @@ class OpenTelemetry:
             self._backlog.append((job, size))
             self._backlog_bytes += size
         else:
-            _end(span, record, None, ended_at)
+            _end(span, status, None, ended_at)
 
     def _has_room_in_backlog(self) -> bool:
         """Only the event loop counts the backlog, so the count needs no lock."""
@@ -146,33 +152,31 @@ class OpenTelemetry:
             if time.monotonic() < self._mask_until:
                 texts = self._masked_texts(record)
         except Exception:
-            _log.exception("the span of %s could not be masked", record.key)
-        _end(span, record, texts, ended_at)
+            _log.exception("the span of %s could not be masked", record.status.key)
+        _end(span, record.status, texts, ended_at)
 
     def _masked_texts(self, record: CallRecord) -> dict[str, str]:
         """Return the attributes that hold the caller's or the tool's own text."""
         texts: dict[str, str] = {}
-        if tags := record.context.tags:
-            texts |= Scrubber(redacted_inputs(record)).map(tags)
-        if self._captures and record.result:
-            shown, _ = masked(record)
+        if tags := record.request.context.tags:
+            texts |= Scrubber(redacted_inputs(record.request)).map(tags)
+        if self._captures and record.status.result:
+            shown, _ = masked(record.request, record.view())
             assert shown.result
             texts["gen_ai.tool.call.arguments"] = capped(shown.call.input_json, _MAX_CAPTURED_BYTES)
             texts["gen_ai.tool.call.result"] = capped(shown.result.content, _MAX_CAPTURED_BYTES)
         return texts
 
 
-def _end(
-    span: trace.Span, record: CallRecord, texts: Mapping[str, str] | None, ended_at: int
-) -> None:
+def _end(span: trace.Span, status: Status, texts: Mapping[str, str] | None, ended_at: int) -> None:
     # The tags go first, so that none can pass for one of our own attributes.
-    span.set_attributes({**(texts or {}), **_attributes(record)})
+    span.set_attributes({**(texts or {}), **_attributes(status)})
     if texts is None:
         span.set_attribute("toolkernel.text_omitted", True)
-    if result := record.result:
+    if result := status.result:
         span.set_attribute("toolkernel.outcome", str(result.outcome))
         span.set_attribute("toolkernel.effect", str(result.effect))
-        span.set_attribute("toolkernel.attempts", record.call.attempt)
+        span.set_attribute("toolkernel.attempts", status.attempt)
         if error := result.error:
             span.set_attribute("error.type", str(error.kind))
             # What a model can read and act on is not the service's error.
@@ -181,14 +185,14 @@ def _end(
     span.end(ended_at)
 
 
-def _attributes(record: CallRecord) -> dict[str, str | int]:
-    call = record.call
+def _attributes(status: Status) -> dict[str, str | int]:
+    key = status.key
     return {
         "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": call.tool_name,
+        "gen_ai.tool.name": status.tool_name,
         "gen_ai.tool.type": "function",
-        "gen_ai.tool.call.id": call.id,
-        "gen_ai.conversation.id": call.session_id,
-        "toolkernel.scope": record.key.scope,
-        "toolkernel.turn": call.turn,
+        "gen_ai.tool.call.id": key.id,
+        "gen_ai.conversation.id": key.session_id,
+        "toolkernel.scope": key.scope,
+        "toolkernel.turn": key.turn,
     }

@@ -15,17 +15,16 @@ Invariants:
 import asyncio
 import hashlib
 import logging
-import random
-import time
 from contextlib import aclosing, suppress
 
 from toolkernel import KernelError, Refusal, RefusedError
+from toolkernel._shared.backoff import backoff
 from toolkernel_server.api.visibility import shown_events
 from toolkernel_server.config.webhooks import Webhook
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.store.operating import WebhookKey, WebhookStore
 from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, Filter
+from toolkernel_server.store.webhooks import WebhookKey, WebhookStore
 from toolkernel_server.webhooks.posting import Endpoint, Failure
 
 _log = logging.getLogger("toolkernel")
@@ -92,7 +91,7 @@ class Sender:
                 "%s is tried again until it works: %s", self._endpoint.label, failure.cause
             )
         self._failures += 1
-        wait = _FIRST_BACKOFF * 2.0 ** min(self._failures, 20) * random.uniform(0.5, 1)
+        wait = backoff(_FIRST_BACKOFF, self._failures, chance=self._kernel.world.chance())
         return min(max(wait, failure.retry_after), _LONGEST_BACKOFF)
 
     async def _deliver_what_is_kept(self) -> Failure | None:
@@ -102,7 +101,10 @@ class Sender:
             if error.code is not Refusal.OUT_OF_RANGE:
                 raise
             if not self._has_logged_a_gap:
-                _log.error("%s has missed events, which were pruned first", self._endpoint.label)
+                _log.error(
+                    "%s has missed events, which were pruned first or lost in a restore",
+                    self._endpoint.label,
+                )
             self._has_logged_a_gap = True
             return await self._deliver(0)
         self._has_logged_a_gap = False
@@ -113,7 +115,7 @@ class Sender:
         scope, doubts = self.key.scope, self._kernel.replica.doubts
         async with aclosing(self._kernel.watch(scope, self._filter, after, False)) as batches:
             async for logged, cursor in batches:
-                stale_at = time.monotonic() + _READ_AGAIN_AFTER
+                stale_at = self._kernel.world.monotonic() + _READ_AGAIN_AFTER
                 new = [event for event in logged if event.sequence > self._cursor]
                 for event in await shown_events(scope, new):
                     if not self._kernel.replica.is_sure_since(doubts):
@@ -124,7 +126,7 @@ class Sender:
                     if self._failures:
                         _log.info("%s works again", self._endpoint.label)
                     self._cursor, self._failures = event.sequence, 0
-                    if time.monotonic() > stale_at:
+                    if self._kernel.world.monotonic() > stale_at:
                         return None
                 self._cursor = max(self._cursor, cursor)
                 await self._store_cursor()

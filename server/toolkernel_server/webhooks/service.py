@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from toolkernel_server.config.webhooks import Webhook
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.store.operating import WebhookStore
+from toolkernel_server.store.webhooks import WebhookStore
 
 if TYPE_CHECKING:
     from toolkernel_server.webhooks.sender import Sender
@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 
 class Webhooks:
     def __init__(self, kernel: Kernel, store: WebhookStore) -> None:
-        self.console_url: str | None = None
-        """Set this before the first `prepare`, and each post links to its call's page."""
+        self._console_url: str | None = None
         self._kernel = kernel
         self._store = store
         self._running: dict[Sender, asyncio.Task[None]] = {}
+
+    async def start(self, webhooks: Sequence[Webhook], console_url: str | None) -> None:
+        """With the console's address, each post links to its call's page."""
+        self._console_url = console_url
+        await self.run_only(self.prepare(webhooks))
 
     def prepare(self, webhooks: Sequence[Webhook]) -> list["Sender"]:
         """Return their senders, or raise ConfigError. Nothing is stored yet."""
@@ -30,7 +34,7 @@ class Webhooks:
 
             kept = next((each for each in self._running if each.webhook == webhook), None)
             senders.append(
-                kept or sender.Sender(webhook, self._kernel, self._store, self.console_url)
+                kept or sender.Sender(webhook, self._kernel, self._store, self._console_url)
             )
         return senders
 

@@ -11,7 +11,6 @@ import asyncio
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -20,19 +19,19 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from toolkernel import Artifacts, Canceller, ErrorKind, OutputStream, ToolResult
+from toolkernel import Artifacts, Canceller, ErrorKind, OutputStream, ToolCall, ToolResult
 from toolkernel._shared.artifacts import take_files
 from toolkernel._shared.tracing import trace_headers
+from toolkernel_server.calls.outcomes import AttemptOutcome, Stop, overrule
 from toolkernel_server.calls.packaging import output_limits
-from toolkernel_server.calls.records import Blob, CallRecord
-from toolkernel_server.calls.states import overrule
+from toolkernel_server.calls.records import Blob
+from toolkernel_server.calls.request import Request
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempts.invocation import STOPPED, Invocation
 from toolkernel_server.kernel.attempts.live_output import LiveOutput
-from toolkernel_server.kernel.attempts.outcome import AttemptOutcome, Stop
 from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
 from toolkernel_server.kernel.attempts.sessions import result_in_session
 from toolkernel_server.kernel.observer import CurrentCall, current_call
@@ -70,26 +69,28 @@ class Attempt:
         self,
         runtime: Runtime,
         permit: Permit,
-        record: CallRecord,
+        request: Request,
+        call: ToolCall,
         workspace: str,
         secrets: Mapping[str, str],
         on_change: Callable[[], None],
         is_reattaching: bool,
     ) -> None:
-        self.scope = record.key.scope
-        self.credential = record.options.grant.identity
+        self.scope = request.key.scope
+        self.credential = request.options.grant.identity
         self.output: LiveOutput | None = None
         """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
-        self.idempotency_key = record.idempotency_key
+        self.idempotency_key = request.idempotency_key
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
         self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output
         self.is_reattaching = is_reattaching
+        self.residence = permit.clearance.settings.residence
         self.outcome: AttemptOutcome | None = None
         self._runtime = runtime
         self._permit = permit
-        self._record = record
+        self._request = request
         self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
         self._spooled: Summarized | None = None
         self._has_new_state = False
@@ -99,30 +100,33 @@ class Attempt:
         self._finishing = 0
         self._deferred_stops: dict[Stop, Callable[[], None]] = {}
         self._on_change = on_change
-        self._reports = ProgressReports(runtime.loop, on_change, self._scrubber)
-        bounds = (permit.tool.spec.timeout, record.options.timeout, permit.decision.timeout)
-        self._timeout: float = min(filter(None, bounds))
+        self._reports = ProgressReports(runtime.loop, runtime.world, on_change, self._scrubber)
+        self._timeout = permit.clearance.timeout
+        self._monotonic = runtime.world.monotonic
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._pauses = 0
         self._pause_reporter: asyncio.TimerHandle | None = None
         self._is_pause_long = False
-        fields: dict[str, Any] = asdict(record.context) | {"workspace": workspace, "_attempt": self}
+        fields: dict[str, Any] = asdict(request.context) | {
+            "workspace": workspace,
+            "_attempt": self,
+        }
         context = AttemptContext(**fields)
         hooks = permit.guards.hooks
-        invocation = Invocation(permit.tool, hooks, record.call, context, is_reattaching)
+        invocation = Invocation(permit.tool, hooks, call, context, is_reattaching)
         self.task = runtime.loop.create_task(self._run(invocation))
 
     @property
     def trace_headers(self) -> Mapping[str, str]:
         # With no span of our own, the caller's is still passed on.
-        return (self._runtime.observer and trace_headers()) or self._record.options.trace
+        return (self._runtime.observer and trace_headers()) or self._request.options.trace
 
     @property
     def time_left(self) -> float:
         since = self._running_since
-        return self._timeout - self._spent - (0 if since is None else time.perf_counter() - since)
+        return self._timeout - self._spent - (0 if since is None else self._monotonic() - since)
 
     def progress(self, message: str, fraction: float | None) -> None:
         if not self._ended:
@@ -142,7 +146,7 @@ class Attempt:
         return self.output.backlog() if self.output else None
 
     async def result_in_session(self, call_id: str, turn: int) -> StoredText:
-        return await result_in_session(self._runtime.store, self._record, call_id, turn)
+        return await result_in_session(self._runtime.store, self._request, call_id, turn)
 
     def adopt_spool(self, spooled: Summarized) -> None:
         self._spooled = spooled
@@ -213,7 +217,7 @@ class Attempt:
 
     def _new_output(self) -> LiveOutput:
         loop, limit = self._runtime.loop, self._runtime.limits.max_output_bytes
-        is_held = self._permit.guards.policy.may_withhold(self._record)
+        is_held = self._permit.guards.policy.may_withhold(self._request)
         return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, is_held)
 
     async def _off_loop(self, job: Callable[[], _T]) -> _T:
@@ -221,11 +225,11 @@ class Attempt:
             return await run_on_thread(self.scope, job)
 
     async def _run(self, invocation: Invocation) -> None:
-        record, scrubber = self._record, self._scrubber
+        request, scrubber = self._request, self._scrubber
         try:
-            if record.is_masked:
+            if request.is_masked:
                 scrubber = Scrubber([*self.secrets.values(), *await self._redacted_inputs()])
-            current_call.set(CurrentCall(record.key, record.call.tool_name, scrubber))
+            current_call.set(CurrentCall(request.key, self._permit.tool.spec.name, scrubber))
             self._start_clock()
             result = await invocation.run()
         except BaseException as error:
@@ -236,14 +240,14 @@ class Attempt:
 
     async def _redacted_inputs(self) -> list[str]:
         """A batch's attempts all start in one turn of the loop, so even modest inputs add up."""
-        if self._record.size <= _MAX_INPUT_TO_READ_ON_THE_LOOP:
-            return redacted_inputs(self._record)
-        values = await self._off_loop(partial(redacted_inputs, self._record))
+        if self._request.size <= _MAX_INPUT_TO_READ_ON_THE_LOOP:
+            return redacted_inputs(self._request)
+        values = await self._off_loop(partial(redacted_inputs, self._request))
         await asyncio.sleep(0)  # A stop that came meanwhile takes effect before the tool starts.
         return values
 
     def _start_clock(self) -> None:
-        self._running_since = time.perf_counter()
+        self._running_since = self._monotonic()
         if self._stopped_by is None:
             self._set_timer(self.time_left, self._time_out)
         if self._pause_reporter:
@@ -254,7 +258,7 @@ class Attempt:
 
     def _stop_clock(self) -> None:
         if self._running_since is not None:
-            self._spent += time.perf_counter() - self._running_since
+            self._spent += self._monotonic() - self._running_since
             self._running_since = None
         if self._stopped_by is None:  # After a stop, the timer is the one that forces it.
             self._cancel_timer()
@@ -279,7 +283,7 @@ class Attempt:
 
     def _abandon(self) -> None:
         _log.warning(
-            "the tool for %s ignores the request to stop, and is still running", self._record.key
+            "the tool for %s ignores the request to stop, and is still running", self._request.key
         )
         self._is_abandoned = True
         self._conclude(STOPPED)
@@ -344,7 +348,7 @@ class Attempt:
     def _log_fault(self, action: str, error: BaseException) -> str:
         """Log a bug of ours or a lack of memory. Its message is left out: it may quote a secret."""
         why = f"The server could not {action}: {type(error).__name__}."
-        _log.error("%s: %s\n%s", self._record.key, why, "".join(format_tb(error.__traceback__)))
+        _log.error("%s: %s\n%s", self._request.key, why, "".join(format_tb(error.__traceback__)))
         return why
 
     def _publish(self, result: ToolResult, files: tuple[Blob, ...]) -> None:

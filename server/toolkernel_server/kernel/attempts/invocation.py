@@ -10,7 +10,7 @@ from traceback import format_exception
 from msgspec.structs import replace
 
 from toolkernel import Effect, ErrorKind, ToolCall, ToolError, ToolResult
-from toolkernel_server.calls.states import NEVER_RAN
+from toolkernel_server.calls.outcomes import NEVER_RAN
 from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.executors.host import ForeignError
 from toolkernel_server.executors.protocol import AttemptContext, Hook

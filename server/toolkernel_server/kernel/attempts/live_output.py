@@ -1,6 +1,6 @@
 """An attempt's live output, on its way from the tool to the store.
 
-A tool writes from any thread. The call's `LiveCall` takes a chunk when one is due, and stores it
+A tool writes from any thread. The call's `CallRunner` takes a chunk when one is due, and stores it
 before it takes the next, so the chunks are in order and all are stored before the result is.
 Readers see only what is stored, which is why any replica can serve them.
 

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import threading
-import time
 from collections.abc import Callable
 
 from toolkernel._shared.text import capped
 from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.units import KIB
+from toolkernel_server.world import World
 
 _BURST = 20
 _INTERVAL = 0.1
@@ -30,19 +30,25 @@ class ProgressReports:
         "_on_ready",
         "_ready",
         "_scrubber",
+        "_world",
     )
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, on_ready: Callable[[], None], scrubber: Scrubber
+        self,
+        loop: asyncio.AbstractEventLoop,
+        world: World,
+        on_ready: Callable[[], None],
+        scrubber: Scrubber,
     ) -> None:
         self._scrubber = scrubber
         self._loop = loop
+        self._world = world
         self._on_ready = on_ready
         self._lock = threading.Lock()
         self._ready: list[Report] = []
         self._held_back: Report | None = None
         self._allowance = float(_BURST)
-        self._counted_at = time.monotonic()
+        self._counted_at = self._world.monotonic()
 
     def add(self, message: str, fraction: float | None) -> None:
         """Add a report. Any thread may call this."""
@@ -68,7 +74,7 @@ class ProgressReports:
     def _release_or_wait(self) -> None:
         if self._held_back is None:
             return
-        moment = time.monotonic()
+        moment = self._world.monotonic()
         earned = (moment - self._counted_at) / _INTERVAL
         self._allowance, self._counted_at = min(_BURST, self._allowance + earned), moment
         if self._allowance >= 1:

@@ -4,7 +4,9 @@ from functools import partial
 from pathlib import PurePath
 
 from toolkernel import Effect, ToolError
-from toolkernel_server.calls.records import CallKey, CallRecord
+from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.calls.status import Status
+from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.errors import StoreError
 from toolkernel_server.executors.protocol import StoredText
 from toolkernel_server.kernel.runtime import Runtime
@@ -19,49 +21,48 @@ _PAGE = 200
 _MAY_HAVE_RUN = frozenset([Effect.POSSIBLE, Effect.APPLIED])
 
 
-async def had_state(runtime: Runtime, record: CallRecord, affinity: str) -> bool:
+async def had_state(runtime: Runtime, status: Status, request: Request, tool: Tool) -> bool:
     """Return whether an earlier attempt could have left state in a process of this call's owner.
 
     The store is asked, and not the executor, because a restart makes the executor forget.
     """
-    if record.call.attempt > 1 or record.loss:
+    if status.attempt > 1 or status.reconciling:
         return True
     try:
-        return await _has_earlier_call(runtime, record, affinity)
+        return await _has_earlier_call(runtime, request, tool.affinity)
     except StoreError:
         return True  # The notice is true even of a session's first call.
 
 
-async def _has_earlier_call(runtime: Runtime, record: CallRecord, affinity: str) -> bool:
-    store, (scope, session_id, _, _) = runtime.store, record.key
+async def _has_earlier_call(runtime: Runtime, request: Request, affinity: str) -> bool:
+    store, (scope, session_id, _, _) = runtime.store, request.key
     filter, before = Filter(session_id=session_id, effects=_MAY_HAVE_RUN), None
     while True:
         page, before, _ = await store.list_calls(scope, filter, before, _PAGE)
         for call in (listed.call for listed in page if not listed.call.erasure):
-            tool = runtime.admission.find_tool(call.tool_name)
+            tool = runtime.catalog.find(call.tool_name)
             if tool and tool.affinity == affinity:
                 other = await store.get(CallKey(scope, session_id, call.turn, call.id))
-                if other and _have_one_owner(record, other):
+                if other and _have_one_owner(request, other.request):
                     return True
         if before is None:
             return False
 
 
-def _have_one_owner(record: CallRecord, other: CallRecord) -> bool:
-    is_same_place = PurePath(record.context.workspace) == PurePath(other.context.workspace)
-    return is_same_place and record.options.grant.is_same(other.options.grant)
+def _have_one_owner(request: Request, other: Request) -> bool:
+    is_same_place = PurePath(request.context.workspace) == PurePath(other.context.workspace)
+    return is_same_place and request.options.grant.identity == other.options.grant.identity
 
 
-async def result_in_session(
-    store: Store, reader: CallRecord, call_id: str, turn: int
-) -> StoredText:
+async def result_in_session(store: Store, reader: Request, call_id: str, turn: int) -> StoredText:
     """Return as much of a call's output as GetCall would show the reader. Raises ToolError."""
     key = reader.key._replace(turn=turn, id=call_id)
     if "\0" in call_id or not (record := await store.get(key)):
         raise ToolError(f"This session has no call {call_id!r} in turn {turn}.")
-    if not reader.options.grant.is_same(record.options.grant):
-        record, _ = await masked_off_the_loop(record)
-    if not (result := record.result):
+    view = record.view()
+    if reader.options.grant.identity != record.status.sender:
+        view, _ = await masked_off_the_loop(record.request, view)
+    if not (result := view.result):
         raise ToolError("That call has not ended.")
     if artifact := result.output_artifact:
         return StoredText(artifact.size, partial(_read_artifact, store, key.scope, artifact.id))

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from toolkernel import CallState
-from toolkernel_server.calls.records import BatchMember, BatchOptions, CallKey, CallRecord
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import BatchOptions, Status
 from toolkernel_server.errors import StoreError
-from toolkernel_server.kernel.registry import ActiveCalls
-from toolkernel_server.kernel.runner import LiveCall
+from toolkernel_server.kernel.registry import Registry
+from toolkernel_server.kernel.runner import CallRunner
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
-from toolkernel_server.kernel.scheduling.slots import Slots
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.store.protocol import Claim
 
@@ -19,14 +19,14 @@ _RETRY_INTERVAL = 0.25
 
 
 class BatchTracker:
-    def __init__(self, runtime: Runtime, active: ActiveCalls, waiting: Waiting) -> None:
+    def __init__(self, runtime: Runtime, registry: Registry, waiting: Waiting) -> None:
         self.runtime = runtime
-        self.active = active
+        self.registry = registry
         self.waiting = waiting
 
     def track(self, batch: Batch, launched: Collection[CallKey]) -> None:
         """Follow a batch's members for as long as any of those just launched is on this server."""
-        tracking = _Tracking(self, batch, {key for key in launched if key in self.active.calls})
+        tracking = _Tracking(self, batch, {key for key in launched if key in self.registry.runners})
         for member in batch.members if tracking.here else ():
             if member.ended_as:
                 tracking.note_end(member.key, is_success=member.ended_as is CallState.COMPLETED)
@@ -35,23 +35,19 @@ class BatchTracker:
 
     def inherit(self, claim: Claim) -> None:
         """Launch calls that were another server's, each in its batch."""
-        new: list[CallRecord] = []
+        new: list[Status] = []
         by_batch: dict[BatchOptions, list[CallKey]] = {}
-        for record in claim.records:
-            if earlier := self.active.calls.get(record.key):  # It left and came back unnoticed.
-                earlier.refresh(record)
+        for status in claim.statuses:
+            if earlier := self.registry.runners.get(status.key):  # It left and came back unnoticed.
+                earlier.refresh(status)
                 continue
-            new.append(record)
-            if record.options.batch:
-                by_batch.setdefault(record.options.batch, []).append(record.key)
-        # Format 1 did not list a batch's members, so those that are unfinished stand for them.
-        batches = {
-            options: Batch(options, claim.members[options.id] or list(map(BatchMember, keys)))
-            for options, keys in by_batch.items()
-        }
-        for record in new:
-            batch = batches[record.options.batch] if record.options.batch else None
-            self.active.launch(LiveCall(self.runtime, record, Slots(self.runtime, batch)))
+            new.append(status)
+            if status.batch:
+                by_batch.setdefault(status.batch, []).append(status.key)
+        batches = {options: Batch(options, claim.members[options.id]) for options in by_batch}
+        for status in new:
+            batch = batches[status.batch] if status.batch else None
+            self.registry.launch(CallRunner(self.runtime, status, batch))
         for options, keys in by_batch.items():
             self.track(batches[options], keys)
 
@@ -66,8 +62,8 @@ class _Tracking:
         self._unsubscribe: dict[CallKey, Callable[[], object]] = {}
 
     def follow(self, key: CallKey, delay: float = 0) -> None:
-        if live := self._tracker.active.calls.get(key):
-            self._subscribe(live.record)
+        if runner := self._tracker.registry.runners.get(key):
+            self._subscribe(runner.status)
         else:
             self._unsubscribe[key] = asyncio.create_task(self._look_up(key, delay)).cancel
 
@@ -76,28 +72,28 @@ class _Tracking:
         # A member on this server stores the cancel with its own failure, so this is for the others.
         if not is_success and not batch.has_failed and (cancel := batch.note_failure(key)):
             writer = self._tracker.runtime.writer
-            self._tracker.active.in_background(writer.cancel(key.scope, *cancel))
+            self._tracker.registry.in_background(writer.cancel(key.scope, *cancel))
         batch.note_end(key)
 
     async def _look_up(self, key: CallKey, delay: float) -> None:
         await asyncio.sleep(delay)
         with suppress(StoreError):
-            if record := await self._tracker.runtime.store.get(key, whole=False):
-                return self._subscribe(record)
+            if status := await self._tracker.runtime.store.status(key):
+                return self._subscribe(status)
             return self.note_end(key, is_success=True)  # It ended long ago, and has been pruned.
         return self.follow(key, _RETRY_INTERVAL)
 
-    def _subscribe(self, record: CallRecord) -> None:
-        self._unsubscribe[record.key] = self._tracker.waiting.follow(record, self._on_step)
+    def _subscribe(self, status: Status) -> None:
+        self._unsubscribe[status.key] = self._tracker.waiting.follow(status, self._on_step)
 
-    def _on_step(self, record: CallRecord, is_last: bool) -> None:
+    def _on_step(self, status: Status, is_last: bool) -> None:
         if not is_last:
             return
-        self._unsubscribe.pop(record.key, None)
-        self.here.discard(record.key)
-        if record.result:
-            self.note_end(record.key, is_success=record.result.is_success)
+        self._unsubscribe.pop(status.key, None)
+        self.here.discard(status.key)
+        if status.result:
+            self.note_end(status.key, is_success=status.result.is_success)
         elif self.here:  # It has moved to another server, or is left for the next one.
-            self.follow(record.key, _RETRY_INTERVAL)
+            self.follow(status.key, _RETRY_INTERVAL)
         while self._unsubscribe and not self.here:
             self._unsubscribe.popitem()[1]()

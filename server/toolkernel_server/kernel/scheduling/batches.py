@@ -15,7 +15,8 @@ Invariants:
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from toolkernel_server.calls.records import BatchMember, BatchOptions, CallKey
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import BatchMember, BatchOptions
 from toolkernel_server.store.protocol import Cancellation, CancelTarget
 
 
@@ -26,8 +27,7 @@ def fail_fast_reason(failed: CallKey) -> str:
 class Batch:
     def __init__(self, options: BatchOptions, members: Sequence[BatchMember]) -> None:
         self.members = members
-        self.on_slot: dict[CallKey, Callable[[], None]] = {}
-        """A member on this server leaves a function here, to be told when it gets its slot."""
+        self._on_slot: dict[CallKey, Callable[[], None]] = {}
         self._fail_fast = options.fail_fast
         self._failed: CallKey | None = None
         self._unended = {member.key: member for member in members}
@@ -35,8 +35,14 @@ class Batch:
         slots = options.max_concurrency or len(keys)
         self._holding_a_slot, self._queue = set(keys[:slots]), deque(keys[slots:])
 
-    def admits(self, key: CallKey) -> bool:
+    def admits(self, key: CallKey, on_slot: Callable[[], None]) -> bool:
+        """Return whether a member may start. If it has no slot, `on_slot` tells it of one."""
+        if key not in self._holding_a_slot:
+            self._on_slot[key] = on_slot
         return self._failed is None and key in self._holding_a_slot
+
+    def stop_waiting(self, key: CallKey) -> None:
+        self._on_slot.pop(key, None)
 
     def note_failure(self, key: CallKey) -> Cancellation | None:
         """A member is ending without success. Return the cancel that this calls for, if any."""
@@ -57,13 +63,13 @@ class Batch:
     def note_end(self, key: CallKey) -> None:
         """A member's result is in the store, so its slot passes to the next in order."""
         self._unended.pop(key, None)
-        self.on_slot.pop(key, None)
+        self._on_slot.pop(key, None)
         if key not in self._holding_a_slot:
             return
         self._holding_a_slot.remove(key)
         while self._queue:
             if (following := self._queue.popleft()) in self._unended:
                 self._holding_a_slot.add(following)
-                if wake := self.on_slot.get(following):
+                if wake := self._on_slot.get(following):
                     wake()
                 return

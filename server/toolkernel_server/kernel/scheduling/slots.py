@@ -1,46 +1,44 @@
-"""What a call must hold before its tool starts, and the first step that follows from that."""
+"""What a call must hold before its tool starts: its batch's slot, and its tool's slots."""
 
 from collections.abc import Callable
 
-from toolkernel_server.calls import states
-from toolkernel_server.calls.records import CallRecord, Change
+from toolkernel_server.calls.request import LARGE_REQUEST_BYTES, CallKey
+from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.sources import Source
-from toolkernel_server.clock import now
 from toolkernel_server.concurrency.gates import Gate, Ticket
-from toolkernel_server.config.settings import Limits
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
 
 
 class Slots:
-    """One call's claim on its batch's slot and its tool's slots.
+    """One call's claims. The `Batch` itself passes its slot on when the call has ended."""
 
-    It has one holder at a time, who must release it: `Reservation` until the call is recorded, and
-    then the call's `LiveCall`. The `Batch` itself passes its slot on when the call has ended.
-    """
+    __slots__ = ("_batch", "_claimed", "_key", "_on_granted", "_runtime", "_source", "_ticket")
 
-    __slots__ = ("_claimed", "_runtime", "_source", "_ticket", "batch", "on_granted")
-
-    def __init__(self, runtime: Runtime, batch: Batch | None) -> None:
-        self.batch = batch
-        self.on_granted: Callable[[], None] | None = None
-        """It is called when the tool's slots, which `claim` had to queue for, have been granted."""
+    def __init__(
+        self, runtime: Runtime, key: CallKey, batch: Batch | None, on_granted: Callable[[], None]
+    ) -> None:
+        """`on_granted` is called when a slot that `claim` had to queue for has been granted."""
         self._runtime = runtime
+        self._key = key
+        self._batch = batch
+        self._on_granted = on_granted
         self._ticket: Ticket | None = None
         self._claimed: tuple[Gate, ...] = ()
         self._source: Source | None = None
 
-    def claim(self, record: CallRecord) -> bool:
+    def claim(self, status: Status) -> bool:
         """Return whether the call holds every slot. If not, it is now queued for the next one."""
         # A call whose attempt was lost has had its turn, even if its batch has failed since.
-        if self.batch and not record.loss and not self.batch.admits(record.key):
+        batch = None if status.reconciling else self._batch
+        if batch and not batch.admits(self._key, self._on_granted):
             return False
-        if self._ticket and self._ticket.admitted and self._claimed != self._gates(record):
+        if self._ticket and self._ticket.admitted and self._claimed != self._gates(status):
             self.release()  # A reload has changed the tool's limits while the call waited.
         if self._ticket is None:
-            self._claimed = self._gates(record)
-            self._ticket = Ticket(self._claimed, record.key.scope, self._granted, record.size)
+            self._claimed = gates = self._gates(status)
+            self._ticket = Ticket(gates, self._key.scope, self._on_granted, status.request_size)
         return self._ticket.admitted
 
     def keep_open(self, permit: Permit) -> bool:
@@ -48,7 +46,7 @@ class Slots:
 
         Return False if a reload has come since the permit was given. It may have closed already.
         """
-        if not self._runtime.admission.is_current(permit):
+        if permit.guards is not self._runtime.toolset.guards:
             return False
         earlier, self._source = self._source, permit.tool.source
         self._source.acquire()
@@ -65,6 +63,13 @@ class Slots:
         if self._ticket or self._source:
             self.detach()()
 
+    def close(self) -> None:
+        """Release the slots for good. The callback goes too, since it would keep a cycle alive."""
+        self.release()
+        if self._batch:
+            self._batch.stop_waiting(self._key)
+        del self._on_granted
+
     def detach(self) -> Callable[[], None]:
         """Leave the tool's slots taken, and return the function that releases them."""
         ticket, source, self._ticket, self._source = self._ticket, self._source, None, None
@@ -77,38 +82,18 @@ class Slots:
 
         return release
 
-    def _granted(self) -> None:
-        if self.on_granted:
-            self.on_granted()
-
-    def _gates(self, record: CallRecord) -> tuple[Gate, ...]:
-        tool = self._runtime.admission.next_tool(record)
+    def _gates(self, status: Status) -> tuple[Gate, ...]:
+        tool = self._runtime.catalog.next_tool(status)
         gates = tool.gates if tool else ()
-        if tool and tool.affinity and record.key.session_id:
+        if tool and tool.affinity and (key := self._key).session_id:
             # This comes first, so that a call which waits for its session blocks no other.
-            key = record.key
-            name = (tool.affinity, key.scope, key.session_id, *record.options.grant.identity)
+            name = (tool.affinity, key.scope, key.session_id, *status.sender)
             gates = (self._runtime.session_gates.setdefault(name, Gate(1)), *gates)
         # A limit on concurrency already bounds the memory of a tool's running calls. Otherwise the
         # scope's own budget comes first, so that a call waits for it without holding a shared slot.
         # A rate-limited tool has a budget to itself, so that its backlog blocks no other tool.
-        if record.is_large and all(gate.hold is not None for gate in gates):
+        if status.request_size > LARGE_REQUEST_BYTES and all(
+            gate.hold is not None for gate in gates
+        ):
             return (self._runtime.running_bytes[gates], *gates)
         return gates
-
-
-def approval_request(record: CallRecord, permit: Permit, limits: Limits) -> Change | None:
-    """Return the step that asks for approval, if the policy wants one and none has been asked."""
-    decision = permit.decision
-    if decision.effect != "approve" or record.call.approval:
-        return None
-    seconds = decision.expires_in or limits.approval_timeout
-    return states.ask(record, decision.reason, seconds, now(), limits)
-
-
-def first_step(record: CallRecord, permit: Permit, slots: Slots, limits: Limits) -> Change:
-    """Return the step that records a new call: as running, if it can have its slots at once."""
-    if request := approval_request(record, permit, limits):
-        return request
-    step = states.start if slots.claim(record) and slots.keep_open(permit) else states.queue
-    return step(record, record.call.created_at or now(), limits)

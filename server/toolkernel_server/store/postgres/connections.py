@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import psycopg
@@ -11,8 +11,14 @@ from psycopg.conninfo import conninfo_to_dict
 
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.store.postgres.encodings import adapt_to_encoding
-from toolkernel_server.store.sql import format_3
-from toolkernel_server.store.sql.database import Rows, Sql, bundled_migrations, check_format
+from toolkernel_server.store.sql.conversions import finish_conversions
+from toolkernel_server.store.sql.database import (
+    DatabaseClock,
+    Rows,
+    Sql,
+    bundled_migrations,
+    check_format,
+)
 from toolkernel_server.store.sql.dialects import POSTGRES
 
 Connection = psycopg.Connection[Any]
@@ -101,12 +107,12 @@ def _migrate(connection: Connection, migrations: Sequence[str]) -> None:
     try:
         if not exists:
             connection.execute("CREATE TABLE toolkernel_format (version int NOT NULL)")
-        _finish_conversion(connection)  # An earlier replica may have died in the middle of it.
+        _finish_conversions(connection)  # An earlier replica may have died in the middle of it.
         for number, script in enumerate(migrations[version:], start=version + 1):
             with connection.transaction():
                 connection.execute(script)
                 connection.execute("INSERT INTO toolkernel_format VALUES ($1)", (number,))
-            _finish_conversion(connection)
+            _finish_conversions(connection)
     except psycopg.errors.InsufficientPrivilege as error:
         task = (
             f"the store must be migrated from format {version} to {len(migrations)}"
@@ -119,13 +125,12 @@ def _migrate(connection: Connection, migrations: Sequence[str]) -> None:
         ) from None
 
 
-def _finish_conversion(connection: Connection) -> None:
+def _finish_conversions(connection: Connection) -> None:
     def transact(work: Callable[[Sql], Any]) -> Any:
         with connection.transaction():
             return work(Transaction(connection))
 
-    if _has_table(connection, format_3.OLD_TABLE):
-        format_3.convert_events(transact)
+    finish_conversions(partial(_has_table, connection), transact)
 
 
 def _has_table(connection: Connection, name: str) -> bool:
@@ -150,6 +155,7 @@ class Transaction:
     """Runs the store's statements on a connection that has begun a transaction."""
 
     dialect = POSTGRES
+    clock: DatabaseClock
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

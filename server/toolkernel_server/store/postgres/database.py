@@ -14,13 +14,11 @@ import math
 import threading
 import time
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from importlib.resources import files
 from typing import TypeVar
 
-import msgspec
 import psycopg
 
 from toolkernel_server.errors import ENCODING_ERRORS, RejectedWriteError, StoreError
@@ -33,9 +31,9 @@ from toolkernel_server.store.postgres.connections import (
     describe,
     refusing_to_start,
 )
-from toolkernel_server.store.sql.database import Sql, bundled_migrations
-from toolkernel_server.store.sql.rows import ChangeRow
-from toolkernel_server.units import KIB
+from toolkernel_server.store.sql.database import DatabaseClock, Sql, bundled_migrations
+from toolkernel_server.store.sql.writer_thread import WriterThread
+from toolkernel_server.world import World
 
 _T = TypeVar("_T")
 
@@ -45,19 +43,19 @@ NOW = "(extract(epoch FROM clock_timestamp()) * 1e6)::bigint"
 _RECONNECT_EVERY = 0.2
 _SLOW_TRANSACTION = 0.1
 _MAX_TRIES = 3
-_SHORTCUT = (files(__package__) / "shortcut.sql").read_text("utf-8")
-_MAX_RESULT_AS_JSON = 32 * KIB
 # These classes of SQLSTATE are data exceptions, violated constraints and exceeded limits.
 _DATA_ERROR_CLASSES = ("22", "23", "54")
 
 
 class PostgresDatabase:
     is_shared = True
+    start_writer = WriterThread
 
-    def __init__(self, url: str, lease: float) -> None:
+    def __init__(self, url: str, lease: float, world: World) -> None:
         """Connect to the database, or raise ConfigError."""
         self.url = url
         self.lease = lease
+        self._world = world
         self.closed = threading.Event()
         self._own = threading.local()
         self._connections: set[Connection] = set()
@@ -66,7 +64,6 @@ class PostgresDatabase:
         """The lease is sure to last for `lease` seconds from this `time.monotonic()`."""
         with refusing_to_start(), connect_and_migrate(url) as connection:
             self.epoch = self.register(connection)
-            self._is_utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
 
     def register(self, connection: Connection) -> int:
         sent_at = time.monotonic()
@@ -93,22 +90,6 @@ class PostgresDatabase:
         self, scopes: Collection[str], work: Callable[[Sql], _T], *, notify_owner: bool
     ) -> _T:
         return self._transact("BEGIN", partial(self._write, self.epoch, scopes, work, notify_owner))
-
-    def try_shortcut(
-        self, table: Sequence[ChangeRow], on_start: Callable[[], None]
-    ) -> dict[str, int] | None:
-        def work(sql: Sql) -> dict[str, int]:
-            return dict(sql.execute(_SHORTCUT, [msgspec.json.encode(table).decode()]).fetchall())
-
-        # The statement would not see that two of its own rows change one call.
-        steps = [(r.scope, r.session_id, r.turn, r.id) for r in table if r.revision != r.replaces]
-        is_large = any(len(row.result or b"") > _MAX_RESULT_AS_JSON for row in table)
-        if len(set(steps)) < len(steps) or is_large or not self._is_utf8:
-            return None
-        scopes = {row.scope for row in table}
-        return (
-            self._transact("BEGIN", partial(self._write, self.epoch, scopes, work, False)) or None
-        )
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         def transaction(connection: Connection, begin: str) -> _T:
@@ -179,12 +160,13 @@ class PostgresDatabase:
     ) -> _T:
         self._commits += 1
         # The session's name lets another replica end it, once this replica's lease has run out.
-        columns = [f"set_config('application_name', 'toolkernel {epoch}', true)"]
+        columns = [NOW, f"set_config('application_name', 'toolkernel {epoch}', true)"]
         # Sequences do not follow commit order, so a scope's writers take turns, as in SQLite.
         if locks := sorted({zlib.crc32(scope.encode()) for scope in scopes if scope}):
             columns.append(
                 f"ARRAY[{', '.join(f'pg_advisory_xact_lock({n})::text' for n in locks)}]"
             )
+        asked_at = self._world.monotonic()
         # No pipeline: the database would not count its wait for a frozen replica as idle.
         results = connection.execute(
             f"{begin}; SELECT {', '.join(columns)} FROM owners WHERE epoch = {epoch} FOR KEY SHARE",
@@ -192,9 +174,11 @@ class PostgresDatabase:
         )
         while results.nextset():
             pass
-        if not results.rowcount:
+        if not (fence := results.fetchone()):
             raise StoreError("this replica's lease has ended")
-        answer = _run_rejecting_bad_data(work, connection)
+        sql = Transaction(connection)
+        sql.clock = DatabaseClock(fence[0], asked_at, self._world)
+        answer = _run_rejecting_bad_data(work, sql)
         # The update comes last, because renewals wait for it.
         ending = f"UPDATE owners SET last_commit = {self._commits} WHERE epoch = {epoch}; COMMIT"
         if notify_owner:
@@ -240,13 +224,13 @@ def _notice_from(epoch: int) -> str:
     return f"NOTIFY {CHANNEL}, '{epoch}'"
 
 
-def _run_rejecting_bad_data(work: Callable[[Sql], _T], connection: Connection) -> _T:
+def _run_rejecting_bad_data(work: Callable[[Sql], _T], sql: Sql) -> _T:
     """Only the work's own errors are judged, because class 54 can also be the database's fault.
 
     A database that has run out of transaction ids reports that in this class, at the first lock.
     """
     try:
-        return work(Transaction(connection))
+        return work(sql)
     except ENCODING_ERRORS as error:
         raise RejectedWriteError(describe(error)) from error
     except psycopg.Error as error:

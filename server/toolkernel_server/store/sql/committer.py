@@ -5,11 +5,6 @@ one. So the event loop queues work, and one writer thread commits it. Whatever i
 transaction waits for the disk goes into the next one. No timer is involved: an idle store commits
 at once, and groups grow only with the load.
 
-The writer needs the GIL to prepare a group, and a busy event loop would keep it until the loop ran
-out of work. The two would then take turns, where they could work side by side. So when the loop
-hands over a large group, it pauses until the group's statement runs. That gains nothing with a
-shared database, whose driver needs the GIL again after each round trip.
-
 There are two kinds of work. A write is a list of changes to calls, and a job is any other function
 of a transaction.
 
@@ -31,19 +26,16 @@ Invariants:
 
 import asyncio
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from toolkernel_server.calls.records import Change
 from toolkernel_server.errors import RejectedWriteError, StoreError
 from toolkernel_server.store.protocol import Conflicts
-from toolkernel_server.store.sql.changes import Log, Written, is_plain, tabulate, write_group
+from toolkernel_server.store.sql.changes import Log, Written, write_group
 from toolkernel_server.store.sql.database import Database, Sql
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.units import KIB, MIB
@@ -57,8 +49,7 @@ ROW_WEIGHT, _JOB_WEIGHT = 4 * KIB, 32 * KIB
 _MAX_SCOPE_WEIGHT, _MAX_MERGED_WEIGHT = 4 * MIB, 2 * MIB
 # This many turns of the event loop let a quick tool, which the last commit started, join the next.
 _TURNS_TO_GATHER = 5
-# A group of this weight is large. It waits for no more writes, and the event loop pauses for it.
-_LARGE_GROUP, _LONGEST_PAUSE = 4 * ROW_WEIGHT, 0.002
+_LARGE_GROUP = 4 * ROW_WEIGHT  # It waits for no more writes.
 
 
 class Job(NamedTuple):
@@ -116,10 +107,7 @@ class Committer:
         self._on_idle: asyncio.Future[None] | None = None
         self._heads: dict[str, int] = {}
         """This caches each scope's last sequence. It stays empty if replicas share the log."""
-        # This is not an executor, whose futures cost as much as a small commit's own Python.
-        self._for_the_writer: SimpleQueue[_Group | None] = SimpleQueue()
-        self._has_started = threading.Event()
-        threading.Thread(target=self._write_groups, name="store-writer", daemon=True).start()
+        self._writer = database.start_writer()
 
     def write(
         self, changes: Sequence[Change], job: Job | None = None, *, notify_owner: bool
@@ -128,7 +116,7 @@ class Committer:
 
         Set `notify_owner` if they may touch work that another server owns.
         """
-        scope = changes[0].record.key.scope
+        scope = changes[0].status.key.scope
         group = self._open_group(scope, sum(map(_weight, changes)), notify_owner)
         if job:
             group.jobs.append(_QueuedJob(scope, job, None))
@@ -154,7 +142,7 @@ class Committer:
         self._on_idle = self._loop.create_future()
         if self._is_busy:
             await asyncio.wait([self._on_idle], timeout=timeout)
-        self._for_the_writer.put(None)
+        self._writer.stop()
 
     def _open_group(self, scope: str, weight: int, notify_owner: bool) -> _Group:
         if self._on_idle:
@@ -175,22 +163,13 @@ class Committer:
         if turns_first:
             self._loop.call_soon(self._hand_over, turns_first - 1)
         elif self._retries:
-            self._start(self._retries.popleft())
+            self._writer.submit(partial(self._commit, self._retries.popleft()))
         elif self._queues:
-            self._start(self._take_the_next_shares())
+            self._writer.submit(partial(self._commit, self._take_the_next_shares()))
         else:
             self._is_busy = False
             if self._on_idle:
                 self._on_idle.set_result(None)
-
-    def _start(self, group: _Group) -> None:
-        self._has_started.clear()
-        self._for_the_writer.put(group)
-        if self._is_large(group.weight):
-            self._has_started.wait(_LONGEST_PAUSE)
-
-    def _is_large(self, weight: int) -> bool:
-        return weight >= _LARGE_GROUP and not self._database.is_shared
 
     def _take_the_next_shares(self) -> _Group:
         """Merge the scopes' next shares while they are light. A heavy one is committed alone."""
@@ -207,55 +186,27 @@ class Committer:
                 del self._queues[scope]
         return group
 
-    def _write_groups(self) -> None:
-        while group := self._for_the_writer.get():
-            try:
-                report = partial(self._announce, group, *self._commit(group))
-            except (StoreError, MemoryError) as error:
-                self._heads.clear()
-                report = partial(self._fail, group, StoreError, str(error))
-            except Exception as error:  # The same work would raise it again.
-                self._heads.clear()
-                report = partial(self._reject, group, error)
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(report)
-            del group, report  # An idle server would otherwise hold its last inputs and outputs.
-
-    def _commit(self, group: _Group) -> tuple[Written, list[Any]]:
-        scopes = {write.scope for write in group.writes}
-        writes = [write.changes for write in group.writes]
-        written = None
-        outcomes: list[Any] = []
-        if not group.jobs and all(map(is_plain, writes)):
-            written = self._take_the_shortcut(writes, scopes, group.notify_owner)
-        if written is None:
-            self._has_started.set()  # The loop need not pause for a write of many statements.
-            locked = scopes.union(queued.scope for queued in group.jobs)
-            work = partial(self._transact, group.jobs, writes, scopes)
-            written, outcomes = self._database.write(locked, work, notify_owner=group.notify_owner)
+    def _commit(self, group: _Group) -> Callable[[], None]:
+        """This runs on the writer thread, and returns what the event loop is to do next."""
+        scopes = {scope for scope, _, _ in (*group.jobs, *group.writes)}
+        work = partial(self._transact, group)
+        try:
+            written, outcomes = self._database.write(scopes, work, notify_owner=group.notify_owner)
+        except (StoreError, MemoryError) as error:
+            self._heads.clear()
+            return partial(self._fail, group, StoreError, str(error))
+        except Exception as error:  # The same work would raise it again.
+            return partial(self._reject, group, error)
         for scope, entries in () if self._database.is_shared else written.log.items():
             self._heads[scope] = entries[-1][0]
-        return written, outcomes
+        return partial(self._announce, group, written, outcomes)
 
-    def _take_the_shortcut(
-        self, writes: list[Sequence[Change]], scopes: set[str], notify_owner: bool
-    ) -> Written | None:
-        heads = dict.fromkeys(scopes, 0) if self._database.is_shared else self._heads
-        if notify_owner or not scopes <= heads.keys():
-            return None
-        log, table = tabulate(writes, heads, self._database.epoch)
-        if (added := self._database.try_shortcut(table, self._has_started.set)) is None:
-            return None
-        for scope, head in added.items():
-            log[scope] = [(head + sequence, change) for sequence, change in log[scope]]
-        return Written([{} for _ in writes], log)
-
-    def _transact(
-        self, jobs: list[_QueuedJob], writes: list[Sequence[Change]], scopes: set[str], sql: Sql
-    ) -> tuple[Written, list[Any]]:
+    def _transact(self, group: _Group, sql: Sql) -> tuple[Written, list[Any]]:
         # Jobs go first, so that a cancel never marks a call that the kernel has yet to hear of.
-        outcomes = [queued.job.run(sql) for queued in jobs]
+        outcomes = [queued.job.run(sql) for queued in group.jobs]
+        scopes = {write.scope for write in group.writes}
         heads = {scope: self._heads.get(scope) or log_bounds(sql, scope)[0] for scope in scopes}
+        writes = [write.changes for write in group.writes]
         return write_group(sql, writes, heads, self._database.epoch), outcomes
 
     def _announce(self, group: _Group, written: Written, outcomes: list[Any]) -> None:
@@ -276,7 +227,8 @@ class Committer:
             self._on_logged(written.log)
         finally:
             weight = sum(queue[0].weight for queue in self._queues.values())
-            self._hand_over(_TURNS_TO_GATHER if weight and not self._is_large(weight) else 0)
+            is_large = weight >= _LARGE_GROUP and not self._database.is_shared
+            self._hand_over(_TURNS_TO_GATHER if weight and not is_large else 0)
 
     def _reject(self, group: _Group, error: Exception) -> None:
         if len(group.jobs) + len(group.writes) > 1:
@@ -294,8 +246,8 @@ class Committer:
 
 
 def _weight(change: Change) -> int:
-    weight = ROW_WEIGHT if change.replaces else ROW_WEIGHT + change.record.size
-    if result := change.record.result:
+    weight = ROW_WEIGHT if change.replaces else ROW_WEIGHT + change.status.request_size
+    if result := change.status.result:
         weight += len(result.output_json) + len(result.content)
         for media in result.media:
             weight += len(media.data)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.store.sql.dialects import Dialect
-from toolkernel_server.store.sql.rows import ChangeRow
+from toolkernel_server.store.sql.writer_thread import Commit
+from toolkernel_server.world import World
 
 _T = TypeVar("_T")
 
@@ -23,12 +24,41 @@ class Rows(Protocol):
     def fetchall(self) -> list[Any]: ...
 
 
+class DatabaseClock(NamedTuple):
+    """The one clock that all replicas share, as a transaction read it. Times are microseconds.
+
+    Retention and the order of a cancel go by it, so neither needs the replicas' clocks to agree.
+    """
+
+    began: int
+    asked_at: float
+    """This server's monotonic clock had this value just before the database's was read."""
+    world: World
+
+    def at(self, monotonic: float) -> int:
+        """Return the database's time at that moment, or one a little later."""
+        return self.began + round((monotonic - self.asked_at) * 1e6)
+
+    def read(self) -> int:
+        return self.at(self.world.monotonic())
+
+
 class Sql(Protocol):
     """A transaction. Its statements have ? for each parameter."""
 
     dialect: Dialect
+    clock: DatabaseClock
+    """Only a write has it."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ..., /) -> Rows: ...
+
+
+class Writer(Protocol):
+    """Runs commits off the event loop, one at a time."""
+
+    def submit(self, commit: Commit) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class Database(Protocol):
@@ -50,17 +80,8 @@ class Database(Protocol):
         `notify_owner` tells the other replicas to check the work that they own.
         """
 
-    def try_shortcut(
-        self, table: Sequence[ChangeRow], on_start: Callable[[], None]
-    ) -> dict[str, int] | None:
-        """Commit these in one statement, or on any conflict change nothing and return None.
-
-        A shared database is given sequences that count from 1 in each scope. It adds the scope's
-        last sequence to them, and returns what it has added for each scope.
-
-        A database that is not shared calls `on_start` as the statement starts to run without the
-        GIL. A shared one never calls it.
-        """
+    def start_writer(self) -> Writer:
+        """Unlike the other methods, this one is called on the event loop."""
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         """Run `work` on one snapshot of the store."""
@@ -69,6 +90,20 @@ class Database(Protocol):
         """Clear deleted data out of the database's files, and return whether none can be left."""
 
     def close(self) -> None: ...
+
+
+class Conversion(NamedTuple):
+    """How `conversions.py` moves the rows of a migration's old table, which it names `old`."""
+
+    format: int
+    noun: str
+    old_table: str
+    order: str
+    """With the scope, this column gives a row's place."""
+    join: str
+    size: str
+    columns: str
+    insert: Callable[[Sql, Sequence[Any]], None]
 
 
 def bundled_migrations(package: str) -> list[str]:

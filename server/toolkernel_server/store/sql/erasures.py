@@ -1,8 +1,8 @@
 """Erases sessions.
 
 A session can hold gigabytes, and live calls share the writer. So one transaction checks that the
-session is idle, marks its runs, and records the erasure. Bounded steps then empty its runs, model
-views, calls and events, in that order, and each stores how far they have come.
+session is idle, marks its runs and model views, and records the erasure. Bounded steps then empty
+its runs, model views, calls and events, in that order, and each stores how far they have come.
 
 Invariants:
 
@@ -20,17 +20,17 @@ from functools import partial
 import msgspec
 
 from toolkernel import DeletedSession, Erasure
-from toolkernel._shared.times import microseconds
 from toolkernel_server.calls.erasing import erased
 from toolkernel_server.store.sql import pruning, rows
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
+from toolkernel_server.store.sql.rows import KEY
 
 _CALLS_PER_STEP, _EVENTS_PER_STEP, _SEQUENCES_PER_STEP = 200, 1000, 20_000
-_KEY = "scope, session_id, turn, id"
 _IN_SESSION = "scope = ? AND session_id = ?"
+_ERASED = 0  # A model view that is to be erased has this time, so no two clocks are compared.
 
 _Session = tuple[str, str]
 """This is a scope and a session's id."""
@@ -91,6 +91,7 @@ def _begin(sql: Sql, session: _Session, erasure: Erasure) -> DeletedSession | No
     statement = f"UPDATE runs SET erasure = ?, plan_id = ? WHERE {_IN_SESSION} AND erasure IS NULL"
     sql.execute(statement, (msgspec.json.encode(erasure), b"", *session))
     sql.execute(f"UPDATE cancels SET reason = '' WHERE {_IN_SESSION}", session)
+    sql.execute(f"UPDATE model_views SET at = {_ERASED} WHERE {_IN_SESSION}", session)
     head, _ = log_bounds(sql, session[0])
     sql.execute(
         """INSERT INTO erasures VALUES (?, ?, ?)
@@ -130,8 +131,7 @@ def _erase_runs(sql: Sql, session: _Session, progress: _Progress) -> bool:
 
 
 def _erase_views(sql: Sql, session: _Session, progress: _Progress) -> bool:
-    before = microseconds(progress.erasure.erased_at)
-    return not pruning.delete_views(sql, f"{_IN_SESSION} AND at <= ?", (*session, before))
+    return not pruning.delete_views(sql, f"{_IN_SESSION} AND at = {_ERASED}", session)
 
 
 def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
@@ -144,18 +144,17 @@ def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
         progress.last_event, _ = log_bounds(sql, session[0])
         return True
     chosen, values = f"{rest} AND (turn, id) <= (?, ?)", [*values, *some[-1][:2]]
-    of_the_chosen = f"({_KEY}) IN (SELECT {_KEY} {chosen})"
+    of_the_chosen = f"({KEY}) IN (SELECT {KEY} {chosen})"
     if not pruning.delete_artifacts(sql, of_the_chosen, values):
         return False
     table = []
-    for row in sql.execute(f"SELECT {rows.SUMMARY_COLUMNS} {chosen}", values).fetchall():
-        record = erased(rows.read_summary(row), progress.erasure)
-        encoded = (rows.encode_status(record), msgspec.json.encode(record.result))
-        table.append((*record.key, *encoded, rows.encode_request(record)))
+    for row in sql.execute(f"SELECT {rows.RECORD_COLUMNS} {chosen}", values).fetchall():
+        status, request = erased(rows.read_record(row), progress.erasure)
+        table.append((*status.key, *rows.encode_status(status), *rows.encode_request(request)))
     statement = f"""
-        WITH new ({_KEY}, status, result, request) AS (VALUES {{}})
-        UPDATE calls SET status = new.status, result = new.result, request = new.request,
-            cancel_reason = NULL, revision = revision + 1
+        WITH new ({KEY}, status, result, labels, request) AS (VALUES {{}})
+        UPDATE calls SET status = new.status, result = new.result, labels = new.labels,
+            request = new.request, cancel_reason = NULL, revision = revision + 1
         FROM new WHERE {rows.SAME_CALL.format("new")}
     """
     for_rows(sql, statement, table)
@@ -167,9 +166,11 @@ def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
 
 def _erase_events(sql: Sql, session: _Session, progress: _Progress) -> bool:
     """No index leads from a call to its events, so this walks the log from the session's first."""
-    end = min(progress.event_cursor + _SEQUENCES_PER_STEP, progress.last_event)
+    query = "SELECT min(sequence) FROM events WHERE scope = ? AND sequence > ?"
+    [[first]] = sql.execute(query, (session[0], progress.event_cursor))  # The log may have a gap.
+    end = min((first or progress.last_event) + _SEQUENCES_PER_STEP, progress.last_event)
     query = f"""
-        SELECT sequence, step, note FROM events {sql.dialect.join_in_order} calls USING ({_KEY})
+        SELECT sequence, step, note FROM events {sql.dialect.join_in_order} calls USING ({KEY})
         WHERE events.scope = ? AND events.session_id = ? AND sequence > ? AND sequence <= ?
             AND position <= ?
         ORDER BY sequence LIMIT {_EVENTS_PER_STEP}

@@ -17,7 +17,7 @@ from typing import Any
 
 from toolkernel import CallState
 from toolkernel._shared.times import microseconds
-from toolkernel_server.calls.records import CallKey
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.store.protocol import CallListing, Filter, ListedCall
 from toolkernel_server.store.sql import queries, rows
 from toolkernel_server.store.sql.database import Sql
@@ -26,7 +26,6 @@ from toolkernel_server.units import MIB
 _UNFINISHED = frozenset({CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING})
 _PAGE_BYTES = MIB
 _PAGE_SCAN = 2000
-_DECODED_PER_SENT = 16  # A page may decode this many times the bytes that it may hold.
 _BLOCK = 65536  # The index has this number too.
 _FOREVER = 2**62
 
@@ -51,21 +50,15 @@ def list_calls(sql: Sql, scope: str, filter: Filter, before: int | None, limit: 
     found.sort(key=lambda row: row[0], reverse=True)
     calls: list[ListedCall] = []
     size = 0
-    for count, (position, status, request) in enumerate(found):
+    for count, (position, *key, state, status, labels_json) in enumerate(found):
         if len(calls) == limit or size > _PAGE_BYTES or count == most_rows:
             return CallListing(calls, last, head)
-        last, (listed, effect) = position, rows.read_call(status)
-        if filter.effects and effect not in filter.effects:
-            continue
-        caller_id = rows.read_caller_id(request) if filter.caller_id else ""
-        if caller_id is None:
-            call = listed.call
-            whole = queries.get(sql, CallKey(scope, call.session_id, call.turn, call.id))
-            assert whole
-            caller_id, size = whole.context.caller_id, size + whole.size // _DECODED_PER_SENT
-        if caller_id == filter.caller_id:
-            calls.append(listed)
-            size += len(status)
+        last, labels = position, rows.read_labels(labels_json)
+        if filter.caller_id in ("", labels.caller_id):
+            listed = rows.read_listed(CallKey(scope, *key), state, status, labels)
+            if not filter.effects or listed.effect in filter.effects:
+                calls.append(listed)
+                size += len(status) + len(labels_json)
     return CallListing(calls, None, head)
 
 
@@ -96,7 +89,7 @@ def _search(
         conditions += " AND created_at > ? AND created_at < ?"
         values += _times(filter)
     query = f"""
-        SELECT position, status, {"request" if filter.caller_id else "NULL"}
+        SELECT position, session_id, turn, id, state, status, labels
         FROM {sql.dialect.indexed("calls", index)}
         WHERE scope = ? AND position BETWEEN ? AND ? {conditions} {_ROWS_OF.get(index, "")}
         ORDER BY position DESC LIMIT ?
@@ -136,18 +129,24 @@ def _nearest_match(
         WHERE scope = ? AND position / {_BLOCK} = {{}} AND created_at > ? AND created_at < ?
             AND position > 0
     """
-    step, nearest, farthest = (1, "min", "max") if is_upwards else (-1, "max", "min")
+    nearest, farthest = ("min", "max") if is_upwards else ("max", "min")
+    # Empty blocks are skipped, since a restore leaves billions of them.
+    beyond = f">= (number + 1) * {_BLOCK}" if is_upwards else f"< number * {_BLOCK}"
+    following = (
+        f"SELECT {nearest}(position) / {_BLOCK} FROM calls WHERE scope = ? AND position {beyond}"
+    )
     # Without `position + 0`, PostgreSQL may walk `calls_by_position` to find the extreme. Without
     # `number + 0`, the column's affinity keeps SQLite from looking a block up in the index.
     query = f"""
         WITH RECURSIVE blocks (number) AS (
             SELECT CAST(? AS bigint)
             UNION ALL
-            SELECT number + {step} FROM blocks
-            WHERE number != ? AND (SELECT 1 {in_block.format("number + 0")} LIMIT 1) IS NULL
+            SELECT ({following}) FROM blocks
+            WHERE number {"<" if is_upwards else ">"} ?
+                AND (SELECT 1 {in_block.format("number + 0")} LIMIT 1) IS NULL
         )
         SELECT {nearest}(position + 0) {in_block.format(f"(SELECT {farthest}(number) FROM blocks)")}
     """
     matching = (scope, *_times(filter))
-    values = (start // _BLOCK, end // _BLOCK, *matching, *matching)
+    values = (start // _BLOCK, scope, end // _BLOCK, *matching, *matching)
     return sql.execute(query, values).fetchone()[0] or 0

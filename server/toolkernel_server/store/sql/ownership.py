@@ -18,7 +18,8 @@ Invariants:
 from collections.abc import Sequence
 
 from toolkernel import CallState
-from toolkernel_server.calls.records import BatchMember, CallKey, CallRecord
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.store.protocol import Claim
 from toolkernel_server.store.sql import queries, rows
 from toolkernel_server.store.sql.database import Sql, for_rows, in_slices
@@ -52,36 +53,34 @@ def claim(sql: Sql, scope: str, epoch: int | None) -> Claim:
         found = sql.execute(statement, (epoch, scope))
     positions = sorted(position for (position,) in found)
     query = f"""
-        SELECT {rows.SUMMARY_COLUMNS} FROM calls
+        SELECT {rows.STATUS_COLUMNS} FROM calls
         WHERE scope = ? AND position IN {{}} ORDER BY position
     """
     pages = in_slices(sql, query, (scope,), positions)
-    records = [rows.read_summary(row) for page in pages for row in page]
-    return _with_members(sql, scope, records)
+    statuses = [rows.read_status(row) for page in pages for row in page]
+    return _with_members(sql, scope, statuses)
 
 
 def take_waiting(sql: Sql, keys: Sequence[CallKey], epoch: int) -> Claim:
     """Take calls from a server that inherited them, and so lacks their secrets."""
-    records = [record for key in keys if (record := queries.get(sql, key, whole=False))]
-    if any(record.call.state is CallState.RUNNING for record in records):
+    statuses = [status for key in keys if (status := queries.status(sql, key))]
+    if any(status.state is CallState.RUNNING for status in statuses):
         return Claim([], {})  # The other server has started one, so it has been given the secrets.
     statement = f"""
         UPDATE calls SET owner = ?, revision = revision + 1
-        WHERE {queries.BY_KEY} AND finished = 0 AND inherited = 1 AND owner != ?
-        RETURNING {rows.SUMMARY_COLUMNS}
+        WHERE {rows.BY_KEY} AND finished = 0 AND inherited = 1 AND owner != ?
+        RETURNING {rows.STATUS_COLUMNS}
     """
     taken = [
-        rows.read_summary(row)
+        rows.read_status(row)
         for key in keys
         for row in sql.execute(statement, (epoch, *key, epoch)).fetchall()
     ]
     return _with_members(sql, keys[0].scope, taken)
 
 
-def _with_members(sql: Sql, scope: str, records: list[CallRecord]) -> Claim:
-    members: dict[str, list[BatchMember]] = {
-        r.options.batch.id: [] for r in records if r.options.batch
-    }
+def _with_members(sql: Sql, scope: str, statuses: list[Status]) -> Claim:
+    members: dict[str, list[BatchMember]] = {s.batch.id: [] for s in statuses if s.batch}
     query = f"""
         WITH wanted (scope, batch_id) AS (VALUES {{}})
         SELECT batch_id, calls.session_id, calls.turn, calls.id, attached, finished, state
@@ -92,7 +91,7 @@ def _with_members(sql: Sql, scope: str, records: list[CallRecord]) -> Claim:
         for id, *key, attached, finished, state in found:
             ended_as = CallState(state) if finished else None
             members[id].append(BatchMember(CallKey(scope, *key), bool(attached), ended_as))
-    return Claim(records, members)
+    return Claim(statuses, members)
 
 
 def revisions(sql: Sql, epoch: int) -> dict[CallKey, int]:

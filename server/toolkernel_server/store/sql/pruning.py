@@ -5,39 +5,57 @@ Every step leaves the store consistent, so a server can die between any two.
 
 A scope's log is in the order in which calls ended, so it serves as the index for retention. The
 watermark moves along it, and a call goes with its events when the watermark passes its last, which
-is its resolution if it has one. A plan's call loses its events then too, but itself stays for as
-long as its run, which may need it.
+is its resolution if it has one. A call that has a parent loses its events then too, but itself
+stays for as long as its parent, which may need it.
+
+Ages go by the database's clock, never by a replica's. A time that lies in the future was stored
+while that clock was wrong, and is corrected here, or it would hold up all that follows it.
 """
 
+from collections import deque
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import accumulate, takewhile
 from typing import Any
 
 from toolkernel import EventKind
 from toolkernel._shared.events import TERMINAL_KINDS
-from toolkernel._shared.times import microseconds
-from toolkernel_server.calls.turns import FIRST_CALLER_TURN
-from toolkernel_server.store.sql.database import Sql
-from toolkernel_server.store.sql.queries import log_bounds
-from toolkernel_server.store.sql.rows import RECORD_BYTES
+from toolkernel_server.calls.status import Parent, ParentKind
+from toolkernel_server.store.sql.database import DatabaseClock, Sql, in_slices
+from toolkernel_server.store.sql.rows import KEY, RECORD_BYTES, parent_column
 from toolkernel_server.units import MIB
 
 _FEWEST_CALLS_PER_STEP, _MOST_CALLS_PER_STEP = 100, 5000
 _ROWS_PER_STEP = 1000
 _BYTES_PER_STEP = 16 * MIB
 _VIEWS_PER_STEP = _RUNS_PER_STEP = 20
-_KEY = "scope, session_id, turn, id"
 _ENDINGS = ", ".join(f"'{kind}'" for kind in sorted({*TERMINAL_KINDS, EventKind.CALL_RESOLVED}))
 _HAS_NO_LATER_RESOLUTION = f"""
     NOT EXISTS (
         SELECT 1 FROM {{}}
         WHERE later.kind = '{EventKind.CALL_RESOLVED}' AND later.sequence > events.sequence
-            AND {" AND ".join(f"later.{name} = events.{name}" for name in _KEY.split(", "))})
+            AND {" AND ".join(f"later.{name} = events.{name}" for name in KEY.split(", "))})
 """
 
 # Without this pause, every call would wait behind a step at each of its commits.
 PAUSE_BETWEEN_STEPS = 0.01
+
+
+class Cutoffs:
+    """Finds the time before which calls have expired, and is not misled by a clock that leaps.
+
+    A leap forward would expire every call at once. So it counts only once it has lasted for a whole
+    retention, by the monotonic clock.
+    """
+
+    def __init__(self) -> None:
+        self._readings: deque[DatabaseClock] = deque()
+
+    def next(self, clock: DatabaseClock, retention: float) -> int:
+        then = clock.asked_at - retention
+        self._readings.append(clock)
+        while len(self._readings) > 1 and self._readings[1].asked_at <= then:
+            self._readings.popleft()
+        return min(reading.at(then) for reading in self._readings)
 
 
 def scopes(sql: Sql) -> list[str]:
@@ -49,22 +67,23 @@ def scopes(sql: Sql) -> list[str]:
     return sorted(found)
 
 
-def prune(sql: Sql, scope: str, before: datetime, new_events: int) -> bool:
+def prune(sql: Sql, scope: str, cutoff: int, new_events: int) -> bool:
     """Take one step, and return whether there may be more.
 
     The empty scope stands for what is pruned by time alone. A step grows with the events since the
     last, or a busy scope would outrun its pruning.
     """
-    cutoff = microseconds(before)
     if not scope:
+        for table in ("cancels", "model_views"):
+            sql.execute(f"UPDATE {table} SET at = ? WHERE at > ?", (sql.clock.read(),) * 2)
         return _prune_cancels(sql, cutoff) or delete_views(sql, "at < ?", (cutoff,))
     count = min(max(new_events, _FEWEST_CALLS_PER_STEP), _MOST_CALLS_PER_STEP)
     return _prune_calls(sql, scope, cutoff, count) or _prune_runs(sql, scope, cutoff)
 
 
 def _prune_cancels(sql: Sql, cutoff: int) -> bool:
-    expired = f"SELECT {_KEY} FROM cancels WHERE at < ? ORDER BY at LIMIT {_ROWS_PER_STEP}"
-    statement = f"DELETE FROM cancels WHERE ({_KEY}) IN ({expired}) RETURNING 1"
+    expired = f"SELECT {KEY} FROM cancels WHERE at < ? ORDER BY at LIMIT {_ROWS_PER_STEP}"
+    statement = f"DELETE FROM cancels WHERE ({KEY}) IN ({expired}) RETURNING 1"
     return len(sql.execute(statement, (cutoff,)).fetchall()) == _ROWS_PER_STEP
 
 
@@ -82,26 +101,30 @@ def delete_views(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
 
 
 def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
-    _, watermark = log_bounds(sql, scope)
-    query = f"""
-        SELECT sequence, at, position, {RECORD_BYTES}
-        FROM events {sql.dialect.join_in_order} calls USING ({_KEY})
-        WHERE events.scope = ? AND sequence > ? AND kind IN ({_ENDINGS}) ORDER BY sequence LIMIT ?
-    """
-    endings = sql.execute(query, (scope, watermark, count)).fetchall()
-    if not (expired := first_few(list(takewhile(lambda ending: ending[1] < cutoff, endings)))):
-        return False
-    through, first = expired[-1][0], min(position for _, _, position, _ in expired)
+    query = "SELECT coalesce(max(pruned_through), 0) FROM watermarks WHERE scope = ?"
+    [[watermark]] = sql.execute(query, (scope,))
     resolutions = sql.dialect.indexed("events AS later", "events_of_resolutions")
-    ended = f"""
-        SELECT {_KEY} FROM events
+    last_events = f"""
+        FROM events {sql.dialect.join_in_order} calls USING ({KEY})
+        WHERE events.scope = ? AND sequence > ? AND kind IN ({_ENDINGS})
+            AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
+    """
+    query = f"SELECT sequence, kept_from, position, {RECORD_BYTES} {last_events} ORDER BY sequence"
+    endings = sql.execute(f"{query} LIMIT ?", (scope, watermark, count)).fetchall()
+    if not (expired := first_few(list(takewhile(lambda ending: ending[1] < cutoff, endings)))):
+        return _correct_times(sql, scope, endings, last_events)
+    through, first = expired[-1][0], min(position for _, _, position, _ in expired)
+    ended = f"SELECT {KEY} {last_events} AND sequence <= ?"
+    span = (scope, watermark, through)
+    # The keys are listed from the log alone, since some of their calls are deleted first.
+    logged = f"""
+        SELECT {KEY} FROM events
         WHERE scope = ? AND sequence > ? AND sequence <= ? AND kind IN ({_ENDINGS})
             AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
     """
-    span = (scope, watermark, through)
-    if _delete_calls(sql, f"({_KEY}) IN ({ended} AND turn >= {FIRST_CALLER_TURN})", span):
+    if _delete_calls(sql, f"({KEY}) IN ({ended} AND parent IS NULL)", span):
         # IS TRUE makes PostgreSQL hash the keys once, where a join would search for each in turn.
-        events = f"scope = ? AND sequence BETWEEN ? AND ? AND (({_KEY}) IN ({ended})) IS TRUE"
+        events = f"scope = ? AND sequence BETWEEN ? AND ? AND (({KEY}) IN ({logged})) IS TRUE"
         sql.execute(f"DELETE FROM events WHERE {events}", (scope, first, through, *span))
         sql.execute(
             """INSERT INTO watermarks VALUES (?, ?)
@@ -111,40 +134,53 @@ def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
     return True
 
 
+def _correct_times(sql: Sql, scope: str, endings: list[Any], last_events: str) -> bool:
+    """Give calls from the future the time of the next call to end. Return whether any was first."""
+    now = sql.clock.read()
+    if not (early := list(takewhile(lambda ending: ending[1] > now, endings))):
+        return False
+    query = f"SELECT kept_from {last_events} AND kept_from <= ? ORDER BY sequence LIMIT 1"
+    [time] = sql.execute(query, (scope, early[-1][0], now)).fetchone() or [now]
+    statement = "UPDATE calls SET kept_from = ? WHERE scope = ? AND position IN {}"
+    list(in_slices(sql, statement, (time, scope), [position for _, _, position, _ in early]))
+    return True
+
+
 def _prune_runs(sql: Sql, scope: str, cutoff: int) -> bool:
     """The watermark has passed these runs' calls, because they ended first."""
-    query = "SELECT run_id, session_id, size FROM runs WHERE scope = ? AND ended_at < ? LIMIT ?"
+    statement = "UPDATE runs SET kept_from = ? WHERE scope = ? AND kept_from > ?"
+    sql.execute(statement, (now := sql.clock.read(), scope, now))
+    query = "SELECT run_id, size FROM runs WHERE scope = ? AND kept_from < ? LIMIT ?"
     expired, entries = sql.execute(query, (scope, cutoff, _RUNS_PER_STEP)).fetchall(), 0
-    for run_id, session_id, size in expired:
+    for run_id, size in expired:
         entries += size
-        if not _prune_a_run(sql, scope, run_id, session_id) or entries > _ROWS_PER_STEP:
+        if not _prune_a_run(sql, scope, run_id) or entries > _ROWS_PER_STEP:
             break
     return bool(expired)
 
 
-def _prune_a_run(sql: Sql, scope: str, run_id: str, session_id: str) -> bool:
+def _prune_a_run(sql: Sql, scope: str, run_id: str) -> bool:
     """Return whether it is all gone."""
     key, by_key = (scope, run_id), "scope = ? AND run_id = ?"
     # A run of size 0 cannot be read or resumed, so nobody finds one with only some of its calls.
     sql.execute(f"UPDATE runs SET size = 0 WHERE {by_key}", key)
-
-    # Its calls' ids start with "RUN/", and "0" is the character after "/".
-    its_calls = "calls.scope = ? AND session_id = ? AND turn = ? AND id >= ? AND id < ?"
-    earlier_turn = "SELECT max(turn) FROM calls WHERE scope = ? AND session_id = ? AND turn < ?"
-    turn = FIRST_CALLER_TURN
-    while turn := sql.execute(earlier_turn, (scope, session_id, turn)).fetchone()[0]:
-        span = (scope, session_id, turn, f"{run_id}/", f"{run_id}0")
-        query = f"SELECT id, {RECORD_BYTES} FROM calls WHERE {its_calls} ORDER BY id LIMIT ?"
-        if found := sql.execute(query, (*span, _ROWS_PER_STEP + 1)).fetchall():
-            some = first_few(found[:_ROWS_PER_STEP])
-            condition = f"{its_calls.removeprefix('calls.')} AND id <= ?"
-            if not _delete_calls(sql, condition, (*span, some[-1][0])) or some != found:
-                return False
-
+    if not _delete_children(sql, scope, Parent(ParentKind.RUN, run_id)):
+        return False
     if not delete_contents_of_run(sql, scope, run_id):
         return False
     sql.execute(f"DELETE FROM runs WHERE {by_key}", key)
     return True
+
+
+def _delete_children(sql: Sql, scope: str, parent: Parent) -> bool:
+    """Delete some of a parent's calls. Return whether all."""
+    children, values = "FROM calls WHERE scope = ? AND parent = ?", (scope, parent_column(parent))
+    query = f"SELECT position, {RECORD_BYTES} {children} ORDER BY position LIMIT ?"
+    if not (found := sql.execute(query, (*values, _ROWS_PER_STEP + 1)).fetchall()):
+        return True
+    some = first_few(found[:_ROWS_PER_STEP])
+    chosen = f"({KEY}) IN (SELECT {KEY} {children} AND position <= ?)"
+    return _delete_calls(sql, chosen, (*values, some[-1][0])) and some == found
 
 
 def delete_contents_of_run(sql: Sql, scope: str, run_id: str) -> bool:

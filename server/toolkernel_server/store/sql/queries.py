@@ -7,47 +7,47 @@ import msgspec
 
 from toolkernel import CallState
 from toolkernel_server.calls import chunks
-from toolkernel_server.calls.records import CallKey, CallRecord
-from toolkernel_server.store.protocol import (
-    ArtifactChunk,
-    Backlog,
-    EventPage,
-    Filter,
-)
+from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
+from toolkernel_server.store.protocol import ArtifactChunk, Backlog, EventPage, Filter
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import Sql
+from toolkernel_server.store.sql.rows import BY_KEY
 from toolkernel_server.units import MIB
-
-BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
 
 _PAGE_BYTES = MIB
 _PAGE_EVENTS = 500
 _PAGE_SPAN = 20_000  # A watch with a narrow filter must not hold a reader for a whole long log.
 
 
-def get(sql: Sql, key: CallKey, whole: bool = True) -> CallRecord | None:
-    columns = rows.RECORD_COLUMNS if whole else rows.SUMMARY_COLUMNS
-    row = sql.execute(f"SELECT {columns} FROM calls WHERE {BY_KEY}", key).fetchone()
-    read = rows.read_record if whole else rows.read_summary
-    return read(row) if row else None
+def get(sql: Sql, key: CallKey) -> CallRecord | None:
+    row = sql.execute(f"SELECT {rows.RECORD_COLUMNS} FROM calls WHERE {BY_KEY}", key).fetchone()
+    return rows.read_record(row) if row else None
 
 
-def ended_calls(sql: Sql, scope: str, session_id: str, ids: Sequence[str]) -> list[CallRecord]:
+def status(sql: Sql, key: CallKey) -> Status | None:
+    row = sql.execute(f"SELECT {rows.STATUS_COLUMNS} FROM calls WHERE {BY_KEY}", key).fetchone()
+    return rows.read_status(row) if row else None
+
+
+def ended_calls(sql: Sql, scope: str, session_id: str, ids: Sequence[str]) -> list[Status]:
     query = f"""
-        SELECT {rows.SUMMARY_COLUMNS} FROM calls
+        SELECT {rows.STATUS_COLUMNS} FROM calls
         WHERE scope = ? AND session_id = ? AND id IN ({",".join("?" * len(ids))}) AND finished = 1
     """
-    return [rows.read_summary(row) for row in sql.execute(query, (scope, session_id, *ids))]
+    return [rows.read_status(row) for row in sql.execute(query, (scope, session_id, *ids))]
 
 
 def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
-    """Return the sequences of a scope's last event and of its last pruned one."""
-    query = """
+    """Return the sequence at which a scope's log ends, and its oldest cursor that has no gap."""
+    query = f"""
         SELECT coalesce((SELECT max(sequence) FROM events WHERE scope = ?), 0),
-               coalesce((SELECT pruned_through FROM watermarks WHERE scope = ?), 0)
+               coalesce((SELECT pruned_through FROM watermarks WHERE scope = ?), 0),
+               {rows.LOG_START}
     """
-    last_kept, pruned_through = sql.execute(query, (scope, scope)).fetchone()
-    return max(last_kept, pruned_through), pruned_through
+    last_kept, pruned_through, log_start = sql.execute(query, (scope, scope)).fetchone()
+    return max(last_kept, pruned_through, log_start), max(pruned_through, log_start)
 
 
 def backlog(sql: Sql) -> Backlog:
@@ -60,14 +60,14 @@ def backlog(sql: Sql) -> Backlog:
 
 
 def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> EventPage:
-    head, pruned_through = log_bounds(sql, scope)
+    head, oldest = log_bounds(sql, scope)
     if after is None or after >= head:
-        return EventPage([], head, head, pruned_through)
+        return EventPage([], head, head, oldest)
     if filter.turn is not None:  # A call's position is the sequence of its first event.
         key = CallKey(scope, filter.session_id, filter.turn, filter.call_id)
         found = sql.execute(f"SELECT position FROM calls WHERE {BY_KEY}", key).fetchone()
         after = max(after, found[0] - 1) if found else head
-    end = min(head, max(after, pruned_through) + _PAGE_SPAN)
+    end = min(head, max(after, oldest) + _PAGE_SPAN)
     conditions, values = conditions_of(filter, "events")
     matching = f"""
         FROM events {sql.dialect.join_in_order} calls USING (scope, session_id, turn, id)
@@ -87,7 +87,7 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
         else ()
     )
     events = [rows.read_event(row) for row in matches]
-    return EventPage(events, end, head, pruned_through)
+    return EventPage(events, end, head, oldest)
 
 
 def read_artifact(sql: Sql, scope: str, id: str, offset: int) -> ArtifactChunk | None:

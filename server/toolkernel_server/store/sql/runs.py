@@ -1,6 +1,6 @@
 """Stores the runs of plans, with their ledgers and checkpoints."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -8,9 +8,20 @@ import msgspec
 
 from toolkernel import Checkpoint, Erasure, LedgerEntry, LedgerEntryType, RunState, RunSummary
 from toolkernel._shared.times import from_microseconds, microseconds
-from toolkernel_server.calls.records import NOTHING_CARRIED, Carried
-from toolkernel_server.store.protocol import LedgerPage, RunFilter
-from toolkernel_server.store.runs import DraftEntry, Entry, LedgerHead, RunKey, RunRequest, chain
+from toolkernel_server.calls.request import NOTHING_CARRIED, CallKey, Carried
+from toolkernel_server.calls.status import Parent, ParentKind
+from toolkernel_server.store.runs import (
+    RUN_HAS_STOPPED,
+    DraftEntry,
+    Entry,
+    LedgerHead,
+    LedgerPage,
+    RunFilter,
+    RunKey,
+    RunRequest,
+    chain,
+)
+from toolkernel_server.store.sql.cancels import cancel_children
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
 from toolkernel_server.store.sql.ownership import ORPHANED, scopes_with_orphans
@@ -27,7 +38,14 @@ _decode_checkpoint = msgspec.json.Decoder(Checkpoint).decode
 
 
 class SqlRunStore:
-    def __init__(self, database: Database, committer: Committer, readers: Readers) -> None:
+    def __init__(
+        self,
+        database: Database,
+        committer: Committer,
+        readers: Readers,
+        on_cancelled: Callable[[str, list[CallKey]], None],
+    ) -> None:
+        self._on_cancelled = on_cancelled
         self._database = database
         self._committer = committer
         self._read = readers.read
@@ -42,7 +60,7 @@ class SqlRunStore:
                 return False
             row = (*key, request.context.session_id, self._database.epoch, microseconds(now))
             sql.execute(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, 0, NULL, 0, '', ?, ?, ?, NULL)",
+                "INSERT INTO runs VALUES (?, ?, ?, ?, 0, NULL, 0, '', ?, ?, ?, NULL, NULL)",
                 (*row, str(RunState.RUNNING), request.plan.id.encode()),
             )
             sql.execute("INSERT INTO run_requests VALUES (?, ?, ?)", (*key, encoded))
@@ -75,22 +93,48 @@ class SqlRunStore:
         weight = sum(ROW_WEIGHT + len(entry.hidden) for entry in entries)
         return await self._committer.run(key.scope, job, weight=weight)
 
-    async def append_unowned(self, key: RunKey, note: DraftEntry, now: datetime) -> None:
-        def job(sql: Sql) -> None:
-            if (head := _head(sql, key)) and not head.finished:
-                _append(sql, key, chain(key, head, [note], now), None, None)
+    async def cancel(self, key: RunKey, note: DraftEntry, now: datetime) -> None:
+        def job(sql: Sql) -> list[CallKey]:
+            if not append_unowned(sql, key, note, now):
+                return []
+            parent = Parent(ParentKind.RUN, key.run_id)
+            return cancel_children(sql, key.scope, parent, RUN_HAS_STOPPED)
 
-        await self._committer.run(key.scope, job, notify_owner=True)
+        announce = partial(self._on_cancelled, RUN_HAS_STOPPED)
+        await self._committer.run(key.scope, job, announce, notify_owner=True)
 
     async def mark_ended(self, key: RunKey, size: int, state: RunState, now: datetime) -> None:
         statement = f"""
-            UPDATE runs SET finished = 1, state = ?, ended_at = ? WHERE {_BY_KEY} AND size = ?
+            UPDATE runs SET finished = 1, state = ?, ended_at = ?, kept_from = ?
+            WHERE {_BY_KEY} AND size = ?
         """
-        values = (str(state), microseconds(now), *key, size)
-        await self._committer.run(key.scope, lambda sql: bool(sql.execute(statement, values)))
+
+        def job(sql: Sql) -> None:
+            sql.execute(statement, (str(state), microseconds(now), sql.clock.began, *key, size))
+
+        await self._committer.run(key.scope, job)
 
     async def page(self, scope: str, filter: RunFilter, limit: int) -> list[RunSummary]:
         return await self._read(scope, _page, scope, filter, limit)
+
+    async def to_backfill(self) -> list[RunKey]:
+        query = "SELECT scope, run_id FROM runs WHERE plan_id IS NULL"
+        return await self._read(NO_SCOPE, lambda sql: [RunKey(*key) for key in sql.execute(query)])
+
+    async def backfill(
+        self, key: RunKey, plan_id: str, state: RunState | None, corrections: Sequence[Entry]
+    ) -> None:
+        def job(sql: Sql) -> None:
+            statement = f"""
+                UPDATE runs SET plan_id = ?, state = ? WHERE {_BY_KEY} AND plan_id IS NULL
+                RETURNING size, ended_at
+            """
+            values = (plan_id.encode(), state and str(state), *key)
+            for size, ended_at in sql.execute(statement, values).fetchall():
+                if corrections and corrections[0].public.index == size + 1:
+                    _append(sql, key, corrections, None, ended_at and from_microseconds(ended_at))
+
+        await self._committer.run(key.scope, job)
 
     async def orphans(self) -> AsyncIterator[list[RunKey]]:
         def claim(sql: Sql, scope: str) -> list[RunKey]:
@@ -130,6 +174,14 @@ class SqlRunStore:
         )
 
 
+def append_unowned(sql: Sql, key: RunKey, note: DraftEntry, now: datetime) -> bool:
+    """Add to a run's ledger, wherever that ends. Return False if the run has ended."""
+    if not (head := _head(sql, key)) or head.finished:
+        return False
+    _append(sql, key, chain(key, head, [note], now), None, None)
+    return True
+
+
 def _head(sql: Sql, key: RunKey) -> LedgerHead | None:
     query = f"SELECT size, digest, finished, erasure FROM runs WHERE {_BY_KEY}"
     row = sql.execute(query, key).fetchone()
@@ -141,7 +193,7 @@ def _page(sql: Sql, scope: str, filter: RunFilter, limit: int) -> list[RunSummar
     if filter.session_id:
         conditions, values = "AND session_id = ?", [filter.session_id]
     if filter.states:
-        conditions += f" AND (state IS NULL OR state IN ({','.join('?' * len(filter.states))}))"
+        conditions += f" AND state IN ({','.join('?' * len(filter.states))})"
         values += map(str, filter.states)
     if filter.before:
         conditions += " AND (created_at, run_id) < (?, ?)"
@@ -155,8 +207,7 @@ def _page(sql: Sql, scope: str, filter: RunFilter, limit: int) -> list[RunSummar
         RunSummary(
             run_id=run_id,
             session_id=session_id,
-            # A run of an earlier format gets a state when it goes on, but never a plan's id.
-            state=RunState(state) if state and plan_id is not None else None,
+            state=state and RunState(state),
             plan_id=(plan_id or b"").decode(),
             created_at=from_microseconds(created_at),
             ended_at=ended_at and from_microseconds(ended_at),
@@ -188,11 +239,12 @@ def _append(
         for e, hidden, carried in entries
     ]
     for_rows(sql, "INSERT INTO ledger VALUES {}", table)
-    last, ended = entries[-1].public, microseconds(ended_at) if ended_at else None
+    last = entries[-1].public
+    ending = (1, microseconds(ended_at), sql.clock.began) if ended_at else (0, None, None)
     sql.execute(
-        f"""UPDATE runs SET size = ?, digest = ?, finished = ?, ended_at = ?,
+        f"""UPDATE runs SET size = ?, digest = ?, finished = ?, ended_at = ?, kept_from = ?,
             state = coalesce(?, state) WHERE {_BY_KEY}""",
-        (last.index, last.digest, int(ended is not None), ended, state and str(state), *key),
+        (last.index, last.digest, *ending, state and str(state), *key),
     )
 
 

@@ -3,12 +3,15 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
 from functools import partial
+from itertools import starmap
+from operator import attrgetter
 
 from toolkernel import ModelView
 from toolkernel_server.calls.chunks import Chunk
-from toolkernel_server.calls.records import Blob, CallKey, CallRecord, Change, LoggedEvent
+from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
     Backlog,
@@ -21,7 +24,15 @@ from toolkernel_server.store.protocol import (
     Filter,
     StoreListener,
 )
-from toolkernel_server.store.sql import listing, ownership, pruning, queries, upkeep, views
+from toolkernel_server.store.sql import (
+    artifacts,
+    cancels,
+    listing,
+    ownership,
+    pruning,
+    queries,
+    views,
+)
 from toolkernel_server.store.sql.changes import Log
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer, Job
 from toolkernel_server.store.sql.database import Database, Sql
@@ -38,12 +49,14 @@ _CLOSE_TIMEOUT = 5.0
 class SqlStore:
     def __init__(self, database: Database) -> None:
         self.listeners: list[StoreListener] = []
+        self.is_shared = database.is_shared
         self._database = database
         self._committer = Committer(database, self._announce)
         self._readers = Readers(database)
         self._read = self._readers.read
         self._new_events: Counter[str] = Counter()
-        self.runs = SqlRunStore(database, self._committer, self._readers)
+        self._cutoffs = pruning.Cutoffs()
+        self.runs = SqlRunStore(database, self._committer, self._readers, self._announce_cancel)
         self.switches = SqlSwitchStore(self._committer, self._readers)
         self.erasures = SqlErasureStore(database, self._committer, self._readers)
         self.webhooks = SqlWebhookStore(database, self._committer, self._readers)
@@ -51,8 +64,8 @@ class SqlStore:
     def listen(self, listener: StoreListener) -> None:
         self.listeners.append(listener)
 
-    def owns(self, record: CallRecord) -> bool:
-        return not self._database.is_shared or record.owner in (0, self._database.epoch)
+    def owns(self, status: Status) -> bool:
+        return not self.is_shared or status.owner in (0, self._database.epoch)
 
     def write(
         self,
@@ -63,43 +76,43 @@ class SqlStore:
     ) -> asyncio.Future[Conflicts]:
         if cancel is None:
             return self._committer.write(changes, notify_owner=notify_owner)
-        job = self._cancel_job(changes[0].record.key.scope, cancel, changes[-1].at)
+        job = self._cancel_job(changes[0].status.key.scope, cancel)
         return self._committer.write(changes, job, notify_owner=True)
 
-    async def cancel(
-        self, scope: str, targets: Sequence[CancelTarget], reason: str, now: datetime
-    ) -> int:
-        job = self._cancel_job(scope, Cancellation(targets, reason), now)
+    async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
+        job = self._cancel_job(scope, Cancellation(targets, reason))
         weight = len(targets) * ROW_WEIGHT
         return len(await self._committer.run(scope, *job, notify_owner=True, weight=weight))
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         # Each chunk has a commit of its own, so that a large output holds nobody up for long.
         size = len(blob[1])
-        for start in upkeep.chunk_starts(size):
-            job = partial(upkeep.put_chunk, owner=owner, blob=blob, start=start)
+        for start in artifacts.chunk_starts(size):
+            job = partial(artifacts.put_chunk, owner=owner, blob=blob, start=start)
             await self._committer.run(owner.scope, job, weight=min(size, MIB))
 
     async def put_output(self, owner: CallKey, attempt: int, chunk: Chunk) -> None:
-        job = partial(upkeep.put_output, owner=owner, attempt=attempt, chunk=chunk)
+        job = partial(artifacts.put_output, owner=owner, attempt=attempt, chunk=chunk)
         await self._committer.run(owner.scope, job, weight=chunk.end - chunk.start + ROW_WEIGHT)
 
     async def put_view(
-        self, scope: str, session_id: str, view: ModelView, data: bytes, now: datetime
+        self, scope: str, session_id: str, view: ModelView, data: bytes
     ) -> ModelView:
         return await self._committer.run(
-            scope, lambda sql: views.put(sql, scope, session_id, view, data, now), weight=len(data)
+            scope, lambda sql: views.put(sql, scope, session_id, view, data), weight=len(data)
         )
 
     async def probe(self) -> None:
         await self._committer.run(NO_SCOPE, ownership.touch)
 
-    async def prune(self, ended_before: datetime) -> None:
+    async def prune(self, retention: float) -> None:
+        clock = await self._committer.run(NO_SCOPE, attrgetter("clock"))
+        cutoff = self._cutoffs.next(clock, retention)
         scopes = deque([NO_SCOPE, *await self.scopes()])
         self._new_events.clear()
         while scopes:
             new = self._new_events.pop(scope := scopes.popleft(), 0)
-            job = partial(pruning.prune, scope=scope, before=ended_before, new_events=new)
+            job = partial(pruning.prune, scope=scope, cutoff=cutoff, new_events=new)
             if await self._committer.run(scope, job):
                 scopes.append(scope)
                 await asyncio.sleep(pruning.PAUSE_BETWEEN_STEPS)
@@ -118,12 +131,13 @@ class SqlStore:
     async def revisions(self) -> dict[CallKey, int]:
         return await self._read(NO_SCOPE, ownership.revisions, self._database.epoch)
 
-    async def get(self, key: CallKey, *, whole: bool = True) -> CallRecord | None:
-        return await self._read(key.scope, queries.get, key, whole)
+    async def get(self, key: CallKey) -> CallRecord | None:
+        return await self._read(key.scope, queries.get, key)
 
-    async def ended_calls(
-        self, scope: str, session_id: str, ids: Sequence[str]
-    ) -> list[CallRecord]:
+    async def status(self, key: CallKey) -> Status | None:
+        return await self._read(key.scope, queries.status, key)
+
+    async def ended_calls(self, scope: str, session_id: str, ids: Sequence[str]) -> list[Status]:
         return await self._read(scope, queries.ended_calls, scope, session_id, ids)
 
     async def list_calls(
@@ -156,12 +170,13 @@ class SqlStore:
         self._readers.close()
         await asyncio.to_thread(self._database.close)
 
-    def _cancel_job(self, scope: str, request: Cancellation, now: datetime) -> Job:
-        def announce(keys: list[CallKey]) -> None:
-            for listener in self.listeners:
-                listener.cancel_requested(keys, request.reason)
+    def _cancel_job(self, scope: str, request: Cancellation) -> Job:
+        run = partial(cancels.cancel, scope=scope, request=request)
+        return Job(run, partial(self._announce_cancel, request.reason))
 
-        return Job(partial(upkeep.cancel, scope=scope, request=request, now=now), announce)
+    def _announce_cancel(self, reason: str, keys: list[CallKey]) -> None:
+        for listener in self.listeners:
+            listener.cancel_requested(keys, reason)
 
     def _claim(self, scope: str, sql: Sql) -> Claim:
         return ownership.claim(
@@ -171,8 +186,15 @@ class SqlStore:
     def _announce(self, log: Log) -> None:
         for scope, entries in log.items():
             self._new_events[scope] += len(entries)
+            is_whole = all(change.request for _, change in entries)
             for listener in self.listeners:
-                events = (
-                    LoggedEvent(n, c.kind, c.at, c.record, c.note, c.fraction) for n, c in entries
-                )
+                events = starmap(_logged_event, entries) if is_whole else None
                 listener.logged(scope, entries[0][0] - 1, entries[-1][0], events)
+
+
+def _logged_event(sequence: int, change: Change) -> LoggedEvent:
+    assert change.kind and change.request
+    view, request = CallRecord(change.status, change.request).view(), change.request
+    return LoggedEvent(
+        sequence, change.kind, change.at, request, view, change.note, change.fraction
+    )

@@ -3,11 +3,11 @@
 import msgspec
 
 from toolkernel import ToolSwitch
-from toolkernel_server.store.operating import EVERY_SCOPE, SwitchKey
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Sql
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
 from toolkernel_server.store.sql.rows import read_switch
+from toolkernel_server.store.switches import EVERY_SCOPE, SwitchKey
 
 
 class SqlSwitchStore:

@@ -1,10 +1,10 @@
 """Stores how far each webhook has come. Its owner is an epoch, as in `ownership.py`."""
 
-from toolkernel_server.store.operating import WebhookKey
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Database, Sql
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
+from toolkernel_server.store.webhooks import WebhookKey
 
 _BY_KEY = "scope = ? AND id = ?"
 _CLAIMABLE = f"{_BY_KEY} AND (owner = ? OR owner NOT IN (SELECT epoch FROM owners))"

@@ -9,25 +9,24 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import partial
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import astuple
-
+from toolkernel._shared.times import microseconds
 from toolkernel_server.errors import ENCODING_ERRORS, ConfigError, RejectedWriteError, StoreError
-from toolkernel_server.store.sql import format_3
+from toolkernel_server.store.sql.conversions import finish_conversions
 from toolkernel_server.store.sql.database import (
-    MAX_ROWS_PER_STATEMENT,
+    DatabaseClock,
     Sql,
     bundled_migrations,
     check_format,
-    for_rows,
 )
 from toolkernel_server.store.sql.dialects import SQLITE
-from toolkernel_server.store.sql.rows import ChangeRow
+from toolkernel_server.store.sql.restoring import note_restore
+from toolkernel_server.store.sql.writer_thread import WriterThread
 from toolkernel_server.units import MIB
+from toolkernel_server.world import World
 
 _log = logging.getLogger("toolkernel")
 
@@ -39,9 +38,7 @@ _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
 _MAX_BYTES_TO_VACUUM = 64 * MIB
 _WAIT_FOR_READERS, _TRY_AGAIN_AFTER = 0.1, 0.5
 _TRIES_BEFORE_A_WARNING = 3
-# The sqlite3 module gives up the GIL several times before it runs a statement, so only the
-# statement itself can say that it has started. SQLite evaluates a LIMIT first, and once.
-_SHORTCUT, _NO_LIMIT = "INSERT INTO changes SELECT * FROM (VALUES {}) LIMIT report_start()", -1
+_BACKUP_MARK = -1
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
     sqlite3.DataError,
@@ -53,23 +50,23 @@ _DATA_ERRORS = (
 
 class Connection(sqlite3.Connection):
     dialect = SQLITE
+    clock: DatabaseClock
 
 
 class SqliteDatabase:
     is_shared = False
+    start_writer = WriterThread
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, world: World) -> None:
         """This raises ConfigError if the file cannot be this server's store."""
+        self._world = world
         self._path = path = path.resolve()
         self._lock = claim(path)
         self._is_closed = False
-        self._on_start: Callable[[], None] = lambda: None
         self._writing = threading.Lock()
         """SQLite's own lock is polled for, so `clean_files` could starve behind a busy writer."""
         try:
             self._writer = open_for_writing(path, bundled_migrations(__package__))
-            self._writer.executescript((files(__package__) / "shortcut.sql").read_text("utf-8"))
-            self._writer.create_function("report_start", 0, self._report_start)
             # The file has one owner at a time, so all that an earlier one left unfinished is ours.
             self.epoch = self.write((), _replace_owners, notify_owner=False)
         except BaseException as error:
@@ -84,24 +81,12 @@ class SqliteDatabase:
     ) -> _T:
         try:
             with self._writing:
+                world = self._world
+                asked_at = world.monotonic()
+                self._writer.clock = DatabaseClock(microseconds(world.now()), asked_at, world)
                 return _in_transaction(self._writer, "BEGIN IMMEDIATE", work)
         except (sqlite3.Error, *ENCODING_ERRORS) as error:
             raise self._write_error(error) from error
-
-    def try_shortcut(
-        self, table: Sequence[ChangeRow], on_start: Callable[[], None]
-    ) -> dict[str, int] | None:
-        self._on_start = on_start
-        try:
-            with self._writing, self._writer as connection:
-                if len(table) > MAX_ROWS_PER_STATEMENT:  # One statement is its own transaction.
-                    connection.execute("BEGIN IMMEDIATE")
-                for_rows(connection, _SHORTCUT, list(map(astuple, table)))
-        except sqlite3.IntegrityError:
-            return None
-        except (sqlite3.Error, *ENCODING_ERRORS) as error:
-            raise self._write_error(error) from error
-        return {}
 
     def read(self, work: Callable[[Sql], _T]) -> _T:
         try:
@@ -149,10 +134,6 @@ class SqliteDatabase:
             connection.close()
         os.close(self._lock)
 
-    def _report_start(self) -> int:
-        self._on_start()
-        return _NO_LIMIT
-
     def _write_error(self, error: Exception) -> Exception:
         # A closed connection also raises ProgrammingError, through no fault of the data.
         if isinstance(error, _DATA_ERRORS) and not self._is_closed:
@@ -166,7 +147,15 @@ def _in_transaction(connection: Connection, begin: str, work: Callable[[Sql], _T
         return work(connection)
 
 
+def mark_as_backup(connection: Connection) -> None:
+    """Every format has this table, and whichever release serves the copy replaces its rows."""
+    connection.execute(f"INSERT INTO owners (expires_at) VALUES ({_BACKUP_MARK})")
+
+
 def _replace_owners(sql: Sql) -> int:
+    if sql.execute(f"SELECT 1 FROM owners WHERE expires_at = {_BACKUP_MARK}").fetchall():
+        _log.warning("the store is a backup, so its unfinished calls and runs are stopped")
+        note_restore(sql)
     sql.execute("DELETE FROM owners")
     [[epoch]] = sql.execute("INSERT INTO owners (expires_at) VALUES (0) RETURNING epoch")
     return int(epoch)
@@ -221,19 +210,18 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
 
 
 def _migrate(connection: Connection, version: int, migrations: Sequence[str]) -> None:
-    _finish_conversion(connection)  # An earlier server may have died in the middle of it.
+    _finish_conversions(connection)  # An earlier server may have died in the middle of it.
     for number, script in enumerate(migrations[version:], start=version + 1):
         connection.executescript(
             f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {_APPLICATION_ID};"
             f"PRAGMA user_version = {number}; COMMIT;"
         )
-        _finish_conversion(connection)
+        _finish_conversions(connection)
 
 
-def _finish_conversion(connection: Connection) -> None:
-    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
-    if connection.execute(query, (format_3.OLD_TABLE,)).fetchall():
-        format_3.convert_events(partial(_in_transaction, connection, "BEGIN IMMEDIATE"))
+def _finish_conversions(connection: Connection) -> None:
+    tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    finish_conversions(tables.__contains__, partial(_in_transaction, connection, "BEGIN IMMEDIATE"))
 
 
 def connect(path: Path) -> Connection:

@@ -3,9 +3,12 @@
 from enum import Enum, auto
 
 import msgspec
+from msgspec.structs import replace
 
-from toolkernel import ToolResult
+from toolkernel import ErrorKind, ToolResult
 from toolkernel_server.calls.records import Blob
+
+NEVER_RAN = ToolResult.failure("The tool never received the call.", kind=ErrorKind.UNAVAILABLE)
 
 
 class Stop(Enum):
@@ -25,3 +28,9 @@ class AttemptOutcome(msgspec.Struct, frozen=True, kw_only=True):
     """The attempt was the first in its session's own process."""
     time_left: float
     """This many seconds of its timeout were unused."""
+
+
+def overrule(result: ToolResult, kind: ErrorKind, message: str) -> ToolResult:
+    """Change why an attempt ended, and keep what it did and produced."""
+    verdict = ToolResult.failure(message, kind=kind)
+    return replace(result, outcome=verdict.outcome, error=verdict.error)

@@ -1,0 +1,264 @@
+"""Each step that a call can take, as a function from its status to a `Change`.
+
+`decide.py` says which step is due. An approver's decision and an operator's resolution are steps
+too, which others take.
+
+Invariants:
+
+- Every step but progress raises the revision. So does a cancel, which is not a step: it only sets
+  `cancel_reason`. A step that raced with one therefore fails to be stored, and is decided again.
+- `finish` turns the result of a cancelled call into a cancelled one. The effect still says what the
+  tool did.
+- A call's effect never falls. It is the greatest of its settled attempts' effects.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolkernel import (
+    Approval,
+    CallState,
+    Decision,
+    Effect,
+    ErrorKind,
+    Outcome,
+    Refusal,
+    RefusedError,
+    Resolution,
+    ToolResult,
+)
+from toolkernel import EventKind as Kind
+from toolkernel_server.calls.outcomes import overrule
+from toolkernel_server.calls.packaging import Packaging, package
+from toolkernel_server.calls.phases import (
+    QUEUED,
+    TRANSITIONS,
+    AttemptSettings,
+    Awaited,
+    Awaiting,
+    Backoff,
+    Done,
+    Phase,
+    Queued,
+    Reconciling,
+    Running,
+)
+from toolkernel_server.calls.records import Blob, Change
+from toolkernel_server.calls.status import Status
+
+# A stored deadline has this much to spare, since the attempt's clock starts after the commit.
+_DEADLINE_SLACK = timedelta(seconds=1)
+# It is moved once less is left than the time between two reports of a paused clock.
+_LEAST_SLACK = timedelta(seconds=0.6)
+
+_ENDINGS = {
+    Outcome.SUCCESS: Kind.TOOL_COMPLETED,
+    Outcome.FAILURE: Kind.TOOL_FAILED,
+    Outcome.CANCELLED: Kind.TOOL_CANCELLED,
+    Outcome.TIMEOUT: Kind.TOOL_TIMED_OUT,
+    Outcome.UNKNOWN: Kind.TOOL_LOST,
+}
+_EFFECT_RANK = {Effect.NONE: 0, Effect.POSSIBLE: 1, Effect.APPLIED: 2}
+
+
+class IllegalTransitionError(Exception):
+    """The table has no such step, so the kernel has a bug."""
+
+
+def request_cancel(status: Status, reason: str) -> Status:
+    """Return the status as the store's `cancel` leaves it. The first reason stands."""
+    if status.result or status.cancel_reason is not None:
+        return status
+    return replace(status, cancel_reason=reason, revision=status.revision and status.revision + 1)
+
+
+def queue(status: Status, now: datetime) -> Change:
+    return _step(status, QUEUED, Kind.TOOL_QUEUED, now)
+
+
+def start(status: Status, settings: AttemptSettings, timeout: float, now: datetime) -> Change:
+    attempt, deadline = status.attempt + 1, now + timedelta(seconds=timeout) + _DEADLINE_SLACK
+    phase = Running(attempt=attempt, deadline=deadline, settings=settings)
+    started_at = status.started_at or now
+    return _step(status, phase, Kind.TOOL_STARTED, now, attempt=attempt, started_at=started_at)
+
+
+def move_deadline(status: Status, time_left: float, now: datetime) -> Change | None:
+    """Keep the stored deadline behind that of an attempt whose clock has been paused."""
+    phase = status.phase
+    if type(phase) is not Running or not phase.settings.reconciler:
+        return None
+    if (deadline := now + timedelta(seconds=time_left)) + _LEAST_SLACK <= phase.deadline:
+        return None
+    return _step(status, replace(phase, deadline=deadline + _DEADLINE_SLACK), None, now)
+
+
+def progress(status: Status, message: str, fraction: float | None, now: datetime) -> Change:
+    _check(status, status.phase, Kind.TOOL_PROGRESS)
+    return Change(status, status.revision, Kind.TOOL_PROGRESS, now, message, fraction)
+
+
+def ask_for_approval(status: Status, reason: str, seconds: float, now: datetime) -> Change:
+    approval = Approval(reason=reason, expires_at=now + timedelta(seconds=seconds))
+    phase = Awaiting(what=Awaited.DECISION, deadline=approval.expires_at)
+    return _step(status, phase, Kind.APPROVAL_REQUESTED, now, approval=approval)
+
+
+def record_decision(
+    status: Status, decision: Decision, by: str, reason: str, now: datetime
+) -> Change | None:
+    """Return None if this decision already stands, and refuse one that can no longer be made."""
+    approval = status.approval
+    if approval is None:
+        obstacle = "has not asked for approval"
+    elif approval.decision is decision:
+        return None
+    elif approval.decision:
+        obstacle = f"already has the decision {approval.decision.name}"
+    elif status.cancel_reason is not None:
+        obstacle = "was cancelled"
+    elif status.state is not CallState.AWAITING_APPROVAL:
+        obstacle = "has ended"
+    elif now >= approval.expires_at and decision is not Decision.EXPIRED:
+        obstacle = "has expired"
+    else:
+        approval = replace(approval, decision=decision, decided_by=by, decision_reason=reason)
+        return _step(status, QUEUED, Kind.APPROVAL_DECIDED, now, approval=approval)
+    raise RefusedError(Refusal.FAILED_PRECONDITION, f"{status.key} {obstacle}")
+
+
+def await_secrets(status: Status, seconds: float, now: datetime) -> Change:
+    then = status.phase
+    assert isinstance(then, Queued | Backoff | Reconciling)
+    phase = Awaiting(what=Awaited.SECRETS, deadline=now + timedelta(seconds=seconds), then=then)
+    return _step(status, phase, None, now)
+
+
+def resume(status: Status, then: Queued | Backoff | Reconciling, now: datetime) -> Change:
+    """Go on with the secrets that were awaited."""
+    if type(then) is Reconciling:
+        return reconcile(status, then, now)
+    return _step(status, then, None, now)
+
+
+def retry(
+    status: Status, until: datetime, effect: Effect, why: str, now: datetime, *, is_in_doubt: bool
+) -> Change:
+    """Follow a failed attempt with another, by the retry policy."""
+    return _requeue(status, Backoff(until), effect, why, now, is_in_doubt, status.recoveries)
+
+
+def recover(status: Status, effect: Effect, why: str, now: datetime) -> Change:
+    """Follow a lost attempt with another, whatever the retry policy says."""
+    is_in_doubt = effect is not Effect.NONE
+    return _requeue(status, QUEUED, effect, why, now, is_in_doubt, status.recoveries + 1)
+
+
+def reconcile(status: Status, phase: Reconciling, now: datetime) -> Change:
+    """Record that the reconciler is to be asked, or asked again."""
+    return _step(status, phase, Kind.TOOL_RECONCILING, now, note=phase.lost_because)
+
+
+def ask_reconciler(status: Status, phase: Reconciling, now: datetime) -> Change:
+    """Each question is counted before it is asked, since it may be what kills the server."""
+    asking = replace(phase, asked_at=now, reconcile_count=phase.reconcile_count + 1)
+    return _step(status, asking, None, now)
+
+
+def finish(
+    status: Status,
+    result: ToolResult,
+    now: datetime,
+    packaging: Packaging,
+    files: tuple[Blob, ...] = (),
+) -> Change:
+    """End the call with this result, unless a cancel got in first."""
+    if (reason := status.cancel_reason) is not None:
+        message = f"The call was cancelled: {reason}" if reason else "The call was cancelled."
+        result = overrule(result, ErrorKind.CANCELLED, message)
+    return end(status, result, now, packaging, files)
+
+
+def end_unknown(status: Status, why: str, now: datetime, packaging: Packaging) -> Change:
+    """Nobody saw the tool stop, so nobody may say that a cancel is what ended it."""
+    return end(status, ToolResult.failure(why, kind=ErrorKind.WORKER_LOST), now, packaging)
+
+
+def end(
+    status: Status,
+    result: ToolResult,
+    now: datetime,
+    packaging: Packaging,
+    files: tuple[Blob, ...] = (),
+) -> Change:
+    effect = _greater(status.effect, result.effect)
+    result, blobs = package(status.key, result, effect, files, packaging)
+    kind = _ENDINGS[result.outcome]
+    return _step(status, Done(result), kind, now, blobs=blobs, effect=effect, finished_at=now)
+
+
+def resolve(status: Status, resolution: Resolution) -> Change | None:
+    """Return None if this resolution already stands, and refuse one that cannot be made."""
+    if earlier := status.resolution:
+        is_same_output = status.erasure or earlier.output_json == resolution.output_json
+        if earlier.effect is resolution.effect and is_same_output:
+            return None
+        obstacle = f"was already resolved as {earlier.effect.name} by {earlier.resolved_by}"
+        obstacle += ", with another output" if earlier.effect is resolution.effect else ""
+    elif (result := status.result) is None:
+        obstacle = "has not ended"
+    elif result.effect is not Effect.POSSIBLE:
+        obstacle = f"has the effect {result.effect.name}, so there is nothing to resolve"
+    elif status.erasure and (resolution.output_json or resolution.reason):
+        obstacle = "was erased, so it cannot be given an output or a reason"
+    else:
+        at = resolution.resolved_at
+        return _step(status, status.phase, Kind.CALL_RESOLVED, at, resolution=resolution)
+    raise RefusedError(Refusal.FAILED_PRECONDITION, f"{status.key} {obstacle}")
+
+
+def _requeue(
+    status: Status,
+    phase: Queued | Backoff,
+    effect: Effect,
+    why: str,
+    now: datetime,
+    is_in_doubt: bool,
+    recoveries: int,
+) -> Change:
+    return _step(
+        status,
+        phase,
+        Kind.TOOL_RETRYING,
+        now,
+        note=why,
+        effect=_greater(status.effect, effect),
+        needs_idempotence=status.needs_idempotence or is_in_doubt,
+        recoveries=recoveries,
+    )
+
+
+def _greater(first: Effect, second: Effect) -> Effect:
+    return first if _EFFECT_RANK[first] > _EFFECT_RANK[second] else second
+
+
+def _step(
+    status: Status,
+    phase: Phase,
+    kind: Kind | None,
+    now: datetime,
+    note: str = "",
+    blobs: tuple[Blob, ...] = (),
+    **fields: Any,
+) -> Change:
+    _check(status, phase, kind)
+    after = replace(status, phase=phase, revision=status.revision + 1, **fields)
+    return Change(after, status.revision, kind, now, note, None, blobs)
+
+
+def _check(status: Status, phase: Phase, kind: Kind | None) -> None:
+    source = type(status.phase) if status.revision else None
+    if kind not in TRANSITIONS.get((source, type(phase)), ()):
+        raise IllegalTransitionError(f"{kind} cannot lead from {source} to {type(phase)}")
