@@ -23,6 +23,10 @@ class World:
     def monotonic(self) -> float:
         return time.monotonic()
 
+    def thread_time(self) -> float:
+        """Return the seconds for which this thread has had a processor."""
+        return time.thread_time()
+
     def chance(self) -> float:
         """Return a random number from 0 to 1."""
         return self._random.random()

@@ -3,10 +3,11 @@ import asyncio
 import pytest
 
 from toolkernel_server.kernel.scheduling.arrivals import Arrivals
+from toolkernel_server.world import World
 
 
 async def test_a_lone_request_is_not_held_even_after_a_burst():
-    arrivals = Arrivals()
+    arrivals = Arrivals(World())
     turns = [arrivals.enter("s", 1) for _ in range(12)]
     await asyncio.gather(*filter(None, turns))
     for turn in turns:
@@ -20,14 +21,14 @@ async def test_a_lone_request_is_not_held_even_after_a_burst():
 
 
 async def test_a_request_that_hangs_up_holds_up_none_of_its_group():
-    arrivals = Arrivals()
+    arrivals = Arrivals(World())
     first, *others = filter(None, [arrivals.enter("s", 1) for _ in range(8)])
     first.cancel()
     assert await asyncio.gather(*others) == [None] * 4
 
 
 async def test_a_backlog_delays_only_its_own_scope_and_keeps_its_order():
-    arrivals, order = Arrivals(), []
+    arrivals, order = Arrivals(World()), []
 
     async def request(scope, number):
         if turn := arrivals.enter(scope, 1):
@@ -46,7 +47,7 @@ async def test_a_backlog_delays_only_its_own_scope_and_keeps_its_order():
 
 
 async def test_calls_that_are_slow_to_be_recorded_do_not_stop_the_backlog():
-    arrivals = Arrivals()
+    arrivals = Arrivals(World())
     turns = list(filter(None, [arrivals.enter("s", 1) for _ in range(100)]))
     assert len(await asyncio.gather(*turns)) == 97
 
@@ -54,7 +55,7 @@ async def test_calls_that_are_slow_to_be_recorded_do_not_stop_the_backlog():
 @pytest.mark.parametrize(("others", "expected"), [([], 32), (["other"], 4)])
 async def test_only_a_scope_that_is_alone_gets_a_group_ahead(others, expected, monkeypatch):
     monkeypatch.setattr(Arrivals, "_wait_for_idleness", lambda *_: is_waiting.set())
-    arrivals, is_waiting = Arrivals(), asyncio.Event()
+    arrivals, is_waiting = Arrivals(World()), asyncio.Event()
     for scope in others:
         arrivals.enter(scope, 1)
     turns = list(filter(None, [arrivals.enter("s", 1) for _ in range(100)]))

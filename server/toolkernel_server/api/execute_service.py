@@ -34,7 +34,7 @@ class ExecuteService:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._arrivals = Arrivals()
+        self._arrivals = Arrivals(kernel.world)
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
         [receipt] = await self._submit(caller, requests.single(request))

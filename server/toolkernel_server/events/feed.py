@@ -105,7 +105,7 @@ class _ScopeWatchers:
         self.head = head
         """The buffers have been offered every event up to this sequence."""
         # The key is the watched session, or "" for all, so an event skips other sessions' watchers.
-        self.buffers: dict[str, set[_WatcherBuffer]] = {}
+        self.buffers: dict[str, dict[_WatcherBuffer, None]] = {}
         self.size = 0
         self.catching_up = CoalescingTask(self._catch_up)
         self._store = store
@@ -218,13 +218,13 @@ class Feed:
     def _subscribe(self, scope: str, filter: Filter, head: int) -> Iterator[_WatcherBuffer]:
         buffer = _WatcherBuffer(filter)
         watchers = self._watchers.setdefault(scope, _ScopeWatchers(self._store, scope, head))
-        watchers.buffers.setdefault(filter.session_id, set()).add(buffer)
+        watchers.buffers.setdefault(filter.session_id, {})[buffer] = None
         watchers.size += 1
         try:
             yield buffer
         finally:
             watchers.size -= 1
-            watchers.buffers[filter.session_id].discard(buffer)
+            del watchers.buffers[filter.session_id][buffer]
             if not watchers.buffers[filter.session_id]:
                 del watchers.buffers[filter.session_id]
             if not watchers.buffers:

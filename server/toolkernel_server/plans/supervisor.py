@@ -45,8 +45,8 @@ class RunSupervisor:
         self._plan_bytes: Counter[str] = Counter()
         self._driving: dict[RunKey, asyncio.Task[None]] = {}
         self._drivers: dict[RunKey, Driver] = {}
-        self._writing: set[asyncio.Task[bool]] = set()
-        self._wakeups: dict[RunKey, set[asyncio.Event]] = {}
+        self._writing: dict[asyncio.Task[bool], None] = {}
+        self._wakeups: dict[RunKey, dict[asyncio.Event, None]] = {}
         self._stopped = False
         self._taking_over = CoalescingTask(self._take_over_and_check)
 
@@ -99,9 +99,9 @@ class RunSupervisor:
         if self._stopped or not self._kernel.serving:
             raise UnavailableError("it takes no new runs just now")
         self.check_room(key.scope, plan.size)
-        self._writing.add(task := asyncio.create_task(both()))
+        self._writing[task := asyncio.create_task(both())] = None
         self._count_until_done(task, key.scope, plan.size)
-        task.add_done_callback(self._writing.discard)
+        task.add_done_callback(self._writing.pop)
         await asyncio.wait([task])
         if task.cancelled():
             raise UnavailableError("it has dropped its work; send the request again")
@@ -190,11 +190,11 @@ class RunSupervisor:
     @contextmanager
     def wakeup(self, key: RunKey) -> Iterator[asyncio.Event]:
         """Yield an event that is set whenever the run's ledger may have grown."""
-        self._wakeups.setdefault(key, set()).add(wakeup := asyncio.Event())
+        self._wakeups.setdefault(key, {})[wakeup := asyncio.Event()] = None
         try:
             yield wakeup
         finally:
-            self._wakeups[key].discard(wakeup)
+            del self._wakeups[key][wakeup]
             if not self._wakeups[key]:
                 del self._wakeups[key]
 

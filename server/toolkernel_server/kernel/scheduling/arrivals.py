@@ -18,8 +18,9 @@ on one group while the store commits the other.
 
 import asyncio
 import math
-import time
 from collections import Counter, deque
+
+from toolkernel_server.world import World
 
 _BUSY_FROM = 4  # With fewer requests on their way to the store than this, a scope has none held.
 # A scope's share of a group is smaller for a while after another scope has sent a call.
@@ -36,7 +37,8 @@ Turn = asyncio.Future[None]
 
 
 class Arrivals:
-    def __init__(self) -> None:
+    def __init__(self, world: World) -> None:
+        self._world = world
         self._loop = asyncio.get_running_loop()
         self._unrecorded: Counter[str] = Counter()
         self._held: dict[str, deque[tuple[int, Turn]]] = {}
@@ -112,7 +114,7 @@ class Arrivals:
 
     def _wait_for_idleness(self, deadline: float, worked_before: float = -math.inf) -> None:
         """The deadline is for a loop that other work keeps busy."""
-        worked = time.thread_time()
+        worked = self._world.thread_time()
         if worked - worked_before < _IDLE_CHECK / 4 or self._loop.time() > deadline:
             self._start_gathering()
         else:
