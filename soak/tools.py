@@ -23,6 +23,8 @@ class Traits(NamedTuple):
     """What the checkers must know of a tool."""
 
     is_idempotent: bool = False
+    is_reloaded: bool = False
+    """Reloads take its idempotence away and give it back, so each run reports its own."""
     timeout: float = 0
     """It is 0 if the tool has none of its own."""
     is_in_a_worker: bool = False

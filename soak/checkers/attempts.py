@@ -84,7 +84,7 @@ class Attempt:
     def is_inherited(self) -> bool:
         """Return whether its end was surely written by another server than its start."""
         return self.history.writer_of(self.call, self.ended) != self.replica or any(
-            fault.kind in _ENDS_THE_SERVER and fault.ended <= time_of(self.ended)
+            fault.kind in _ENDS_THE_SERVER and fault.ended < time_of(self.ended)
             for fault in self._server_faults
         )
 

@@ -118,11 +118,11 @@ def _may_be_unknown(history: History, call: Call) -> bool:
     if causes.has_waited_out_its_secrets(history, call):
         return True
     if not (last := last_attempt(history, call)):
-        return False
-    if last.has_lost_its_worker or last.questions:
+        # It was to be repeated, and its tool had ceased to be idempotent.
+        return call.tool.is_reloaded and any(each.is_lost for each in attempts_of(history, call))
+    if last.has_lost_its_worker or last.questions or call.tool.is_reloaded:
         return last.is_lost
-    # An idempotent attempt is started again, whatever a reload has since made of its tool.
-    is_due_again = last.is_idempotent and bool(last.reports) and _starts(call) <= MAX_RECOVERIES
+    is_due_again = last.is_idempotent and _starts(call) <= MAX_RECOVERIES
     return last.is_lost and (not is_due_again or causes.may_be_cancelled(history, call))
 
 

@@ -63,13 +63,15 @@ def _batch_mates(history: History, call: Call) -> Iterator[Call]:
 
 
 def _fails_its_batch(history: History, other: Call, call: Call) -> bool:
-    """Calls that fail as they are recorded share a commit with those that they cancel."""
-    if _failed_before(other, call):
-        return True
-    result, is_born_ended = other.result, len(other.events) == len(call.events) == 1
-    if other is call or not result or not is_born_ended:
+    """A mate's failure can be logged after the cancel that it causes, in two cases.
+
+    The two calls may end as they are recorded, in one commit. Or the mate's own cancel may have
+    raced with its failure, which then had to be written again.
+    """
+    if other is call or not other.result or other.result.is_success:
         return False
-    return not result.is_cancelled or _has_a_cancel(history, other.name, other)
+    is_born_failed = len(other.events) == len(call.events) == 1 and not other.result.is_cancelled
+    return _failed_before(other, call) or is_born_failed or _has_a_cancel(history, other.name, call)
 
 
 def _failed_before(other: Call, call: Call) -> bool:

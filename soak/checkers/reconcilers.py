@@ -39,8 +39,12 @@ def _is_left_in_doubt(attempt: Attempt) -> bool:
 def _faults_of(attempt: Attempt, restarts: int) -> Iterator[str]:
     if not (attempt.is_lost or attempt.ran_past_its_timeout):
         yield "was reconciled, and neither its timeout nor a fault of its replica explains that"
+    history, call = attempt.history, attempt.call
     verdict, last = _verdict_on(attempt), _last_answer(attempt)
     allowed = _allowed_by(attempt, *last) if last else {_Verdict.IN_DOUBT}
+    may_start_again = restarts < MAX_RECOVERIES and not causes.may_be_cancelled(history, call)
+    if attempt.is_idempotent and not may_start_again and _Verdict.ACTED not in allowed:
+        allowed.add(_Verdict.IN_DOUBT)  # Its `false` was enough to repeat it, and proved nothing.
     if _may_go_unheard(attempt):
         allowed.add(_Verdict.IN_DOUBT)
     elif not last:
@@ -52,7 +56,6 @@ def _faults_of(attempt: Attempt, restarts: int) -> Iterator[str]:
         yield f"had an attempt settled as {verdict}, on {answer}"
     if isinstance(attempt.settled, ToolFinished):
         result = attempt.settled.result
-        may_start_again = restarts < MAX_RECOVERIES and not result.is_cancelled
         if verdict is _Verdict.DID_NOT_ACT and may_start_again:
             yield "had not acted, and was not started again"
         if result.is_unknown and not attempt.is_lost:

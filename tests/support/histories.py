@@ -64,6 +64,7 @@ NEVER_RAN = "queued cancelled:none"
 _TOOLS = TOOLS | {
     "pay_remotely": TOOLS["pay"]._replace(is_remote=True),
     "pay_in_process": TOOLS["pay"]._replace(is_in_a_worker=True),
+    "upload": Traits(is_idempotent=True, is_reloaded=True),
     "put": Traits(is_idempotent=True, is_silent=True, is_reconciled=True),
 }
 

@@ -111,8 +111,8 @@ def with_a_secret(story, secrets_timeout=3):
     ),
     (
         "is not idempotent",
-        versions(call(again(1, "kill_server"), tool="fetch"), False, True),
-        versions(call(again(1, "kill_server"), tool="fetch"), True, False),
+        versions(call(again(1, "kill_server"), tool="upload"), False, True),
+        versions(call(again(1, "kill_server"), tool="upload"), True, False),
     ),
     (
         "under 2 idempotency keys",
@@ -194,8 +194,13 @@ def withdrawn_review(other_task):
     ),
     (
         "UNKNOWN",
-        versions(call("started acted kill_server lost", tool="fetch"), True),
-        versions(call("started acted kill_server lost", tool="fetch"), False),
+        call("started acted kill_server lost", tool="fetch"),
+        call("started acted kill_server lost", tool="upload"),
+    ),
+    (
+        "UNKNOWN",
+        call("started acted kill_server retrying lost", tool="fetch"),
+        call("started acted kill_server retrying lost", tool="upload"),
     ),
     (
         "UNKNOWN",
@@ -217,8 +222,8 @@ def withdrawn_review(other_task):
     ),
     (
         "UNKNOWN",
-        call("started kill_server retrying started lost", tool="fetch"),
-        call("started kill_server retrying started kill_server lost", tool="fetch"),
+        call("started kill_server retrying " * 3 + "started lost", tool="fetch"),
+        call("started kill_server retrying " * 3 + "started kill_server lost", tool="fetch"),
     ),
     ("CANCELLED", call(NEVER_RAN), call(NEVER_RAN).cancel(at=1)),
     ("CANCELLED", call(NEVER_RAN).cancel(at=3), call(NEVER_RAN).cancel(at=1)),
@@ -259,6 +264,11 @@ def withdrawn_review(other_task):
         "CANCELLED",
         task(NEVER_RAN).end("cancelled"),
         task(NEVER_RAN).end("cancelled").cancel("r", at=1),
+    ),
+    (
+        "acme:2 ended as CANCELLED",
+        call(NEVER_RAN, "2").call(NEVER_RAN).batch("12", fail_fast=True).cancel(at=3),
+        call(NEVER_RAN, "2").call(NEVER_RAN).batch("12", fail_fast=True).cancel(at=1),
     ),
     ("CANCELLED", withdrawn_review(SUCCESS), withdrawn_review(DECLINED)),
 )

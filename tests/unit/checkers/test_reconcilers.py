@@ -52,6 +52,7 @@ def lost_often(times):
     (IN_DOUBT, lost("lost"), payment("started kill_server reconciling questioned lost")),
     (IN_DOUBT, lost("lost", timeout=9), lost(f"{NOT_FOUND} {AGAIN}", timeout=6)),
     (IN_DOUBT, lost("lost", tool="put", lease=1), lost(AGAIN, tool="put", lease=1, timeout=9)),
+    (IN_DOUBT, lost("lost", tool="put", lease=1), lost("cancel lost", tool="put", lease=1)),
     (IN_DOUBT, timed_out(VOIDED, "timed_out", 0), timed_out(VOIDED, AGAIN)),
     (NOT_ACTED, lost(AGAIN, timeout=3.5), lost(AGAIN, timeout=3)),
     (NOT_ACTED, lost(AGAIN, lease=1), lost("lost", lease=1)),
