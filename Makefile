@@ -29,7 +29,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(PATH)
 # Tests start hundreds of servers, and each would compile every module afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo serve test test-docs test-all callers programs lint lint-agents lint-go lint-js proto python-stubs check-proto pin bench bench-console soak clean
+.PHONY: install demo serve test test-docs test-all callers programs lint lint-agents lint-go lint-js proto python-stubs check-proto pin bench bench-console soak sim clean
 
 install: $(INSTALLED) ## A development environment, which the other targets make when they need it
 
@@ -103,6 +103,9 @@ bench-console: $(INSTALLED) ## The console's pages, on a thousand calls and on a
 
 soak: $(INSTALLED) ## Load and faults on both stores, then a checker for each promise
 	$(BIN)/python -m soak.run $(SOAK_ARGS)
+
+sim: $(INSTALLED) ## 20,000 seeds of the simulation, on all cores
+	$(BIN)/python -m tests.sim.seeds $(SIM_ARGS)
 
 clean:
 	rm -rf $(VENV) .tools dist

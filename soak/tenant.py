@@ -86,6 +86,14 @@ class Tenant:
     async def start(self, client: AsyncClient, call: ToolCall) -> None:
         await client.submit(call, wait=False, **self._options([call]))
 
+    async def start_batch(
+        self, client: AsyncClient, calls: Sequence[ToolCall], batch: SentBatch
+    ) -> None:
+        order, fail_fast = batch.max_concurrency, batch.fail_fast
+        await client.submit_batch(
+            calls, wait=False, max_concurrency=order, fail_fast=fail_fast, **self._options(calls)
+        )
+
     async def send(
         self, client: AsyncClient, calls: Sequence[ToolCall], batch: SentBatch | None = None
     ) -> None:

@@ -1,0 +1,63 @@
+"""The seeded runs find four faults that the kernel once had, when each one's fix is taken out."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.sim.seeds import SEEDS_IN_MAKE_TEST, run_seed
+from toolkernel_server.calls import decide
+from toolkernel_server.store.sql import changes
+
+
+def _drop_condition(monkeypatch, condition):
+    assert condition in changes._FIND_CONFLICTS
+    monkeypatch.setattr(changes, "_FIND_CONFLICTS", changes._FIND_CONFLICTS.replace(condition, "0"))
+
+
+def a_new_call_meets_its_switch_only_before_its_policy(monkeypatch):
+    obstacle = decide._obstacle
+
+    def unless_new(status, facts):
+        return obstacle(status, facts if status.revision else replace(facts, switched_off=None))
+
+    monkeypatch.setattr(decide, "_obstacle", unless_new)
+    _drop_condition(monkeypatch, "disabled = 1")
+
+
+def a_sessions_cancel_misses_the_calls_that_are_not_recorded_yet(monkeypatch):
+    _drop_condition(monkeypatch, "of_session.at > arrived_at")
+
+
+def an_expired_lease_counts_as_proof_of_death(monkeypatch):
+    settled_at = decide._settled_at
+
+    def as_if_dead(phase, facts):
+        is_of_ours = phase.lost.settings.residence is decide.Residence.ATTEMPT
+        is_taken_over = facts.inherited_at and is_of_ours
+        return settled_at(replace(phase, is_dead=True) if is_taken_over else phase, facts)
+
+    monkeypatch.setattr(decide, "_settled_at", as_if_dead)
+
+
+def an_attempt_is_judged_by_the_present_settings(monkeypatch):
+    monkeypatch.setattr(decide, "_is_idempotent", lambda attempt, facts: facts.tool.idempotent)
+
+
+SIGNS = {
+    a_new_call_meets_its_switch_only_before_its_policy: "started after DisableTool had returned",
+    a_sessions_cancel_misses_the_calls_that_are_not_recorded_yet: "tool_completed after its cancel",
+    an_expired_lease_counts_as_proof_of_death: "was charged 2 times",
+    an_attempt_is_judged_by_the_present_settings: "is not idempotent, and ran again",
+}
+
+
+@pytest.mark.parametrize("mutate", SIGNS)
+def test_the_seeds_find(mutate, monkeypatch):
+    mutate(monkeypatch)
+    outcomes = map(run_seed, range(SEEDS_IN_MAKE_TEST))
+    found = next((o for o in outcomes if SIGNS[mutate] in "".join(o.violations)), None)
+
+    assert found, "no seed has found the fault"
+    assert f"--first {found.seed} --count 1" in str(found)
+    assert "commits tool_started" in str(found)
+    monkeypatch.undo()
+    assert run_seed(found.seed).violations == []
