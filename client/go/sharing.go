@@ -6,7 +6,7 @@ package toolkernel
 // timer is involved, and a client that has no other call under way does not even yield.
 //
 // Sharing must change no answer. So only calls with the same metadata share, and each carries its
-// own trace. Whenever the shared RPC is refused whole, as by an older server, each of its calls is
+// own trace. Whenever the shared RPC is refused whole, as by a proxy, each of its calls is
 // sent alone and gets the answer that it would have had. So is a call that the server says it cannot
 // take, because the client looks for another replica when an RPC fails that way.
 
@@ -18,7 +18,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -35,8 +34,6 @@ const (
 	// Groups stay small, so that a proxy can still spread a burst over replicas.
 	maxCallsInAGroup = 32
 	maxSharedRequest = 16 << 10
-	// An older server may be upgraded, or may be one replica among newer ones.
-	shareAgainAfter = time.Minute
 )
 
 var errSendAlone = errors.New("toolkernel: the call must have an RPC of its own")
@@ -46,9 +43,8 @@ type sharer struct {
 	isOff     bool
 	executing atomic.Int64
 
-	mu          sync.Mutex // It also guards the groups and their members.
-	gathering   map[string]*group
-	pausedUntil time.Time
+	mu        sync.Mutex // It also guards the groups and their members.
+	gathering map[string]*group
 }
 
 type group struct {
@@ -100,9 +96,6 @@ func (s *sharer) share(ctx context.Context, request *pb.ExecuteRequest) (_ answe
 	each := &pb.EachRequest{Request: request, Traceparent: take("traceparent"), Tracestate: take("tracestate")}
 	m := &member{request: each, answers: make(chan answer, 1)}
 	g, isFirst := s.join(headers, m)
-	if g == nil {
-		return answer{err: errSendAlone}, false
-	}
 	if isFirst {
 		runtime.Gosched()
 		s.start(g)
@@ -125,14 +118,10 @@ func (s *sharer) share(ctx context.Context, request *pb.ExecuteRequest) (_ answe
 	return outcome, m.sent
 }
 
-// join returns no group while sharing is paused.
 func (s *sharer) join(headers metadata.MD, m *member) (_ *group, isFirst bool) {
 	key := fmt.Sprintf("%q", map[string][]string(headers))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Now().Before(s.pausedUntil) {
-		return nil, false
-	}
 	g := s.gathering[key]
 	if g == nil || len(g.members) == maxCallsInAGroup {
 		g = &group{key: key}
@@ -158,11 +147,6 @@ func (s *sharer) start(g *group) {
 	go func() {
 		defer g.end()
 		err := s.send(g)
-		if status.Code(err) == codes.Unimplemented {
-			s.mu.Lock()
-			s.pausedUntil = time.Now().Add(shareAgainAfter)
-			s.mu.Unlock()
-		}
 		if !errors.Is(translate(err, ""), ErrUnavailable) {
 			err = errSendAlone
 		}

@@ -41,7 +41,6 @@ from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, para
 from toolkernel._agents.callbacks import call_back
 from toolkernel._agents.calls import AgentCall
 from toolkernel._client.aio import AsyncClient
-from toolkernel._client.connection import UnimplementedError
 from toolkernel._client.replies import Verdict
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import ToolCall
@@ -132,16 +131,7 @@ class _NeedsApproval:
 
     async def would_ask(self, wrapper: _Run, arguments: dict[str, Any] | str | None) -> bool:
         call = ToolCall.of(self._tool_name, arguments)
-        try:
-            preview = await self._bridge.kernel.preview(call, context=self._bridge.context(wrapper))
-        except UnimplementedError:
-            warnings.warn(
-                "The toolkernel server is too old to have Preview, so its approvals cannot "
-                "interrupt a run. A call that needs one waits until it is decided elsewhere, as "
-                "with `toolkernel approve`. Upgrade the server.",
-                stacklevel=1,
-            )
-            return False
+        preview = await self._bridge.kernel.preview(call, context=self._bridge.context(wrapper))
         return preview.verdict is Verdict.ASK
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.servers import ROOT
 
-RELEASE = "4bd0b91"
+RELEASES = {"0.1.0": "4bd0b91", "0.2.0": "973cbda"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,9 +30,10 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """An environment in which Python imports the released packages."""
+def released(request, tmp_path_factory):
+    """An environment in which Python imports a release: the first, unless a test names another."""
+    commit = RELEASES[getattr(request, "param", "0.1.0")]
     directory = tmp_path_factory.mktemp("released")
-    archive = subprocess.check_output(["git", "archive", RELEASE, "client", "server"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit, "client", "server"], cwd=ROOT)
     subprocess.run(["tar", "x", "-C", directory], input=archive, check=True)
     return {"PYTHONPATH": f"{directory}/client:{directory}/server"}

@@ -105,7 +105,7 @@ def test_runs_of_the_released_adapter_replay(start_server, released, ledger):
     inputs = [
         mixed.input(tools=front_end("confirm"), protocolVersion="1.0", state={"n": 1.0}, more=1),
         paused.input(),
-        paused.input("r2", answer(editedArgs={"name": "small"})),
+        paused.input("r2", answer()),
     ]
 
     def serve(program, env):

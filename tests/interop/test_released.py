@@ -1,4 +1,4 @@
-"""Today's code beside the released version's, which is taken from the repository's history."""
+"""Today's code beside the released versions, which are taken from the repository's history."""
 
 import json
 import os
@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from tests.interop.conftest import RELEASES
 from tests.support.calls import Session, eventually, is_running
-from tests.support.dialects import answers, reply
+from tests.support.dialects import reply
 from toolkernel import KernelError, UnavailableError
 
 PROGRAM = """
@@ -38,10 +39,12 @@ with Client(sys.argv[1]) as kernel:
 """
 
 
-@pytest.mark.parametrize("old_side", ["client", "server"])
-def test_each_client_works_with_the_other_server(start_server, released, old_side):
-    server = start_server(env=released if old_side == "server" else {})
-    env = os.environ | (released if old_side == "client" else {})
+each_release = pytest.mark.parametrize("released", RELEASES, indirect=True)
+
+
+@each_release
+def test_a_released_client_works_with_todays_server(start_server, released):
+    server, env = start_server(), os.environ | released
     command = [sys.executable, "-c", PROGRAM, server.address]
     assert subprocess.check_output(command, env=env, text=True).splitlines() == [
         "paid 1",
@@ -51,10 +54,11 @@ def test_each_client_works_with_the_other_server(start_server, released, old_sid
     ]
 
 
-def test_a_reply_that_the_released_client_answered_replays(start_server, released, ledger):
+@each_release
+def test_a_reply_that_a_released_client_answered_replays(start_server, released, ledger):
     """The keys, the definitions and the messages are all as they were."""
-    server = start_server("[limits]\nmax_id_bytes = 1000")
-    calls = [(id, "charge", ledger.noted) for id in ("call_0", "é:1", "x" * 900)]
+    server = start_server()
+    calls = [(id, "charge", ledger.noted) for id in ("call_0", "é:1", "x" * 256)]
     calls += [("unknown", "nope", {}), ("last", "echo", {"a": {"b": "hal"}})]
     replies = [
         (dialect, reply(dialect, calls, id="r", stop=stop))
@@ -73,15 +77,6 @@ def test_a_reply_that_the_released_client_answered_replays(start_server, release
     assert now == before
     assert len(ledger.lines) == 3 * len(replies)
     assert len(server.client().list_calls().calls) == len(calls) * len(replies)
-
-
-def test_the_released_server_takes_a_reply_with_odd_ids(start_server, released, ledger):
-    client, ids = start_server(env=released).client(), ["", "a", "a", "x" * 900]
-    odd = reply("gemini", [(id, "charge", ledger.noted) for id in ids])
-    for _ in range(2):
-        messages = client.answer("gemini", odd, session_id="s", turn=1)
-        assert answers("gemini", messages) == [(id, "done") for id in ids]
-    assert len(ledger.lines) == len(ids)
 
 
 def test_a_released_replica_does_no_harm_once_another_has_migrated(

@@ -2,12 +2,9 @@
 
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
 import pytest
-from grpc_health.v1 import health, health_pb2_grpc
 from mcp_types import ElicitResult
 
 from tests.support.calls import Session
@@ -101,17 +98,6 @@ def test_a_call_with_no_key_goes_on_through_the_targets_crash(start_server, ledg
             assert message["method"] == "notifications/progress"  # Elicitation is off.
         assert message["result"]["content"][0]["text"] == "done"
     assert len(ledger.lines) == 1
-
-
-def test_a_target_that_lacks_the_rpcs_is_named_as_old():
-    with ThreadPoolExecutor(1) as threads:
-        old = grpc.server(threads)
-        health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), old)
-        port = old.add_insecure_port("127.0.0.1:0")
-        old.start()
-        done = run_cli("mcp", "--target", f"127.0.0.1:{port}", input="")
-        old.stop(None).wait()
-    assert done.returncode == 3 and "upgrade the server" in done.stderr and not done.stdout
 
 
 @pytest.mark.parametrize(

@@ -237,7 +237,7 @@ class Operations(OperatorOperations):
         if context:
             session_id, turn = session_id or context.session_id, turn or context.turn
         read = dialects.read_reply(dialect, reply)
-        answers = await run_reply(read, session_id, turn, execute, self)
+        answers = await run_reply(read, session_id, turn, execute, self.read_artifact)
         return dialects.format_of(dialect).write_answers(answers) if answers else []
 
     async def record_model_view(

@@ -28,10 +28,6 @@ _STEADY_AFTER = 5.0
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 1.0
 
 
-class UnimplementedError(KernelError):
-    """The server is older than the RPC that it was sent."""
-
-
 class Stub(KernelServiceStub, PlanServiceStub):
     """Both services, whose methods have different names."""
 
@@ -46,8 +42,7 @@ def translate(error: grpc.RpcError, target: str) -> KernelError:
     if code in _UNANSWERED:
         return UnavailableError(f"the server at {target} is unavailable: {details}")
     if code.name not in Refusal.__members__:
-        kind = UnimplementedError if code is grpc.StatusCode.UNIMPLEMENTED else KernelError
-        return kind(f"the server at {target} answered {code.name}: {details}")
+        return KernelError(f"the server at {target} answered {code.name}: {details}")
     status, retry = rpc_status.from_call(call), error_details_pb2.RetryInfo()
     faults = error_details_pb2.BadRequest()
     if status is not None and any(detail.Unpack(faults) for detail in status.details):

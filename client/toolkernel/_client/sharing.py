@@ -4,7 +4,7 @@ The first call of a group gives the other tasks or threads one turn to join it. 
 involved, so a call that stays alone goes to Execute at once.
 
 Sharing must change no answer. So only calls with the same credential share, and each carries its
-own trace. Whenever the shared RPC is refused whole, as by an older server, each of its calls is
+own trace. Whenever the shared RPC is refused whole, as by a proxy, each of its calls is
 sent alone and gets the answer that it would have had. So is a call that the server says it cannot
 take, because the transport looks for another replica when an RPC fails that way.
 """
@@ -20,7 +20,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from google.rpc import code_pb2
 
-from toolkernel._client.connection import UnimplementedError
 from toolkernel._shared.endpoint import Metadata
 from toolkernel._shared.errors import KernelError, Refusal, RefusedError, UnavailableError
 from toolkernel._shared.wire import read_seconds
@@ -29,8 +28,6 @@ from toolkernel.v1 import kernel_pb2 as pb
 # Groups stay small, so that a proxy can still spread a burst over replicas.
 _MAX_CALLS = 32
 _MAX_REQUEST_BYTES = 16 * 1024
-# An older server may be upgraded, or may be one replica among newer ones.
-_TRY_AGAIN_AFTER = 60.0
 
 _Answer = pb.ExecuteResponse | KernelError | None
 """None means that the call must be sent alone."""
@@ -47,6 +44,10 @@ class Ready(NamedTuple):
     @property
     def metadata(self) -> Metadata:
         return (*self.credential, *self.trace.items())
+
+    @property
+    def is_small(self) -> bool:
+        return self.request.ByteSize() <= _MAX_REQUEST_BYTES
 
 
 class _Group(Generic[_Waiter]):
@@ -98,11 +99,6 @@ class _Group(Generic[_Waiter]):
 class _Sharer(Generic[_Waiter]):
     def __init__(self) -> None:
         self._gathering: dict[Metadata, _Group[_Waiter]] = {}
-        self._paused_until = 0.0
-
-    def _may_share(self, call: Ready) -> bool:
-        is_small = call.request.ByteSize() <= _MAX_REQUEST_BYTES
-        return is_small and time.monotonic() >= self._paused_until
 
     def _join(self, call: Ready, waiter: _Waiter) -> _Group[_Waiter]:
         group = self._gathering.get(call.credential)
@@ -114,12 +110,6 @@ class _Sharer(Generic[_Waiter]):
     def _stop_gathering(self, group: _Group[_Waiter]) -> None:
         if self._gathering.get(group.credential) is group:
             del self._gathering[group.credential]
-
-    def _note_failure(self, group: _Group[_Waiter], error: KernelError) -> None:
-        if isinstance(error, UnavailableError):
-            group.end(error)
-        elif isinstance(error, UnimplementedError):
-            self._paused_until = time.monotonic() + _TRY_AGAIN_AFTER
 
 
 _AsyncOpen = Callable[
@@ -134,7 +124,7 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
 
     async def execute(self, call: Ready) -> pb.ExecuteResponse | None:
         """Return None if the call must be sent alone. Raises KernelError."""
-        if not self._may_share(call):
+        if not call.is_small:
             return None
         waiter: asyncio.Future[_Answer] = asyncio.get_running_loop().create_future()
         group = self._join(call, waiter)
@@ -166,7 +156,7 @@ class AsyncSharer(_Sharer[asyncio.Future[_Answer]]):
                     if group.is_abandoned:
                         return
         except KernelError as error:
-            self._note_failure(group, error)
+            group.end(error if isinstance(error, UnavailableError) else None)
         finally:
             group.end()
 
@@ -187,7 +177,7 @@ class BlockingSharer(_Sharer[_ThreadWaiter]):
 
     def execute(self, call: Ready) -> pb.ExecuteResponse | None:
         """Return None if the call must be sent alone. Raises KernelError."""
-        if not self._may_share(call):
+        if not call.is_small:
             return None
         waiter = _ThreadWaiter()
         is_first = False
@@ -216,7 +206,7 @@ class BlockingSharer(_Sharer[_ThreadWaiter]):
             for response in self._open(group.take_request(), group.credential):
                 group.take(response)
         except KernelError as error:
-            self._note_failure(group, error)
+            group.end(error if isinstance(error, UnavailableError) else None)
         finally:
             group.end()
 

@@ -16,6 +16,7 @@ from collections import Counter
 
 from toolkernel._shared.text import utf8_size
 
+_MAX_ID_BYTES = 256  # No server's `max_id_bytes` is lower.
 _DERIVED = re.compile(r"tk~[0-9a-f]{32}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -27,7 +28,7 @@ class ReplyIds:
     this reply, and None if nothing identifies the reply.
     """
 
-    def __init__(self, anchor: str | None, max_id_bytes: int) -> None:
+    def __init__(self, anchor: str | None, max_id_bytes: int = _MAX_ID_BYTES) -> None:
         self._anchor = anchor
         self._max_id_bytes = max_id_bytes
         self._seen: Counter[str] = Counter()
@@ -46,11 +47,12 @@ class ReplyIds:
             and not _UNSTORABLE.search(id)
             and not _DERIVED.fullmatch(id)
         )
-        return id if can_be_a_key else substitute_for(id, self._seen[id])
+        return id if can_be_a_key else _derive("id", id, self._seen[id])
 
 
-def substitute_for(model_id: str, occurrence: int = 1) -> str:
-    return _derive("id", model_id, occurrence)
+def shortened(id: str) -> str:
+    """Return the id under which `answer` records a call, given one that a raised limit allows."""
+    return id if utf8_size(id) <= _MAX_ID_BYTES else _derive("id", id, 1)
 
 
 def _derive(*parts: str | int) -> str:

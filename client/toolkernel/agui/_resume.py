@@ -14,7 +14,7 @@ from ag_ui import core
 from toolkernel import CallState, Decision, Refusal, RefusedError, ToolCall
 from toolkernel._client.call_rpcs import Operations
 from toolkernel.agui._errors import BadRunError
-from toolkernel.agui._records import RunRecords, find_call
+from toolkernel.agui._records import RunRecords
 from toolkernel.v1.kernel_pb2 import DecideRequest
 
 _log = logging.getLogger("toolkernel")
@@ -43,10 +43,9 @@ class Resume:
             return
         await self._check_role()
         for entry in self._entries:
-            call = self._calls.get(entry.interrupt_id)
             places = _payload(entry), entry.model_extra or {}
             is_edited = _approves(entry) and any(p.get("editedArgs") is not None for p in places)
-            if call and is_edited and not await self._was_approved(call):
+            if is_edited and entry.interrupt_id in self._calls:
                 raise BadRunError(
                     "BAD_RESUME",
                     "An approval is for the call's exact input, so editedArgs is refused. "
@@ -96,13 +95,6 @@ class Resume:
         except RefusedError as error:
             if error.code is not Refusal.INVALID_ARGUMENT:
                 raise
-
-    async def _was_approved(self, call: ToolCall) -> bool:
-        """An older adapter ignored editedArgs, and a run that it carried out must still replay."""
-        if await self._records.read("input") is None:
-            return False
-        found = await find_call(self._kernel, call)
-        return bool(found and found.approval and found.approval.decision is Decision.APPROVE)
 
     async def _is_interrupt(self, id: str) -> bool:
         """Return whether this run's call of that id has asked. Raise if ignoring it is unsafe."""

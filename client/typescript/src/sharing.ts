@@ -4,7 +4,7 @@
 // call that stays alone goes to Execute at once.
 //
 // Sharing must change no answer. So only calls with the same credential share, and each carries its
-// own trace. Whenever the shared RPC is refused whole, as by an older server, each of its calls is
+// own trace. Whenever the shared RPC is refused whole, as by a proxy, each of its calls is
 // sent alone and gets the answer that it would have had. So is a call that the server says it cannot
 // take, because the connection looks for another replica when an RPC fails that way.
 
@@ -16,13 +16,11 @@ import type {
   ExecuteResponse,
 } from "./gen/toolkernel/v1/kernel_pb.js";
 import { unlessAborted } from "./signals.js";
-import { isUnimplemented, refusalIn } from "./statuses.js";
+import { refusalIn } from "./statuses.js";
 
 // Groups stay small, so that a proxy can still spread a burst over replicas.
 const MAX_CALLS = 32;
 const MAX_TEXT_LENGTH = 8 * 1024;
-// An older server may be upgraded, or may be one replica among newer ones.
-const TRY_AGAIN_AFTER_MS = 60_000;
 
 export type EachRequest = MessageInitShape<typeof EachRequestSchema>;
 export type Credential = Record<string, string>;
@@ -49,7 +47,6 @@ class Group {
 
 export class Sharer {
   readonly #gathering = new Map<string, Group>();
-  #pausedUntil = 0;
 
   constructor(
     private readonly open: Open,
@@ -62,7 +59,7 @@ export class Sharer {
     credential: Credential,
     signal: AbortSignal,
   ): Promise<ExecuteResponse | undefined> {
-    if (!isSmall(request) || performance.now() < this.#pausedUntil) return undefined;
+    if (!isSmall(request)) return undefined;
     const group = this.#groupFor(credential);
     const member: Member = { request, answer() {} };
     const answered = new Promise<Answer>((resolve) => {
@@ -106,7 +103,6 @@ export class Sharer {
         }
       }
     } catch (error) {
-      if (isUnimplemented(error)) this.#pausedUntil = performance.now() + TRY_AGAIN_AFTER_MS;
       if (error instanceof UnavailableError) {
         // Each call gets an error of its own, in which it names itself.
         const { message, cause } = error;

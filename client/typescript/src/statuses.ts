@@ -7,7 +7,7 @@
 import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code, type ConnectError } from "@connectrpc/connect";
 import { KernelError, type Refusal, RefusedError, UnavailableError } from "./errors.js";
 import type { EachError } from "./gen/toolkernel/v1/kernel_pb.js";
 
@@ -40,15 +40,7 @@ export function translate(error: ConnectError, target: string): KernelError {
   }
   const refusal = REFUSALS[error.code];
   if (refusal) return new RefusedError(refusal, error.rawMessage, retryDelayMs(error));
-  if (error.code === Code.Unimplemented) {
-    const message = `${server} lacks this method, so it may be older than this client`;
-    return new KernelError(`${message}: ${error.rawMessage}`, cause);
-  }
   return new KernelError(`${server} answered ${Code[error.code]}: ${error.rawMessage}`, cause);
-}
-
-export function isUnimplemented(error: unknown): boolean {
-  return error instanceof KernelError && ConnectError.from(error.cause).code === Code.Unimplemented;
 }
 
 /** Returns the refusal of one call of a shared RPC, unless its error is of another kind. */

@@ -57,7 +57,7 @@ def showing_output(client: "Client", call: ToolCall) -> Iterator[None]:
             try:
                 pieces = client.stream_output(call.id, session_id=call.session_id, turn=call.turn)
                 _show(pieces, is_all_for_stderr=True)
-            except KernelError as error:  # An older server has no live output.
+            except KernelError as error:  # The call's own request reports what matters.
                 is_unrecorded = isinstance(error, RefusedError) and error.code is Refusal.NOT_FOUND
                 if is_unrecorded and not is_last_try:
                     is_answered.wait(_LOOK_AGAIN_AFTER)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from toolkernel import Finding, FindingKind, ModelView, Refusal, RefusedError
 from toolkernel._shared.artifacts import describe
+from toolkernel._shared.model_ids import shortened
 from toolkernel._shared.model_schemas import portable_schema
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.aliases import alias_for
@@ -75,12 +76,14 @@ class ViewService:
     async def _logged(
         self, scope: str, session_id: str, transcript: Transcript
     ) -> dict[str, list[_Logged]]:
-        ids = sorted({each.id for each in transcript.exchanges})
+        # Where the limit allows a long id, its call may be under that id or under its hash.
+        shown_as = {id: e.id for e in transcript.exchanges for id in (e.id, shortened(e.id))}
+        ids = sorted(shown_as)
         logged = defaultdict(list)
         for start in range(0, len(ids), _IDS_PER_READ):
             some = ids[start : start + _IDS_PER_READ]
             for status in await self._store.ended_calls(scope, session_id, some):
-                logged[status.key.id].append(_Logged(status))
+                logged[shown_as[status.key.id]].append(_Logged(status))
         # Where a provider has reused an id, the inputs tell the calls apart.
         for records in [records for records in logged.values() if len(records) > 1]:
             records[:] = [await self._with_digest(record) for record in records]

@@ -16,7 +16,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from toolkernel import KernelError, RefusedError, UnavailableError
 from toolkernel._shared.transport import Transport
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.errors import ConfigError
@@ -111,13 +110,7 @@ async def _embed(
 async def _access(kernel: Transport) -> Access:
     gc.freeze()  # What was imported stays for good.
     gc.set_threshold(10_000)
-    try:
-        return Access(kernel, await kernel.unary("GetCaller", pb.GetCallerRequest()))
-    except (RefusedError, UnavailableError):
-        raise
-    except KernelError as error:
-        advice = "`toolkernel mcp` needs a server that has the RPC GetCaller, so upgrade the server"
-        raise KernelError(f"{error}; {advice}") from None
+    return Access(kernel, await kernel.unary("GetCaller", pb.GetCallerRequest()))
 
 
 def _take_pipes() -> _Pipes:

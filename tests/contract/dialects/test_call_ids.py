@@ -65,7 +65,7 @@ def test_an_id_that_cannot_be_a_key_runs_once_and_is_given_back(session, ledger,
     assert len(ledger.lines) == len(ids)
 
 
-def test_a_long_id_is_the_key_where_the_limit_allows_it(start_server, ledger):
+def test_a_raised_limit_changes_no_key(start_server, ledger):
     server, calls = start_server(), [charge(LONG_ID, ledger, "x")]
     answer(Session(server.client(), "before"), "openai", calls)
     server.configure("[limits]\nmax_id_bytes = 1000")
@@ -75,8 +75,11 @@ def test_a_long_id_is_the_key_where_the_limit_allows_it(start_server, ledger):
 
     session = Session(server.client(), "after")
     body = request_body("openai", [], [(calls, answer(session, "openai", calls))])
-    assert session.get(LONG_ID, turn=1).result.is_success
-    assert session.client.record_model_view(body, session_id="after", turn=2).findings == ()
+    assert [call.id for call in recorded(session)] == ["tk~713036875ff1509ea779657a049def23"]
+    by_hand = Session(server.client(), "by hand")
+    by_hand.execute("charge", ledger.noted | {"name": "x"}, id=LONG_ID, turn=1)
+    for each in (session, by_hand):
+        assert each.client.record_model_view(body, session_id=each.id, turn=2).findings == ()
 
 
 @each_dialect

@@ -28,8 +28,7 @@ PROGRAMS = ROOT / "tests/interop/agents/programs"
 
 def _python(name):
     # The adapters warn of unsafe settings, and the programs must have none.
-    warnings = ["-W", "error::UserWarning", "-W", "default:The toolkernel server is too old"]
-    return lambda _: [PYTHON, *warnings, PROGRAMS / f"with_{name}.py"]
+    return lambda _: [PYTHON, "-W", "error::UserWarning", PROGRAMS / f"with_{name}.py"]
 
 
 def _ai_sdk(version):

@@ -236,16 +236,3 @@ def test_a_secret_reaches_the_tool_and_is_not_saved(agent, tmp_path):
     [text] = agent.texts(["leak", {}], secrets={"key": "hush-hush"})
     assert json.loads(text)["length"] == 9
     assert not any(b"hush-hush" in file.read_bytes() for file in tmp_path.glob("store*"))
-
-
-@only("langgraph", "pydantic", "openai")
-def test_it_works_with_the_released_server(agent, start_server, released):
-    old = start_server(CONFIG, env=released)
-    assert agent.texts(["add", {"a": 2, "b": 3}], target=old.address) == ["5"]
-
-
-@only("ai-7")
-def test_it_says_that_the_released_server_is_too_old(agent, start_server, released):
-    old = start_server(CONFIG, env=released)
-    with pytest.raises(ClientError, match="may be older than this client"):
-        agent.run(["add", {"a": 2, "b": 3}], target=old.address)

@@ -9,7 +9,6 @@ import pytest
 from tests.interop.clients.harness import RunningDriver, all_drivers, fails
 from tests.support.calls import eventually
 from tests.support.proxy import Proxy
-from tests.support.servers import Server
 
 OVER_GRPC = [driver for driver in all_drivers() if driver.over == "grpc"]
 COUNT = 100
@@ -19,12 +18,6 @@ COUNT = 100
 def program(request, build):
     with closing(RunningDriver(request.param, *build(request.param.build))) as program:
         yield program
-
-
-@pytest.fixture(scope="module")
-def released_server(tmp_path_factory, released):
-    with closing(Server(tmp_path_factory.mktemp("old"), env=released).start()) as server:
-        yield server
 
 
 def execute(session, tool_name, input=None, id="", **more):
@@ -90,22 +83,12 @@ def test_each_call_has_its_own_trace_secrets_wait_and_refusal(program, server, s
     session.cancel()
 
 
-def test_an_older_server_gets_each_call_alone_and_is_not_asked_again(
-    program, released_server, session
-):
-    with Proxy(released_server) as proxy:
+@pytest.mark.parametrize("code", ["PERMISSION_DENIED", "UNIMPLEMENTED"])
+def test_a_proxy_that_refuses_the_shared_rpc_loses_no_call(program, server, session, code):
+    with Proxy(server, refusing=grpc.StatusCode[code]) as proxy:
         program.connect(proxy.address)
         check_sums(program, session)
         assert "ExecuteEach" in proxy.rpcs
-        proxy.rpcs.clear()
-        check_sums(program, session)
-        assert proxy.rpcs == ["Execute"] * COUNT
-
-
-def test_a_proxy_that_allows_only_the_older_rpcs_loses_no_call(program, server, session):
-    with Proxy(server, refusing=grpc.StatusCode.PERMISSION_DENIED) as proxy:
-        program.connect(proxy.address)
-        check_sums(program, session)
 
 
 def test_a_burst_is_spread_over_replicas(program, server, start_server, session):
