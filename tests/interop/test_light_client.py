@@ -56,7 +56,9 @@ def test_the_two_distributions_agree():
         full["requires-python"],
     )
     assert set(light["dependencies"]) < set(full["dependencies"])
-    assert light["optional-dependencies"].items() <= full["optional-dependencies"].items()
+    extras = light["optional-dependencies"]
+    assert set(extras.pop("ag-ui")) <= set(full["dependencies"])  # The server serves AG-UI.
+    assert extras.items() <= full["optional-dependencies"].items()
 
 
 @pytest.mark.parametrize("platform", ["win_amd64", "macosx_14_0_arm64"])
