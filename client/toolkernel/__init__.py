@@ -26,7 +26,6 @@ from toolkernel._shared.errors import (
     KernelError,
     Refusal,
     RefusedError,
-    ToolError,
     UnavailableError,
 )
 from toolkernel._shared.events import (
@@ -69,6 +68,7 @@ from toolkernel._shared.plans import (
 from toolkernel._shared.results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
 from toolkernel._shared.tls import Tls
 from toolkernel._shared.tool import tool
+from toolkernel._shared.tool_error import ToolError
 from toolkernel._shared.views import Finding, FindingKind, ModelView
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import hashlib
 import os
 from collections.abc import Iterable
 
-from toolkernel._shared.errors import ToolError
 from toolkernel._shared.text import capped, well_formed
+from toolkernel._shared.tool_error import ToolError
 from toolkernel._shared.value import Value
 
 # These limits keep a result's list of artifacts within one gRPC message.

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from toolkernel._shared.errors import ToolError
+from toolkernel._shared.tool_error import ToolError
 
 _log = logging.getLogger("toolkernel")
 

@@ -1,21 +1,8 @@
-"""What a tool raises, and what a client raises."""
+"""What a client raises."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from toolkernel._shared.calls import ToolCall
-
-
-class ToolError(Exception):
-    """Raise this in a tool to fail with a message that the model may read.
-
-    With `retryable=True`, the tool declares that it is safe to start it again.
-    """
-
-    def __init__(self, message: str, *, retryable: bool = False) -> None:
-        super().__init__(message)
-        self.retryable = retryable
+from toolkernel._shared.calls import ToolCall
 
 
 class KernelError(Exception):
@@ -57,4 +44,4 @@ class UnavailableError(KernelError):
     those again is safe.
     """
 
-    calls: tuple["ToolCall", ...] = ()
+    calls: tuple[ToolCall, ...] = ()
