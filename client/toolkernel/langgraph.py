@@ -26,13 +26,13 @@ from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, para
 from toolkernel._agents.calls import AgentCall, describe_approval
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.blocking import Client
-from toolkernel._client.drivers import run_blocking
 from toolkernel._client.replies import CallReply
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import ToolSpec
 from toolkernel._shared.errors import KernelError
 from toolkernel._shared.events import ToolProgress
 from toolkernel._shared.results import ToolResult
+from toolkernel._shared.rpc.drivers import run_blocking
 
 __all__ = ["aload_tools", "load_tools", "tools_condition"]
 

@@ -14,7 +14,7 @@ from tests.support.calls import Session, eventually, refusal
 from tests.support.proxy import Proxy
 from tests.support.servers import token
 from toolkernel import AsyncClient, Client, RefusedError, UnavailableError
-from toolkernel._client import sharing
+from toolkernel._shared.rpc import sharing
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server import embed
 

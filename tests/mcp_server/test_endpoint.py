@@ -15,8 +15,8 @@ from tests.support.mcp_clients import (
     keyed,
     unkeyed,
 )
-from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint
+from toolkernel._shared.rpc.transports import AsyncTransport
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.transports.mcp import http_calls, progress, sessions
 from toolkernel_server.transports.mcp.endpoint import McpEndpoint

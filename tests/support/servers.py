@@ -20,8 +20,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tests.support import forks
 from tests.support.over_http import OverHttp
 from toolkernel import Client
-from toolkernel._client.transports import BlockingTransport
 from toolkernel._shared.endpoint import Endpoint
+from toolkernel._shared.rpc.transports import BlockingTransport
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
 ROOT = Path(__file__).parents[2]

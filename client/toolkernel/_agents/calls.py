@@ -1,7 +1,7 @@
 """One tool call of an agent, from its first request, through an approval, to its result.
 
 Every step is safe to repeat, because a framework repeats them all when it resumes. The code runs
-on either client, so it keeps to the rules that `_client.drivers` explains.
+on either client, so it keeps to the rules that `_shared.rpc.drivers` explains.
 """
 
 from collections.abc import Mapping

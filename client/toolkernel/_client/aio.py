@@ -6,13 +6,13 @@ from typing import Self
 
 from toolkernel._client import requests
 from toolkernel._client.call_rpcs import Operations
-from toolkernel._client.drivers import AsyncioDriver
 from toolkernel._client.plans import AsyncPlans
 from toolkernel._client.requester import Requester
-from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint, Token
 from toolkernel._shared.events import Event, EventKind
 from toolkernel._shared.live_output import OutputPiece
+from toolkernel._shared.rpc.drivers import AsyncioDriver
+from toolkernel._shared.rpc.transports import AsyncTransport
 from toolkernel._shared.tls import Tls
 from toolkernel._shared.transport import Transport
 

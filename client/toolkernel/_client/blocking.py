@@ -6,18 +6,18 @@ from typing import Any, Self
 from toolkernel._client import dialects, requests
 from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects import Dialect
-from toolkernel._client.drivers import (
+from toolkernel._client.plans import Plans
+from toolkernel._client.requester import Requester
+from toolkernel._shared.endpoint import Endpoint, Token
+from toolkernel._shared.events import Event, EventKind
+from toolkernel._shared.live_output import OutputPiece
+from toolkernel._shared.rpc.drivers import (
     BlockingDriver,
     blocking_method,
     iterate_blocking,
     run_blocking,
 )
-from toolkernel._client.plans import Plans
-from toolkernel._client.requester import Requester
-from toolkernel._client.transports import BlockingTransport
-from toolkernel._shared.endpoint import Endpoint, Token
-from toolkernel._shared.events import Event, EventKind
-from toolkernel._shared.live_output import OutputPiece
+from toolkernel._shared.rpc.transports import BlockingTransport
 from toolkernel._shared.tls import Tls
 
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypedDict, Unpack
 
-from toolkernel._client.drivers import blocking_method, iterate_blocking
 from toolkernel._client.replies import RunPage
 from toolkernel._client.requester import Requester
 from toolkernel._shared import plan_wire
@@ -14,6 +13,7 @@ from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.errors import KernelError
 from toolkernel._shared.plan_documents import plan_from
 from toolkernel._shared.plans import Checkpoint, Goal, LedgerEntry, Plan, Run, RunState, follows
+from toolkernel._shared.rpc.drivers import blocking_method, iterate_blocking
 from toolkernel._shared.text import well_formed
 from toolkernel._shared.wire import write_context
 from toolkernel.v1 import kernel_pb2

@@ -7,10 +7,10 @@ from contextlib import aclosing
 from typing import Any, Self
 
 from toolkernel._client import requests
-from toolkernel._client.connection import CANCEL_TIMEOUT, Resend
-from toolkernel._client.drivers import Driver, Responses
 from toolkernel._client.exchange import Exchange
 from toolkernel._shared.errors import KernelError, UnavailableError
+from toolkernel._shared.rpc.connection import CANCEL_TIMEOUT, Resend
+from toolkernel._shared.rpc.drivers import Driver, Responses
 from toolkernel.v1 import kernel_pb2 as pb
 
 _log = logging.getLogger("toolkernel")

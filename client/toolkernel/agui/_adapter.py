@@ -23,8 +23,8 @@ from toolkernel import (
     ToolCall,
 )
 from toolkernel._client.call_rpcs import Operations
-from toolkernel._client.drivers import AsyncioDriver
 from toolkernel._client.requester import Requester
+from toolkernel._shared.rpc.drivers import AsyncioDriver
 from toolkernel.agui import _events, _input
 from toolkernel.agui._errors import BadRunError
 from toolkernel.agui._records import RunRecords, find_call

@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from toolkernel._client.drivers import AsyncioDriver
 from toolkernel._client.requester import Requester
-from toolkernel._client.transports import AsyncTransport
 from toolkernel._shared.endpoint import Endpoint
+from toolkernel._shared.rpc.drivers import AsyncioDriver
+from toolkernel._shared.rpc.transports import AsyncTransport
 
 _RECONNECT_TIMEOUT = 30.0
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import grpc
 
-from toolkernel._client import connection
-from toolkernel._client.channels import Channel, Channels, is_from_the_server, is_serving
-from toolkernel._client.sharing import AsyncSharer, BlockingSharer, Ready
 from toolkernel._shared.endpoint import Endpoint, Metadata
 from toolkernel._shared.errors import KernelError
+from toolkernel._shared.rpc import connection
+from toolkernel._shared.rpc.channels import Channel, Channels, is_from_the_server, is_serving
+from toolkernel._shared.rpc.sharing import AsyncSharer, BlockingSharer, Ready
 from toolkernel._shared.tracing import trace_headers
 
 # A closed channel raises ValueError.

@@ -19,8 +19,8 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from toolkernel._client.connection import Stub
 from toolkernel._shared.endpoint import CHANNEL_OPTIONS, Endpoint
+from toolkernel._shared.rpc.connection import Stub
 
 _SHUFFLING = json.dumps({"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]})
 _SEARCH_TIMEOUT = 1.0

@@ -18,8 +18,8 @@ from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
-from toolkernel._client.transports import BlockingTransport
 from toolkernel._shared.errors import UnavailableError
+from toolkernel._shared.rpc.transports import BlockingTransport
 from toolkernel._shared.transport import Transport
 
 _P = ParamSpec("_P")
