@@ -1,1 +1,1 @@
-"""The two clients. They hold only I/O; what to send, and when to send it again, is shared."""
+"""The two clients. Each operation is written once, and reaches a server through `_shared.rpc`."""

@@ -1,16 +1,16 @@
-"""Sends a client's requests until they are answered, through outages and overload."""
+"""Takes a client's calls to their replies, and cancels them if their caller is interrupted."""
 
 import logging
-import math
 import time
 from contextlib import aclosing
-from typing import Any, Self
+from typing import Any
 
 from toolkernel._client import requests
 from toolkernel._client.exchange import Exchange
 from toolkernel._shared.errors import KernelError, UnavailableError
 from toolkernel._shared.rpc.connection import CANCEL_TIMEOUT, Resend
-from toolkernel._shared.rpc.drivers import Driver, Responses
+from toolkernel._shared.rpc.drivers import Driver
+from toolkernel._shared.rpc.resender import Resender
 from toolkernel.v1 import kernel_pb2 as pb
 
 _log = logging.getLogger("toolkernel")
@@ -18,26 +18,13 @@ _log = logging.getLogger("toolkernel")
 _CANCEL_TRAVEL_TIME = 0.05
 
 
-class Requester:
+class Requester(Resender):
     """Both clients run this code, so it keeps to the rules that `drivers` explains."""
 
     def __init__(self, driver: Driver, reconnect_timeout: float) -> None:
-        self.driver = driver
-        self._reconnect_timeout = reconnect_timeout
+        super().__init__(driver, reconnect_timeout)
         self._open: set[Exchange] = set()
         self._cancelling: set[Exchange] = set()
-
-    async def unary(self, method: str, request: Any) -> Any:
-        resend = self._new_resend()
-        while True:
-            try:
-                return await self.driver.unary(method, request)
-            except KernelError as error:
-                await self.driver.sleep(resend.delay_after(error))
-
-    def stream(self, method: str, request: Any) -> Responses:
-        """Return a stream that opens at its first read, and resumes where an outage broke it."""
-        return _ResumingStream(self.driver, self._new_resend(), method, request)
 
     async def read_pages(self, method: str, request: Any, field: str) -> list[Any]:
         """Return the items in `field` of every page."""
@@ -140,37 +127,3 @@ class Requester:
                 resend.got_through()
                 for item in response.items:
                     exchange.take_reply(item.index, item)
-
-    def _new_resend(self, at_most: float = math.inf) -> Resend:
-        return Resend(0 if self.driver.is_gone else min(self._reconnect_timeout, at_most))
-
-
-class _ResumingStream:
-    def __init__(self, driver: Driver, resend: Resend, method: str, request: Any) -> None:
-        self._driver = driver
-        self._resend = resend
-        self._method = method
-        self._request = request
-        self._responses: Responses | None = None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        while True:
-            try:
-                if self._responses is None:
-                    self._responses = self._driver.stream(self._method, self._request)
-                response = await anext(self._responses)
-            except KernelError as error:
-                await self.aclose()
-                await self._driver.sleep(self._resend.delay_after(error))
-            else:
-                self._resend.got_through()
-                requests.move_past(self._request, response)
-                return response
-
-    async def aclose(self) -> None:
-        responses, self._responses = self._responses, None
-        if responses is not None:
-            await responses.aclose()

@@ -12,7 +12,7 @@ from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, EventKind
 from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.text import well_formed
-from toolkernel.v1 import call_pb2, plan_pb2
+from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 
 _VERDICTS = wire.EnumMap(Verdict, pb.Verdict, "VERDICT_")
@@ -123,16 +123,3 @@ def read_pieces(response: pb.ReadOutputResponse) -> list[OutputPiece]:
         truncated=response.truncated,
     )
     return [piece]
-
-
-def move_past(request: object, response: object) -> None:
-    """Change a streaming request so that, sent again, it goes on after `response`."""
-    match request, response:
-        case pb.WatchEventsRequest() as watch, pb.WatchEventsResponse(sequence=sequence):
-            watch.after_sequence = sequence
-        case pb.ReadArtifactRequest() as read, pb.ReadArtifactResponse(data=data):
-            read.offset += len(data)
-        case pb.ReadOutputRequest() as output, pb.ReadOutputResponse() as piece:
-            output.attempt, output.offset = piece.attempt, piece.offset + len(piece.data)
-        case plan_pb2.ReadLedgerRequest() as ledger, plan_pb2.ReadLedgerResponse() as page:
-            ledger.after_index = page.entries[-1].index if page.entries else ledger.after_index

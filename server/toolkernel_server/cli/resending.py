@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from toolkernel._client.requester import Requester
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel._shared.rpc.drivers import AsyncioDriver
+from toolkernel._shared.rpc.resender import Resender
 from toolkernel._shared.rpc.transports import AsyncTransport
 
 _RECONNECT_TIMEOUT = 30.0
@@ -19,13 +19,13 @@ class ResendingTransport:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._transport = AsyncTransport(endpoint)
-        self._requester = Requester(AsyncioDriver(self._transport), _RECONNECT_TIMEOUT)
+        self._resender = Resender(AsyncioDriver(self._transport), _RECONNECT_TIMEOUT)
 
     async def unary(self, method: str, request: Any) -> Any:
-        return await self._requester.unary(method, request)
+        return await self._resender.unary(method, request)
 
     async def stream(self, method: str, request: Any) -> AsyncGenerator[Any, None]:
-        async with aclosing(self._requester.stream(method, request)) as responses:
+        async with aclosing(self._resender.stream(method, request)) as responses:
             async for response in responses:
                 yield response
 
