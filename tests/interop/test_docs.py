@@ -15,7 +15,7 @@ from tests.support.servers import ROOT, Server, executor
 from toolkernel_server.config.loading import read_config
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 # The others start a server or need one of their own, and have tests of their own.
 COMMANDS = re.compile(r"^toolkernel (?:call|plan|store) .*", re.MULTILINE)
 
