@@ -56,8 +56,9 @@ def charge_through_a_crash(kernel: Client, server: "Server") -> None:
     heading("A new server asks find_charge what became of it, and the caller sends it again")
     server.start()
     show(kernel.submit(charge).result)
-    charges = (server.workspace / "statement.txt").read_text("utf-8").splitlines()
-    print(f"  charges on the bank's statement: {len(charges)}")
+    with closing(sqlite3.connect(server.workspace / "bank.db")) as bank:
+        [[charges]] = bank.execute("SELECT count(cents) FROM payments")
+    print(f"  charges on the bank's statement: {charges}")
 
 
 def show_the_log(kernel: Client) -> None:

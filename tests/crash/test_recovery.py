@@ -130,3 +130,29 @@ def test_a_waiting_call_is_checked_again(server, session, ledger):
         ErrorKind.UNKNOWN_TOOL,
         Effect.POSSIBLE,
     )
+
+
+def test_a_lost_attempt_is_judged_by_the_settings_that_it_began_with(start_server, ledger):
+    server = start_server()
+    session = Session(server.client(), "s")
+    session.start("charge", ledger.held)
+    server.configure("[tools.charge]\nidempotent = true")
+    session.client.reload()
+    server.crash_and_restart()
+    assert (session.result().outcome, len(ledger.lines)) == ("unknown", 1)
+
+
+def test_a_call_whose_secrets_are_not_sent_again_ends(start_server, ledger):
+    server = start_server("[tools.one_by_one]\nidempotent = true")
+    session, secrets = Session(server.client(), "s"), {"key": "hush"}
+    session.start("one_by_one", ledger.held, id="started", secrets=secrets)
+    session.submit("one_by_one", ledger.noted, id="waiting", secrets=secrets, wait=False)
+    server.configure("[tools.one_by_one]\nidempotent = true\n[limits]\nsecrets_timeout = 0.1")
+    server.crash_and_restart()
+    results = [session.result(id) for id in ("started", "waiting")]
+    assert [(r.outcome, r.effect) for r in results] == [
+        ("unknown", "possible"),
+        ("failure", "none"),
+    ]
+    assert all("secrets were lost" in result.content for result in results)
+    assert len(ledger.lines) == 1

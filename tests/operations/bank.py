@@ -11,7 +11,7 @@ class Bank:
         return {"bank": str(self.directory), "script": script, "finds": finds}
 
     def count(self, name):
-        file = self.directory / name
+        (file := self.directory / name).touch()
         return len(file.read_text().split() if name == "charges" else file.read_text())
 
     def await_question(self, number=1):

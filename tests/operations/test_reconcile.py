@@ -1,13 +1,16 @@
 """A lost attempt is settled by its tool's reconciler, where that can tell what happened."""
 
 import signal
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from tests.operations.bank import Bank
 from tests.support.calls import Session, eventually, is_running
 from tests.support.plans import chain, run_in, states, task
-from tests.support.servers import rule, token
+from tests.support.servers import ROOT, executor, rule, token
 from toolkernel import ExecutionContext, RetryPolicy
 
 RULES = (
@@ -93,6 +96,42 @@ def test_it_starts_again_at_most_three_times(session, bank):
     assert (result.outcome, result.effect, bank.count("attempts")) == ("failure", "none", 4)
 
 
+@pytest.mark.parametrize(
+    ("first", "finds", "ending", "charges"),
+    [
+        ("pay, hang", "glance", ("success", "applied"), 1),
+        ("hang", "look", ("success", "applied"), 1),
+        ("hang", "glance", ("timeout", "possible"), 0),
+    ],
+)
+def test_after_a_timeout_only_true_and_final_count(session, bank, first, finds, ending, charges):
+    order = bank.order(first, "pay", finds=[finds])
+    result = session.execute("send_payment", order, id="c", timeout=1)
+    assert (result.outcome, result.effect, bank.count("charges")) == (*ending, charges)
+    assert "reconciling" in session.steps()
+
+
+@pytest.mark.parametrize("fault", ["worker", "SIGKILL"])
+def test_a_plain_no_counts_only_for_a_dead_attempt_after_its_deadline(server, session, bank, fault):
+    order = bank.order("die" if fault == "worker" else "hang", "pay", finds=["glance"])
+    session.start("send_payment", order, timeout=2)
+    if fault == "SIGKILL":
+        server.crash_and_restart()
+    result = session.result()
+    starts = [event.timestamp for event in session.events() if event.kind == "tool_started"]
+    if fault == "SIGKILL" and server.cluster:  # A lease that has ended is no proof of death.
+        assert (result.outcome, result.effect, len(starts)) == ("unknown", "possible", 1)
+    else:
+        assert (result.outcome, bank.count("charges")) == ("success", 1)
+        assert starts[1] - starts[0] >= timedelta(seconds=2)
+
+
+def test_a_reconciler_gets_the_key_of_the_lost_attempt(session, bank):
+    assert session.execute("send_payment", bank.order("die", "die", "pay"), id="c").is_success
+    key = session.get().idempotency_key
+    assert (bank.directory / "keys").read_text().split() == [f"{key}-{n}" for n in "11223"]
+
+
 def test_a_failure_is_not_reconciled(session, bank):
     assert session.execute("send_payment", bank.order("decline")).is_failure
     assert not (bank.directory / "questions").exists()
@@ -166,3 +205,54 @@ def test_a_task_verifies_the_output(session, bank, verify, state):
     order = bank.order("pay, die", finds=["small"])
     plan = chain(task("pay", "send_payment", order, verify=[f"output.pad {verify}"]))
     assert states(run_in(session, plan)) == {"pay": state}
+
+
+@pytest.mark.slow
+def test_a_graceful_stop_uses_up_none_of_the_reconcilers_tries(server, session, bank):
+    session.submit("send_payment", bank.order("pay, die", finds=["wait"]), id="c", wait=False)
+    for number in range(1, 6):
+        bank.await_question(number)
+        server.signal(signal.SIGTERM)
+        server.wait()
+        server.start()
+    (bank.directory / "go").touch()
+    assert session.result().is_success
+
+
+@pytest.mark.interop
+def test_the_example_charges_once_though_a_frozen_replica_wakes_up(start_server, cluster, tmp_path):
+    def charges():
+        with closing(sqlite3.connect(tmp_path / "bank.db")) as bank:
+            return bank.execute("SELECT count(cents) FROM payments").fetchone()[0]
+
+    # The hook holds the first attempt back, as a freeze just after its dispatch would.
+    (tmp_path / "held.py").write_text(HOLD_THE_FIRST_ATTEMPT)
+    config = executor("python", module=ROOT / "examples/payments.py")
+    settings = {"store": cluster.new_database(), "lease": 2, "workspace_root": str(tmp_path)}
+    first = start_server(config, hooks=[f"{tmp_path}/held.py:hook"], test_tools=False, **settings)
+    here = Session(first.client(), "s")
+    there = Session(start_server(config, test_tools=False, **settings).client(), "s")
+    here.start("charge", {"cents": 1})
+    first.signal(signal.SIGSTOP)
+    result = there.result()
+    first.signal(signal.SIGCONT)
+    eventually((tmp_path / "late").exists)
+    assert (result.outcome, charges()) == ("success", 1)
+    assert there.steps() == ["started", "reconciling", "retrying", "started", "completed"]
+    assert "voided" in (tmp_path / "late").read_text()
+
+
+HOLD_THE_FIRST_ATTEMPT = f"""
+import asyncio, pathlib, runpy
+
+async def hook(call, context, proceed):
+    context.progress("0")
+    try:
+        await context.canceller.wait_async()
+    finally:  # The replica has woken, and its attempt reaches the bank before the stop does.
+        try:
+            runpy.run_path("{ROOT}/examples/payments.py")["charge"](1, context)
+        except Exception as error:
+            pathlib.Path(context.workspace, "late").write_text(str(error))
+    return await proceed()
+"""

@@ -8,8 +8,10 @@ from pathlib import Path
 from toolkernel import ExecutionContext, ToolError, tool
 
 
-def _next_step(bank, name, script):
+def _next_step(context, bank, name, script):
     """Each start of a tool takes the next step of its script, or the last."""
+    with Path(bank, "keys").open("a") as keys:
+        print(context.attempt_key, file=keys)
     with Path(bank, name).open("a+") as starts:
         starts.write("x")
         return script[min(starts.tell(), len(script)) - 1]
@@ -22,7 +24,7 @@ def _wait_for(bank, name):
 
 @tool(reconcile="find_payment", redact=["/output/card"])
 def send_payment(context: ExecutionContext, bank: str, script: list[str], finds: list[str]) -> dict:
-    step = _next_step(bank, "attempts", script)
+    step = _next_step(context, bank, "attempts", script)
     if "pay" in step:
         with Path(bank, "charges").open("a") as charges:
             print(context.idempotency_key, file=charges)
@@ -38,7 +40,7 @@ def send_payment(context: ExecutionContext, bank: str, script: list[str], finds:
 
 @tool(timeout=5)
 def find_payment(context: ExecutionContext, bank: str, script: list[str], finds: list[str]):
-    step = _next_step(bank, "questions", finds)
+    step = _next_step(context, bank, "questions", finds)
     Path(bank, "secret").write_text(context.secrets.get("key", ""))
     context.progress("looking")
     if step == "wait":

@@ -23,6 +23,9 @@ class AttemptHandle(Protocol):
     @property
     def idempotency_key(self) -> str: ...
 
+    @property
+    def attempt_key(self) -> str: ...
+
     def progress(self, message: str, fraction: float | None) -> None: ...
 
     def write_output(self, stream: OutputStream, data: bytes) -> None: ...
@@ -73,6 +76,11 @@ class ExecutionContext(Value, frozen=True, kw_only=True):
     def idempotency_key(self) -> str:
         """This key is the same for every attempt of a call. Pass it to the services you call."""
         return self._attempt.idempotency_key if self._attempt else ""
+
+    @property
+    def attempt_key(self) -> str:
+        """This key is new for each attempt. A reconciler gets that of the attempt in question."""
+        return self._attempt.attempt_key if self._attempt else ""
 
     @property
     def secrets(self) -> Mapping[str, str]:

@@ -156,7 +156,10 @@ def _environment(context: AttemptContext) -> dict[str, str]:
         # The prefix keeps a caller from setting PATH or LD_PRELOAD.
         if "\0" not in value:
             env[f"TOOLKERNEL_SECRET_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"] = value
-    return env | {"TOOLKERNEL_IDEMPOTENCY_KEY": context.idempotency_key}
+    return env | {
+        "TOOLKERNEL_IDEMPOTENCY_KEY": context.idempotency_key,
+        "TOOLKERNEL_ATTEMPT_KEY": context.attempt_key,
+    }
 
 
 class _Overflow:

@@ -107,6 +107,7 @@ class Worker(asyncio.Protocol):
             call.input_json,
             context.detached(),
             context.idempotency_key,
+            context.attempt_key,
             context.secrets,
             context.trace_headers,
             self._is_sandboxed or context.attempt.needs_whole_output,

@@ -25,6 +25,7 @@ class RunTool(Message):
     input_json: str
     context: ExecutionContext
     idempotency_key: str
+    attempt_key: str
     secrets: Mapping[str, str]
     trace_headers: Mapping[str, str]
     needs_whole_output: bool

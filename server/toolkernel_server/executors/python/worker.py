@@ -52,6 +52,7 @@ class _WorkerAttempt:
         self.canceller = canceller
         self.artifacts = artifacts
         self.idempotency_key = request.idempotency_key
+        self.attempt_key = request.attempt_key
         self.secrets = request.secrets
         self.trace_headers = request.trace_headers
         self._reports = ProgressThrottle(channel.send)

@@ -16,11 +16,8 @@ _log = logging.getLogger("toolkernel")
 
 
 def reconcilers_call(record: CallRecord, permit: Permit, now: datetime) -> ToolCall:
-    name, phase = permit.tool.spec.name, record.status.reconciling
-    assert phase
-    return replace(
-        record.view().call, tool_name=name, created_at=now, attempt=phase.reconcile_count
-    )
+    """It keeps the number of the lost attempt. Its time tells one question from the next."""
+    return replace(record.view().call, tool_name=permit.tool.spec.name, created_at=now)
 
 
 async def checked_answer(
