@@ -85,14 +85,17 @@ def start(status: Status, settings: AttemptSettings, timeout: float, now: dateti
     return _step(status, phase, Kind.TOOL_STARTED, now, attempt=attempt, started_at=started_at)
 
 
-def move_deadline(status: Status, time_left: float, now: datetime) -> Change | None:
-    """Keep the stored deadline behind that of an attempt whose clock has been paused."""
+def move_deadline(
+    status: Status, time_left: float, now: datetime, spare: float = 0
+) -> Change | None:
+    """Keep the stored deadline behind that of an attempt whose clock is paused, or starts late."""
     phase = status.phase
     if type(phase) is not Running or not phase.settings.reconciler:
         return None
     if (deadline := now + timedelta(seconds=time_left)) + _LEAST_SLACK <= phase.deadline:
         return None
-    return _step(status, replace(phase, deadline=deadline + _DEADLINE_SLACK), None, now)
+    deadline += _DEADLINE_SLACK + timedelta(seconds=spare)
+    return _step(status, replace(phase, deadline=deadline), None, now)
 
 
 def progress(status: Status, message: str, fraction: float | None, now: datetime) -> Change:

@@ -259,6 +259,8 @@ class CallRunner:
             self._verdict = reattached
         permit = self._verdict
         assert type(permit) is Permit, "only a permitted call is started"
+        if permit.clearance.settings.reconciler and not await self._has_time_to_run(permit):
+            return
         call = CallRecord(self.status, request).view().call
         attempt, outcome = await self._run_tool(permit, request, call, is_reattaching)
         result, policy = outcome.result, permit.guards.policy
@@ -278,6 +280,25 @@ class CallRunner:
             attempt.take_reports(),
         )
         self._lost_outcome = outcome if outcome.result.is_timeout else None
+
+    async def _has_time_to_run(self, permit: Permit) -> bool:
+        """Make the stored deadline cover a whole timeout. Return False if the call has gone.
+
+        A slow commit of the start uses the deadline up. If the server then crashed, the next one
+        would believe the reconciler while the tool's request was still on its way.
+        """
+        monotonic = self._runtime.world.monotonic
+        began = monotonic()
+
+        def move(status: Status) -> Change | None:
+            spare = 2 * (monotonic() - began)  # It grows until it outlasts a commit.
+            return steps.move_deadline(status, permit.clearance.timeout, self._now(), spare)
+
+        while self.status.result is None and self._runtime.store.owns(self.status):
+            if not move(self.status):
+                return True
+            await self._commit(move)
+        return False
 
     async def _ask_reconciler(self) -> None:
         request, admission = await self._load(), self._runtime.admission
