@@ -117,7 +117,8 @@ class Simulation:
         return [f"{name}: {each}" for name, some in violations(history).items() for each in some]
 
     async def check(self):
-        assert await self.violations() == []
+        found = await self.violations()
+        assert not found, "\n".join(found)
 
     def _at_its_commit(self, tenant, event):
         """The checkers need one clock, and an event's own time is by its writer's."""

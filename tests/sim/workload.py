@@ -139,7 +139,7 @@ class _Work:
         calls = [self._plain(tenant, session_id=session_id, turn=turn) for turn in (1, 2)]
 
         async def cancel():
-            await self._pause(0.3)
+            await self._pause(self._pick([0.02, 0.3]))
             await tenant.cancel_session(tenant.client, session_id, self._pick([None, None, 1]))
 
         await asyncio.gather(cancel(), *(self._send(tenant, [call]) for call in calls))
