@@ -87,7 +87,7 @@ async def test_a_caller_that_stops_waiting_leaves_nothing(tmp_path, in_a_batch):
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(kernel._transport.unary("Execute", request), 0.01)
         await kernel.execute("add", {"a": 1, "b": 1})
-        assert not runner.followers
+        assert not runner.journal.followers
         await kernel.cancel("resent")
 
 

@@ -269,7 +269,7 @@ class Kernel:
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
         runners = list(filter(None, map(self._registry.runners.get, keys)))
         runners.sort(key=lambda runner: runner.status.state is not CallState.RUNNING)
-        self._registry.tell_each(runners, lambda runner: runner.cancel(reason))
+        self._registry.tell_each(runners, lambda runner: runner.journal.cancel(reason))
 
     def _deny_waiting_calls(self) -> None:
         runners = [

@@ -68,7 +68,7 @@ class OperatorActions:
             status = await self._status(key) if conflicts else change.status
         if runner := self._runners.get(key):
             # A takeover leaves the revision as it is, so this copy may name the former owner.
-            runner.refresh(status if self._store.owns(status) else await self._status(key))
+            runner.journal.refresh(status if self._store.owns(status) else await self._status(key))
         return CallRecord(status, request)
 
     async def _status(self, key: CallKey) -> Status:

@@ -45,7 +45,7 @@ class OutputReader:
         spoke_at = self._runtime.world.monotonic()
         while True:
             runner = self._registry.runners.get(self._key)
-            written = runner.next_write() if runner and follow else None
+            written = runner.journal.next_write() if runner and follow else None
             status = await self._status()
             if status.erasure:
                 return

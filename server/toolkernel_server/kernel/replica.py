@@ -77,4 +77,4 @@ class Replica:
             key, known = runner.status.key, runner.status.revision
             is_stale = not runner.status.result and revisions.get(key, known + 1) > known
             if is_stale and (stored := await store.status(key)):
-                runner.refresh(stored)
+                runner.journal.refresh(stored)

@@ -106,8 +106,8 @@ class Reservation:
             if key in self._existing:
                 continue
             runner, stored = self._registry.runners.get(key), None
-            if runner and runner.request:
-                stored = CallRecord(runner.status, runner.request)
+            if runner and runner.journal.request:
+                stored = CallRecord(runner.status, runner.journal.request)
             elif runner or key in self._to_look_up:
                 stored = await self._runtime.store.get(key)
             if stored:
@@ -185,7 +185,7 @@ class Reservation:
             for runner, change in drafts:
                 key = change.status.key
                 self._sent[key] = CallRecord(change.status, self._sent[key].request)
-                runner.note_stored(change)
+                runner.journal.note_stored(change)
                 self._registry.launch(runner)
             if batch:
                 self._batches.track(batch, [c.status.key for _, c in drafts if not c.status.result])

@@ -1,13 +1,7 @@
 """Carries out what `calls/decide.py` decides for one call, until the call ends or is left.
 
-A step is written against the revision of the status that it was decided from. A cancel or an
-approver's decision raises that revision, so a step that raced with one fails to be written, and is
-decided again. That is why a cancelled call never succeeds.
-
 Invariants:
 
-- Once the call is recorded, `status` is a version that the store has, and only the runner assigns
-  it. Others write a cancel or a decision to the store, and report it through `cancel` or `refresh`.
 - The call holds its tool's slots from just before a start or a question is stored until the outcome
   is. An attempt that ignores its stop keeps them until it ends.
 - A large request is dropped while the call waits, and is loaded again once the call has its slots.
@@ -16,16 +10,14 @@ Invariants:
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
 
 from msgspec.structs import replace
 
-from toolkernel import Effect, ErrorKind, ToolCall, ToolResult, ToolSwitch
+from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import decide, steps
-from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.outcomes import AttemptOutcome, Stop
 from toolkernel_server.calls.phases import Reconciling, Running
 from toolkernel_server.calls.reconciling import Answer
@@ -34,29 +26,23 @@ from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
-from toolkernel_server.errors import RejectedWriteError
 from toolkernel_server.kernel.admission import Permit, Verdict
 from toolkernel_server.kernel.attempts.attempt import Attempt
-from toolkernel_server.kernel.attempts.progress import Report
 from toolkernel_server.kernel.attempts.reconciler import checked_answer, reconcilers_call
 from toolkernel_server.kernel.attempts.sessions import STATE_WAS_LOST, had_state
+from toolkernel_server.kernel.journal import Journal
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
 from toolkernel_server.kernel.scheduling.slots import Slots
 
 _log = logging.getLogger("toolkernel")
 
-_NARRATIVE_LENGTH = 20
-_UNSTORABLE = "The call's result cannot be stored. The server's log has the cause."
 _FAULT = "A fault in the server has ended the call. The server's log has the cause."
 _FAULT_KINDS = {
     Effect.NONE: ErrorKind.UNAVAILABLE,
     Effect.POSSIBLE: ErrorKind.WORKER_LOST,
     Effect.APPLIED: ErrorKind.OUTPUT_ERROR,
 }
-
-Follower = Callable[[Status, bool], None]
-"""It is called at each step of an approval, and with True when this server is done with a call."""
 
 
 class CallRunner:
@@ -72,12 +58,9 @@ class CallRunner:
         workspace: str = "",
     ) -> None:
         """A call that is inherited from another server comes with only its status."""
-        self.status = status
-        self.request = request
-        self.followers: dict[Follower, None] = {}
+        self.journal = Journal(runtime, status, request, batch, self._on_change)
         self._runtime = runtime
         self._now = runtime.world.now
-        self._batch = batch
         self._slots = Slots(runtime, status.key, batch, self.wake)
         self._secrets = secrets
         self._workspace = workspace
@@ -88,12 +71,13 @@ class CallRunner:
         self._is_dispatched = False
         self._attempt: Attempt | None = None
         self._lost_outcome: AttemptOutcome | None = None
-        self._narrative = status.narrative
-        self._cancel_reason: str | None = None
-        self._next_write: asyncio.Future[None] | None = None
         self._wakeup: asyncio.Future[None] | None = None
         if secrets:
             runtime.secrets_budget.hold(status.key.scope, secrets)
+
+    @property
+    def status(self) -> Status:
+        return self.journal.status
 
     def first_step(self, verdict: Verdict) -> Change:
         """Return the step that records a new call: as running, if it can have its slots at once."""
@@ -103,31 +87,17 @@ class CallRunner:
             facts.has_slots = self._slots.claim(self.status) and self._slots.keep_open(verdict)
             action = decide.next_action(self.status, facts, self.status.created_at)
         assert type(action) is decide.Commit, "a new call is recorded before it does anything else"
-        action.change.request = self.request
+        action.change.request = self.journal.request
         return action.change
-
-    def note_stored(self, change: Change) -> None:
-        """Go on from a step of this runner's that has been stored."""
-        phase = change.status.phase
-        self._is_dispatched = type(phase) is Running or bool(
-            type(phase) is Reconciling and phase.asked_at
-        )
-        if type(phase) is Running:
-            self._inherited_at = self._lost_outcome = None
-        elif not self._is_dispatched:
-            self._verdict = self._has_slots = self._attempt = None
-            if change.replaces and not change.status.result:
-                self._slots.release()
-        self._adopt(change.status)
 
     async def run(self) -> None:
         try:
             if observer := self._runtime.observer:
-                await self._load()
-                with observer.observe(lambda: (self.status, self.request)):
+                await self.journal.load_request()
+                with observer.observe(lambda: (self.status, self.journal.request)):
                     await self._carry_out()
                     if self.status.result:
-                        await self._load()
+                        await self.journal.load_request()
             else:
                 await self._carry_out()
         except Exception:
@@ -137,25 +107,10 @@ class CallRunner:
     def release(self) -> None:
         """Tell the followers that this server is done with the call, and give up its slots."""
         # A batch must learn of a failure before one of its calls can get the slot.
-        for follower in tuple(self.followers):
-            follower(self.status, True)
-        self.followers.clear()
-        self._announce_write()
+        self.journal.close()
         self._slots.close()
         if self._secrets:
             self._runtime.secrets_budget.release(self.status.key.scope, self._secrets)
-
-    def cancel(self, reason: str) -> None:
-        """Take note of a cancel that the store has just recorded."""
-        self._cancel_reason = reason
-        self._adopt(self.status)
-        self.wake()
-
-    def refresh(self, stored: Status) -> None:
-        """Take note of a decision or a cancel that somebody else has written."""
-        if stored.revision > self.status.revision:
-            self._adopt(stored)
-            self.wake()
 
     def supply(self, secrets: Mapping[str, str]) -> None:
         """Give an inherited call its secrets. Raise RefusedError if its scope has no room."""
@@ -173,11 +128,6 @@ class CallRunner:
         self._attempt.stop(Stop.SHUTDOWN, "the server is shutting down", grace)
         return self._attempt.task
 
-    def next_write(self) -> asyncio.Future[None]:
-        """Return a future for when more output is stored, or this server is done with the call."""
-        self._next_write = self._next_write or self._runtime.loop.create_future()
-        return self._next_write
-
     def wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
@@ -188,10 +138,9 @@ class CallRunner:
                 case decide.Start(is_reattaching):
                     await self._run_attempt(is_reattaching)
                 case decide.Commit(change):
-                    await self._write_or_give_up([change])
+                    await self.journal.try_to_commit(change)
                 case decide.Sleep(until):
-                    if self.request and self.request.is_large:
-                        self.request = None
+                    self.journal.drop_large_request()
                     await self._sleep(until)
                     self._verdict = self._has_slots = None
                 case decide.ClaimSlots():
@@ -230,15 +179,8 @@ class CallRunner:
         if timer:
             timer.cancel()
 
-    async def _load(self) -> Request:
-        if self.request is None:
-            runtime, key = self._runtime, self.status.key
-            async with runtime.loading_bytes.slot(key.scope, self.status.request_size):
-                self.request = await runtime.load_request(key)
-        return self.request
-
     async def _judge(self) -> None:
-        request = await self._load()
+        request = await self.journal.load_request()
         if request.size > QUICK_BYTES:
             await self._runtime.pacer.wait_for_slice(request.key.scope)
         self._accept(await self._runtime.admission.judge_again(request), request)
@@ -251,7 +193,7 @@ class CallRunner:
             self._verdict, self._workspace = verdict, workspace
 
     async def _run_attempt(self, is_reattaching: bool) -> None:
-        request = self.request or await self._load()
+        request = await self.journal.load_request()
         if is_reattaching:
             if not (reattached := self._runtime.admission.permit_to_reattach(request)):
                 return  # A reload has come while the request was loaded.
@@ -271,9 +213,9 @@ class CallRunner:
         if attempt.output:
             # An attempt without an output gave the policy nothing to allow.
             is_allowed = outcome.result is result and bool(result.output_json)
-            await self._store_output(attempt.output.last_chunk(is_allowed))
+            await self.journal.store_output(attempt.output.last_chunk(is_allowed))
         chance = self._runtime.world.chance()
-        await self._commit(
+        await self.journal.commit(
             lambda status: decide.after_attempt(
                 status, outcome, self._facts(), self._now(), chance
             ),
@@ -301,7 +243,7 @@ class CallRunner:
         return False
 
     async def _ask_reconciler(self) -> None:
-        request, admission = await self._load(), self._runtime.admission
+        request, admission = await self.journal.load_request(), self._runtime.admission
         self._accept(admission.judge_reconciler(self.status, request), request)
         answer: ToolResult | Answer = Answer.INTERRUPTED
         if isinstance(verdict := self._verdict, Permit):
@@ -311,7 +253,7 @@ class CallRunner:
         if verdict:
             answer = await checked_answer(request, verdict, self._runtime.toolset.guards.policy)
         lost = self._lost_outcome
-        await self._commit(
+        await self.journal.commit(
             lambda status: decide.after_question(status, answer, self._facts(), self._now(), lost)
         )
 
@@ -340,16 +282,16 @@ class CallRunner:
 
         while (outcome := attempt.outcome) is None:
             reports = attempt.take_reports()
-            if permit.is_for_a_reconciler or not runtime.store.owns(self.status):
+            if permit.is_for_a_reconciler or not self.journal.is_open:
                 await self._sleep()
             elif reports or (permit.clearance.settings.reconciler and move_deadline(self.status)):
-                await self._commit(move_deadline, reports)
+                await self.journal.commit(move_deadline, reports)
             elif attempt.output and attempt.output.is_due:
-                await self._store_output(await attempt.output.take())
+                await self.journal.store_output(await attempt.output.take())
             else:
                 await self._sleep()
         while attempt.output and not attempt.output.is_empty:
-            await self._store_output(await attempt.output.take())
+            await self.journal.store_output(await attempt.output.take())
         if reader := runtime.admission.result_reader_for(request):
             self._packaging = self._packaging._replace(result_reader=reader)
         if outcome.has_new_state and await had_state(runtime, self.status, request, permit.tool):
@@ -358,44 +300,6 @@ class CallRunner:
             release = self._slots.detach()
             attempt.task.add_done_callback(lambda _: release())
         return attempt, outcome
-
-    async def _store_output(self, chunk: Chunk | None) -> None:
-        store, status = self._runtime.store, self.status
-        if chunk and store.owns(status) and type(status.phase) is Running:
-            put = partial(store.put_output, status.key, status.phase.attempt, chunk)
-            await self._runtime.writer.write_until_stored(put)
-            self._announce_write()
-
-    def _announce_write(self) -> None:
-        if self._next_write:
-            self._next_write.set_result(None)
-            self._next_write = None
-
-    async def _commit(
-        self, step: Callable[[Status], Change | None], reports: Sequence[Report] = ()
-    ) -> None:
-        """Store the reports and a step, and decide afresh if another write got in first."""
-        if reports and self.status.parent:
-            told = (*self._narrative, *(message for message, _ in reports if message))
-            self._narrative = told[-_NARRATIVE_LENGTH:]
-        while self.status.result is None and self._runtime.store.owns(status := self.status):
-            changes = [steps.progress(status, *each, self._now()) for each in reports]
-            if change := step(replace(status, narrative=n) if (n := self._narrative) else status):
-                changes.append(change)
-            try:
-                write = self._write if reports else self._write_or_give_up
-                if not changes or await write(changes):
-                    return
-            except RejectedWriteError:  # They are dropped first, in case the step itself is sound.
-                reports, self._narrative = (), ()
-
-    async def _write_or_give_up(self, changes: list[Change]) -> bool:
-        try:
-            return await self._write(changes)
-        except RejectedWriteError:
-            failure = ToolResult.failure(_UNSTORABLE, kind=ErrorKind.OUTPUT_ERROR)
-            await self._end_with(replace(failure, effect=changes[-1].status.effect))
-            return True
 
     async def _give_up(self) -> None:
         """End the call after a fault of the kernel's, and still say what its tool may have done."""
@@ -408,50 +312,29 @@ class CallRunner:
             while attempt.outcome is None:
                 await self._sleep()
             effect = effect if self.status.reconciling else attempt.outcome.result.effect
-        await self._end_with(ToolResult.failure(_FAULT, kind=_FAULT_KINDS[effect]))
+        await self.journal.end_with(ToolResult.failure(_FAULT, kind=_FAULT_KINDS[effect]))
 
-    async def _end_with(self, result: ToolResult) -> None:
-        end = steps.end if result.is_unknown else steps.finish
-        while self.status.result is None and self._runtime.store.owns(self.status):
-            await self._write([end(self.status, result, self._now(), self._runtime.packaging)])
-
-    async def _write(self, changes: list[Change]) -> bool:
-        """Return False if another write got in first."""
-        for change in changes:
-            change.request = self.request
-        after, cancel = change.status, None
-        if self._batch and after.result and not after.result.is_success:
-            cancel = self._batch.note_failure(after.key)
-        if not (conflicts := await self._runtime.writer.commit(changes, cancel)):
-            self.note_stored(change)
-            if after.result and after.result.is_unknown:
-                self._warn_of_unknown(await self._load())
-        elif isinstance(stored := conflicts[after.key], ToolSwitch):
-            self._runtime.switches.learn(after.tool_name, after.key.scope, stored)
+    def _on_change(self, own_step: Change | None) -> None:
+        if own_step:
+            self._note_own_step(own_step)
         else:
-            assert isinstance(stored, Status), "a stored, unfinished call meets no other conflict"
-            self._adopt(stored)
-        return not conflicts
-
-    def _adopt(self, status: Status) -> None:
-        if status.revision < self.status.revision:
-            return  # A later version was announced while this one was on its way.
-        if self._cancel_reason is not None:
-            status = steps.request_cancel(status, self._cancel_reason)
-        before, self.status = self.status, status
+            self.wake()
         self._stop_if_cancelled()
-        if status.approval != before.approval:
-            for follower in tuple(self.followers):
-                follower(status, False)
+
+    def _note_own_step(self, change: Change) -> None:
+        phase = change.status.phase
+        is_asking = type(phase) is Reconciling and phase.asked_at is not None
+        self._is_dispatched = type(phase) is Running or is_asking
+        if type(phase) is Running:
+            self._inherited_at = self._lost_outcome = None
+        elif not is_asking:
+            self._verdict = self._has_slots = self._attempt = None
+            # A new call keeps its place in the queue, and an ended one its slots until `release`.
+            if change.replaces and not change.status.result:
+                self._slots.release()
 
     def _stop_if_cancelled(self) -> None:
+        """A cancel does not stop a reconciler."""
         reason = self.status.cancel_reason
         if self._attempt and reason is not None and type(self.status.phase) is Running:
             self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")
-
-    @staticmethod
-    def _warn_of_unknown(request: Request) -> None:
-        _log.warning(
-            "the outcome of %s to %r in the scope %r is unknown; its idempotency key is %s",
-            *(request.key, request.tool_name, request.key.scope, request.idempotency_key),
-        )

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from toolkernel_server.calls.packaging import Packaging
-from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.catalog.toolset import Toolset
 from toolkernel_server.concurrency.gates import Budget, Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.config.settings import Limits
-from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.secrets_budget import SecretsBudget
@@ -22,8 +20,6 @@ from toolkernel_server.store.protocol import Store
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import MIB
 from toolkernel_server.world import World
-
-_RETRY_INTERVAL = 0.25
 
 
 @dataclass(slots=True, kw_only=True)
@@ -54,14 +50,3 @@ class Runtime:
     """Each lets one call at a time into a session's own process."""
     loading_bytes: Budget = field(default_factory=lambda: Budget(16 * MIB))
     """A request takes its size from this while it is read from the store."""
-
-    async def load_request(self, key: CallKey) -> Request:
-        """Read the request of a call that this server owns, however long that takes."""
-        while True:
-            try:
-                record = await self.store.get(key)
-            except StoreError:
-                await asyncio.sleep(_RETRY_INTERVAL)
-            else:
-                assert record, "a call is not pruned as it ends"
-                return record.request

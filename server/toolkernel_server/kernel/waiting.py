@@ -14,8 +14,8 @@ from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls.status import Status
 from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
+from toolkernel_server.kernel.journal import Follower
 from toolkernel_server.kernel.registry import Registry
-from toolkernel_server.kernel.runner import Follower
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.store.protocol import Filter
 
@@ -97,9 +97,7 @@ class Waiting:
             follower(status, True)
             return _do_nothing
         if runner := self._registry.runners.get(status.key):
-            followers = (
-                runner.followers
-            )  # Holding the call itself would keep its last status alive.
+            followers = runner.journal.followers  # Holding the runner would keep it alive.
             followers[follower] = None
             follower(runner.status, False)
             return partial(followers.pop, follower, None)

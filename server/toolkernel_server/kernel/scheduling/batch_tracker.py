@@ -39,7 +39,7 @@ class BatchTracker:
         by_batch: dict[BatchOptions, list[CallKey]] = {}
         for status in claim.statuses:
             if earlier := self.registry.runners.get(status.key):  # It left and came back unnoticed.
-                earlier.refresh(status)
+                earlier.journal.refresh(status)
                 continue
             new.append(status)
             if status.batch:
