@@ -236,10 +236,10 @@ class CallRunner:
             spare = 2 * (monotonic() - began)  # It grows until it outlasts a commit.
             return steps.move_deadline(status, permit.clearance.timeout, self._now(), spare)
 
-        while self.status.result is None and self._runtime.store.owns(self.status):
+        while self.journal.is_open:
             if not move(self.status):
                 return True
-            await self._commit(move)
+            await self.journal.commit(move)
         return False
 
     async def _ask_reconciler(self) -> None:
