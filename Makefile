@@ -96,6 +96,7 @@ pin: $(INSTALLED) ## Make what has been added to the public surface permanent
 	$(BREAKING) --against $(RELEASED_PROTO)
 	buf build --exclude-source-info --output $(RELEASED_PROTO)
 	$(BIN)/python -m tests.compatibility.surface
+	$(BIN)/python -m tests.support.phase_diagram
 
 bench: $(INSTALLED) ## Throughput and memory beside a bare gRPC echo
 	$(BIN)/python -m benchmarks.run $(BENCH_ARGS)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
 
-from tests.support import sampling
+from tests.support import phase_diagram, sampling
 from tests.support.changes import PACKAGING, new_record
 from toolkernel import (
     Backoff,
@@ -382,3 +382,7 @@ def test_the_stored_deadline_follows_a_clock_that_was_paused():
     moved = steps.move_deadline(status, TIMEOUT, later := START + timedelta(seconds=30))
     assert moved.kind is None
     assert moved.status.phase.deadline > later + timedelta(seconds=TIMEOUT)
+
+
+def test_the_diagram_of_phases_is_up_to_date():
+    assert phase_diagram.PAGE.read_text("utf-8") == phase_diagram.redrawn(), "run `make pin`"
