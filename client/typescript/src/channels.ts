@@ -21,13 +21,27 @@ const SPARES_PER_MS = 1 / 1000;
 // Node resets streams once a connection holds 10 MB, which a few large requests pass.
 const MAX_SESSION_MEMORY_MB = 4096;
 
+/**
+ * Connect destroys an idle connection at a GOAWAY, and Node raises that error once the socket has
+ * closed. A request or an abort in between removes Connect's listener, and the process would end.
+ */
+class SessionManager extends Http2SessionManager {
+  override async request(...options: Parameters<Http2SessionManager["request"]>) {
+    const stream = await super.request(...options);
+    stream.session?.off("error", ignore).on("error", ignore);
+    return stream;
+  }
+}
+
+function ignore(): void {}
+
 class Channel {
   readonly session: Http2SessionManager;
   readonly transport: Transport;
   users = 0;
 
   constructor(dialer: Dialer) {
-    this.session = new Http2SessionManager(
+    this.session = new SessionManager(
       dialer.origin,
       { pingIntervalMs: PING_INTERVAL_MS },
       { createConnection: () => dialer.dial(), maxSessionMemory: MAX_SESSION_MEMORY_MB },
