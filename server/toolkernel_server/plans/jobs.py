@@ -131,7 +131,7 @@ def build_input(
         return TooLarge(size, is_exact=True)
     carried, shown = NOTHING_CARRIED, text
     if (redacted := variables.redacted()) or job.redact:
-        from toolkernel_server.redaction.masking import mask_input
+        from toolkernel_server.redaction.pointers import mask_input
         from toolkernel_server.redaction.taint import carried_into
 
         carried = carried_into(evaluated, redacted, dependent) if redacted else NOTHING_CARRIED

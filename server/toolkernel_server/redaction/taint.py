@@ -17,7 +17,7 @@ import msgspec
 
 from toolkernel._shared.text import pointer_step, pointer_steps
 from toolkernel_server.calls.request import Carried, Request
-from toolkernel_server.redaction.masking import WHOLE_RESULT, places, redacted_inputs, scalars
+from toolkernel_server.redaction.pointers import WHOLE_RESULT, places, redacted_inputs, scalars
 from toolkernel_server.redaction.scrubbing import MASK, MOST_SOUGHT, SHORTEST_SOUGHT, occurring_in
 
 

@@ -23,7 +23,8 @@ from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.status import Status
-from toolkernel_server.redaction.masking import masked, redacted_inputs, size_to_mask
+from toolkernel_server.redaction.masking import masked, size_to_mask
+from toolkernel_server.redaction.pointers import redacted_inputs
 from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.store.protocol import Backlog
 from toolkernel_server.units import KIB, MIB

@@ -36,7 +36,7 @@ from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
 from toolkernel_server.kernel.attempts.sessions import result_in_session
 from toolkernel_server.kernel.observer import CurrentCall, current_call
 from toolkernel_server.kernel.runtime import Runtime
-from toolkernel_server.redaction.masking import redacted_inputs
+from toolkernel_server.redaction.pointers import redacted_inputs
 from toolkernel_server.redaction.scrubbing import NOTHING_TO_SCRUB, Scrubber
 from toolkernel_server.results.checking import checked_files, output_lost
 from toolkernel_server.results.outputs import (
