@@ -14,6 +14,7 @@ from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.redaction.masking import masked, masked_off_the_loop, size_to_mask
+from toolkernel_server.redaction.sensitivity import MASK_EVERYTHING, show_call
 from toolkernel_server.store.protocol import ListedCall
 
 
@@ -25,13 +26,17 @@ async def shown_to(caller: Caller, record: CallRecord) -> CallView:
     shown, _ = await masked_off_the_loop(record.request, view)
     if not ("approve" in caller.roles and view.call.approval):
         return shown
-    return shown._replace(call=replace(view.call, resolution=shown.call.resolution))
+    exact = view.call
+    call = replace(
+        shown.call, input_json=exact.input_json, metadata=exact.metadata, approval=exact.approval
+    )
+    return shown._replace(call=call)
 
 
 async def shown_in_a_list(kernel: Kernel, scope: str, listed: ListedCall) -> ToolCall | None:
     """A list is masked for everybody. Return None if the call has just been pruned."""
     call = listed.call
-    if not (listed.is_masked and (call.metadata or call.approval or call.resolution)):
+    if not listed.is_masked or show_call(MASK_EVERYTHING, call) == call:  # All of it is public.
         return _without_texts(call) if call.resolution else call
     if not (record := await kernel.find(CallKey(scope, call.session_id, call.turn, call.id))):
         return None

@@ -1,8 +1,9 @@
 """Keeps redacted values out of what others are shown.
 
-A tool's `redact` setting names places in its input and output. Each place is masked, and the values
-that were there are then scrubbed from the call's other text. A plan passes such values on to later
-tasks, whose calls carry them and mask them too (see `taint`).
+A tool's `redact` setting names places in its input and output. Each place is masked (`pointers`).
+The call's other fields are then shown, scrubbed of the values that were there, or hidden
+(`sensitivity`). A plan passes such values on to later tasks, whose calls carry them and mask them
+too (`taint`).
 """
 
 from collections.abc import Sequence
@@ -15,16 +16,17 @@ from toolkernel_server.calls.records import CallView
 from toolkernel_server.calls.request import Request
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.redaction.growth import MASK_JSON, scrub_json, scrub_text
+from toolkernel_server.redaction.growth import MASK_JSON
 from toolkernel_server.redaction.pointers import WHOLE_RESULT, mask_json, masked_input
 from toolkernel_server.redaction.scrubbing import MASK, NOTHING_TO_SCRUB, Scrubber
+from toolkernel_server.redaction.sensitivity import (
+    MASK_EVERYTHING,
+    show_call,
+    show_context,
+    show_result,
+)
 
 _MASKED_ERROR = f"{MASK} (the message may repeat a redacted value from an earlier task)"
-
-
-class _MaskEverything(Scrubber):
-    def text(self, text: str) -> str:
-        return text and MASK
 
 
 def size_to_mask(request: Request, result: ToolResult | None) -> int:
@@ -43,37 +45,18 @@ def masked(request: Request, view: CallView) -> tuple[CallView, Scrubber]:
     if result and any(pointer.startswith("/output") for pointer in request.redact):
         result, found = _mask_output(result, request.redact)
         values += found
+    is_result_masked_whole = WHOLE_RESULT in request.options.carried.pointers
     if resolution := call.resolution:
         output_json, found = mask_json(resolution.output_json, "output", request.redact)
         values += found
+        if output_json and is_result_masked_whole:
+            output_json = MASK_JSON
+        resolution = replace(resolution, output_json=output_json)
     scrubber = Scrubber(values)
-    is_result_masked_whole = WHOLE_RESULT in request.options.carried.pointers
-    if resolution:
-        output_json = MASK_JSON if is_result_masked_whole else scrub_json(scrubber, output_json)
-        resolution = replace(
-            resolution,
-            output_json=resolution.output_json and output_json,
-            reason=scrubber.text(resolution.reason),
-        )
-    if approval := call.approval:
-        reasons = {"reason": approval.reason, "decision_reason": approval.decision_reason}
-        approval = replace(approval, **scrubber.map(reasons))
-    call = replace(
-        call,
-        input_json=scrub_json(scrubber, input_json),
-        metadata=scrubber.map(call.metadata),
-        approval=approval,
-        resolution=resolution,
-    )
-    context = replace(
-        context,
-        assistant_message=scrub_text(scrubber, context.assistant_message),
-        metadata=scrubber.map(context.metadata),
-        tags=scrubber.map(context.tags),
-    )
-    result = result and _scrub_result(scrubber, result)
+    call = show_call(scrubber, replace(call, input_json=input_json, resolution=resolution))
+    context, result = show_context(scrubber, context), result and _scrub_result(scrubber, result)
     if is_result_masked_whole:
-        result, scrubber = result and _mask_whole(result), _MaskEverything(())
+        result, scrubber = result and _mask_whole(result), MASK_EVERYTHING
     return CallView(call, context, result), scrubber
 
 
@@ -95,21 +78,16 @@ def _mask_output(result: ToolResult, pointers: Sequence[str]) -> tuple[ToolResul
 
 
 def _mask_whole(result: ToolResult) -> ToolResult:
-    error = result.error
-    if error and error.kind is not ErrorKind.DENIED:  # Later guards read a denial's reason.
-        error = replace(error, message=_MASKED_ERROR)
-    output_json = result.output_json and MASK_JSON
-    return replace(result, output_json=output_json, content=MASK, media=(), error=error)
+    hidden: ToolResult = show_result(MASK_EVERYTHING, result)
+    if error := result.error:
+        is_denial = error.kind is ErrorKind.DENIED  # Later guards read a denial's reason.
+        assert hidden.error
+        error = replace(hidden.error, message=error.message if is_denial else _MASKED_ERROR)
+    return replace(hidden, content=MASK, media=(), error=error)
 
 
 def _scrub_result(scrubber: Scrubber, result: ToolResult) -> ToolResult:
-    content = scrub_text(scrubber, result.content)
-    if result.output_artifact:  # It holds the whole output, unmasked.
-        content = content.replace(result.output_artifact.id, MASK)
-    return replace(
-        result,
-        output_json=scrub_json(scrubber, result.output_json),
-        content=content,
-        error=result.error and replace(result.error, message=scrubber.text(result.error.message)),
-        output_artifact=None,
-    )
+    shown: ToolResult = show_result(scrubber, result)
+    if artifact := result.output_artifact:  # It holds the whole output, unmasked.
+        return replace(shown, content=shown.content.replace(artifact.id, MASK))
+    return shown
