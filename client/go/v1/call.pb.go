@@ -954,7 +954,8 @@ func (x *CallRef) GetTurn() int32 {
 	return 0
 }
 
-// Who is calling, and where. It is stored with the call and handed to the tool.
+// Who is calling, and where. It is stored with the call and handed to the tool. Every event carries
+// it, so its limits keep an event within one message.
 type ExecutionContext struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The default for each call's session_id. Two different values are INVALID_ARGUMENT.

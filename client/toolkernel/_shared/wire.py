@@ -35,7 +35,7 @@ from toolkernel._shared.events import (
 )
 from toolkernel._shared.results import Effect, ErrorDetail, ErrorKind, Outcome, ToolResult
 from toolkernel._shared.times import from_microseconds
-from toolkernel._shared.value import EMPTY_MAP
+from toolkernel._shared.value import EMPTY_MAP, frozen_copy
 from toolkernel._shared.views import Finding, FindingKind, ModelView
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 
@@ -194,11 +194,11 @@ def read_context(message: call_pb2.ExecutionContext) -> ExecutionContext:
         turn=message.turn,
         caller_id=message.caller_id,
         workspace=message.workspace,
-        capabilities=tuple(message.capabilities),
-        allowed_tools=tuple(message.allowed_tools),
-        tags=message.tags,
+        capabilities=tuple(message.capabilities or ()),
+        allowed_tools=tuple(message.allowed_tools or ()),
+        tags=frozen_copy(message.tags),
         assistant_message=message.assistant_message,
-        metadata=message.metadata,
+        metadata=frozen_copy(message.metadata),
     )
 
 

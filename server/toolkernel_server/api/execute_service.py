@@ -94,7 +94,7 @@ class ExecuteService:
     async def ExecuteBatch(
         self, caller: Caller, request: pb.ExecuteBatchRequest
     ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
-        receipts = await self._submit(caller, requests.batch(request, self._kernel.limits))
+        receipts = await self._submit(caller, requests.batch(request))
         wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
         if wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
@@ -117,7 +117,7 @@ class ExecuteService:
             await waiting.aclose()
 
     async def Cancel(self, caller: Caller, request: pb.CancelRequest) -> pb.CancelResponse:
-        targets = requests.cancel_targets(request, self._kernel.limits)
+        targets = requests.cancel_targets(request)
         session_id = targets[0].session_id
         count = await self._kernel.cancel(caller.scope, targets, request.reason)
         if "execute" not in caller.roles:

@@ -16,7 +16,6 @@ from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
 from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_to
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
@@ -30,7 +29,6 @@ class KernelService:
     def __init__(self, kernel: Kernel, views: ViewService) -> None:
         self._kernel = kernel
         self._views = views
-        self._limits = kernel.limits
 
     async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
         outcome = await self._kernel.preview(caller, requests.preview(request))
@@ -48,7 +46,7 @@ class KernelService:
     async def WatchEvents(
         self, caller: Caller, request: pb.WatchEventsRequest
     ) -> AsyncGenerator[pb.WatchEventsResponse, None]:
-        filter = requests.event_filter(request, self._limits)
+        filter = requests.event_filter(request)
         after = request.after_sequence if request.HasField("after_sequence") else None
         async with aclosing(
             self._kernel.watch(caller.scope, filter, after, request.stop_at_end)
@@ -66,7 +64,7 @@ class KernelService:
                     yield pb.WatchEventsResponse(events=part, sequence=sequence)
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
-        record = await self._kernel.get(requests.key(caller.scope, request.call, self._limits))
+        record = await self._kernel.get(requests.key(caller.scope, request.call))
         view = await shown_to(caller, record)
         grant, key = record.request.options.grant, record.request.idempotency_key
         response = pb.GetCallResponse(
@@ -79,7 +77,7 @@ class KernelService:
     async def ListCalls(self, caller: Caller, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
         calls, resume_before, head = await self._kernel.list_calls(
             caller.scope,
-            requests.call_filter(request, self._limits),
+            requests.call_filter(request),
             requests.number_in(request.page_token) or None,
             requests.page_size(request.page_size, 100, _MAX_PAGE),
         )
@@ -104,7 +102,6 @@ class KernelService:
     async def ReadArtifact(
         self, caller: Caller, request: pb.ReadArtifactRequest
     ) -> AsyncGenerator[pb.ReadArtifactResponse, None]:
-        check_id("id", request.id, self._limits)
         if not request.id or request.offset < 0:
             raise invalid("id is required, and offset cannot be negative")
         async for data in self._kernel.read_artifact(caller.scope, request.id, request.offset):
@@ -113,7 +110,7 @@ class KernelService:
     async def ReadOutput(
         self, caller: Caller, request: pb.ReadOutputRequest
     ) -> AsyncGenerator[pb.ReadOutputResponse, None]:
-        key = requests.key(caller.scope, request.call, self._limits)
+        key = requests.key(caller.scope, request.call)
         if request.attempt < 0:
             raise invalid("attempt cannot be negative")
         place = (request.attempt, request.offset, request.follow)
@@ -125,8 +122,8 @@ class KernelService:
         decision = wire.DECISIONS.member.get(request.decision)
         if decision is None or decision is Decision.EXPIRED:
             raise invalid("decision must be APPROVE or DENY")
-        by = requests.who(caller, request.actor, self._limits)
-        key = requests.key(caller.scope, request.call, self._limits)
+        by = requests.who(caller, request.actor)
+        key = requests.key(caller.scope, request.call)
         record = await self._kernel.actions.decide(key, decision, by, request.reason)
         response = pb.DecideResponse()
         wire.write_call(response.call, (await shown_to(caller, record)).call)

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
 from toolkernel.v1 import options_pb2 as pb
-from toolkernel_server.calls.sizes import check_size, size_of
+from toolkernel_server.calls.sizes import SURELY_SHORT, check_size, size_of
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.units import KIB
@@ -22,24 +22,31 @@ LimitCheck = Callable[[Any, Limits], None]
 """It is given a message or the value of a field, and raises RefusedError."""
 
 DEFAULT_MAX_BYTES = 16 * KIB
-_SURELY_SHORT = 64  # Characters, each of at most 4 bytes, and no limit on ids is under 256.
 
 
 def limit_check(message: Any, prefix: str = "") -> LimitCheck:
     """Build the check for a message's descriptor. A refusal puts `prefix` before a field's name."""
-    values: list[tuple[str, LimitCheck]] = []
+    ids: list[tuple[str, str]] = []
     parts: list[tuple[str, LimitCheck]] = []
-    for field in message.fields:
-        options: Any = field.GetOptions().Extensions
+    values: list[tuple[str, LimitCheck]] = []
+    for field in filter(_needs_a_check, message.fields):
+        options = field.GetOptions().Extensions
         limit, max_bytes = options[pb.limit], options[pb.max_bytes]
-        if limit in (pb.LIMIT_CUSTOM, pb.LIMIT_IGNORED) or _is_one_number(field):
-            continue
-        if field.message_type and field.has_presence and not max_bytes:
+        # A call and its context have one session between them, so its name has no prefix.
+        label = field.name if field.name == "session_id" else prefix + field.name
+        if limit == pb.LIMIT_ID:
+            ids.append((field.name, label))
+        elif _is_one_message(field) and not (limit or max_bytes):
             parts.append((field.name, limit_check(field.message_type, f"{field.name}.")))
         else:
-            values.append((field.name, _value_check(field, prefix, limit, max_bytes)))
+            values.append((field.name, _value_check(field, label, limit, max_bytes)))
 
     def check(request: Any, limits: Limits) -> None:
+        for name, label in ids:
+            if len(id := getattr(request, name)) > SURELY_SHORT:
+                check_size(label, size_of(id), limits.max_id_bytes)
+            if "\0" in id:
+                raise invalid(f"{label} cannot hold a NUL character")
         for name, check_part in parts:
             if request.HasField(name):
                 check_part(getattr(request, name), limits)
@@ -50,25 +57,25 @@ def limit_check(message: Any, prefix: str = "") -> LimitCheck:
     return check
 
 
-def _value_check(field: FieldDescriptor, prefix: str, limit: int, max_bytes: int) -> LimitCheck:
-    # A call and its context have one session between them, so its name has no prefix.
-    name = field.name if field.name == "session_id" else prefix + field.name
-    if limit == pb.LIMIT_ID:
-        return partial(_check_id, name)
+def _needs_a_check(field: Any) -> bool:
+    if field.GetOptions().Extensions[pb.limit] in (pb.LIMIT_CUSTOM, pb.LIMIT_IGNORED):
+        return False
+    if _is_one_message(field):
+        return any(map(_needs_a_check, field.message_type.fields))
+    return not isinstance(field.default_value, int | float)
+
+
+def _is_one_message(field: FieldDescriptor) -> bool:
+    return bool(field.message_type and field.has_presence)
+
+
+def _value_check(field: FieldDescriptor, label: str, limit: int, max_bytes: int) -> LimitCheck:
     if limit == pb.LIMIT_BATCH:
-        assert field.message_type
-        return partial(_check_batch, limit_check(field.message_type, f"{name.removesuffix('s')}."))
+        return partial(_check_batch, limit_check(field.message_type, f"{label.removesuffix('s')}."))
     measure = _measure(field)
     if limit == pb.LIMIT_METADATA:
-        return lambda value, limits: check_size(name, measure(value), limits.max_metadata_bytes)
-    return lambda value, limits: check_size(name, measure(value), max_bytes or DEFAULT_MAX_BYTES)
-
-
-def _check_id(name: str, id: str, limits: Limits) -> None:
-    if len(id) > _SURELY_SHORT:
-        check_size(name, size_of(id), limits.max_id_bytes)
-    if "\0" in id:
-        raise invalid(f"{name} cannot hold a NUL character")
+        return lambda value, limits: check_size(label, measure(value), limits.max_metadata_bytes)
+    return lambda value, limits: check_size(label, measure(value), max_bytes or DEFAULT_MAX_BYTES)
 
 
 def _check_batch(check_entry: LimitCheck, entries: Sequence[Any], limits: Limits) -> None:
@@ -87,7 +94,3 @@ def _measure(field: FieldDescriptor) -> Callable[[Any], int]:
     assert field.containing_type
     holder = GetMessageClass(field.containing_type)
     return lambda value: holder(**{field.name: value}).ByteSize()
-
-
-def _is_one_number(field: FieldDescriptor) -> bool:
-    return isinstance(field.default_value, int | float)

@@ -22,7 +22,6 @@ from toolkernel_server.api.visibility import shown_to
 from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.status import found_success
-from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.errors import ConfigError, invalid
 from toolkernel_server.executors.host import Reachable
@@ -46,7 +45,7 @@ class OperatorService:
         self._limits = kernel.limits
 
     async def Resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.ResolveResponse:
-        key = requests.key(caller.scope, request.call, self._limits)
+        key = requests.key(caller.scope, request.call)
         record = await self._kernel.actions.resolve(key, self._resolution(caller, request))
         response = pb.ResolveResponse()
         wire.write_call(response.call, (await shown_to(caller, record)).call)
@@ -99,9 +98,8 @@ class OperatorService:
     ) -> pb.DeleteSessionResponse:
         if not request.session_id:
             raise invalid("session_id is required")
-        check_id("session_id", request.session_id, self._limits)
         erasure = Erasure(
-            erased_by=self._who(caller, request.actor), erased_at=self._kernel.world.now()
+            erased_by=requests.who(caller, request.actor), erased_at=self._kernel.world.now()
         )
         deleted = await self._kernel.actions.erase(caller.scope, request.session_id, erasure)
         return pb.DeleteSessionResponse(**asdict(deleted))
@@ -120,7 +118,7 @@ class OperatorService:
         try:
             if self._reload is None:
                 raise ConfigError("only `toolkernel serve` can reload")
-            report = await self._reload(self._who(caller, request.actor))
+            report = await self._reload(requests.who(caller, request.actor))
         except ConfigError as error:
             message = f"nothing has changed: {error}"
             raise RefusedError(Refusal.FAILED_PRECONDITION, message) from None
@@ -128,9 +126,6 @@ class OperatorService:
 
     def _runs_the_server(self, caller: Caller) -> bool:
         return caller.all_scopes or not self._authenticator.is_needed
-
-    def _who(self, caller: Caller, actor: str) -> str:
-        return requests.who(caller, actor, self._limits)
 
     def _resolution(self, caller: Caller, request: pb.ResolveRequest) -> Resolution:
         effect, output_json = wire.EFFECTS.member.get(request.effect), request.output_json.strip()
@@ -144,7 +139,7 @@ class OperatorService:
             effect=effect,
             output_json=output_json,
             reason=capped(request.reason, KIB),
-            resolved_by=self._who(caller, request.actor),
+            resolved_by=requests.who(caller, request.actor),
             resolved_at=self._kernel.world.now(),
         )
         if error := checked(found_success(output_json), source="resolution").error:
@@ -162,7 +157,6 @@ class OperatorService:
     ) -> SwitchKey:
         if not (name := request.tool_name):
             raise invalid("tool_name is required")
-        check_id("tool_name", name, self._limits)
         if tool := self._kernel.catalog.find(name):
             name = tool.spec.name
         if not caller.grant.allows(name):
@@ -182,7 +176,7 @@ class OperatorService:
             disabled=disabled,
             all_scopes=request.all_scopes,
             reason=reason,
-            switched_by=self._who(caller, request.actor),
+            switched_by=requests.who(caller, request.actor),
             switched_at=self._kernel.world.now(),
         )
 

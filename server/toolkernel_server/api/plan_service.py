@@ -18,7 +18,6 @@ from toolkernel_server.api import requests
 from toolkernel_server.api.limits import limit_check
 from toolkernel_server.api.packing import packed
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.submissions import check_id
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.errors import invalid
 from toolkernel_server.plans.checking import check_counts, check_entries
@@ -122,7 +121,6 @@ class PlanService:
         return pb.PruneCheckpointsResponse(pruned_count=count)
 
     async def ListRuns(self, caller: Caller, request: pb.ListRunsRequest) -> pb.ListRunsResponse:
-        check_id("session_id", request.session_id, self._runs.limits)
         states = requests.members("states", request.states, plan_wire.RUN_STATES.member)
         token = re.fullmatch(r"([0-9]{1,18}):([^\0]+)", request.page_token)
         if request.page_token and not token:

@@ -16,8 +16,7 @@ from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.request import NO_CONTEXT, CallKey
 from toolkernel_server.calls.status import FINAL_STATES
-from toolkernel_server.calls.submissions import Submission, check_batch_size, check_id
-from toolkernel_server.config.settings import Limits
+from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
 from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget, Filter
 
@@ -36,8 +35,7 @@ def preview(request: pb.PreviewRequest) -> Submission:
     return Submission([_call(request.call)], wire.read_context(request.context))
 
 
-def batch(request: pb.ExecuteBatchRequest, limits: Limits) -> Submission:
-    check_batch_size(len(request.calls), limits)
+def batch(request: pb.ExecuteBatchRequest) -> Submission:
     calls = [_call(call) for call in request.calls]
     return _submission(request, calls, request.max_concurrency, request.fail_fast)
 
@@ -95,15 +93,13 @@ def _value(value: Value) -> Any:
     return None
 
 
-def key(scope: str, ref: call_pb2.CallRef, limits: Limits) -> CallKey:
+def key(scope: str, ref: call_pb2.CallRef) -> CallKey:
     if not ref.id:
         raise invalid("call.id is required")
-    check_id("call.id", ref.id, limits)
-    check_id("session_id", ref.session_id, limits)
     return CallKey(scope, ref.session_id, ref.turn, ref.id)
 
 
-def cancel_targets(request: pb.CancelRequest, limits: Limits) -> list[CancelTarget]:
+def cancel_targets(request: pb.CancelRequest) -> list[CancelTarget]:
     if sum(map(bool, (request.HasField("call"), request.calls, request.session_id))) != 1:
         raise invalid("set one of call, calls and session_id")
     if request.session_id:
@@ -112,35 +108,33 @@ def cancel_targets(request: pb.CancelRequest, limits: Limits) -> list[CancelTarg
         ]
     if request.HasField("turn"):
         raise invalid("turn goes with session_id; for one call, set call.turn")
-    check_batch_size(len(request.calls), limits)
     refs = list(request.calls) or [request.call]
     if not all(ref.id for ref in refs):
         raise invalid("call.id is required")
     return list(dict.fromkeys(CancelTarget(ref.session_id, ref.turn, ref.id) for ref in refs))
 
 
-def event_filter(request: pb.WatchEventsRequest, limits: Limits) -> Filter:
+def event_filter(request: pb.WatchEventsRequest) -> Filter:
     if request.after_sequence < 0:
         raise invalid("after_sequence cannot be negative")
     kinds = members("kinds", request.kinds, wire.EVENT_KINDS.member)
-    names = _names(request, limits)
+    names = _names(request)
     if request.HasField("call"):
         if request.session_id or request.call_id:
             raise invalid("set call, or session_id and call_id, but not both")
-        _, session_id, turn, id = key("", request.call, limits)
+        _, session_id, turn, id = key("", request.call)
         names |= {"session_id": session_id, "turn": turn, "call_id": id}
     return Filter(**names, kinds=kinds or KINDS_BY_DEFAULT)
 
 
-def call_filter(request: pb.ListCallsRequest, limits: Limits) -> Filter:
-    check_id("caller_id", request.caller_id, limits)
+def call_filter(request: pb.ListCallsRequest) -> Filter:
     states = members("states", request.states, wire.STATES.member)
     if outcomes := members("outcomes", request.outcomes, wire.OUTCOMES.member):
         final = frozenset(FINAL_STATES[outcome] for outcome in outcomes)
         if not (states := states & final if states else final):
             raise invalid("no call has both one of these states and one of these outcomes")
     return Filter(
-        **_names(request, limits),
+        **_names(request),
         states=states,
         created_after=_time(request, "created_after"),
         created_before=_time(request, "created_before"),
@@ -159,9 +153,8 @@ def _time(
         raise invalid(f"{field} is not a date") from None
 
 
-def who(caller: Caller, actor: str, limits: Limits) -> str:
+def who(caller: Caller, actor: str) -> str:
     """Return the name under which an action is recorded."""
-    check_id("actor", actor, limits)
     return " via ".join(filter(None, [actor, caller.grant.name])) or "anonymous"
 
 
@@ -177,11 +170,8 @@ def page_size(asked: int, default: int, most: int) -> int:
     return min(asked or default, most)
 
 
-def _names(request: pb.WatchEventsRequest | pb.ListCallsRequest, limits: Limits) -> dict[str, Any]:
-    names = {field: getattr(request, field) for field in ("session_id", "call_id", "tool_name")}
-    for field, name in names.items():
-        check_id(field, name, limits)
-    return names
+def _names(request: pb.WatchEventsRequest | pb.ListCallsRequest) -> dict[str, Any]:
+    return {field: getattr(request, field) for field in ("session_id", "call_id", "tool_name")}
 
 
 def members(field: str, numbers: Iterable[int], known: Mapping[int, _E]) -> frozenset[_E]:

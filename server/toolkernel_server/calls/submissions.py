@@ -1,12 +1,16 @@
-"""A request to run calls, and the faults for which it is refused whole."""
+"""A request to run calls, and the faults for which it is refused whole.
+
+`api.limits` has already held each field to its own limit.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from toolkernel import ExecutionContext, RetryPolicy, ToolCall
-from toolkernel._shared.text import capped, utf8_size
+from toolkernel._shared.text import capped
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.request import (
@@ -17,19 +21,21 @@ from toolkernel_server.calls.request import (
     Carried,
     Request,
 )
+from toolkernel_server.calls.sizes import SURELY_SHORT, check_size, size_of
 from toolkernel_server.calls.status import BatchOptions, Parent, Status
 from toolkernel_server.calls.turns import FIRST_CALLER_TURN
 from toolkernel_server.config.settings import MAX_ATTEMPTS, MAX_SECONDS, Limits
 from toolkernel_server.errors import invalid
-from toolkernel_server.units import KIB
 from toolkernel_server.world import World
 
-# Every event carries its call's context, and has to fit in one message.
-_MAX_ALLOWED_TOOLS_BYTES = 64 * KIB
-_MAX_ASSISTANT_MESSAGE_BYTES = 256 * KIB
-_MAX_SECRETS_BYTES = 64 * KIB
-_ENTRY_OVERHEAD_BYTES = 2
-_SURELY_SHORT = 64  # Characters, each of at most 4 bytes, and no limit on ids is under 256.
+# These count towards a request's size: all of a context's text but its short ids.
+_texts_of = attrgetter(
+    *[
+        name
+        for name, default in asdict(NO_CONTEXT).items()
+        if isinstance(default, Iterable) and not name.endswith("_id")
+    ]
+)
 
 
 class Submission(msgspec.Struct, frozen=True):
@@ -50,15 +56,12 @@ def draft_requests(
 ) -> list[Request]:
     """Return a request for each call, with its input as it was sent, or raise RefusedError."""
     calls, context = submission.calls, submission.context
-    check_batch_size(len(calls), limits)
-    size = 0 if context is NO_CONTEXT else _check_context(context, len(calls), limits)
+    size = 0 if context is NO_CONTEXT else _context_size(context, len(calls), limits)
     if submission.parent:
-        size += _size_of(submission.carried.values)
+        size += size_of(submission.carried.values)
     if (held := caller.capabilities) is not None:
         narrowed = [name for name in held if name in context.capabilities]
         context = replace(context, capabilities=narrowed if context.capabilities else held)
-    if submission.secrets:
-        _check_size("secrets", _size_of_map(submission.secrets), _MAX_SECRETS_BYTES)
     options = _options(submission, caller, limits)
     requests = [_draft(caller.scope, call, context, options, size, limits, world) for call in calls]
     for request in () if submission.parent else requests:
@@ -93,18 +96,6 @@ def new_statuses(requests: Iterable[Request], submission: Submission, world: Wor
     ]
 
 
-def check_batch_size(size: int, limits: Limits) -> None:
-    if size > limits.max_batch_calls:
-        raise invalid(f"the batch has {size:,} calls, and the limit is {limits.max_batch_calls:,}")
-
-
-def check_id(field: str, value: str, limits: Limits) -> None:
-    if len(value) > _SURELY_SHORT:
-        _check_size(field, utf8_size(value), limits.max_id_bytes)
-    if "\0" in value:
-        raise invalid(f"{field} cannot hold a NUL character")
-
-
 def check_turn(turn: int) -> None:
     if turn < FIRST_CALLER_TURN:
         raise invalid("turn cannot be negative")
@@ -120,7 +111,7 @@ def check_options(
     if retry and not (0 <= retry.base <= MAX_SECONDS and 0 <= retry.max <= MAX_SECONDS):
         raise invalid("retry.base and retry.max must be from 0 seconds to 100 years")
     if metadata:
-        _check_size("metadata", _size_of_map(metadata), limits.max_metadata_bytes)
+        check_size("metadata", size_of(metadata), limits.max_metadata_bytes)
 
 
 def _draft(
@@ -140,13 +131,10 @@ def _draft(
     if not call.tool_name:
         raise invalid("call.tool_name is required")
     id = call.id or f"tc_{world.new_id()}"
-    check_id("call.id", id, limits)
-    check_id("session_id", session_id, limits)
     if call.metadata:
-        _check_size("call.metadata", own := _size_of_map(call.metadata), limits.max_metadata_bytes)
-        size += own
+        size += size_of(call.metadata)
     name = call.tool_name
-    if len(name) > _SURELY_SHORT or "\0" in name:
+    if len(name) > SURELY_SHORT or "\0" in name:
         # A model wrote it, so it earns a result. No tool has this name either.
         name = capped(name.replace("\0", "\ufffd"), limits.max_id_bytes)
     if context.session_id != session_id or context.turn != turn:
@@ -177,33 +165,7 @@ def _options(submission: Submission, caller: Caller, limits: Limits) -> CallOpti
     )
 
 
-def _check_context(context: ExecutionContext, copies: int, limits: Limits) -> int:
-    """Return the context's size."""
-    check_id("context.caller_id", context.caller_id, limits)
-    total = 0
-    for field, size, limit in (
-        ("workspace", utf8_size(context.workspace), 4 * KIB),
-        ("capabilities", _size_of(context.capabilities), limits.max_metadata_bytes),
-        ("allowed_tools", _size_of(context.allowed_tools), _MAX_ALLOWED_TOOLS_BYTES),
-        ("tags", _size_of_map(context.tags), limits.max_metadata_bytes),
-        ("assistant_message", utf8_size(context.assistant_message), _MAX_ASSISTANT_MESSAGE_BYTES),
-        ("metadata", _size_of_map(context.metadata), limits.max_metadata_bytes),
-    ):
-        _check_size(f"context.{field}", size, limit)
-        total += size
-    _check_size("the context, stored once for each call,", total * copies, limits.max_request_bytes)
-    return total
-
-
-def _size_of(texts: Iterable[str]) -> int:
-    # An empty entry still takes room.
-    return sum([utf8_size(text) or _ENTRY_OVERHEAD_BYTES for text in texts])
-
-
-def _size_of_map(mapping: Mapping[str, str]) -> int:
-    return _size_of(mapping) + _size_of(mapping.values()) if mapping else 0
-
-
-def _check_size(field: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise invalid(f"{field} is {size:,} bytes, and the limit is {limit:,}")
+def _context_size(context: ExecutionContext, copies: int, limits: Limits) -> int:
+    size = sum(map(size_of, filter(None, _texts_of(context))))
+    check_size("the context, stored once for each call,", size * copies, limits.max_request_bytes)
+    return size

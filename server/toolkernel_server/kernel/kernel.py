@@ -15,7 +15,6 @@ from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.submissions import (
     Submission,
-    check_id,
     check_turn,
     draft_requests,
     new_statuses,
@@ -197,8 +196,6 @@ class Kernel:
 
     async def cancel(self, scope: str, targets: Sequence[CancelTarget], reason: str) -> int:
         for target in targets:
-            check_id("session_id", target.session_id, self.limits)
-            check_id("call.id", target.id or "", self.limits)
             if target.turn and not target.id:  # A caller may cancel a plan's call, but only by id.
                 check_turn(target.turn)
         write = partial(self._store.cancel, scope, targets, _storable(reason))

@@ -15,7 +15,7 @@ from toolkernel._shared.text import capped
 from toolkernel_server.calls.aliases import alias_for
 from toolkernel_server.calls.identity import sent_digest
 from toolkernel_server.calls.status import Status
-from toolkernel_server.calls.submissions import check_id, check_turn
+from toolkernel_server.calls.submissions import check_turn
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
 from toolkernel_server.config.settings import Limits
@@ -49,7 +49,6 @@ class ViewService:
     async def record(
         self, scope: str, session_id: str, turn: int, part: str, payload: bytes
     ) -> ModelView:
-        self._check(session_id, part)
         check_turn(turn)
         artifact = await asyncio.to_thread(describe, payload, part, "application/octet-stream")
         transcript = await asyncio.to_thread(read_transcript, payload, self._limits.max_id_bytes)
@@ -66,12 +65,7 @@ class ViewService:
     async def page(
         self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
     ) -> list[ModelView]:
-        self._check(session_id, part)
         return await self._store.list_views(scope, session_id, part, after, limit)
-
-    def _check(self, session_id: str, part: str) -> None:
-        check_id("session_id", session_id, self._limits)
-        check_id("part", part, self._limits)
 
     async def _logged(
         self, scope: str, session_id: str, transcript: Transcript
