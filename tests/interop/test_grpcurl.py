@@ -36,6 +36,15 @@ def test_the_readme(run_lines):
     assert "EVENT_KIND_TOOL_COMPLETED" in watched
 
 
+def test_describe_shows_the_options(server):
+    def describe(name):
+        command = ["grpcurl", "-plaintext", server.address, "describe", f"toolkernel.v1.{name}"]
+        return subprocess.check_output(command, text=True)
+
+    assert "roles) = ROLE_APPROVE" in describe("KernelService")
+    assert "limit) = LIMIT_ID" in describe("CallRef")
+
+
 def test_the_api_page(run_lines):
     signs = ["rpc Execute", '"SERVING"', "read_file", "OUTCOME_SUCCESS", '"index": 1']
     signs += ["VERDICT_RUN", '"answers"', "{}", "OUTCOME_CANCELLED"]
