@@ -234,7 +234,9 @@ def test_a_rolling_restart_under_load_shows_no_error(pair, ledger):
     assert len(set(ledger.lines)) == len(ledger.lines) == len(results)
 
 
-def test_a_backup_and_a_copy_keep_everything(start_server, cluster, tmp_path):
+def test_a_copy_keeps_everything_and_a_copied_backup_is_still_a_backup(
+    start_server, cluster, tmp_path
+):
     server = start_server(RULES, store="toolkernel.db")
     old, store = Session(server.client(), "s"), server.directory / "toolkernel.db"
     saved = old.execute("save", {"data": "a\0b"}, id="c")
@@ -246,8 +248,9 @@ def test_a_backup_and_a_copy_keep_everything(start_server, cluster, tmp_path):
     url, backup = cluster.new_database(), tmp_path / "backup.db"
     assert "in use" in run_cli("store", "copy", store, url).stderr
     assert [run_cli("store", "backup", store, backup).returncode for _ in range(2)] == [0, 2]
-    assert "copied 3 calls" in run_cli("store", "copy", backup, url).stdout
-    assert "not empty" in run_cli("store", "copy", backup, url).stderr
+    server.kill()
+    assert "copied 3 calls" in run_cli("store", "copy", store, url).stdout
+    assert "not empty" in run_cli("store", "copy", store, url).stderr
     new = Session(start_server(RULES, store=url).client(), "s")
     assert (new.events(), new.client.plans.verify_ledger("r")) == (events, digest)
     assert new.client.read_artifact(saved.output) == b"a\0b"
@@ -256,6 +259,11 @@ def test_a_backup_and_a_copy_keep_everything(start_server, cluster, tmp_path):
     assert new.execute("echo", id="early").is_cancelled
     with refusal("ALREADY_EXISTS"):
         new.execute("echo", id="c")
+
+    run_cli("store", "copy", backup, url := cluster.new_database()).check_returncode()
+    restored = Session(start_server(RULES, store=url).client(), "s")
+    assert restored.result("ask").is_unknown
+    assert restored.events()[: len(events)] == events
 
 
 def test_both_stores_have_one_schema_and_refuse_a_newer(start_server, cluster):

@@ -44,11 +44,6 @@ def plan_message(plan: Plan) -> pb.Plan:
     )
 
 
-def read_plan(message: pb.Plan) -> Plan:
-    tasks, edges = map(_read_task, message.tasks), map(_read_edge, message.edges)
-    return Plan(id=message.id, tasks=tuple(tasks), edges=tuple(edges))
-
-
 def _task_message(task: Task) -> pb.Task:
     message = pb.Task(
         id=task.id,

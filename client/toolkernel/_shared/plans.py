@@ -119,7 +119,7 @@ class Run(Value, frozen=True, kw_only=True):
 
 
 class RunSummary(Value, frozen=True, kw_only=True):
-    """A run without its tasks. `state` is None only for an erased run of an earlier release."""
+    """A run without its tasks. `state` is None only for a run of 0.1.0 that has been erased."""
 
     run_id: str
     session_id: str

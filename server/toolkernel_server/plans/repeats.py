@@ -6,8 +6,7 @@ must reach the service behind the tool under the same idempotency key, and someb
 it unless the tool is idempotent. A person's resolution settles that: a call that did not act may be
 repeated, and one that did is not repeated at all.
 
-All of this is read from the calls, which are kept as long as their run. So it also holds for a
-ledger that an earlier release wrote.
+All of this is read from the calls, which are kept as long as their run.
 """
 
 from toolkernel import Effect, ErrorKind, TaskState
