@@ -57,7 +57,7 @@ def charge_through_a_crash(kernel: Client, server: "Server") -> None:
     server.start()
     show(kernel.submit(charge).result)
     with closing(sqlite3.connect(server.workspace / "bank.db")) as bank:
-        [[charges]] = bank.execute("SELECT count(cents) FROM payments")
+        [[charges]] = bank.execute("SELECT count(*) FROM charges")
     print(f"  charges on the bank's statement: {charges}")
 
 

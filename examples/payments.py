@@ -1,13 +1,14 @@
 """A charge that happens once, whatever is lost. A SQLite file stands in for the payment service.
 
-To look a charge up is not enough, because a lost attempt may still be on its way. So the reconciler
-voids that attempt's reference, in one step with the look-up. The charge has then either been made
-or never can be, and the kernel may safely start another attempt, which has a new reference.
+The charge is filed under the call's idempotency key, where a reconciler or a person can find it. To
+find nothing is not enough, because a lost attempt may still be on its way. So the reconciler first
+voids that attempt. It has then either charged or never can, and the kernel may start another.
 """
 
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,12 @@ from toolkernel import ExecutionContext, ToolError, tool
 @tool(reconcile="find_charge", timeout=30)
 def charge(cents: int, context: ExecutionContext) -> dict[str, int]:
     """Charge the customer's card."""
-    if _settle(context, cents) is None:
-        raise ToolError("The bank has voided this attempt, and charged nothing.")
+    with _bank(context) as bank:
+        if bank.execute("SELECT 1 FROM voided WHERE attempt = ?", [context.attempt_key]).fetchone():
+            raise ToolError("The bank has voided this attempt.")
+        bank.execute(
+            "INSERT OR IGNORE INTO charges VALUES (?, ?)", [context.idempotency_key, cents]
+        )
     context.progress("the bank has taken the money")
     time.sleep(5)  # The bank is slow to answer, which leaves time for a crash.
     return {"cents": cents}
@@ -26,18 +31,21 @@ def charge(cents: int, context: ExecutionContext) -> dict[str, int]:
 
 @tool(idempotent=True)
 def find_charge(cents: int, context: ExecutionContext) -> dict[str, Any]:
-    """Tell whether a lost attempt has charged the card, and void it if it has not."""
-    if (charged := _settle(context, None)) is None:
-        return {"applied": False, "final": True}
-    return {"applied": True, "output": {"cents": charged}}
+    """Void a lost attempt, and tell whether it had charged the card."""
+    with _bank(context) as bank:
+        bank.execute("INSERT OR IGNORE INTO voided VALUES (?)", [context.attempt_key])
+        query = "SELECT cents FROM charges WHERE key = ?"
+        found = bank.execute(query, [context.idempotency_key]).fetchone()
+    if found:
+        return {"applied": True, "output": {"cents": found[0]}}
+    return {"applied": False, "final": True}
 
 
-def _settle(context: ExecutionContext, cents: int | None) -> int | None:
-    """Charge under the attempt's reference, or with None void it. The first to come wins."""
-    reference = context.attempt_key
+@contextmanager
+def _bank(context: ExecutionContext) -> Iterator[sqlite3.Connection]:
+    """Each request to the bank is one transaction."""
     with closing(sqlite3.connect(Path(context.workspace, "bank.db"))) as bank, bank:
-        bank.execute("CREATE TABLE IF NOT EXISTS payments (reference PRIMARY KEY, cents)")
-        bank.execute("INSERT OR IGNORE INTO payments VALUES (?, ?)", (reference, cents))
-        found = bank.execute("SELECT cents FROM payments WHERE reference = ?", (reference,))
-        charged: int | None = found.fetchone()[0]
-    return charged
+        bank.execute("BEGIN IMMEDIATE")
+        bank.execute("CREATE TABLE IF NOT EXISTS charges (key PRIMARY KEY, cents)")
+        bank.execute("CREATE TABLE IF NOT EXISTS voided (attempt PRIMARY KEY)")
+        yield bank

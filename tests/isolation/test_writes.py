@@ -72,7 +72,7 @@ async def test_a_run_that_is_half_pruned_is_gone_for_its_callers(monkeypatch, tm
     async with embed(TOOLS, store=path) as kernel:
         await kernel.plans.run(plan, run_id="r")
     monkeypatch.setattr(pruning, "_ROWS_PER_STEP", 2)
-    database, later = SqliteDatabase(path, WORLD), 2**62
+    database, later = SqliteDatabase(path, WORLD), pruning.Ages(2**61, 2**62)
     while database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (5,):
         database.write((), lambda sql: pruning.prune(sql, "default", later, 0), notify_owner=False)
     assert database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (3,)

@@ -223,7 +223,7 @@ def test_a_graceful_stop_uses_up_none_of_the_reconcilers_tries(server, session, 
 def test_the_example_charges_once_though_a_frozen_replica_wakes_up(start_server, cluster, tmp_path):
     def charges():
         with closing(sqlite3.connect(tmp_path / "bank.db")) as bank:
-            return bank.execute("SELECT count(cents) FROM payments").fetchone()[0]
+            return bank.execute("SELECT count(*) FROM charges").fetchone()[0]
 
     # The hook holds the first attempt back, as a freeze just after its dispatch would.
     (tmp_path / "held.py").write_text(HOLD_THE_FIRST_ATTEMPT)

@@ -63,6 +63,7 @@ def test_what_was_unfinished_ends_as_unknown_and_never_runs(start_server, ledger
         result = session.result(id)
         assert (result.outcome, result.effect) == ("unknown", "possible")
         assert "restored from a backup" in result.content
+        assert "had started" not in result.content
     assert {call.id for call in session.client.list_calls(unresolved=True).calls} == unfinished
     assert session.submit("charge", ledger.noted, id="ended").replayed
     assert ledger.lines == acted

@@ -63,9 +63,27 @@ async def test_what_ends_while_the_clock_is_a_year_ahead_holds_up_no_pruning(tmp
         clock.passed = 2 * HOUR
         await client.execute("echo", id="young")
         await client.prune()
-        assert await kept(client) == {"young"}
+        assert await kept(client) == {"r/a", "young"}
+        for _ in range(3):  # A run has no later one to vouch for its age, and is kept for longer.
+            clock.passed += 2 * HOUR
+            await client.prune()
+        assert not await kept(client)
         assert not (await client.plans.list_runs()).runs
         assert not await client.list_model_views("s")
+
+
+async def test_a_start_with_the_clock_set_back_loses_nothing(tmp_path):
+    for number, error in enumerate([0, -YEAR, 0]):
+        clock = Clock()
+        clock.error = error
+        async with kernel_with(clock, tmp_path / "store.db") as client:
+            await client.execute("echo", id=f"c{number}")
+            if not number:
+                await client.plans.run({"tasks": [task("a", "echo")]}, run_id="r")
+                await client.record_model_view({}, session_id="s", turn=1)
+            await client.prune()
+            assert await kept(client) == {"r/a", *(f"c{n}" for n in range(number + 1))}
+            assert await client.list_model_views("s")
 
 
 async def test_a_clock_that_was_set_back_cancels_no_later_call(tmp_path):

@@ -59,7 +59,7 @@ def find_payment(context: ExecutionContext, bank: str, script: list[str], finds:
         return {"applied": False, "final": step != "glance"}
     pad = "x" * 3_000_000 * (step == "at length")
     id = 1 if step == "small" else 2**70  # An expression cannot read the latter.
-    return {"applied": True, "output": {"id": id, "card": "4242-4242", "pad": pad}}
+    return {"applied": True, "final": None, "output": {"id": id, "card": "4242-4242", "pad": pad}}
 
 
 @tool(redact=["/output/card"])

@@ -72,6 +72,7 @@ class Call:
     def store(self, change):
         assert change.replaces == self.status.revision
         self.status = status = change.status
+        self.note = change.note
         self.kinds += filter(None, [change.kind])
         is_start = change.kind is EventKind.TOOL_STARTED
         self.facts.is_dispatched = is_start or bool(getattr(status.phase, "asked_at", None))
@@ -285,6 +286,7 @@ def test_a_dead_attempt_is_believed_not_to_have_acted_once_its_deadline_has_pass
 def test_a_charge_that_lands_before_the_deadline_is_found():
     call = Call(reconciler="find").crash().answer(Answer.NOT_APPLIED)
     assert call.action.until >= START + timedelta(seconds=TIMEOUT)
+    assert f"on its way until {call.action.until:%F %T}" in call.note
     assert call.wait().answer(FOUND).ending == ("success", "applied")
 
 

@@ -28,7 +28,7 @@ from toolkernel import Decision, Effect, ErrorKind, RetryPolicy, ToolResult
 from toolkernel._shared.backoff import backoff
 from toolkernel_server.calls import steps
 from toolkernel_server.calls.outcomes import NEVER_RAN, AttemptOutcome, Stop, overrule
-from toolkernel_server.calls.packaging import Packaging
+from toolkernel_server.calls.packaging import FINDING_SENTENCES, Packaging
 from toolkernel_server.calls.phases import (
     AttemptSettings,
     Awaited,
@@ -55,6 +55,9 @@ _RESTORED = (
     "Nothing is known of it after that."
 )
 _SECRETS_LOST = "The call's secrets were lost with its server, and were not sent again in time."
+_TOO_EARLY = (
+    " No effect was found so far, but a request may be on its way until {:%Y-%m-%d %H:%M:%S} UTC."
+)
 _NO_LONGER_IDEMPOTENT = "An attempt may have acted, and the tool is no longer idempotent."
 
 
@@ -130,7 +133,7 @@ def next_action(status: Status, facts: Facts, now: datetime) -> Action:
     if type(phase) is Done or not facts.is_owner:
         return Leave()
     if status.predates_restore:  # It may have been approved, cancelled or run since the backup.
-        return Commit(steps.end_unknown(status, _RESTORED, now, facts.packaging))
+        return Commit(steps.end_unknown(status, _RESTORED, now, _as_a_finding(facts)))
     if type(phase) is Running:
         return Start() if facts.is_dispatched else _after_takeover(status, phase, facts, now)
     if reconciling := status.reconciling:
@@ -328,7 +331,9 @@ def after_question(
             why = f"{phase.lost_because} Its reconciler found that it had not acted so far."
             return steps.recover(status, Effect.POSSIBLE, why, now)
         if settled_at:
-            return _ask_again(status, phase, count - 1, settled_at, now)
+            change = _ask_again(status, phase, count - 1, settled_at, now)
+            change.note += _TOO_EARLY.format(settled_at)
+            return change
     finding = "found no effect, but the attempt may still land"
     return _left_in_doubt(status, phase, finding, facts, now, lost_outcome)
 
@@ -361,7 +366,7 @@ def _not_applied(status: Status, phase: Reconciling, facts: Facts, now: datetime
         return steps.recover(status, Effect.NONE, why, now)
     kind = ErrorKind.TIMEOUT if phase.is_timeout else ErrorKind.EXECUTION_ERROR
     failure = ToolResult.failure(f"{why} It has been started too often already.", kind=kind)
-    return steps.finish(status, replace(failure, effect=Effect.NONE), now, facts.packaging)
+    return steps.finish(status, replace(failure, effect=Effect.NONE), now, _as_a_finding(facts))
 
 
 def _left_in_doubt(
@@ -396,6 +401,10 @@ def _is_idempotent(attempt: Running, facts: Facts) -> bool:
 def _has_reconciler(attempt: Running, facts: Facts) -> bool:
     name = attempt.settings.reconciler
     return bool(facts.tool and facts.tool.reconciler if name is None else name)
+
+
+def _as_a_finding(facts: Facts) -> Packaging:
+    return facts.packaging._replace(sentences=FINDING_SENTENCES)
 
 
 def _may_recover(status: Status) -> bool:

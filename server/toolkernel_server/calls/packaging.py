@@ -1,5 +1,6 @@
 """Shapes an attempt's result for the caller: text for the model, and artifacts for what is big."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +26,12 @@ EFFECT_SENTENCES = {
     Effect.POSSIBLE: "The tool had started, so it may have taken effect.",
     Effect.APPLIED: "The tool did run, and took effect.",
 }
+FINDING_SENTENCES = {
+    **EFFECT_SENTENCES,
+    Effect.NONE: "The tool had no effect.",
+    Effect.POSSIBLE: "The tool may have taken effect.",
+}
+"""These are for a result that says nothing of whether the tool started."""
 
 
 class Packaging(NamedTuple):
@@ -35,13 +42,14 @@ class Packaging(NamedTuple):
     """The content begins with this."""
     result_reader: str = ""
     """This is the tool with which the model can read the rest of an output that is cut."""
+    sentences: Mapping[Effect, str] = EFFECT_SENTENCES
 
 
 def package(
     key: CallKey, result: ToolResult, effect: Effect, files: tuple[Blob, ...], packaging: Packaging
 ) -> tuple[ToolResult, tuple[Blob, ...]]:
     """Return the result as it is stored and sent, and the bytes of each artifact that it names."""
-    limits, notice, reader = packaging
+    limits, notice, reader, sentences = packaging
     is_plain = not (result.error or result.content or result.media or files or notice)
     if is_plain and utf8_size(result.output_json) <= min(
         limits.max_content_bytes, limits.max_inline_output_bytes, limits.max_output_bytes
@@ -57,7 +65,7 @@ def package(
         blobs, output = [*files, *((media.artifact, media.data) for media in result.media)], None
     account = notice and f"{notice}\n"
     if result.error:
-        account += f"{result.error.message}\n{EFFECT_SENTENCES[effect]}"
+        account += f"{result.error.message}\n{sentences[effect]}"
         account += "\nIts output:\n" if summary.text.size else ""
         account = capped(account, limits.max_content_bytes * 3 // 4)
 

@@ -26,7 +26,7 @@ class Answer(Enum):
 
 class _Output(msgspec.Struct):
     applied: bool
-    final: bool = False
+    final: bool | None = None
     output: msgspec.Raw = msgspec.Raw(b"null")
 
 

@@ -82,7 +82,8 @@ class Attempt:
         """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
         self.idempotency_key = request.idempotency_key
-        self.attempt_key = f"{self.idempotency_key}-{call.attempt}"
+        # Two calls of a plan's task can share an idempotency key, and each counts from 1.
+        self.attempt_key = f"{request.key.digest()}-{call.attempt}"
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
         self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output

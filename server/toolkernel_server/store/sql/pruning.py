@@ -8,24 +8,26 @@ watermark moves along it, and a call goes with its events when the watermark pas
 is its resolution if it has one. A call that has a parent loses its events then too, but itself
 stays for as long as its parent, which may need it.
 
-Ages go by the database's clock, never by a replica's. A time that lies in the future was stored
-while that clock was wrong, and is corrected here, or it would hold up all that follows it.
+Ages go by the database's clock, never by a replica's. That clock can be wrong too. A time in the
+future may mean that it was ahead then, or that it is behind now, so such a time neither expires
+anything nor holds anything up.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolkernel import EventKind
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls.status import Parent, ParentKind
-from toolkernel_server.store.sql.database import DatabaseClock, Sql, in_slices
+from toolkernel_server.store.sql.database import DatabaseClock, Sql
 from toolkernel_server.store.sql.rows import KEY, RECORD_BYTES, parent_column
 from toolkernel_server.units import MIB
 
 _FEWEST_CALLS_PER_STEP, _MOST_CALLS_PER_STEP = 100, 5000
 _ROWS_PER_STEP = 1000
+_FOREVER = 2**62
 _BYTES_PER_STEP = 16 * MIB
 _VIEWS_PER_STEP = _RUNS_PER_STEP = 20
 _ENDINGS = ", ".join(f"'{kind}'" for kind in sorted({*TERMINAL_KINDS, EventKind.CALL_RESOLVED}))
@@ -40,22 +42,30 @@ _HAS_NO_LATER_RESOLUTION = f"""
 PAUSE_BETWEEN_STEPS = 0.01
 
 
-class Cutoffs:
-    """Finds the time before which calls have expired, and is not misled by a clock that leaps.
+class Ages(NamedTuple):
+    cutoff: int
+    """What is older than this has expired."""
+    horizon: int
+    """Nothing that was stored within the retention can have a later time than this."""
 
-    A leap forward would expire every call at once. So it counts only once it has lasted for a whole
-    retention, by the monotonic clock.
+
+class ClockReadings:
+    """Keeps a clock that leaps, while the server runs, from expiring everything at once.
+
+    A leap counts only once it has lasted for a whole retention, by the monotonic clock.
     """
 
     def __init__(self) -> None:
         self._readings: deque[DatabaseClock] = deque()
 
-    def next(self, clock: DatabaseClock, retention: float) -> int:
-        then = clock.asked_at - retention
-        self._readings.append(clock)
-        while len(self._readings) > 1 and self._readings[1].asked_at <= then:
-            self._readings.popleft()
-        return min(reading.at(then) for reading in self._readings)
+    def ages(self, clock: DatabaseClock, retention: float) -> Ages:
+        readings, then = self._readings, clock.asked_at - retention
+        readings.append(clock)
+        while len(readings) > 1 and readings[1].asked_at <= then:
+            readings.popleft()
+        latest = max(reading.at(clock.asked_at + retention) for reading in readings)
+        horizon = latest if readings[0].asked_at <= then else _FOREVER
+        return Ages(min(reading.at(then) for reading in readings), horizon)
 
 
 def scopes(sql: Sql) -> list[str]:
@@ -67,16 +77,19 @@ def scopes(sql: Sql) -> list[str]:
     return sorted(found)
 
 
-def prune(sql: Sql, scope: str, cutoff: int, new_events: int) -> bool:
+def prune(sql: Sql, scope: str, ages: Ages, new_events: int) -> bool:
     """Take one step, and return whether there may be more.
 
     The empty scope stands for what is pruned by time alone. A step grows with the events since the
     last, or a busy scope would outrun its pruning.
     """
+    cutoff, horizon = ages
     if not scope:
         for table in ("cancels", "model_views"):
-            sql.execute(f"UPDATE {table} SET at = ? WHERE at > ?", (sql.clock.read(),) * 2)
+            sql.execute(f"UPDATE {table} SET at = ? WHERE at > ?", (sql.clock.began, horizon))
         return _prune_cancels(sql, cutoff) or delete_views(sql, "at < ?", (cutoff,))
+    statement = "UPDATE runs SET kept_from = ? WHERE scope = ? AND kept_from > ?"
+    sql.execute(statement, (sql.clock.began, scope, horizon))
     count = min(max(new_events, _FEWEST_CALLS_PER_STEP), _MOST_CALLS_PER_STEP)
     return _prune_calls(sql, scope, cutoff, count) or _prune_runs(sql, scope, cutoff)
 
@@ -111,8 +124,10 @@ def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
     """
     query = f"SELECT sequence, kept_from, position, {RECORD_BYTES} {last_events} ORDER BY sequence"
     endings = sql.execute(f"{query} LIMIT ?", (scope, watermark, count)).fetchall()
-    if not (expired := first_few(list(takewhile(lambda ending: ending[1] < cutoff, endings)))):
-        return _correct_times(sql, scope, endings, last_events)
+    now = sql.clock.read()
+    old = list(takewhile(lambda ending: not cutoff <= ending[1] <= now, endings))
+    if not (expired := first_few(_without_the_unproven(sql, scope, old, last_events, cutoff))):
+        return False
     through, first = expired[-1][0], min(position for _, _, position, _ in expired)
     ended = f"SELECT {KEY} {last_events} AND sequence <= ?"
     span = (scope, watermark, through)
@@ -134,22 +149,20 @@ def _prune_calls(sql: Sql, scope: str, cutoff: int, count: int) -> bool:
     return True
 
 
-def _correct_times(sql: Sql, scope: str, endings: list[Any], last_events: str) -> bool:
-    """Give calls from the future the time of the next call to end. Return whether any was first."""
-    now = sql.clock.read()
-    if not (early := list(takewhile(lambda ending: ending[1] > now, endings))):
-        return False
-    query = f"SELECT kept_from {last_events} AND kept_from <= ? ORDER BY sequence LIMIT 1"
-    [time] = sql.execute(query, (scope, early[-1][0], now)).fetchone() or [now]
-    statement = "UPDATE calls SET kept_from = ? WHERE scope = ? AND position IN {}"
-    list(in_slices(sql, statement, (time, scope), [position for _, _, position, _ in early]))
-    return True
+def _without_the_unproven(
+    sql: Sql, scope: str, endings: list[Any], last_events: str, cutoff: int
+) -> list[Any]:
+    """A call from the future has expired only if one that ended after it has."""
+    if endings and endings[-1][1] >= cutoff:
+        query = f"SELECT kept_from {last_events} AND kept_from <= ? ORDER BY sequence LIMIT 1"
+        following = sql.execute(query, (scope, endings[-1][0], sql.clock.read())).fetchone()
+        while endings and endings[-1][1] >= cutoff and not (following and following[0] < cutoff):
+            endings.pop()
+    return endings
 
 
 def _prune_runs(sql: Sql, scope: str, cutoff: int) -> bool:
     """The watermark has passed these runs' calls, because they ended first."""
-    statement = "UPDATE runs SET kept_from = ? WHERE scope = ? AND kept_from > ?"
-    sql.execute(statement, (now := sql.clock.read(), scope, now))
     query = "SELECT run_id, size FROM runs WHERE scope = ? AND kept_from < ? LIMIT ?"
     expired, entries = sql.execute(query, (scope, cutoff, _RUNS_PER_STEP)).fetchall(), 0
     for run_id, size in expired:

@@ -55,7 +55,7 @@ class SqlStore:
         self._readers = Readers(database)
         self._read = self._readers.read
         self._new_events: Counter[str] = Counter()
-        self._cutoffs = pruning.Cutoffs()
+        self._clock_readings = pruning.ClockReadings()
         self.runs = SqlRunStore(database, self._committer, self._readers, self._announce_cancel)
         self.switches = SqlSwitchStore(self._committer, self._readers)
         self.erasures = SqlErasureStore(database, self._committer, self._readers)
@@ -107,12 +107,12 @@ class SqlStore:
 
     async def prune(self, retention: float) -> None:
         clock = await self._committer.run(NO_SCOPE, attrgetter("clock"))
-        cutoff = self._cutoffs.next(clock, retention)
+        ages = self._clock_readings.ages(clock, retention)
         scopes = deque([NO_SCOPE, *await self.scopes()])
         self._new_events.clear()
         while scopes:
             new = self._new_events.pop(scope := scopes.popleft(), 0)
-            job = partial(pruning.prune, scope=scope, cutoff=cutoff, new_events=new)
+            job = partial(pruning.prune, scope=scope, ages=ages, new_events=new)
             if await self._committer.run(scope, job):
                 scopes.append(scope)
                 await asyncio.sleep(pruning.PAUSE_BETWEEN_STEPS)
