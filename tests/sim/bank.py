@@ -20,7 +20,7 @@ class Bank:
         attempt's timeout, which is all that the kernel assumes.
         """
         self._busy_until = max(self._busy_until, self._sim.now() + seconds)
-        await asyncio.sleep(seconds / 2)
+        await asyncio.sleep(run.dispatched + seconds / 2 - self._sim.now())  # A freeze counts too.
         answered = asyncio.Event()
         delay = min(seconds / 2, run.deadline - self._sim.now())
         self._process.call_later(delay, self._land, run, answered)

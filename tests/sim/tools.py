@@ -57,7 +57,8 @@ class Run:
         self.sim, self.call, self.context = sim, call, context
         self.input = call.input
         self.mark = self.input.get("mark", call.id)
-        self.deadline = sim.now() + context.attempt.time_left
+        self.dispatched = sim.now()
+        self.deadline = self.dispatched + context.attempt.time_left
         self._replica = replica
         self._is_idempotent = is_idempotent
 

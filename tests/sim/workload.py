@@ -1,7 +1,8 @@
 """What a seed makes of a simulation: its replicas, its tenants' work, and its faults.
 
 Each seed draws a few kinds of work and of fault, and leaves the others out. A race needs two things
-to meet, and they meet more often in a run that has little else.
+to meet, and they meet more often in a run that has little else. A double charge needs the most to
+coincide, so one seed in five has only payments, and aims its faults at their dispatch.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from toolkernel import Decision, KernelError
 _SPAN = 2.0
 """Work and faults begin within this many seconds."""
 _PATIENCE = 120
+_MOMENTS = (None, None, "arrival", "commit", "dispatch")
 _PLAIN_TOOLS = ("charge", "charge", "charge_in_process", "charge_in_line", "fetch")
 _PAYMENTS = ("pay", "pay", *(name for name, each in TOOLS.items() if each.traits.is_reconciled))
 _CHARGE_SCRIPTS = (
@@ -35,8 +37,10 @@ async def seeded(sim):
     for name in "abc"[: chance.choice([1, 2, 2, 2, 3]) if sim.is_shared else 1]:
         await sim.start(name, skew=chance.uniform(-5, 5) if is_skewed else 0)
     tenants = [sim.tenant(name) for name in TENANTS[: chance.choice([1, 1, 1, 2])]]
-    work, faults = _Work(sim, chance), _Faults(sim, chance)
-    jobs = [work.do(kind, chance.choice(tenants)) for kind in work.draw()]
+    is_aimed = chance.random() < 0.2
+    work = _Work(sim, chance)
+    faults = _Faults(sim, chance, ("dispatch",) if is_aimed else _MOMENTS)
+    jobs = [work.do(kind, chance.choice(tenants)) for kind in work.draw(only_payments=is_aimed)]
     jobs += [faults.strike(replica) for replica in sim.replicas.values()]
     # The checkers report whatever has not ended.
     await asyncio.wait(map(asyncio.create_task, jobs), timeout=_PATIENCE)
@@ -50,14 +54,14 @@ class _Work:
         self._pick = chance.choice
         self._switched = set()
 
-    def draw(self):
+    def draw(self, *, only_payments):
         kinds = [
             *(self._plain_call, self._retried_call, self._batch, self._attaching_batch),
             *(self._approval, self._secret, self._lost_secret, self._plan),
-            *(self._payment, self._payment, self._payment),
-            *(self._cancelled_session, self._switched_tool, self._reloaded_tool),
+            *(self._payment, self._cancelled_session, self._switched_tool, self._reloaded_tool),
         ]
-        return self._chance.choices(self._chance.sample(kinds, 3), k=self._chance.randint(3, 6))
+        kinds = [self._payment] if only_payments else self._chance.sample(kinds, self._pick([2, 3]))
+        return self._chance.choices(kinds, k=self._chance.randint(3, 5))
 
     async def do(self, kind, tenant):
         await self._pause(_SPAN)
@@ -149,7 +153,7 @@ class _Work:
         calls = [tenant.call(tool_name, seconds=self._pick([0, 0.3])) for _ in range(2)]
 
         async def switch():
-            await self._pause(0.3)
+            await self._pause(self._pick([0.02, 0.3]))
             if (key := (tenant.name, tool_name)) not in self._switched:
                 self._switched.add(key)
                 outage = await tenant.disable(tenant.client, tool_name)
@@ -203,19 +207,20 @@ class _Work:
 
 
 class _Faults:
-    def __init__(self, sim, chance):
+    def __init__(self, sim, chance, moments):
+        self._moments = moments
         self._sim = sim
         self._chance = chance
         kinds = [self._crash, self._crash, self._drain, self._freeze, self._kill_workers]
         if sim.is_shared:
-            kinds += [self._freeze, self._cut_off, self._lose_an_answer]
+            kinds += [self._freeze, self._freeze, self._cut_off, self._lose_an_answer]
         else:
             kinds += [self._fill_the_disk]
         self._kinds = chance.sample(kinds, 2)
 
     async def strike(self, replica):
         for _ in range(self._chance.choice([0, 1, 1, 2, 3])):
-            await asyncio.sleep(self._chance.uniform(0, _SPAN))
+            await self._pause(_SPAN if None in self._moments else 0.1)
             await self._chance.choice(self._kinds)(replica)
             while not replica.is_up:
                 await self._pause(self._chance.choice([0.1, 1]))
@@ -233,7 +238,7 @@ class _Faults:
         await draining
 
     async def _freeze(self, replica):
-        with_workers = self._chance.random() < 0.6
+        with_workers = self._chance.random() < 0.7
         await self._at_a_moment(replica, partial(replica.freeze, with_workers=with_workers))
         await self._outlast_the_lease_perhaps()
         (replica.crash if self._chance.random() < 0.1 else replica.thaw)()
@@ -266,14 +271,14 @@ class _Faults:
                 done.set()
                 action()
 
-        if moment := self._chance.choice([None, None, "commit", "dispatch", "dispatch", "arrival"]):
+        if moment := self._chance.choice(self._moments):
             replica.at_the_next(moment, act)
-            asyncio.get_running_loop().call_later(1, act)
+            asyncio.get_running_loop().call_later(_SPAN, act)
             await done.wait()
         act()
 
     async def _outlast_the_lease_perhaps(self):
-        await asyncio.sleep(self._sim.lease * self._chance.choice([0.3, 0.8, 1.05, 1.3, 2]))
+        await asyncio.sleep(self._sim.lease * self._chance.choice([0.3, 0.8, 1.05, 1.5, 1.5, 2]))
 
     async def _pause(self, longest):
         await asyncio.sleep(self._chance.uniform(0, longest))
