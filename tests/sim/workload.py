@@ -39,7 +39,7 @@ async def seeded(sim):
     tenants = [sim.tenant(name) for name in TENANTS[: chance.choice([1, 1, 1, 2])]]
     is_aimed = chance.random() < 0.2
     work = _Work(sim, chance)
-    faults = _Faults(sim, chance, ("dispatch",) if is_aimed else _MOMENTS)
+    faults = _Faults(sim, chance, is_aimed=is_aimed)
     jobs = [work.do(kind, chance.choice(tenants)) for kind in work.draw(only_payments=is_aimed)]
     jobs += [faults.strike(replica) for replica in sim.replicas.values()]
     # The checkers report whatever has not ended.
@@ -117,7 +117,10 @@ class _Work:
 
     async def _payment(self, tenant):
         behaviour = self._pick([Does.SUCCEED, Does.SUCCEED, Does.FLAKY, Does.HANG])
-        seconds, attempts = TIMEOUT * self._pick([0.2, 0.9, 0.9, 1.6, 2.6]), self._pick([1, 1, 2])
+        seconds, attempts = (
+            TIMEOUT * self._pick([0.2, 0.2, 0.9, 0.9, 1.6, 2.6]),
+            self._pick([1, 1, 2]),
+        )
         call = tenant.call(self._pick(_PAYMENTS), behaviour, seconds=seconds, attempts=attempts)
         await self._send(tenant, [call])
 
@@ -207,20 +210,23 @@ class _Work:
 
 
 class _Faults:
-    def __init__(self, sim, chance, moments):
-        self._moments = moments
+    def __init__(self, sim, chance, *, is_aimed):
+        self._moments = ("dispatch",) if is_aimed else _MOMENTS
+        self._longest_pause = 0.1 if is_aimed else _SPAN
         self._sim = sim
         self._chance = chance
         kinds = [self._crash, self._crash, self._drain, self._freeze, self._kill_workers]
         if sim.is_shared:
-            kinds += [self._freeze, self._freeze, self._cut_off, self._lose_an_answer]
+            kinds += [self._freeze, self._cut_off, self._lose_an_answer]
         else:
             kinds += [self._fill_the_disk]
         self._kinds = chance.sample(kinds, 2)
+        if is_aimed and sim.is_shared:
+            self._kinds += [self._freeze] * 3
 
     async def strike(self, replica):
         for _ in range(self._chance.choice([0, 1, 1, 2, 3])):
-            await self._pause(_SPAN if None in self._moments else 0.1)
+            await self._pause(self._longest_pause)
             await self._chance.choice(self._kinds)(replica)
             while not replica.is_up:
                 await self._pause(self._chance.choice([0.1, 1]))
