@@ -1,10 +1,14 @@
 """The seeded runs find four faults that the kernel once had, when each one's fix is taken out."""
 
+from unittest.mock import patch
+
 import pytest
 from msgspec.structs import replace
 
 from tests.sim.seeds import SEEDS_IN_MAKE_TEST, run_seed
 from toolkernel_server.calls import decide
+from toolkernel_server.kernel.reservation import Reservation
+from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.store.sql import changes
 
 
@@ -14,12 +18,13 @@ def _drop_condition(monkeypatch, condition):
 
 
 def a_new_call_meets_its_switch_only_before_its_policy(monkeypatch):
-    obstacle = decide._obstacle
+    try_to_record = Reservation._try_to_record
 
-    def unless_new(status, facts):
-        return obstacle(status, facts if status.revision else replace(facts, switched_off=None))
+    def blindly(reservation, *arguments):
+        with patch.object(Switches, "denial", return_value=None):
+            return try_to_record(reservation, *arguments)
 
-    monkeypatch.setattr(decide, "_obstacle", unless_new)
+    monkeypatch.setattr(Reservation, "_try_to_record", blindly)
     _drop_condition(monkeypatch, "disabled = 1")
 
 
