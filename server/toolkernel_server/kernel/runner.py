@@ -82,7 +82,7 @@ class CallRunner:
     def first_step(self, verdict: Verdict) -> Change:
         """Return the step that records a new call: as running, if it can have its slots at once."""
         self._verdict = verdict
-        action = decide.next_action(self.status, facts := self._facts(), self.status.created_at)
+        action = decide.next_action(self.status, facts := self._facts(), self._now())
         if type(action) is decide.ClaimSlots and type(verdict) is Permit:
             facts.has_slots = self._slots.claim(self.status) and self._slots.keep_open(verdict)
             action = decide.next_action(self.status, facts, self.status.created_at)
