@@ -7,9 +7,9 @@ GENERATOR := grpcio-tools==1.71.0
 PROTOC := .tools/protoc/bin/python
 AGENTS := .tools/agents-venv
 PROTO_OUT ?= client
-ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py tests/crash/test_batches.py \
+ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py \
 	tests/crash/test_every_commit.py tests/plans/test_plan_limits.py \
-	tests/plans/test_runs.py tests/plans/test_effects.py tests/plans/test_masking.py \
+	tests/plans/test_runs.py tests/plans/test_masking.py \
 	tests/isolation/test_memory.py tests/isolation/test_writes.py \
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
 	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \

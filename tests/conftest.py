@@ -2,6 +2,7 @@ import os
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # Tests start processes while gRPC is at work.
 
+import time
 import uuid
 
 import pytest
@@ -69,3 +70,14 @@ def ledger(tmp_path):
     ledger = Ledger(tmp_path)
     yield ledger
     ledger.release()
+
+
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    """Move this process's monotonic clock on by some seconds, and the event loop's timers too."""
+
+    def skip(seconds):
+        earlier = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: earlier() + seconds)
+
+    return skip

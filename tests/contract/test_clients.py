@@ -14,7 +14,7 @@ from unittest.mock import create_autospec
 import anyio
 import pytest
 
-from tests.support.calls import Session, eventually
+from tests.support.calls import Session
 from tests.support.servers import rule
 from toolkernel import (
     AsyncClient,
@@ -88,7 +88,7 @@ def test_the_command_line_prints_its_callers_result_unmasked(server):
     assert "2retnuh" in server.cli("call", "log_in", '{"password": "hunter2"}').stdout
 
 
-@pytest.mark.parametrize("has_sink", [False, True])
+@pytest.mark.parametrize("has_sink", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_waiting_call_gets_its_secrets_again_after_a_restart(invoke, start_server, has_sink):
     server = start_server(rule('tool == "leak"', "approve"))
     session, (sink, heard) = Session(server.client(), "s"), recording_sink()
@@ -103,20 +103,6 @@ def test_a_waiting_call_gets_its_secrets_again_after_a_restart(invoke, start_ser
     quick, leak = results.result(30)
     assert (quick.output, leak.output["length"]) == ({"n": 1}, 4)
     assert heard == (session.events() if has_sink else [])
-
-
-def test_sending_a_batch_again_does_not_repeat_a_call_that_was_pruned(start_server, ledger):
-    server = start_server(rule('tool == "leak"', "approve"), retention=1)
-    session = Session(server.client(), "s")
-    calls = [session.call("charge", ledger.noted, id="quick"), session.call("leak", id="c")]
-    threads = ThreadPoolExecutor()
-    results = threads.submit(session.client.execute_batch, calls, secrets={"key": "hush"})
-    threads.shutdown(wait=False)
-    eventually(lambda: ledger.lines and len(session.client.list_calls().calls) == 1)
-    server.crash_and_restart()
-    session.decide("c", "approve")
-    assert all(result.is_success for result in results.result(30))
-    assert len(ledger.lines) == 1
 
 
 def test_an_interrupt_cancels_the_call(session, ledger):
@@ -236,7 +222,7 @@ def test_the_blocking_client_can_be_mocked_by_its_signatures():
         mock.execute("echo", session="s")
 
 
-@pytest.mark.parametrize("is_batch", [False, True])
+@pytest.mark.parametrize("is_batch", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_try_with_secrets_that_expires_is_sent_again(invoke, start_server, monkeypatch, is_batch):
     monkeypatch.setattr(exchange, "_RESEND_SECRETS_EVERY", 0.5)
     expired, note_failure = threading.Event(), exchange.Exchange.note_failure

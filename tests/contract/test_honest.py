@@ -21,9 +21,9 @@ def test_a_tool_that_succeeds_after_a_cancel_is_cancelled_and_applied(session):
     assert "did run" in result.content
 
 
-def test_a_tool_that_succeeds_after_its_timeout_is_a_timeout(session):
-    result = session.execute("succeed_when_stopped", timeout=0.3)
-    assert (result.outcome, result.effect) == (Outcome.TIMEOUT, Effect.APPLIED)
+def test_a_tool_that_times_out_may_have_taken_effect(session):
+    result = session.execute("hang", timeout=0.01)
+    assert (result.outcome, result.effect) == (Outcome.TIMEOUT, Effect.POSSIBLE)
 
 
 @over_mcp_too

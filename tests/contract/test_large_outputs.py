@@ -170,14 +170,15 @@ print(text)"""
     assert "killed by signal 9" in result.error.message
 
 
-async def test_no_timeout_cuts_short_the_work_on_an_output(tmp_path, monkeypatch):
+async def test_no_timeout_cuts_short_the_work_on_an_output(tmp_path, monkeypatch, skip_ahead):
     async def after_the_timeout(scope, job):
-        await asyncio.sleep(0.3)
+        skip_ahead(60)
+        await asyncio.sleep(0.01)  # Every timer that is overdue fires first.
         return job()
 
     monkeypatch.setattr(attempt, "run_on_thread", after_the_timeout)
     async with embed(output_tools.__file__, store=tmp_path / "db") as kernel:
-        result = await kernel.execute("inline_text", {"size": 2**21}, timeout=0.1)
+        result = await kernel.execute("inline_text", {"size": 2**21}, timeout=50)
     assert (result.outcome, result.output_artifact.size) == (Outcome.SUCCESS, 2**21 + 2)
 
 

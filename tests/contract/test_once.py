@@ -18,8 +18,9 @@ pytestmark = pytest.mark.usefixtures("each_transport")
 def test_a_resend_after_a_deadline_attaches(server, session, ledger):
     call = session.call("charge", ledger.held, id="c")
     wire = ToolCall(id="c", session_id=session.id, tool_name="charge", input_json=call.input_json)
-    with pytest.raises(UnavailableError, match=r"Deadline Exceeded|timeout has passed"):
-        server.transport().unary("Execute", ExecuteRequest(call=wire), timeout=0.5)
+    while not session.events():  # A request can also expire before the server has recorded it.
+        with pytest.raises(UnavailableError, match=r"Deadline Exceeded|timeout has passed"):
+            server.transport().unary("Execute", ExecuteRequest(call=wire), timeout=0.2)
     session.next("tool_progress")
     attached = session.client.submit(call, wait=False)
     assert (attached.replayed, attached.result) == (True, None)

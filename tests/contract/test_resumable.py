@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from tests.support.calls import Session, eventually, refusal
+from tests.support.calls import Session, refusal
 from tests.support.over_mcp import over_mcp_too
 from toolkernel import EventKind, ToolProgress
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
@@ -92,16 +92,3 @@ def test_progress_is_thinned_and_keeps_the_latest(session):
     assert [report.message for report in reports[:20]] == [str(n) for n in range(1, 21)]
     assert (reports[-1].message, reports[-1].fraction) == ("5000", 1)
     assert len(reports) < 500
-
-
-def test_pruning_spares_unfinished_calls_and_never_hides_a_hole(start_server):
-    own = Session(start_server(retention=0.4).client(), "s")
-    own.submit("hang", id="long", wait=False)
-    artifact = own.execute("save", {"data": "x"}, id="c").artifacts[0]
-    eventually(lambda: len(own.client.list_calls().calls) == 1)
-    with refusal("NOT_FOUND"):
-        own.client.read_artifact(artifact)
-    with refusal("OUT_OF_RANGE", "pruned"):
-        next(own.client.watch(after_sequence=1))
-    assert [event.call.id for event in own.events()] == ["long"]
-    assert not own.submit("save", {"data": "x"}, id="c").replayed

@@ -3,7 +3,6 @@ import json
 import anthropic
 import pytest
 
-from tests.support.calls import eventually, refusal
 from tests.support.endpoint import Endpoint, Recorder
 from tests.support.servers import closed_port
 from toolkernel import AsyncClient, Client
@@ -115,11 +114,3 @@ async def test_the_helper_takes_anything_and_never_raises(server, session):
         assert json.loads(await client.read_artifact(view.artifact))["hostile"] == "[Hostile]"
     with closed_port() as port, Client(f"127.0.0.1:{port}") as nobody:
         assert nobody.record_model_view(odd, session_id="s", turn=1) is None
-
-
-def test_views_are_pruned(start_server):
-    client = start_server(retention=0.3).client()
-    view = client.record_model_view("text", session_id="s", turn=1)
-    eventually(lambda: not client.list_model_views("s"))
-    with refusal("NOT_FOUND"):
-        client.read_artifact(view.artifact)

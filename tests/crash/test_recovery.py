@@ -1,11 +1,11 @@
-"""The promises through a SIGKILL."""
+"""The promises through a real SIGKILL. The simulation's scripts have the other cases."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.calls import Session, eventually, is_running
-from toolkernel import Effect, ErrorKind, Outcome, RetryPolicy
+from tests.support.calls import eventually, is_running
+from toolkernel import Effect, Outcome
 from toolkernel.v1 import call_pb2
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
 
@@ -35,28 +35,6 @@ def test_an_idempotent_call_runs_again_and_its_caller_sees_no_error(server, sess
         server.start()
         assert waiting.result().is_success
     assert session.steps() == ["started", "retrying", "started", "completed"]
-
-
-def test_a_call_is_recovered_three_times_at_most(server, session, ledger):
-    session.start("fetch", ledger.held)
-    for starts in range(1, 5):
-        eventually(lambda starts=starts: len(ledger.lines) == starts)
-        server.crash_and_restart()
-    assert session.result().is_unknown
-    assert len(ledger.lines) == 4
-
-
-def test_a_cancel_that_was_requested_forbids_another_run(start_server, ledger):
-    server = start_server(kill_grace=60)
-    session = Session(server.client(), "s")
-    session.submit("overrun", ledger.noted, id="c", wait=False)
-    eventually(lambda: ledger.lines)
-    session.cancel("c")
-    session.cancel("later")
-    server.crash_and_restart()
-    assert session.result().is_unknown
-    assert len(ledger.lines) == 1
-    assert session.execute("echo", id="later").is_cancelled
 
 
 def test_no_process_outlives_the_server(server, session, tmp_path):
@@ -101,58 +79,3 @@ def test_all_that_a_caller_saw_was_in_the_store(server, session):
     server.start()
     assert {id: session.get(id).result for id in answers} == answers
     assert seen == session.events()[: len(seen)] != []
-
-
-@pytest.mark.parametrize("fail_fast", [False, True])
-def test_a_batch_keeps_its_order_and_options(server, session, ledger, fail_fast):
-    calls = [session.call("charge", {**ledger.held, "name": "z"})]
-    calls += [session.call("charge", {**ledger.noted, "name": name}) for name in "yxw"]
-    with ThreadPoolExecutor() as threads:
-        batch = threads.submit(
-            session.client.execute_batch, calls, max_concurrency=1, fail_fast=fail_fast
-        )
-        session.next("tool_progress")
-        server.crash_and_restart()
-        outcomes = [result.outcome for result in batch.result()]
-    assert outcomes == ["unknown", *["cancelled" if fail_fast else "success"] * 3]
-    assert ledger.lines == list("z" if fail_fast else "zyxw")
-
-
-def test_a_waiting_call_is_checked_again(server, session, ledger):
-    session.submit(
-        "fail", {"retryable": True}, id="c", retry=RetryPolicy(attempts=2, base=2), wait=False
-    )
-    session.next("tool_retrying")
-    server.kill()
-    server.configure(test_tools=False)
-    server.start()
-    assert (session.result().error.kind, session.result().effect) == (
-        ErrorKind.UNKNOWN_TOOL,
-        Effect.POSSIBLE,
-    )
-
-
-def test_a_lost_attempt_is_judged_by_the_settings_that_it_began_with(start_server, ledger):
-    server = start_server()
-    session = Session(server.client(), "s")
-    session.start("charge", ledger.held)
-    server.configure("[tools.charge]\nidempotent = true")
-    session.client.reload()
-    server.crash_and_restart()
-    assert (session.result().outcome, len(ledger.lines)) == ("unknown", 1)
-
-
-def test_a_call_whose_secrets_are_not_sent_again_ends(start_server, ledger):
-    server = start_server("[tools.one_by_one]\nidempotent = true")
-    session, secrets = Session(server.client(), "s"), {"key": "hush"}
-    session.start("one_by_one", ledger.held, id="started", secrets=secrets)
-    session.submit("one_by_one", ledger.noted, id="waiting", secrets=secrets, wait=False)
-    server.configure("[tools.one_by_one]\nidempotent = true\n[limits]\nsecrets_timeout = 0.1")
-    server.crash_and_restart()
-    results = [session.result(id) for id in ("started", "waiting")]
-    assert [(r.outcome, r.effect) for r in results] == [
-        ("unknown", "possible"),
-        ("failure", "none"),
-    ]
-    assert all("secrets were lost" in result.content for result in results)
-    assert len(ledger.lines) == 1

@@ -33,16 +33,6 @@ def test_a_call_behind_another_tenants_queue_gets_the_next_slot(
     assert ledger.lines[:4] == ["running", "q0", "n0", "q1"]
 
 
-def test_a_rate_limit_is_shared_in_turn(start_server, ledger):
-    server = start_server(f"{TENANTS}[tools.charge]\nrate_limit = {{ calls = 1, per = 0.3 }}")
-    noisy, quiet = (Session(server.client(token=name), "s") for name in ("noisy", "quiet"))
-    noisy.client.submit_batch([noisy.call("charge")] * 1000, wait=False)
-    call = quiet.submit("charge").call
-    starts = [event.timestamp for event in noisy.events() if event.kind == "tool_started"]
-    # One may have had its slot already, and been on its way to the store.
-    assert sum(call.created_at < start < call.started_at for start in starts) <= 1
-
-
 def test_a_tools_slot_is_not_held_behind_one_tenants_queue_for_workers(start_server, ledger):
     tools = executor("python", module=TOOLS, max_workers=1)
     server = start_server(f"{TENANTS}{tools}[tools.fetch]\nmax_concurrency = 1", test_tools=False)

@@ -1,7 +1,5 @@
 """The tests' view of the payment service in tools.py."""
 
-from tests.support.calls import eventually
-
 
 class Bank:
     def __init__(self, directory):
@@ -12,8 +10,4 @@ class Bank:
 
     def count(self, name):
         (file := self.directory / name).touch()
-        return len(file.read_text().split() if name == "charges" else file.read_text())
-
-    def await_question(self, number=1):
-        eventually(lambda: (self.directory / "questions").exists())
-        eventually(lambda: self.count("questions") >= number)
+        return len(file.read_text().split())

@@ -1,16 +1,17 @@
 """Erasing a session."""
 
+import asyncio
 import random
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from tests.support.calls import Session, eventually, refusal
 from tests.support.plans import chain, run_in, task
-from tests.support.servers import rule, run_cli
+from tests.support.servers import TOOLS, rule, run_cli
 from toolkernel import EventKind, ExecutionContext, ToolCall
+from toolkernel_server import embed
 
 RULES = rule('tool == "order" && input.absent', "approve")
 MARK = "private-words"
@@ -144,7 +145,9 @@ async def hook(call, context, proceed):
 """
 
 
-@pytest.mark.parametrize("step", [1, 4, 6, 8])
+@pytest.mark.parametrize(
+    "step", [4, *(pytest.param(step, marks=pytest.mark.slow) for step in (1, 6, 8))]
+)
 def test_the_next_server_finishes_an_erasure_unasked(start_server, config, tmp_path, step):
     (tmp_path / "dying.py").write_text(DIES_AT_A_STEP)
     (tmp_path / "die_at").write_text(str(step))
@@ -195,18 +198,22 @@ def test_a_large_store_says_that_it_needs_a_vacuum(start_server, tmp_path):
         assert connection.execute("PRAGMA freelist_count").fetchone() == (0,)
 
 
-def test_an_erasure_that_waits_for_a_backup_does_not_stop_pruning(start_server):
-    server = start_server(store="toolkernel.db", retention=1)
-    client = server.client()
-    client.execute("echo", session_id="s")
-    with ThreadPoolExecutor() as threads:
-        with closing(sqlite3.connect(server.directory / server.store)) as backup:
+async def test_an_erasure_that_waits_for_a_backup_does_not_stop_pruning(
+    tmp_path, caplog, skip_ahead
+):
+    async with embed(TOOLS, store=(store := tmp_path / "store.db")) as kernel:
+        await kernel.execute("add", {"a": 1, "b": 1}, session_id="s")
+        with closing(sqlite3.connect(store)) as backup:
             backup.executescript("BEGIN; SELECT * FROM calls")
-            erasing = threads.submit(client.delete_session, "s")
-            eventually(lambda: "waits for a reader" in server.log)
-            client.execute("echo", session_id="other")
-            eventually(lambda: not client.list_calls(session_id="other").calls)
-        assert erasing.result().call_count == 1
+            erasing = asyncio.create_task(kernel.delete_session("s"))
+            await asyncio.to_thread(eventually, lambda: "waits for a reader" in caplog.text)
+            await kernel.execute("add", {"a": 1, "b": 1}, session_id="other")
+            with closing(sqlite3.connect(store, isolation_level=None)) as ageing:
+                ageing.execute("UPDATE calls SET kept_from = 0")
+            while (await kernel.list_calls(session_id="other")).calls:
+                skip_ahead(60)  # The server prunes once a minute.
+                await asyncio.sleep(0.05)
+        assert (await erasing).call_count == 1
 
 
 def test_an_erased_call_takes_no_new_text(session, oncall):

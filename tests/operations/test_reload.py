@@ -90,54 +90,29 @@ def test_sighup_reloads_and_the_report_names_what_changed(start_server, tmp_path
     assert session.execute("inline").error.kind == "denied"
 
 
-def test_waiting_calls_are_checked_again_and_limits_hold(start_server, ledger):
-    server = start_server()
-    session = Session(server.client(), "s")
-    session.start("one_by_one", ledger.held | {"name": "first"}, id="first")
-    for id in ("denied", "second", "third"):
-        session.submit("one_by_one", ledger.noted | {"name": id}, id=id, wait=False)
-    server.configure(rule('tool == "one_by_one" && input.name == "denied"', "deny"))
-    session.client.reload()
-    new = session.submit("one_by_one", ledger.noted | {"name": "new"}, id="new", wait=False)
-    assert new.call.state == "pending"
-    ledger.release()
-    assert session.result("new").is_success
-    assert session.result("denied").error.kind == "denied"
-    assert ledger.lines == ["first", "second", "third", "new"]
+BAD_FILES = [
+    ("toolkernel.toml", "", "no credential left"),
+    ("toolkernel.toml", ROOT_TOKEN, "no executor left"),
+    ("toolkernel.toml", "[[rules", "toolkernel.toml: Expected"),
+    ("toolkernel.toml", ROOT_TOKEN + OWN + rule("tool ==", "deny"), "rule 1"),
+    ("toolkernel.toml", ROOT_TOKEN + OWN + OWN, "two tools are named"),
+    ("own.py", "import helper\nhelper.VERSION = 9\n1 / 0", "ZeroDivisionError"),
+]
 
 
-def test_a_higher_limit_lets_waiting_calls_start(start_server, ledger):
-    server = start_server()
-    session = Session(server.client(), "s")
-    session.start("one_by_one", ledger.held, id="first")
-    session.submit("one_by_one", id="second", wait=False)
-    server.configure("[tools.one_by_one]\nmax_concurrency = 2\n")
-    session.client.reload()
-    assert session.result("second").is_success
-
-
-@pytest.mark.parametrize(
-    ("file", "text", "cause"),
-    [
-        ("toolkernel.toml", "", "no credential left"),
-        ("toolkernel.toml", ROOT_TOKEN, "no executor left"),
-        ("toolkernel.toml", "[[rules", "toolkernel.toml: Expected"),
-        ("toolkernel.toml", ROOT_TOKEN + OWN + rule("tool ==", "deny"), "rule 1"),
-        ("toolkernel.toml", ROOT_TOKEN + OWN + OWN, "two tools are named"),
-        ("own.py", "import helper\nhelper.VERSION = 9\n1 / 0", "ZeroDivisionError"),
-    ],
-    ids=lambda value: value[:18],
-)
-def test_a_bad_config_changes_nothing(start_server, tmp_path, code, file, text, cause):
+def test_a_bad_config_changes_nothing(start_server, tmp_path, code):
     server = start_server(OWN + ROOT_TOKEN + token("agent"), directory=tmp_path, test_tools=False)
     children = psutil.Process(server.process.pid).children
     before = len(children())
-    (tmp_path / file).write_text(text)
-    with refusal("FAILED_PRECONDITION", cause):
-        server.client(token="root").reload()
-    assert versions(Session(server.client(token="agent"), "s")) == [1, 1]
-    assert "has changed nothing" in server.log
-    eventually(lambda: len(children()) == before)
+    for number, (name, text, cause) in enumerate(BAD_FILES, 1):
+        good = (file := tmp_path / name).read_text()
+        file.write_text(text)
+        with refusal("FAILED_PRECONDITION", cause):
+            server.client(token="root").reload()
+        assert versions(Session(server.client(token="agent"), "s")) == [1, 1]
+        assert server.log.count("has changed nothing") == number
+        eventually(lambda: len(children()) == before)
+        file.write_text(good)
 
 
 def test_only_a_revoked_credentials_stream_drops(start_server, tmp_path):

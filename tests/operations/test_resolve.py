@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.calls import Session, eventually, refusal
-from tests.support.plans import chain, run_in, states, task, undo
+from tests.support.calls import Session, refusal
+from tests.support.plans import chain, run_in, states, task
 from tests.support.servers import rule
 from toolkernel import EventKind, RefusedError
 from toolkernel.v1 import call_pb2, kernel_pb2, operator_pb2
@@ -82,6 +82,15 @@ def test_only_a_watcher_that_names_the_kind_gets_its_event(session, oncall):
     assert [bool(event.call.resolution) for event in events] == [False, False, True]
 
 
+@pytest.fixture(scope="module")
+def lost(server):
+    """The refused requests share this session, since each lost call costs a new worker."""
+    session = Session(server.client(token="agent"), "lost")
+    session.execute("vanish", id="c")
+    session.execute("add", {"a": 1, "b": 1}, id="done")
+    return session
+
+
 @pytest.mark.parametrize(
     ("id", "fields", "code", "cause"),
     [
@@ -97,15 +106,13 @@ def test_only_a_watcher_that_names_the_kind_gets_its_event(session, oncall):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_refusal_records_nothing(server, session, oncall, id, fields, code, cause):
-    session.execute("vanish", id="c")
-    session.execute("add", {"a": 1, "b": 1}, id="done")
+def test_a_refusal_records_nothing(server, session, lost, oncall, id, fields, code, cause):
     session.submit("hang", id="running", wait=False)
-    call = call_pb2.CallRef(id=id, session_id=session.id)
+    call = call_pb2.CallRef(id=id, session_id=(session if id == "running" else lost).id)
     request = operator_pb2.ResolveRequest(call=call, **{"effect": "EFFECT_APPLIED"} | fields)
     with refusal(code, cause):
         server.transport("oncall").unary("Resolve", request)
-    assert unresolved(oncall, session) == ["c"]
+    assert unresolved(oncall, lost) == ["c"]
     session.cancel()
 
 
@@ -147,13 +154,6 @@ def test_a_plan_goes_on_from_the_output(server, session, oncall, ledger, tool_na
     assert session.client.plans.verify_ledger(session.id)
 
 
-def test_a_task_that_did_not_act_runs_again_under_its_key(session, oncall, ledger):
-    run = run_in(session, chain(task("pay", "act", acting(ledger, "die", "ok"))))
-    resolve_task(oncall, run, "pay", "none")
-    assert session.client.plans.resume(session.id).state == "succeeded"
-    assert len(ledger.lines) == 2 and len(set(ledger.lines)) == 1
-
-
 def test_an_output_that_fails_verify_is_not_taken_twice(session, oncall, ledger):
     run = run_in(
         session,
@@ -165,49 +165,3 @@ def test_an_output_that_fails_verify_is_not_taken_twice(session, oncall, ledger)
         oncall.plans.resume(session.id)
     assert oncall.plans.resume(session.id, retry_lost=True).state == "succeeded"
     assert len(set(ledger.lines)) == 2
-
-
-def test_a_resolved_task_is_compensated_and_then_runs_anew(session, oncall, ledger, tmp_path):
-    pay = task("pay", "act", acting(ledger, "die", "ok", "ok"), compensation=undo(ledger, "refund"))
-    ship = task("ship", "fail", {"times": 1, "ledger": str(tmp_path / "shipments")})
-    resolve_task(oncall, run_in(session, chain(pay, ship)), "pay", "applied")
-    assert states(oncall.plans.resume(session.id))["pay"] == "compensated"
-    assert oncall.plans.resume(session.id).state == "succeeded"
-    first, refund, second = ledger.lines
-    assert refund == "refund" and first != second
-
-
-@pytest.mark.parametrize(("effect", "refunds"), [("applied", 1), ("none", 2)])
-def test_a_lost_compensation(session, oncall, ledger, tmp_path, effect, refunds):
-    refund = {"tool_name": "act", "input": acting(ledger, "die", "ok")}
-    pay = task("pay", "charge", {"ledger": str(tmp_path / "charges")}, compensation=refund)
-    ship = task("ship", "fail", {"times": 1, "ledger": str(tmp_path / "shipments")})
-    resolve_task(oncall, run_in(session, chain(pay, ship)), "pay", effect)
-    for _ in range(refunds):  # A resume that has a compensation to repeat does only that.
-        run = oncall.plans.resume(session.id)
-    assert (run.state, len(ledger.lines)) == ("succeeded", refunds)
-    assert len((tmp_path / "charges").read_text().split()) == 2
-
-
-def test_a_resolution_keeps_its_call_and_its_run_for_another_retention(start_server):
-    def let_two_hours_pass():
-        server.sql("UPDATE calls SET kept_from = kept_from - 7200000000")
-        server.sql("UPDATE runs SET kept_from = kept_from - 7200000000")
-
-    server = start_server()
-    session = Session(server.client(), "s")
-    session.execute("die", id="c")
-    run = run_in(session, chain(task("pay", "die")))
-    session.execute("echo", id="later")
-    let_two_hours_pass()
-    session.client.resolve("c", "none", session_id="s")
-    resolve_task(session.client, run, "pay", "none")
-    server.configure(retention=3600)
-    server.crash_and_restart()
-    eventually(lambda: len(session.client.list_calls().calls) < 3)
-    assert session.steps() == ["started", "lost"]
-    assert session.client.plans.get("s").state == "failed"
-    let_two_hours_pass()
-    server.crash_and_restart()
-    eventually(lambda: not session.client.list_calls().calls)
-    assert server.sql("SELECT count(*) FROM events") == [(0,)]

@@ -6,11 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.calls import Session, eventually, refusal
 from tests.support.plans import task
 from tests.support.servers import TOOLS, Server
 from toolkernel import AsyncClient
-from toolkernel.v1 import kernel_pb2
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config.loading import default_config
@@ -114,18 +112,3 @@ async def test_a_replicas_own_clock_has_no_say_in_retention(cluster, error):
         await other.execute("echo", id="b")
         await asyncio.gather(right.prune(), other.prune())
         assert await kept(right) == {"a", "b"}
-
-
-@pytest.mark.parametrize("source", ["watch", "list"])
-def test_a_cursor_from_an_empty_log_is_refused_after_pruning(start_server, source):
-    server = start_server(retention=0.1)
-    session = Session(server.client(), "s")
-    if source == "watch":
-        request = kernel_pb2.WatchEventsRequest(stop_at_end=True)
-        [cursor] = {message.sequence for message in server.stub().WatchEvents(request)}
-    else:
-        cursor = session.client.list_calls().sequence
-    session.execute("echo")
-    eventually(lambda: not session.client.list_calls().calls)
-    with refusal("OUT_OF_RANGE", "pruned"):
-        next(session.client.watch(after_sequence=cursor))

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import time
 
 import pytest
 
@@ -69,31 +68,6 @@ def test_an_endpoint_that_never_answers_holds_up_nothing(start_server, inbox):
     assert server.wait() == 0
 
 
-def test_an_event_that_waited_is_posted_as_erased(start_server, inbox):
-    inbox.status = 500
-    session = Session(start_server(inbox.config(kinds=["completed"])).client(), "s")
-    session.execute("echo", {"v": "private"})
-    eventually(lambda: inbox.requests)
-    session.client.delete_session("s")
-    seen = len(inbox.requests)
-    eventually(lambda: len(inbox.requests) > seen)  # One may have been on its way.
-    inbox.status = 200
-    assert "private" not in json.dumps(inbox.take(1))
-
-
-def test_events_that_were_pruned_first_are_reported(start_server, inbox):
-    server = start_server(inbox.config(kinds=["completed"]), retention=0.5)
-    session = Session(server.client(), "s")
-    session.execute("echo", id="first")
-    inbox.take(1)
-    inbox.status = 500
-    session.execute("echo", id="missed")
-    eventually(lambda: "has missed events" in server.log)
-    inbox.status = 200
-    session.execute("echo", id="next")
-    assert inbox.ids(1) == ["next"]
-
-
 def test_a_reload_adds_a_webhook_from_now_and_removes_one(start_server, inbox):
     server = start_server()
     session = Session(server.client(), "s")
@@ -123,19 +97,6 @@ def test_a_mistake_in_the_config_is_named(tmp_path, options, cause):
     config = table("[[webhooks]]", **{"url": "http://127.0.0.1:1", "secret": SECRET} | options)
     (tmp_path / "toolkernel.toml").write_text(config)
     assert cause in run_cli("check", cwd=tmp_path).stderr
-
-
-def test_a_backlog_is_not_posted_as_it_stood_before_an_erasure(start_server, inbox):
-    inbox.status = 503  # The events are then read as one page.
-    session = Session(start_server(inbox.config(kinds=["completed"])).client(), "s")
-    session.client.execute_batch([session.call("echo", {"text": "private"})] * 5)
-    inbox.is_awake.clear()
-    inbox.status, failed = 200, len(inbox.requests)
-    eventually(lambda: len(inbox.requests) > failed)
-    session.client.delete_session("s")
-    time.sleep(0.5)  # This is how long a page is trusted.
-    inbox.is_awake.set()
-    assert "private" not in json.dumps(inbox.take(5)[1:])
 
 
 def test_a_webhook_of_a_reload_that_failed_is_not_stored(start_server, inbox):

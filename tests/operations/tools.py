@@ -1,11 +1,10 @@
 """A payment service in a directory: each charge is a line in the file `charges`."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
-from toolkernel import ExecutionContext, ToolError, tool
+from toolkernel import ExecutionContext, tool
 
 
 def _next_step(context, bank, name, script):
@@ -15,11 +14,6 @@ def _next_step(context, bank, name, script):
     with Path(bank, name).open("a+") as starts:
         starts.write("x")
         return script[min(starts.tell(), len(script)) - 1]
-
-
-def _wait_for(bank, name):
-    while not Path(bank, name).exists():
-        time.sleep(0.005)
 
 
 @tool(reconcile="find_payment", redact=["/output/card"])
@@ -33,30 +27,15 @@ def send_payment(context: ExecutionContext, bank: str, script: list[str], finds:
         time.sleep(60)
     if "die" in step:
         os._exit(9)
-    if "decline" in step:
-        raise ToolError("declined")
     return {"paid": True}
 
 
-@tool(timeout=5)
+@tool
 def find_payment(context: ExecutionContext, bank: str, script: list[str], finds: list[str]):
     step = _next_step(context, bank, "questions", finds)
-    Path(bank, "secret").write_text(context.secrets.get("key", ""))
-    context.progress("looking")
-    if step == "wait":
-        _wait_for(bank, "go")
-    if step == "die":
-        os._exit(9)
-    if step == "kill the server":
-        os.kill(os.getppid(), signal.SIGKILL)
-        time.sleep(60)
-    if step in ("fail", "busy"):
-        raise ToolError("no", retryable=step == "busy")
-    if step == "waffle":
-        return {"applied": "maybe"}
     charges = Path(bank, "charges")
     if not (charges.exists() and context.idempotency_key in charges.read_text()):
-        return {"applied": False, "final": step != "glance"}
+        return {"applied": False, "final": True}
     pad = "x" * 3_000_000 * (step == "at length")
     id = 1 if step == "small" else 2**70  # An expression cannot read the latter.
     return {"applied": True, "final": None, "output": {"id": id, "card": "4242-4242", "pad": pad}}

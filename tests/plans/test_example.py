@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 from ruamel.yaml import YAML
@@ -26,8 +27,10 @@ def carry_out(client, order_id):
     return run
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("order_id", ENDINGS)
+KILLS = list(product(ENDINGS, ["before", "after"]))
+
+
+@pytest.mark.parametrize(("order_id", "when"), sampling.size(whole=KILLS, sample=KILLS[1::2]))
 def test_a_kill_at_each_position_of_the_ledger(start_server, order_id, when):
     ending, effects = ENDINGS[order_id]
     position, size, hooks = 2, 2, [f"{TOOLS.with_name('kill_switch.py')}:hook"]

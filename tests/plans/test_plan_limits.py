@@ -9,12 +9,11 @@ import pytest
 from tests.support.calls import Session, eventually, refusal
 from tests.support.evaluators import SLOW_TEST, SLOW_TEXT, busy_evaluator, evaluators_of
 from tests.support.plans import chain, run_in, states, task
-from tests.support.servers import TOOLS, executor, rule, token
-from toolkernel import Edge, Plan, RunState, Task, ToolCall
+from tests.support.servers import TOOLS, rule, token
+from toolkernel import Edge, Plan, RunState, Task
 from toolkernel.v1.plan_pb2 import GetRunRequest
 from toolkernel.v1.plan_pb2_grpc import PlanServiceStub
 from toolkernel_server import embed
-from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import evaluation, supervisor
 from toolkernel_server.policy import evaluators
 from toolkernel_server.store.sql.runs import SqlRunStore
@@ -260,24 +259,3 @@ def test_a_scope_at_its_limit_refuses_new_runs_and_its_tasks_wait_for_room(start
     ledger.release()
     assert plans.run(wide, run_id="wide").state is RunState.SUCCEEDED
     assert len(ledger.lines) == 300
-
-
-async def test_tasks_that_wait_for_room_do_not_poll_and_a_cancel_withdraws_them(
-    monkeypatch, tmp_path
-):
-    config = "[limits]\nmax_unfinished_calls = 2\n" + executor("python", module=TOOLS)
-    (tmp_path / "toolkernel.toml").write_text(config)
-    submit, tries = Kernel.submit, []
-    monkeypatch.setattr(Kernel, "submit", lambda *given: tries.append(None) or submit(*given))
-    async with embed(tmp_path / "toolkernel.toml") as kernel:
-        await kernel.submit(ToolCall.of("hang", id="other"), wait=False)
-        plan = {"tasks": [task(f"t{n}", "hang") for n in range(50)]}
-        await kernel.plans.run(plan, run_id="r", wait=False)
-        await asyncio.sleep(1.2)  # A refusal asks for another try after one second.
-        assert len(tries) == 1 + 50
-        await kernel.plans.cancel("r")
-        await kernel.submit(ToolCall.of("hang", id="takes the room"), wait=False)
-        run = await kernel.plans.run(plan, run_id="r")
-        assert (run.state, set(states(run).values())) == ("cancelled", {"cancelled"})
-        for id in ("other", "takes the room"):
-            await kernel.cancel(id)

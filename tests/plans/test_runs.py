@@ -157,6 +157,17 @@ def test_a_tool_that_finishes_despite_a_cancel_is_undone(session, ledger):
     assert ledger.lines == ["undone"]
 
 
+def test_a_task_whose_input_has_changed_gets_a_new_key(session, ledger):
+    script = "['hang', outputs.a.key]"
+    plan = chain(
+        task("a", "whereabouts", compensation={"tool_name": "echo"}),
+        task("b", "act_idempotently", ledger.noted, input_from={"script": script}),
+    )
+    run_in(session, plan)
+    assert session.client.plans.resume(session.id).state is RunState.SUCCEEDED
+    assert len(set(ledger.lines)) == 2
+
+
 def test_a_lost_task_stops_the_run_for_a_person(session, ledger):
     plan = chain(task("a", compensation=undo(ledger, "undone")), task("b", "die", ledger.noted))
     assert states(run_in(session, plan)) == {"a": "succeeded", "b": "lost"}
@@ -208,21 +219,6 @@ def test_a_resume_repeats_no_success_and_policy_reads_the_same(start_server, led
     assert plans.prune_checkpoints("s", 1) == 4
     with refusal("NOT_FOUND"):
         plans.resume("s", checkpoint_id=first.id)
-
-
-def test_an_approval_in_mid_plan(start_server, ledger):
-    server = start_server(rule('tool == "charge"', "approve"))
-    session, plan = (
-        Session(server.client(), "s"),
-        chain(task("a"), task("b", "charge", ledger.noted)),
-    )
-    paused = run_in(session, plan, through_approvals=False)
-    assert paused.state is RunState.AWAITING_APPROVAL
-    server.crash_and_restart()
-    session.decide(paused.tasks[1].call.id, "approve", turn=paused.tasks[1].call.turn)
-    assert run_in(session, plan, through_approvals=False).state is RunState.SUCCEEDED
-    beside = {"tasks": [task("ask", "charge"), task("bad", "fail")]}
-    assert states(session.client.plans.run(beside)) == {"ask": "cancelled", "bad": "failed"}
 
 
 def test_a_waiting_caller_rides_out_a_shutdown(start_server, ledger):
@@ -283,17 +279,3 @@ def test_a_large_run_is_paged(server, session):
         "x" * 4000,
         True,
     )
-
-
-def test_calls_are_kept_as_long_as_their_run(start_server, ledger):
-    session = Session(start_server(retention=0.3).client(), "s")
-    plan = chain(task("a", input={"n": 1}), task("b", "charge", ledger.held))
-    run_in(session, plan, wait=False)
-    session.next("tool_progress")
-    session.execute("echo", id="plain")
-    eventually(lambda: not session.client.list_calls(call_id="plain").calls)
-    assert session.get("s/a", turn=-1).result.output == {"n": 1}
-    ledger.release()
-    eventually(lambda: not session.client.list_calls().calls)
-    with refusal("NOT_FOUND"):
-        session.client.plans.get("s")

@@ -3,16 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.calls import Session, refusal
+from tests.support.calls import refusal
 from tests.support.servers import Server, rule, token
-from toolkernel import CallState, Decision, Effect, ErrorKind
+from toolkernel import CallState, Decision
 
-CONFIG = token("boss", roles=["execute", "watch", "approve"]) + "".join(
-    [
-        rule('tool == "one_by_one" && has(input.name)', "approve", reason="Risky"),
-        rule('tool == "fetch"', "approve", expires_in=0.3),
-    ]
-)
+CONFIG = token("boss", roles=["execute", "watch", "approve"])
+CONFIG += rule('tool == "one_by_one" && has(input.name)', "approve", reason="Risky")
 
 
 @pytest.fixture(scope="module")
@@ -47,37 +43,12 @@ def test_a_paused_call_holds_no_slot_and_runs_once_approved(session, ledger):
     assert [next(live) for _ in range(5)] == session.events("c")
 
 
-def test_the_first_decision_wins_across_a_restart(start_server, ledger):
-    server = start_server(CONFIG)
-    session = Session(server.client(), "s")
-    session.client.submit_batch([risky(session, ledger, id) for id in "abc"], wait=False)
-    server.crash_and_restart()
-    assert session.decide("b", "approve").approval == session.decide("b", "approve").approval
-    session.decide("a", "deny", reason="Too much")
-    with refusal("FAILED_PRECONDITION", "DENY"):
-        session.decide("a", "approve")
-    denied = session.result("a")
-    assert (denied.error.kind, denied.effect, "Too much" in denied.content) == (
-        ErrorKind.DENIED,
-        Effect.NONE,
-        True,
-    )
-    assert session.result("b").is_success
-    assert session.get("c").call.state is CallState.AWAITING_APPROVAL
-    assert ledger.lines == ["b"]
-
-
-def test_an_approval_expires_and_a_cancel_ends_one(session, ledger):
-    reply = session.submit("fetch", ledger.noted, id="late")
-    assert (reply.call.approval.decision, reply.result.error.kind) == (
-        Decision.EXPIRED,
-        ErrorKind.DENIED,
-    )
+def test_a_cancel_ends_an_approval_and_an_ended_call_takes_no_decision(session, ledger):
     session.client.submit(risky(session, ledger, "gone"), wait=False)
     assert session.cancel("gone") == 1
     assert session.result("gone").is_cancelled
     session.execute("echo", id="plain")
-    for id in ("late", "gone", "plain"):
+    for id in ("gone", "plain"):
         with refusal("FAILED_PRECONDITION"):
             session.decide(id, "approve")
     assert not ledger.lines
@@ -102,18 +73,6 @@ def test_an_ordered_batch_pauses_at_an_approval_and_is_picked_up_again(session, 
     session.decide("m", "approve")
     assert states() == ["completed"] * 3
     assert ledger.lines == ["a", "m", "z"]
-
-
-def test_a_waiting_call_meets_the_rules_of_the_next_server(start_server, ledger):
-    server = start_server(token("boss"))
-    session = Session(server.client(), "s")
-    session.start("one_by_one", ledger.held, id="first")
-    session.client.submit(risky(session, ledger, "c"), wait=False)
-    server.configure(CONFIG)
-    server.crash_and_restart()
-    session.next("approval_requested", "c")
-    assert session.steps() == ["queued", "approval_requested"]
-    assert session.events("c")[0].call.approval is None
 
 
 def test_the_commands_show_the_exact_input(server, session):

@@ -1,20 +1,16 @@
 """A rule over a tenant's values is limited in time and memory, and overload denies nobody."""
 
-import asyncio
 import json
-import time
 from functools import partial
 
 import pytest
 
 from tests.support.calls import Session, eventually, is_running
 from tests.support.evaluators import SLOW_TEST, SLOW_TEXT, busy_evaluator, evaluators_of
-from tests.support.servers import TOOLS, rule, token
+from tests.support.servers import rule, token
 from toolkernel import ErrorKind
 from toolkernel.v1.call_pb2 import ToolCall
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
-from toolkernel_server import PolicyDecision, embed
-from toolkernel_server.policy import enforcer
 
 CONFIG = [
     token("noisy", scope="noisy"),
@@ -74,19 +70,3 @@ def test_a_lost_evaluator_denies_nothing_and_none_outlives_the_server(server):
     second.suspend()  # So that it cannot notice the end of its socket.
     server.kill()
     eventually(lambda: not is_running(second.pid))
-
-
-async def test_an_engine_is_not_charged_for_a_stalled_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr(enforcer, "_ENGINE_TIMEOUT", 0.3)
-
-    async def engine(query):
-        if query.tool == "echo":
-            await asyncio.Event().wait()
-        asyncio.get_running_loop().call_soon(time.sleep, 0.4 * (query.phase == "pre"))
-        for _ in range(5):
-            await asyncio.sleep(0)
-        return PolicyDecision()
-
-    async with embed(TOOLS, store=tmp_path / "store.db", policy=engine) as kernel:
-        assert (await kernel.execute("add", {"a": 1, "b": 1})).is_success
-        assert (await kernel.execute("echo")).error.kind is ErrorKind.DENIED

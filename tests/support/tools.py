@@ -297,31 +297,30 @@ def traced(context: ExecutionContext) -> list[str]:
     return [context.trace_headers.get("traceparent", ""), f"{current:016x}"]
 
 
+def next_step(context, ledger, script):
+    """Record the idempotency key. Each start takes the script's next step, or its last."""
+    note(ledger, context.idempotency_key)
+    return script[min(len(Path(ledger).read_text().split()), len(script)) - 1]
+
+
 @tool
 def act(context: ExecutionContext, ledger: str, script: list[str]) -> str:
-    """Records its idempotency key. Each start takes the script's next step, or its last."""
-    note(ledger, context.idempotency_key)
-    step = script[min(len(Path(ledger).read_text().split()), len(script)) - 1]
-    context.progress(str(os.getpid()))
-    if step in ("late", "hang"):
-        context.canceller.wait()
-    if step == "hang":
-        time.sleep(60)
-    if step == "die":
+    if next_step(context, ledger, script) == "die":
         os._exit(9)
-    if step == "fail":
-        raise ToolError("declined")
     return "acted"
 
 
-@tool(timeout=0.3)
-def act_in_time(context: ExecutionContext, ledger: str, script: list[str]) -> str:
-    return act(context, ledger, script)
+@tool(timeout=0.1)
+async def act_in_time(context: ExecutionContext, ledger: str, script: list[str]) -> str:
+    """It is inline, so its timeout cannot come before it has started, or between two lines."""
+    if next_step(context, ledger, script) == "hang":
+        await asyncio.Event().wait()
+    return "acted"
 
 
-@tool(timeout=0.3, idempotent=True)
-def act_idempotently(context: ExecutionContext, ledger: str, script: list[str]) -> str:
-    return act(context, ledger, script)
+@tool(timeout=0.1, idempotent=True)
+async def act_idempotently(context: ExecutionContext, ledger: str, script: list[str]) -> str:
+    return await act_in_time(context, ledger, script)
 
 
 @tool
