@@ -19,8 +19,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py \
 	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py \
 	tests/console/test_pages.py tests/executors/test_results.py tests/unit/test_listing.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.
-SAMPLED := tests/operations/test_reload.py::test_reloads_under_load_lose_no_call_and_leave_nothing_behind \
-	tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_decide.py \
+SAMPLED := tests/crash/test_every_commit.py tests/plans/test_schedule.py tests/unit/test_decide.py \
 	tests/plans/test_example.py::test_a_kill_at_each_position_of_the_ledger \
 	tests/executors/test_command.py::test_many_commands_with_a_watch_open
 RELEASED_PROTO := tests/compatibility/proto.binpb
@@ -42,7 +41,7 @@ serve: $(INSTALLED) ## Serve the example tools on 127.0.0.1:50051 (gRPC) and 127
 	$(BIN)/toolkernel serve --config examples/toolkernel.toml --http 127.0.0.1:8080
 
 test: $(INSTALLED) ## The tests that need only Python
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop -m "not slow"
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/interop -m "not slow and not interop"
 
 test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 	$(BIN)/pytest tests/interop/test_docs.py

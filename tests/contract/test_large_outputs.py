@@ -35,7 +35,9 @@ def compact(value):
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-@pytest.fixture(scope="module", params=["spooled", "read whole"])
+@pytest.fixture(
+    scope="module", params=["spooled", pytest.param("read whole", marks=pytest.mark.slow)]
+)
 def server(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("large")
     (directory / "tmp").mkdir()

@@ -14,7 +14,8 @@ from toolkernel_server import embed
 @pytest.fixture
 async def kernel(tmp_path):
     """It runs in this process, so that `skip_ahead` can bring its timeouts about."""
-    async with embed(Server(tmp_path).directory / "toolkernel.toml") as kernel:
+    server = Server(tmp_path, store="store.db")  # On PostgreSQL a skip would end its lease.
+    async with embed(server.directory / "toolkernel.toml") as kernel:
         yield kernel
 
 

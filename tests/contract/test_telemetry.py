@@ -9,6 +9,7 @@ from queue import Queue
 from urllib.request import ProxyHandler, build_opener
 
 import grpc
+import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -78,6 +79,7 @@ def test_one_span_for_each_call_under_the_callers(start_server, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_otlp_over_grpc_is_flushed_at_shutdown(start_server):
     exports, receiver = Queue(), grpc.server(ThreadPoolExecutor(1))
 
@@ -97,6 +99,7 @@ def test_otlp_over_grpc_is_flushed_at_shutdown(start_server):
     receiver.stop(None)
 
 
+@pytest.mark.slow
 def test_metrics_for_prometheus(start_server):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -50,6 +50,7 @@ async def test_a_write_does_not_wait_for_another_scopes_backlog(tmp_path):
         assert sum(write.done() for write in backlog) == 1
 
 
+@pytest.mark.slow
 async def test_pruning_runs_takes_work_in_proportion_to_their_number(tmp_path):
     async def steps_to_prune(count):
         """SQLite counts the steps of its own machine, so this does not depend on the clock."""
@@ -83,11 +84,13 @@ async def test_a_run_that_is_half_pruned_is_gone_for_its_callers(monkeypatch, tm
 
 
 @pytest.mark.slow
-def test_pruning_leaves_nothing_of_large_calls_artifacts_batches_and_runs(start_server):
+def test_pruning_leaves_nothing_of_large_calls_artifacts_batches_views_and_runs(start_server):
     server = start_server(retention=0.3)
     session = Session(server.client(), "s")
     calls = [session.call("echo", {"pad": "x" * 2_000_000}) for _ in range(10)]
     session.client.execute_batch(calls, max_concurrency=2)
     session.client.plans.run({"tasks": [task("a", "text", {"size": 20_000_000})]})
+    session.client.record_model_view("text", session_id="s", turn=1)
     tables = ("calls", "events", "artifact_chunks", "batch_members", "large_requests", "runs")
+    tables += ("model_views",)
     eventually(lambda: not any(server.sql(f"SELECT 1 FROM {name} LIMIT 1") for name in tables))

@@ -163,6 +163,7 @@ def test_the_next_server_finishes_an_erasure_unasked(start_server, config, tmp_p
     assert MARK.encode() not in everything_stored(server)
 
 
+@pytest.mark.slow
 def test_no_piece_stays_among_other_sessions_rows(start_server):
     """Rows that grow as their calls end make SQLite move them between pages."""
     server, chance = start_server(), random.Random(1)

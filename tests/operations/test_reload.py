@@ -10,7 +10,6 @@ import httpx2
 import psutil
 import pytest
 
-from tests.support import sampling
 from tests.support.calls import Session, eventually, is_running, refusal
 from tests.support.certificates import Certificates
 from tests.support.forks import FRESH_PROCESS
@@ -207,9 +206,10 @@ async def test_an_embedded_kernel_cannot_reload(tmp_path):
             await kernel.reload()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_reloads_under_load_lose_no_call_and_leave_nothing_behind(start_server, tmp_path, code):
-    reloads = sampling.size(whole=100, sample=10)
+    reloads = 100
     config = executor("python", module="own.py", max_workers=2) + rule('tool == "x"', "deny")
     server = start_server(config, directory=tmp_path, test_tools=False, env=FRESH_PROCESS)
     client, process = server.client(reconnect_timeout=0), psutil.Process(server.process.pid)

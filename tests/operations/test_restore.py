@@ -75,6 +75,7 @@ def test_what_was_unfinished_ends_as_unknown_and_never_runs(start_server, ledger
     assert session.result("new").is_success
 
 
+@pytest.mark.slow
 def test_every_old_cursor_is_refused_however_far_the_new_log_has_grown(start_server):
     server = start_server()
     session = Session(server.client(), "s")

@@ -84,12 +84,12 @@ def test_an_evaluator_that_is_killed_at_work_is_not_the_expressions_fault(start_
     assert client.plans.get("r").state is RunState.RUNNING
 
 
-async def test_an_idle_evaluator_ends(embedded, monkeypatch):
-    monkeypatch.setattr(evaluators, "_IDLE_TIMEOUT", 0.5)
+async def test_an_idle_evaluator_ends(embedded, skip_ahead):
     async with embedded as kernel:
         before = set(psutil.Process().children())
         await kernel.plans.run({"tasks": [task("a", "add", input_from={"a": "1", "b": "2"})]})
         [evaluator] = set(psutil.Process().children()) - before
+        skip_ahead(evaluators._IDLE_TIMEOUT)
         await asyncio.to_thread(eventually, lambda: not evaluator.is_running())
 
 
@@ -123,6 +123,7 @@ async def test_the_outputs_that_an_expression_reads_have_a_limit(embedded, monke
     assert "`size(outputs)` cannot be evaluated: the outputs that it reads are over 4" in run.error
 
 
+@pytest.mark.slow
 async def test_a_commit_to_the_ledger_has_a_limit_in_bytes(embedded, monkeypatch):
     sizes, append = [], SqlRunStore.append
 
@@ -139,6 +140,7 @@ async def test_a_commit_to_the_ledger_has_a_limit_in_bytes(embedded, monkeypatch
     assert max(sizes) < 1_500_000 < sum(sizes) / 4
 
 
+@pytest.mark.slow
 def test_large_inputs_are_read_back_from_the_ledger(start_server):
     server = start_server(rule('tool == "echo"', "approve"))
     session, ids = Session(server.client(), "s"), "abc"
