@@ -32,6 +32,7 @@ async def test_scopes_get_workers_in_turn():
             canceller=Canceller(),
             artifacts=Artifacts(),
             idempotency_key=name,
+            attempt_key=name,
             secrets={},
             trace_headers={},
             needs_whole_output=False,
