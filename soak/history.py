@@ -237,6 +237,8 @@ class History:
     sent: dict[str, Sent] = field(default_factory=dict)
     arrivals: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """These are the times at which a request for each call reached a server, where that is seen."""
+    dispatches: dict[tuple[str, int], float] | None = None
+    """Where that is seen, a tool got each (mark, attempt) at this time."""
     batches: list[SentBatch] = field(default_factory=list)
     answers: list[tuple[str, ToolResult]] = field(default_factory=list)
     mcp_answers: list[McpAnswer] = field(default_factory=list)

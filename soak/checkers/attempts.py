@@ -46,6 +46,15 @@ class Attempt:
         return time_of(self.started) + (self.call.sent.timeout or float("inf")) - _TIMER_ROUNDING
 
     @property
+    def lands_by(self) -> float:
+        """Return when the last request of a dead attempt has arrived, if its tool got the call."""
+        if self.history.dispatches is None:
+            return self.deadline
+        key = (self.call.name.mark, self.started.call.attempt)
+        dispatched = self.history.dispatches.get(key, -float("inf"))
+        return dispatched + self.deadline - time_of(self.started)
+
+    @property
     def ran_past_its_timeout(self) -> bool:
         return time_of(self.ended) >= self.deadline
 

@@ -87,7 +87,7 @@ def _allowed_by(attempt: Attempt, question: Report, answer: Report) -> set[_Verd
     if answer.step is not Step.NOT_FOUND or not attempt.is_lost:
         return {_Verdict.IN_DOUBT}
     allowed = set()
-    if attempt.is_idempotent or (_may_be_known_dead(attempt) and question.at >= attempt.deadline):
+    if attempt.is_idempotent or (_may_be_known_dead(attempt) and question.at >= attempt.lands_by):
         allowed.add(_Verdict.DID_NOT_ACT)
     # From outside, a loss near the deadline cannot be told from a timeout.
     may_be_a_timeout = attempt.ran_past_its_timeout and not attempt.is_inherited

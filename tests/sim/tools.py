@@ -187,6 +187,8 @@ class Executor:
         is_idempotent = self._settings[call.tool_name].get("idempotent", False)
         run = Run(self._sim, server.name, call, context, is_idempotent)
         self._sim.trace.add(server.name, f"dispatches {run.mark} to {call.tool_name}")
+        if self._sim.tools[call.tool_name].traits.is_reconciled:
+            self._sim.history.dispatches[run.mark, call.attempt] = run.dispatched
         child = _Child(is_a_worker=home is Home.WORKER)
         if home in (Home.WORKER, Home.CHILD):
             server.children.append(child)

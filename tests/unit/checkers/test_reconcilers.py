@@ -55,6 +55,11 @@ def lost_often(times):
     (IN_DOUBT, lost("lost", tool="put", lease=1), lost("cancel lost", tool="put", lease=1)),
     (IN_DOUBT, timed_out(VOIDED, "timed_out", 0), timed_out(VOIDED, AGAIN)),
     (NOT_ACTED, lost(AGAIN, timeout=3.5), lost(AGAIN, timeout=3)),
+    (
+        NOT_ACTED,
+        lost(AGAIN).set(dispatches={("acme:1", 0): 1.5}),
+        lost(AGAIN, timeout=9).set(dispatches={}),
+    ),
     (NOT_ACTED, lost(AGAIN, lease=1), lost("lost", lease=1)),
     (NOT_ACTED, lost("cancel cancelled:none", 0, lease=1), lost("cancel cancelled:none", 0)),
     (NOT_ACTED, lost(AGAIN, tool="pay_remotely"), lost("lost", tool="pay_remotely")),
