@@ -157,12 +157,14 @@ class Journal:
         after, cancel = changes[-1].status, None
         if self._batch and after.result and not after.result.is_success:
             cancel = self._batch.note_failure(after.key)
+        switches, known = self._runtime.switches, self._runtime.switches.changes
         if not (conflicts := await self._runtime.writer.commit(changes, cancel)):
             self.note_stored(changes[-1])
             if after.result and after.result.is_unknown:
                 _warn_of_unknown(await self.load_request())
         elif isinstance(stored := conflicts[after.key], ToolSwitch):
-            self._runtime.switches.learn(after.tool_name, after.key.scope, stored)
+            if known == switches.changes:  # Otherwise the start is tried again.
+                switches.learn(after.tool_name, after.key.scope, stored)
         else:
             assert isinstance(stored, Status), "a stored, unfinished call meets no other conflict"
             self._adopt(stored, None)

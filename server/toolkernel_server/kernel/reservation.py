@@ -156,12 +156,14 @@ class Reservation:
             drafts[0][1].members = batch.members
         self._registry.count(self._scope, len(drafts))
         written = self._runtime.store.write([change for _, change in drafts])
-        return self._registry.run_detached(written, partial(self._conclude, drafts, batch))
+        conclude = partial(self._conclude, drafts, batch, self._runtime.switches.changes)
+        return self._registry.run_detached(written, conclude)
 
     def _conclude(
         self,
         drafts: list[tuple[CallRunner, Change]],
         batch: Batch | None,
+        switch_changes: int,
         outcome: Callable[[], Conflicts],
     ) -> bool:
         self._registry.count(self._scope, -len(drafts))
@@ -174,10 +176,11 @@ class Reservation:
         finally:
             for runner, _ in () if is_recorded else reversed(drafts):
                 runner.release()
+        knows_no_better = switch_changes == self._runtime.switches.changes
         for key, conflict in conflicts.items():
             if isinstance(conflict, RememberedCancel):
                 self._cancelled[key] = conflict.reason
-            elif isinstance(conflict, ToolSwitch):
+            elif isinstance(conflict, ToolSwitch) and knows_no_better:
                 self._runtime.switches.learn(self._sent[key].status.tool_name, key.scope, conflict)
             elif isinstance(conflict, Status):
                 self._to_look_up.add(key)

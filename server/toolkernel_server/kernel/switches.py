@@ -18,7 +18,8 @@ class Switches:
         self._on_disabled = on_disabled
         self._store = store
         self._disabled: dict[SwitchKey, ToolSwitch] = {}
-        self._changes = 0
+        self.changes = 0
+        """An answer that was asked for before this last rose may be older than what is known."""
 
     def denial(self, name: str, scope: str) -> ToolResult | None:
         """Return the result of a call whose tool is known to be off."""
@@ -38,9 +39,9 @@ class Switches:
 
     async def read(self, key: SwitchKey) -> list[ToolSwitch]:
         """Return the switches that apply to a tool in a scope, as the store has them now."""
-        changes = self._changes
+        changes = self.changes
         switches = await self._store.of_tool(key)
-        for switch in switches if changes == self._changes else ():
+        for switch in switches if changes == self.changes else ():
             self.learn(*key, switch)
         return switches
 
@@ -53,13 +54,13 @@ class Switches:
             self._replace({each: off for each, off in self._disabled.items() if each != key})
 
     async def refresh(self) -> None:
-        changes = self._changes
+        changes = self.changes
         disabled = await self._store.disabled()
-        if changes == self._changes:  # Otherwise what was read may be older than what is known.
+        if changes == self.changes:
             self._replace(disabled)
 
     def _replace(self, disabled: dict[SwitchKey, ToolSwitch]) -> None:
         before, self._disabled = self._disabled, disabled
-        self._changes += disabled != before
+        self.changes += disabled != before
         if disabled.keys() - before.keys():
             self._on_disabled()
