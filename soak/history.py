@@ -271,6 +271,8 @@ class History:
     """Each tenant's events were also read back from the store, before they could be pruned."""
     writers: dict[tuple[str, int], str] = field(default_factory=dict)
     """On a shared store, the database says which replica wrote each (tenant, sequence)."""
+    servers: dict[int, str] = field(default_factory=dict)
+    """This has the replica of each server, by its process id."""
     rereads: list[Reread] = field(default_factory=list)
     places_with_secret: list[str] = field(default_factory=list)
     """These files and tables of the servers hold the secret."""

@@ -73,6 +73,7 @@ class Replica:
         self._stdout = os.fdopen(reader, "rb")
         with self._deployment.log.open("ab") as log, os.fdopen(writer, "wb") as stdout:
             self.process = Fork(self._arguments, self._deployment.directory, stdout, log)
+        self._history.servers[self.process.pid] = self.name
         if not await asyncio.to_thread(self._stdout.readline):
             raise RuntimeError(f"a server did not start; see {log.name}")
 

@@ -49,7 +49,9 @@ def _faults_of(attempt: Attempt, restarts: int) -> Iterator[str]:
         allowed.add(_Verdict.IN_DOUBT)
     elif not last:
         yield "has tool_reconciling, and its reconciler was never asked"
-    if _is_retried_by_its_policy(attempt) and _Verdict.IN_DOUBT in allowed:
+    if _Verdict.IN_DOUBT in allowed and (
+        _is_retried_by_its_policy(attempt) or _keeps_an_earlier_effect(attempt)
+    ):
         return
     if verdict not in allowed:
         answer = f"the answer {last[1].step}" if last else "no answer"
@@ -75,6 +77,9 @@ def _last_answer(attempt: Attempt) -> tuple[Report, Report] | None:
     began, ended = time_of(attempt.ended), time_of(attempt.settled)
     steps = (Step.QUESTIONED, Step.FOUND, Step.NOT_FOUND, Step.VOIDED)
     reports = [each for each in attempt.call.reported(*steps) if began <= each.at <= ended]
+    if settler := attempt.history.writer_of(attempt.call, attempt.settled):
+        # A replica that wakes from a freeze may still ask a question that is no longer its own.
+        reports = [r for r in reports if attempt.history.servers.get(r.pid, settler) == settler]
     questions = [each for each in reports if each.step is Step.QUESTIONED]
     return (questions[-1], reports[-1]) if questions else None
 
@@ -119,3 +124,12 @@ def _may_go_unheard(attempt: Attempt) -> bool:
 def _is_retried_by_its_policy(attempt: Attempt) -> bool:
     is_retried = isinstance(attempt.settled, ToolRetrying) and attempt.call.sent.attempts > 1
     return is_retried and attempt.is_idempotent and attempt.ran_past_its_timeout
+
+
+def _keeps_an_earlier_effect(attempt: Attempt) -> bool:
+    """An earlier attempt may have returned a success after its timeout, and been retried."""
+    result = attempt.settled.result if isinstance(attempt.settled, ToolFinished) else None
+    if not result or result.is_success or result.effect is not Effect.APPLIED:
+        return False
+    attempts = attempts_of(attempt.history, attempt.call)
+    return any(_is_retried_by_its_policy(each) and not each.questions for each in attempts)

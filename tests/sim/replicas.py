@@ -39,6 +39,8 @@ class Server(Process):
     def __init__(self, sim, replica):
         super().__init__()
         self.name, self.replica = replica.name, replica
+        self.pid = len(sim.history.servers) + 1
+        sim.history.servers[self.pid] = self.name
         self.api = self.running = None
         self.connections = []
         self.children = []

@@ -53,23 +53,20 @@ def tool(function, home=Home.LOOP, *, traits=None, **settings):
 class Run:
     """One start of a tool, as the tool sees it."""
 
-    def __init__(self, sim, replica, call, context, is_idempotent):
+    def __init__(self, sim, server, call, context, is_idempotent):
         self.sim, self.call, self.context = sim, call, context
         self.input = call.input
         self.mark = self.input.get("mark", call.id)
         self.dispatched = sim.now()
         self.deadline = self.dispatched + context.attempt.time_left
-        self._replica = replica
+        self._server = server
         self._is_idempotent = is_idempotent
 
     def report(self, step):
-        context, now = self.context, self.sim.now()
-        self.sim.history.reports.append(
-            Report(
-                self.mark, context.turn, step, context.idempotency_key, 0, now, self._is_idempotent
-            )
-        )
-        self.sim.trace.add(self._replica, f"{self.call.tool_name} for {self.mark}: {step}")
+        turn, key, pid = self.context.turn, self.context.idempotency_key, self._server.pid
+        report = Report(self.mark, turn, step, key, pid, self.sim.now(), self._is_idempotent)
+        self.sim.history.reports.append(report)
+        self.sim.trace.add(self._server.name, f"{self.call.tool_name} for {self.mark}: {step}")
 
 
 async def _charge(run):
@@ -185,7 +182,7 @@ class Executor:
     async def execute(self, call, context):
         server, (function, home, _, _) = self._server, self._sim.tools[call.tool_name]
         is_idempotent = self._settings[call.tool_name].get("idempotent", False)
-        run = Run(self._sim, server.name, call, context, is_idempotent)
+        run = Run(self._sim, server, call, context, is_idempotent)
         self._sim.trace.add(server.name, f"dispatches {run.mark} to {call.tool_name}")
         if self._sim.tools[call.tool_name].traits.is_reconciled:
             self._sim.history.dispatches[run.mark, call.attempt] = run.dispatched

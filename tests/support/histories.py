@@ -99,7 +99,8 @@ class Planter:
             elif word == "cancel":
                 self.cancel(id, turn=turn)
             elif word in list(Step):
-                report = Report(mark, turn, Step(word), key or f"{id}{turn}", 7, self.now)
+                pid = 8 if replica == "b" else 7
+                report = Report(mark, turn, Step(word), key or f"{id}{turn}", pid, self.now)
                 self.history.reports.append(report)
             else:
                 self.fault(FaultKind(word), replica or "a")

@@ -79,6 +79,16 @@ def lost_often(times):
         timed_out(NOT_FOUND, AGAIN, tool="put"),
         timed_out(NOT_FOUND, AGAIN, tool="put", attempts=2),
     ),
+    (
+        "that it had acted, on the answer questioned",
+        payment(f"{FOUND} questioned completed").set(servers={7: "a", 8: "b"}),
+        payment(f"{FOUND} questioned@b completed").set(servers={7: "a", 8: "b"}),
+    ),
+    (
+        "that it had acted, on the answer not_found",
+        timed_out(NOT_FOUND, "timed_out:applied", tool="put", attempts=2),
+        timed_out(f"retrying started {NOT_FOUND}", "timed_out:applied", tool="put", attempts=2),
+    ),
     ("was not started again", lost_often(3), lost_often(4)),
     ("timed out, and ended as UNKNOWN", timed_out(NOT_FOUND, "lost"), lost("lost", lease=1)),
 )
