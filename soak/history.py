@@ -232,6 +232,8 @@ class History:
     lease: float | None = None
     """Only a store that replicas can share has leases."""
     secrets_timeout: float = 900
+    skew: float = 0
+    """Two replicas' clocks differ by at most this, and a stored deadline is by its writer's."""
     now: Callable[[], float] = time.time
 
     sent: dict[str, Sent] = field(default_factory=dict)

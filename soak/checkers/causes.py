@@ -46,7 +46,8 @@ def has_waited_out_its_secrets(history: History, call: Call) -> bool:
     """Return whether a replica that held its secrets was lost, `secrets_timeout` before its end."""
     if not call.tool.needs_a_secret:
         return False
-    began, ended = time_of(call.events[0]), time_of(call.events[-1]) - history.secrets_timeout
+    shortest_wait = max(history.secrets_timeout - history.skew, 0)
+    began, ended = time_of(call.events[0]), time_of(call.events[-1]) - shortest_wait
     holders = {history.writer_of(call, event) for event in call.events[:-1]}
     return began <= ended and any(server_faults(history, each, began, ended) for each in holders)
 

@@ -105,7 +105,8 @@ class Simulation:
         await self.bank.await_stragglers()
         for tenant in self._tenants.values():
             await tenant.finish()
-        history = self.history
+        history, skews = self.history, [each.skew for each in self.replicas.values()]
+        history.skew = max(skews) - min(skews)
         for logs in (history.stored, history.watched):
             for tenant, events in logs.items():
                 logs[tenant] = [self._at_its_commit(tenant, event) for event in events]

@@ -64,6 +64,11 @@ def without_secrets(fault, secrets_timeout):
     ("denied for no reason", switched_off("charge", 3, 5), switched_off("charge", 1.5, 5)),
     ("denied for no reason", switched_off("charge", 0, 0.5), switched_off("charge", 0, 1.5)),
     ("for no reason", without_secrets("kill_server", 5), without_secrets("kill_server", 1)),
+    (
+        "for no reason",
+        without_secrets("kill_server", 5).set(skew=3),
+        without_secrets("kill_server", 5).set(skew=4),
+    ),
     ("for no reason", without_secrets("kill_server@b", 1), without_secrets("kill_server", 1)),
 )
 def test_isolated(sign, planted, sound):
