@@ -20,8 +20,7 @@ class World:
         """Return the time of day. It can jump, and another replica's can differ."""
         return datetime.now(UTC)
 
-    def monotonic(self) -> float:
-        return time.monotonic()
+    monotonic = staticmethod(time.monotonic)
 
     def thread_time(self) -> float:
         """Return the seconds for which this thread has had a processor."""

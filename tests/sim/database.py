@@ -153,8 +153,10 @@ class SimDatabase:
     def submit(self, commit):
         asyncio.get_running_loop().create_task(self._commit(commit))
 
-    def stop(self):
+    def stop(self, *_):
         pass
+
+    wait_for_statements = note_statements_done = stop
 
     def round_trip(self, job):
         """What a read has found is already old when it reaches the event loop."""

@@ -5,6 +5,11 @@ one. So the event loop queues work, and one writer thread commits it. Whatever i
 transaction waits for the disk goes into the next one. No timer is involved: an idle store commits
 at once, and groups grow only with the load.
 
+The writer needs the GIL for each statement, and a busy event loop would keep it until the loop ran
+out of work. So when the loop hands over a large group, it pauses until the group's statements have
+run, and then works beside the sync. That gains nothing with a shared database, whose statements
+each wait for a round trip.
+
 There are two kinds of work. A write is a list of changes to calls, and a job is any other function
 of a transaction.
 
@@ -49,7 +54,8 @@ ROW_WEIGHT, _JOB_WEIGHT = 4 * KIB, 32 * KIB
 _MAX_SCOPE_WEIGHT, _MAX_MERGED_WEIGHT = 4 * MIB, 2 * MIB
 # This many turns of the event loop let a quick tool, which the last commit started, join the next.
 _TURNS_TO_GATHER = 5
-_LARGE_GROUP = 4 * ROW_WEIGHT  # It waits for no more writes.
+# A group of this weight is large. It waits for no more writes, and the event loop pauses for it.
+_LARGE_GROUP, _LONGEST_PAUSE = 4 * ROW_WEIGHT, 0.003
 
 
 class Job(NamedTuple):
@@ -165,11 +171,17 @@ class Committer:
         elif self._retries:
             self._writer.submit(partial(self._commit, self._retries.popleft()))
         elif self._queues:
-            self._writer.submit(partial(self._commit, self._take_the_next_shares()))
+            group = self._take_the_next_shares()
+            self._writer.submit(partial(self._commit, group))
+            if self._is_large(group.weight):
+                self._writer.wait_for_statements(_LONGEST_PAUSE)
         else:
             self._is_busy = False
             if self._on_idle:
                 self._on_idle.set_result(None)
+
+    def _is_large(self, weight: int) -> bool:
+        return weight >= _LARGE_GROUP and not self._database.is_shared
 
     def _take_the_next_shares(self) -> _Group:
         """Merge the scopes' next shares while they are light. A heavy one is committed alone."""
@@ -207,7 +219,9 @@ class Committer:
         scopes = {write.scope for write in group.writes}
         heads = {scope: self._heads.get(scope) or log_bounds(sql, scope)[0] for scope in scopes}
         writes = [write.changes for write in group.writes]
-        return write_group(sql, writes, heads, self._database.epoch), outcomes
+        written = write_group(sql, writes, heads, self._database.epoch)
+        self._writer.note_statements_done()
+        return written, outcomes
 
     def _announce(self, group: _Group, written: Written, outcomes: list[Any]) -> None:
         again = []
@@ -227,8 +241,7 @@ class Committer:
             self._on_logged(written.log)
         finally:
             weight = sum(queue[0].weight for queue in self._queues.values())
-            is_large = weight >= _LARGE_GROUP and not self._database.is_shared
-            self._hand_over(_TURNS_TO_GATHER if weight and not is_large else 0)
+            self._hand_over(_TURNS_TO_GATHER if weight and not self._is_large(weight) else 0)
 
     def _reject(self, group: _Group, error: Exception) -> None:
         if len(group.jobs) + len(group.writes) > 1:

@@ -58,6 +58,11 @@ class Writer(Protocol):
 
     def submit(self, commit: Commit) -> None: ...
 
+    def wait_for_statements(self, timeout: float) -> None:
+        """Block the event loop until the latest commit has only its sync left."""
+
+    def note_statements_done(self) -> None: ...
+
     def stop(self) -> None: ...
 
 

@@ -16,10 +16,18 @@ class WriterThread:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._commits: SimpleQueue[Commit | None] = SimpleQueue()
+        self._statements_done = threading.Event()
         threading.Thread(target=self._run, name="store-writer", daemon=True).start()
 
     def submit(self, commit: Commit) -> None:
+        self._statements_done.clear()
         self._commits.put(commit)
+
+    def wait_for_statements(self, timeout: float) -> None:
+        self._statements_done.wait(timeout)
+
+    def note_statements_done(self) -> None:
+        self._statements_done.set()
 
     def stop(self) -> None:
         self._commits.put(None)
