@@ -86,25 +86,6 @@ async def test_an_error_that_cannot_be_scrubbed_keeps_only_its_kind(embedded, mo
     assert result.error.message == "The server could not take the tool's output: MemoryError."
 
 
-async def test_a_long_pause_is_reported_while_it_lasts_and_when_it_ends(embedded, monkeypatch):
-    async def execute(call, context):
-        running, changes = context.attempt, asyncio.Queue()
-        with monkeypatch.context() as patch:
-            patch.setattr(running, "_on_change", lambda: changes.put_nowait(running.time_left))
-            with running.timeout_paused():
-                pass
-            after_a_short_pause = changes.qsize()
-            with running.timeout_paused():
-                time_spent_paused = await changes.get() - await changes.get()
-                before_its_end = changes.qsize()
-            at_its_end = changes.qsize() - before_its_end
-        return ToolResult.success([after_a_short_pause, time_spent_paused, at_its_end])
-
-    monkeypatch.setattr(attempt, "_REPORT_PAUSE_EVERY", 0.01)
-    async with embedded(executors=[PlugIn(execute)]) as kernel:
-        assert (await kernel.execute("own")).output == [0, 0, 1]
-
-
 async def cancel_twice(call, context, proceed):
     running = asyncio.ensure_future(proceed())
     while not running.done():

@@ -378,12 +378,10 @@ def test_a_restart_does_not_lengthen_the_wait_for_secrets():
     assert call.wait().ending == ("failure", "none")
 
 
-def test_the_stored_deadline_follows_a_clock_that_was_paused():
-    status = Call(reconciler="find").status
-    assert steps.move_deadline(status, TIMEOUT, START) is None
-    moved = steps.move_deadline(status, TIMEOUT, later := START + timedelta(seconds=30))
-    assert moved.kind is None
-    assert moved.status.phase.deadline > later + timedelta(seconds=TIMEOUT)
+@pytest.mark.parametrize("error", [30, 86400])
+def test_a_takeover_waits_a_whole_timeout_since_the_attempt_may_have_begun_late(error):
+    call = Call(reconciler="find").wait(error).crash().answer(Answer.NOT_APPLIED)
+    assert call.action.until == call.now + timedelta(seconds=TIMEOUT)
 
 
 def test_the_diagram_of_phases_is_up_to_date():

@@ -212,6 +212,8 @@ def _after_takeover(status: Status, lost: Running, facts: Facts, now: datetime) 
     if facts.tool and lost.settings.residence is facts.tool.residence is Residence.DURABLE:
         return Start(is_reattaching=True)
     if _has_reconciler(lost, facts):
+        # Its clock may have started late, so nobody knows how much of its timeout was left.
+        lost = replace(lost, deadline=now + timedelta(seconds=lost.timeout))
         phase = Reconciling(lost=lost, lost_at=now, lost_because=SERVER_STOPPED)
         return Commit(steps.reconcile(status, phase, now))
     if _is_idempotent(lost, facts) and _may_recover(status):
@@ -344,13 +346,12 @@ def _settled_at(phase: Reconciling, facts: Facts) -> datetime | None:
     An expired lease is no proof of death, since its replica may be frozen or cut off.
     """
     lost, inherited_at = phase.lost, facts.inherited_at
-    if inherited_at and facts.is_only_server:
-        is_dead = phase.is_dead or lost.settings.residence in _DIES_WITH_ITS_SERVER
-        return lost.deadline if is_dead else None
-    if not phase.is_dead:
-        return None
-    # The deadline is by another replica's clock, so only the time that was left can be trusted.
-    return inherited_at + (lost.deadline - phase.lost_at) if inherited_at else lost.deadline
+    if not inherited_at:
+        return lost.deadline if phase.is_dead else None
+    died_with_its_server = facts.is_only_server and lost.settings.residence in _DIES_WITH_ITS_SERVER
+    # The deadline may be by another clock, so only the time that was left can be trusted.
+    deadline = inherited_at + (lost.deadline - phase.lost_at)
+    return deadline if phase.is_dead or died_with_its_server else None
 
 
 def _ask_again(

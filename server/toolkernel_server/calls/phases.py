@@ -45,8 +45,9 @@ class Backoff(Value, frozen=True, tag="backoff"):
 
 class Running(Value, frozen=True, kw_only=True, tag="running"):
     attempt: int
+    timeout: float = 0
     deadline: datetime
-    """The attempt times out by then. It is kept true only for a tool that has a reconciler."""
+    """A wait for a worker puts it off, so it is worked out anew when the attempt is lost."""
     settings: AttemptSettings
 
 
@@ -109,7 +110,7 @@ TRANSITIONS: dict[tuple[type[Phase] | None, type[Phase]], tuple[Kind | None, ...
     (Awaiting, Backoff): (None,),
     (Awaiting, Reconciling): (Kind.TOOL_RECONCILING,),
     (Awaiting, Done): (*_NEVER_STARTS, Kind.TOOL_LOST),
-    (Running, Running): (Kind.TOOL_PROGRESS, None),
+    (Running, Running): (Kind.TOOL_PROGRESS,),
     (Running, Queued): (Kind.TOOL_RETRYING,),
     (Running, Backoff): (Kind.TOOL_RETRYING,),
     (Running, Reconciling): (Kind.TOOL_RECONCILING,),

@@ -48,11 +48,6 @@ from toolkernel_server.calls.phases import (
 from toolkernel_server.calls.records import Blob, Change
 from toolkernel_server.calls.status import Status
 
-# A stored deadline has this much to spare, since the attempt's clock starts after the commit.
-_DEADLINE_SLACK = timedelta(seconds=1)
-# It is moved once less is left than the time between two reports of a paused clock.
-_LEAST_SLACK = timedelta(seconds=0.6)
-
 _ENDINGS = {
     Outcome.SUCCESS: Kind.TOOL_COMPLETED,
     Outcome.FAILURE: Kind.TOOL_FAILED,
@@ -79,23 +74,10 @@ def queue(status: Status, now: datetime) -> Change:
 
 
 def start(status: Status, settings: AttemptSettings, timeout: float, now: datetime) -> Change:
-    attempt, deadline = status.attempt + 1, now + timedelta(seconds=timeout) + _DEADLINE_SLACK
-    phase = Running(attempt=attempt, deadline=deadline, settings=settings)
+    attempt, deadline = status.attempt + 1, now + timedelta(seconds=timeout)
+    phase = Running(attempt=attempt, timeout=timeout, deadline=deadline, settings=settings)
     started_at = status.started_at or now
     return _step(status, phase, Kind.TOOL_STARTED, now, attempt=attempt, started_at=started_at)
-
-
-def move_deadline(
-    status: Status, time_left: float, now: datetime, spare: float = 0
-) -> Change | None:
-    """Keep the stored deadline behind that of an attempt whose clock is paused, or starts late."""
-    phase = status.phase
-    if type(phase) is not Running or not phase.settings.reconciler:
-        return None
-    if (deadline := now + timedelta(seconds=time_left)) + _LEAST_SLACK <= phase.deadline:
-        return None
-    deadline += _DEADLINE_SLACK + timedelta(seconds=spare)
-    return _step(status, replace(phase, deadline=deadline), None, now)
 
 
 def progress(status: Status, message: str, fraction: float | None, now: datetime) -> Change:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.value import EMPTY_MAP
-from toolkernel_server.calls import decide, steps
+from toolkernel_server.calls import decide
 from toolkernel_server.calls.outcomes import AttemptOutcome, Stop
 from toolkernel_server.calls.phases import Reconciling, Running
 from toolkernel_server.calls.reconciling import Answer
@@ -82,10 +82,10 @@ class CallRunner:
     def first_step(self, verdict: Verdict) -> Change:
         """Return the step that records a new call: as running, if it can have its slots at once."""
         self._verdict = verdict
-        action = decide.next_action(self.status, facts := self._facts(), self._now())
+        action = decide.next_action(self.status, facts := self._facts(), now := self._now())
         if type(action) is decide.ClaimSlots and type(verdict) is Permit:
             facts.has_slots = self._slots.claim(self.status) and self._slots.keep_open(verdict)
-            action = decide.next_action(self.status, facts, self.status.created_at)
+            action = decide.next_action(self.status, facts, now)
         assert type(action) is decide.Commit, "a new call is recorded before it does anything else"
         action.change.request = self.journal.request
         return action.change
@@ -133,8 +133,8 @@ class CallRunner:
             self._wakeup.set_result(None)
 
     async def _carry_out(self) -> None:
-        while self.status.result is None:
-            match decide.next_action(self.status, self._facts(), self._now()):
+        while (status := self.journal.status).result is None:
+            match decide.next_action(status, self._facts(), self._now()):
                 case decide.Start(is_reattaching):
                     await self._run_attempt(is_reattaching)
                 case decide.Commit(change):
@@ -153,7 +153,7 @@ class CallRunner:
                     return
 
     def _facts(self) -> decide.Facts:
-        runtime, status, verdict = self._runtime, self.status, self._verdict
+        runtime, status, verdict = self._runtime, self.journal.status, self._verdict
         tool = runtime.catalog.find(status.tool_name)
         return decide.Facts(
             packaging=self._packaging,
@@ -201,8 +201,6 @@ class CallRunner:
             self._verdict = reattached
         permit = self._verdict
         assert type(permit) is Permit, "only a permitted call is started"
-        if permit.clearance.settings.reconciler and not await self._has_time_to_run(permit):
-            return
         call = CallRecord(self.status, request).view().call
         attempt, outcome = await self._run_tool(permit, request, call, is_reattaching)
         result, policy = outcome.result, permit.guards.policy
@@ -222,25 +220,6 @@ class CallRunner:
             attempt.take_reports(),
         )
         self._lost_outcome = outcome if outcome.result.is_timeout else None
-
-    async def _has_time_to_run(self, permit: Permit) -> bool:
-        """Make the stored deadline cover a whole timeout. Return False if the call has gone.
-
-        A slow commit of the start uses the deadline up. If the server then crashed, the next one
-        would believe the reconciler while the tool's request was still on its way.
-        """
-        monotonic = self._runtime.world.monotonic
-        began = monotonic()
-
-        def move(status: Status) -> Change | None:
-            spare = 2 * (monotonic() - began)  # It grows until it outlasts a commit.
-            return steps.move_deadline(status, permit.clearance.timeout, self._now(), spare)
-
-        while self.journal.is_open:
-            if not move(self.status):
-                return True
-            await self.journal.commit(move)
-        return False
 
     async def _ask_reconciler(self) -> None:
         request, admission = await self.journal.load_request(), self._runtime.admission
@@ -276,16 +255,9 @@ class CallRunner:
         self._stop_if_cancelled()
         if runtime.writer.lease_in_doubt:
             self.interrupt(0)
-
-        def move_deadline(status: Status) -> Change | None:
-            return steps.move_deadline(status, attempt.time_left, self._now())
-
         while (outcome := attempt.outcome) is None:
-            reports = attempt.take_reports()
-            if permit.is_for_a_reconciler or not self.journal.is_open:
-                await self._sleep()
-            elif reports or (permit.clearance.settings.reconciler and move_deadline(self.status)):
-                await self.journal.commit(move_deadline, reports)
+            if (reports := attempt.take_reports()) and not permit.is_for_a_reconciler:
+                await self.journal.commit(lambda _: None, reports)
             elif attempt.output and attempt.output.is_due:
                 await self.journal.store_output(await attempt.output.take())
             else:
@@ -335,6 +307,7 @@ class CallRunner:
 
     def _stop_if_cancelled(self) -> None:
         """A cancel does not stop a reconciler."""
-        reason = self.status.cancel_reason
-        if self._attempt and reason is not None and type(self.status.phase) is Running:
+        status = self.journal.status
+        reason = status.cancel_reason
+        if self._attempt and reason is not None and type(status.phase) is Running:
             self._attempt.stop(Stop.CANCEL, reason or "the call was cancelled")

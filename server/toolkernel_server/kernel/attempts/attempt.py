@@ -53,7 +53,6 @@ _T = TypeVar("_T")
 
 # Time enough to reap a killed process group. What is still alive after it cannot be killed.
 _ABANDON_AFTER = 1.0
-_REPORT_PAUSE_EVERY = 0.5
 _MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
 _making_output = threading.Lock()
 
@@ -61,8 +60,7 @@ _making_output = threading.Lock()
 class Attempt:
     """It is also the `RunningAttempt` that the executor gets.
 
-    `on_change` is called when there is progress, live output or an outcome. A long pause of the
-    clock moves the deadline, so it is also called at intervals during one, and at its end.
+    `on_change` is called when there is progress, live output or an outcome.
     """
 
     def __init__(
@@ -109,8 +107,6 @@ class Attempt:
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._pauses = 0
-        self._pause_reporter: asyncio.TimerHandle | None = None
-        self._is_pause_long = False
         fields: dict[str, Any] = asdict(request.context) | {
             "workspace": workspace,
             "_attempt": self,
@@ -177,7 +173,6 @@ class Attempt:
         self._pauses += 1
         if self._pauses == 1 and not self._ended:
             self._stop_clock()
-            self._report_pause_later()
         try:
             yield
         finally:
@@ -252,11 +247,6 @@ class Attempt:
         self._running_since = self._monotonic()
         if self._stopped_by is None:
             self._set_timer(self.time_left, self._time_out)
-        if self._pause_reporter:
-            self._pause_reporter.cancel()
-        if self._is_pause_long:
-            self._is_pause_long = False
-            self._on_change()
 
     def _stop_clock(self) -> None:
         if self._running_since is not None:
@@ -264,17 +254,6 @@ class Attempt:
             self._running_since = None
         if self._stopped_by is None:  # After a stop, the timer is the one that forces it.
             self._cancel_timer()
-
-    def _report_pause_later(self) -> None:
-        self._pause_reporter = self._runtime.loop.call_later(
-            _REPORT_PAUSE_EVERY, self._report_pause
-        )
-
-    def _report_pause(self) -> None:
-        if not self._ended:
-            self._is_pause_long = True
-            self._report_pause_later()
-            self._on_change()
 
     def _time_out(self) -> None:
         self.stop(Stop.TIMEOUT, "the call timed out")
