@@ -284,7 +284,7 @@ class _Faults:
         act()
 
     async def _outlast_the_lease_perhaps(self):
-        await asyncio.sleep(self._sim.lease * self._chance.choice([0.3, 0.8, 1.05, 1.5, 1.5, 2]))
+        await asyncio.sleep(self._sim.lease * self._chance.choice([0.3, 0.8, 1.05, 1.5, 2, 3]))
 
     async def _pause(self, longest):
         await asyncio.sleep(self._chance.uniform(0, longest))
