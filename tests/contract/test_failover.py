@@ -48,6 +48,7 @@ async def drain_during(calling, server, ids):
     return waiting
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["addresses", "balancer"])
 async def test_new_calls_move_while_running_ones_finish(
     connect, start_server, server, session, ledger, route
@@ -71,6 +72,7 @@ async def test_new_calls_move_while_running_ones_finish(
     assert len(ledger.lines) == 2
 
 
+@pytest.mark.slow
 async def test_a_lone_server_that_drains_still_answers_what_it_can(connect, start_server, ledger):
     server = start_server(drain_timeout=600)
     Session(server.client(), "s").start("charge", ledger.held, id="keeps it up")

@@ -83,6 +83,7 @@ def open_spools(server):
     return [path for path in found if path.startswith(str(server.directory / "tmp"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["process", "thread"])
 def test_a_python_tools_output_is_scrubbed_and_kept_whole(server, isolation):
     client = server.client()
@@ -109,6 +110,7 @@ def test_files_and_media_are_kept(server, isolation):
     assert client.read_artifact(big.artifact) == text_of(LINES).encode()
 
 
+@pytest.mark.slow
 def test_a_commands_output_is_scrubbed_and_kept_whole(server):
     client = server.client()
     result = command(client, "text", "print(text, end=''); sys.stderr.write(text); sys.exit(3)")

@@ -30,6 +30,7 @@ async def hook(call, context, proceed):
 MCP = [sys.executable, Path(__file__).parents[1] / "support/mcp_sdk_server.py", "stdio"]
 
 
+@pytest.mark.slow
 def test_one_span_for_each_call_under_the_callers(start_server, tmp_path):
     (tmp_path / "hooks.py").write_text(HOOK)
     with Collector() as collector:

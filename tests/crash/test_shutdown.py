@@ -28,6 +28,7 @@ def test_sigterm_lets_running_calls_finish_and_leaves_waiting_ones(start_server,
     assert session.result("q").is_success
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("drain_timeout", "signals"), [(0.1, 1), (600, 2)])
 def test_tools_that_outlast_the_drain_are_stopped(start_server, ledger, drain_timeout, signals):
     server = start_server(drain_timeout=drain_timeout)
@@ -65,6 +66,7 @@ def test_a_result_is_held_while_the_disk_is_full(start_server, ledger):
     assert len(ledger.lines) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:kernel.sock"])
 def test_a_second_server_says_what_is_taken(start_server, listen):
     server = start_server(listen=listen)
@@ -80,6 +82,7 @@ def test_a_second_server_says_what_is_taken(start_server, listen):
     assert server.client().execute("echo").is_success
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_what_an_inline_tool_leaves_behind_ends_with_the_server(start_server, number):
     server = start_server(drain_timeout=0)

@@ -76,6 +76,7 @@ def test_erasing_a_session_ends_its_worker(session):
     assert remember(session).content == '[""]'
 
 
+@pytest.mark.slow
 def test_workers_are_bounded_and_a_restart_is_told(start_server):
     server = start_server(config(max_workers=3), test_tools=False)
     rival = Session(server.client(token="c"), "s")

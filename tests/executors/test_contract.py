@@ -88,6 +88,7 @@ class TestHandwritten(Samples):
         return [Handwritten(self.flaw)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flaw", "check"),
     [

@@ -46,6 +46,7 @@ def test_a_query_can_only_read(context, tmp_path, sql):
         tools.query_sqlite("d.db", sql.format(tmp_path / "out.db"), context)
 
 
+@pytest.mark.slow
 def test_the_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     for sign in ("needs approval", "replayed: True; times run: 1", '"desk"', "tool_cancelled"):

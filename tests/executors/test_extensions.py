@@ -72,6 +72,7 @@ async def forge(call, context, proceed):
     return ToolResult(outcome=Outcome.SUCCESS, effect=Effect.APPLIED, output_json='"\ud800')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "kind", "effect"),
     [
@@ -102,6 +103,7 @@ async def test_a_tool_that_a_hook_leaves_behind_is_stopped(hooked, ledger):
             os.kill(int(ledger.lines[0]), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["greeter", "plug_in:Greeter"])
 def test_a_plug_in_by_entry_point_or_import_path(start_server, tmp_path, kind):
     (tmp_path / "plug_in.py").write_text(PLUG_IN)

@@ -18,7 +18,9 @@ SDK = [sys.executable, str(SUPPORT / "mcp_sdk_server.py")]
 ODD = [sys.executable, str(SUPPORT / "mcp_odd_server.py")]
 
 
-@pytest.fixture(scope="module", params=["stdio", "http", "http-2025"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("stdio", marks=pytest.mark.slow), "http", "http-2025"]
+)
 def table(request):
     if request.param == "stdio":
         yield {"command": [*SDK, "stdio"]}
@@ -54,6 +56,7 @@ class TestContract(ExecutorContract):
         return [{"kind": "mcp", **self.table}]
 
 
+@pytest.mark.slow
 def test_progress_a_cancel_and_a_change_of_tools_get_through(serve, table, ledger):
     _, session = serve(table)
     [pid] = session.start("block", ledger.noted)
@@ -201,6 +204,7 @@ def test_a_servers_file_and_hints_that_count_only_where_trusted(serve, tmp_path)
     assert "'broken' is left out" in server.log
 
 
+@pytest.mark.slow
 def test_a_server_that_is_stuck_is_replaced_and_nonsense_is_answered(serve):
     server, session = serve({"command": ODD, "connect_timeout": 2})
     assert session.execute("untyped", {"result": "no object"}).error.kind is ErrorKind.OUTPUT_ERROR

@@ -24,6 +24,7 @@ from tests.support.servers import TOOLS, rule, run_cli
 ODD_TOOLS = Path(__file__).with_name("odd_tools.py")
 
 
+@pytest.mark.slow
 async def test_an_embedded_kernel_serves_tools_that_print_and_read(tmp_path):
     (config := tmp_path / "kernel.toml").write_text(
         "[server]\nmcp_elicitation = true\n" + rule('tool == "add"', "approve")

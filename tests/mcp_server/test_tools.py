@@ -128,6 +128,7 @@ def test_a_request_needs_a_credential_and_json(mcp_server):
     assert mcp_server.http("agent").post("/mcp", content="{}").status_code == 415
 
 
+@pytest.mark.slow
 async def test_a_change_of_tools_is_announced(start_server):
     growing = [sys.executable, str(ROOT / "tests/support/mcp_sdk_server.py"), "stdio"]
     server = start_server(executor("mcp", command=growing), http=True, test_tools=False)
@@ -172,6 +173,7 @@ def test_a_progress_token_changes_no_answer(mcp_server, boss, params, headers, s
     assert answers[0] == answers[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{"arguments": [1]}, {"name": None}, {"_meta": {"toolkernel": 1}}]
 )
@@ -184,6 +186,7 @@ def test_a_call_that_is_not_valid_is_refused_on_every_transport(mcp_server, era,
     assert over_a_port["error"]["code"] == INVALID_PARAMS
 
 
+@pytest.mark.slow
 def test_a_2025_call_needs_the_handshake_and_gets_no_field_of_2026(mcp_server):
     with RawStdio(LEGACY, "--target", mcp_server.address, "--token", "agent") as relay:
         assert relay.call("echo")["error"]["code"] == INVALID_PARAMS

@@ -50,6 +50,7 @@ def test_a_secret_is_nowhere_even_if_the_tool_repeats_it(traced, collector):
     assert b"qzjx" not in server.stored_bytes()
 
 
+@pytest.mark.slow
 def test_remote_tools_get_secrets_and_the_trace(traced):
     with Endpoint() as site, Provider() as provider:
         config = executor("http", name="get", url=site.url, headers={"X-Key": "Key {secrets.key}"})

@@ -161,6 +161,7 @@ def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_tra
     assert server.client(token="root").list_scopes() == ["acme", "rival", "spare"]
 
 
+@pytest.mark.slow
 def test_no_route_of_the_console_shows_or_touches_another_tenants_data(server, ids):
     paths = {path: methods[0] for path, (methods, _) in Console(None).routes().items()}
     fields = {"decision": "approve", "effect": "none", "confirm": "yes"}
