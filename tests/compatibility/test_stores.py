@@ -116,6 +116,7 @@ runpy.run_module("toolkernel_server", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_a_migration_reports_progress_and_goes_on_after_a_kill(tmp_path):
     with closing(unstarted_server(FIXTURES[0], tmp_path)) as server:
         [(total,)] = server.sql("SELECT count(*) FROM events")

@@ -13,6 +13,7 @@ SECRETS = {"key": "hush"}
 CONFIG = token("admin", roles=["execute", "watch", "approve"]) + rule('tool == "echo"', "approve")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("has_started", "ending"), [(False, "fails without having run"), (True, "ends as unknown")]
 )

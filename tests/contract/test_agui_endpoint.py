@@ -174,6 +174,7 @@ def test_hanging_up_cancels_nothing(server, agent, ledger):
     assert session(server, thread).result("c0").is_success
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_crash_and_a_shutdown(start_server, ledger):
     server = start_server(CONFIG, http=True, drain_timeout=0.1)
     crashed = Thread(("charge", ledger.held | {"name": "once"}), charge(ledger, "large"))

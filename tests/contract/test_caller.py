@@ -24,6 +24,7 @@ def test_without_credentials_the_caller_has_no_name_and_every_role(server):
     )
 
 
+@pytest.mark.slow
 def test_a_credential_hears_only_of_its_own_tools_until_the_server_closes(start_server):
     config = token("wide", roles=["watch", "execute"]) + executor("mcp", command=GROWING)
     config += token("narrow", "rival", roles=["approve"], allowed_tools=["about"])

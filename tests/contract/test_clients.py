@@ -184,6 +184,7 @@ async def test_cancelling_an_anyio_scope_cancels_the_call(server, session, ledge
     assert session.result().is_cancelled
 
 
+@pytest.mark.slow
 async def test_the_async_client_resends_across_a_restart(start_server, ledger):
     server = start_server()
     server.kill()

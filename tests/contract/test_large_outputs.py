@@ -134,6 +134,7 @@ def test_a_cancel_keeps_the_output_so_far(server):
     assert_kept(client, result, {"exit_code": -9, "stdout": TEXT, "stderr": ""})
 
 
+@pytest.mark.slow
 @linux_only
 def test_no_spool_outlives_its_call(server):
     client = server.client()
@@ -159,6 +160,7 @@ def test_a_worker_that_cannot_deliver_fails_its_own_call(start_server):
     assert "temporary file: File too large" in result.error.message
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_command_keeps_its_effect_if_its_output_is_lost(start_server):
     client = start_server(CONFIG, test_tools=False).client()

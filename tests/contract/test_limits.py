@@ -111,6 +111,7 @@ def test_a_refusal_carries_details_that_any_client_can_read(server):
     assert rpc_status.from_call(caught.value).details[0].TypeName() == "google.rpc.ErrorInfo"
 
 
+@pytest.mark.slow
 def test_no_message_passes_four_mebibytes(server, session):
     input_json = '{"a":"' + "x" * (2**21 - 8) + '"}'
     calls = [call_pb2.ToolCall(tool_name="echo", input_json=input_json) for _ in range(4)]

@@ -183,6 +183,7 @@ def test_the_command_line_and_the_console_show_it_as_text(server, session):
     assert '<span class="stdout">&lt;b&gt;' in page.text
 
 
+@pytest.mark.slow
 def test_a_drain_stores_the_last_words_and_a_policy_engine_holds_them(start_server, tmp_path):
     engine = "from toolkernel_server import PolicyDecision\n"
     engine += "async def decide(query): return PolicyDecision('allow')"

@@ -68,6 +68,7 @@ def test_a_watcher_that_stops_reading_holds_nobody_up_and_misses_nothing(server,
     assert [event.sequence for event in islice(events, len(expected))] == expected
 
 
+@pytest.mark.slow
 def test_the_client_carries_a_watch_across_a_crash(start_server):
     server = start_server()
     own = Session(server.client(), "s")

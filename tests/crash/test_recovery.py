@@ -26,6 +26,7 @@ def test_a_running_call_is_lost_and_a_queued_one_runs(server, session, ledger):
     assert ledger.lines == ["running", "queued"]
 
 
+@pytest.mark.slow
 def test_an_idempotent_call_runs_again_and_its_caller_sees_no_error(server, session, ledger):
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(session.execute, "fetch", ledger.held, id="c")

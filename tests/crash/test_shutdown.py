@@ -10,6 +10,7 @@ from tests.support.servers import run_cli
 from toolkernel import UnavailableError
 
 
+@pytest.mark.slow
 def test_sigterm_lets_running_calls_finish_and_leaves_waiting_ones(start_server, ledger):
     server = start_server()
     session, health = Session(server.client(reconnect_timeout=0), "s"), server.health()

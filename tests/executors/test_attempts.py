@@ -99,6 +99,7 @@ async def answer_first(call, context, proceed):
     return ToolResult.failure("too slow")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", [cancel_twice, answer_first])
 async def test_a_thread_that_a_hook_leaves_running_is_abandoned(embedded, tmp_path, hook):
     attempts = []

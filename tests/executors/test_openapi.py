@@ -213,6 +213,7 @@ def test_swagger_with_its_own_server_and_a_selection(start_server, site, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_a_spec_from_a_url_cannot_choose_the_host(site, tmp_path):
     def check(**table):
         (tmp_path / "toolkernel.toml").write_text(executor("openapi", **table))

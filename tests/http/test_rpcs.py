@@ -211,6 +211,7 @@ def test_a_wrong_path_or_method_says_what_would_work(http):
     assert (got.status_code, got.headers["allow"]) == (405, "POST")
 
 
+@pytest.mark.slow
 def test_a_drain_answers_what_runs_and_tells_the_rest_to_come_back(start_server, ledger):
     server = start_server(rule('tool == "echo"', "approve"), http=True)
     http, session = server.http(), Session(server.client(), "s")

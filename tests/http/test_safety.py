@@ -153,6 +153,7 @@ def test_a_connection_that_does_not_get_on_is_closed_and_a_waiting_call_is_not(s
         assert b'"content":"done"' in all_that_comes(waiting)
 
 
+@pytest.mark.slow
 def test_a_client_that_is_still_reading_is_not_idle(server):
     meta = {"io.modelcontextprotocol/clientCapabilities": {}}
     meta |= {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}

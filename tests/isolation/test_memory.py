@@ -45,6 +45,7 @@ def test_waiting_inputs_stay_in_the_store(start_server, ledger):
     assert peak_mebibytes(server) - idle < CALLS * MEGABYTES_EACH * 0.25
 
 
+@pytest.mark.slow
 def test_a_large_call_is_whole_at_every_step(start_server):
     server = start_server(rule('tool == "echo"', "approve"))
     session, input = Session(server.client(), "s"), {"text": "é" * 50_000}

@@ -40,6 +40,7 @@ async def test_a_write_that_can_never_succeed_fails_its_own_call_alone(monkeypat
         assert (bad.error.kind, bad.effect) == (ErrorKind.OUTPUT_ERROR, Effect.APPLIED)
 
 
+@pytest.mark.slow
 async def test_a_write_does_not_wait_for_another_scopes_backlog(tmp_path):
     def starts(scope, count):
         return [started(ToolCall.of("t"), scope=scope) for _ in range(count)]

@@ -110,6 +110,7 @@ def test_an_answer_decides_only_the_call_that_was_asked_about(mcp_server, boss, 
     assert ledger.lines == ["rent"]
 
 
+@pytest.mark.slow
 def test_a_quick_call_is_answered_and_a_slow_one_becomes_a_task(mcp_server, boss, ledger):
     client = RawHttp(mcp_server, MODERN, "blind", TASKS)
     assert client.ask("server/discover", {})["result"]["capabilities"].items() >= TASKS.items()

@@ -118,6 +118,7 @@ def test_without_a_session_a_cancel_names_its_call_by_key(mcp_server, boss, ledg
         assert facts(list(later)[-1]["result"])["outcome"] == "success"
 
 
+@pytest.mark.slow
 def test_a_shutdown_answers_running_calls_and_cancels_no_waiting_one(start_server, ledger):
     server = start_server(rule('tool == "fetch"', "approve"), http=True)
     session = Session(server.client(), "s")

@@ -119,6 +119,7 @@ def test_the_ids_of_real_providers_are_random():
             assert is_long_and_random(id, "charge"), id
 
 
+@pytest.mark.slow
 async def test_a_key_and_a_task_outlive_a_sigkill(start_server, ledger):
     server = start_server(rule('tool == "fetch"', "approve"), http=True)
     ended, running, waiting = claudes_id(), codexs_id(), keyed("s")

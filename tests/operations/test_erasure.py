@@ -199,6 +199,7 @@ def test_a_large_store_says_that_it_needs_a_vacuum(start_server, tmp_path):
         assert connection.execute("PRAGMA freelist_count").fetchone() == (0,)
 
 
+@pytest.mark.slow
 async def test_an_erasure_that_waits_for_a_backup_does_not_stop_pruning(
     tmp_path, caplog, skip_ahead
 ):

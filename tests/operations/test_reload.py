@@ -72,6 +72,7 @@ def test_running_calls_finish_as_they_began(start_server, tmp_path, code, ledger
     eventually(lambda: not is_running(old_worker))
 
 
+@pytest.mark.slow
 def test_sighup_reloads_and_the_report_names_what_changed(start_server, tmp_path, code):
     server = start_server(directory=tmp_path)
     session = Session(server.client(), "s")
@@ -99,6 +100,7 @@ BAD_FILES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_bad_config_changes_nothing(start_server, tmp_path, code):
     server = start_server(OWN + ROOT_TOKEN + token("agent"), directory=tmp_path, test_tools=False)
     children = psutil.Process(server.process.pid).children
@@ -134,6 +136,7 @@ def test_only_a_revoked_credentials_stream_drops(start_server, tmp_path):
             request()
 
 
+@pytest.mark.slow
 def test_the_first_credential_ends_anonymous_streams(start_server):
     server = start_server(http=True)
     client = server.client()
@@ -187,6 +190,7 @@ def test_an_unchanged_mcp_server_keeps_running(start_server):
     eventually(lambda: not is_running(pid))
 
 
+@pytest.mark.slow
 def test_watch_reloads_the_code_alone_at_each_save(start_server, tmp_path, code):
     server = start_server(OWN, directory=tmp_path, test_tools=False, arguments=["--watch"])
     session = Session(server.client(), "s")

@@ -134,6 +134,7 @@ def test_the_output_is_masked_for_all_but_the_sender(server, session, oncall):
     assert session.get().call.resolution.output == {"card": "4242-4242"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tool_name", "script"), [("act", "die"), ("act_in_time", "hang")])
 def test_a_plan_goes_on_from_the_output(server, session, oncall, ledger, tool_name, script):
     pay = task("pay", tool_name, acting(ledger, script), verify=["output.id > 0"])

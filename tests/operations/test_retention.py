@@ -70,6 +70,7 @@ async def test_what_ends_while_the_clock_is_a_year_ahead_holds_up_no_pruning(tmp
         assert not await client.list_model_views("s")
 
 
+@pytest.mark.slow
 async def test_a_start_with_the_clock_set_back_loses_nothing(tmp_path):
     for number, error in enumerate([0, -YEAR, 0]):
         clock = Clock()

@@ -33,6 +33,7 @@ def test_it_posts_its_scopes_events_masked_and_signed(start_server, config, inbo
     assert len({each["id"] for each in payloads}) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_it_goes_on_in_order_after_a_failure_and_a_restart(start_server, inbox, number):
     server = start_server(inbox.config(kinds=["completed"]))
@@ -55,6 +56,7 @@ def test_it_goes_on_in_order_after_a_failure_and_a_restart(start_server, inbox, 
     assert server.log.count("it answered 503") == 1 and "hush" not in server.log
 
 
+@pytest.mark.slow
 def test_an_endpoint_that_never_answers_holds_up_nothing(start_server, inbox):
     inbox.is_awake.clear()
     with Inbox() as other:
@@ -68,6 +70,7 @@ def test_an_endpoint_that_never_answers_holds_up_nothing(start_server, inbox):
     assert server.wait() == 0
 
 
+@pytest.mark.slow
 def test_a_reload_adds_a_webhook_from_now_and_removes_one(start_server, inbox):
     server = start_server()
     session = Session(server.client(), "s")

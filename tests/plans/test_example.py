@@ -55,6 +55,7 @@ def test_a_kill_at_each_position_of_the_ledger(start_server, order_id, when):
     assert position > 15
 
 
+@pytest.mark.slow
 def test_the_commands(start_server, tmp_path):
     server = start_server(CONFIG, test_tools=False)
 

@@ -32,6 +32,7 @@ def shown(session):
     return repr([plans.get(session.id), *plans.ledger(session.id), session.events()])
 
 
+@pytest.mark.slow
 def test_a_redacted_input_that_comes_back_in_an_output_is_masked_down_the_chain(start_server):
     server = start_server(rule('tool == "charge"', "approve"))
     session = Session(server.client(), "s")

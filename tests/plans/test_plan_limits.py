@@ -52,6 +52,7 @@ async def test_compiling_has_the_same_limits(embedded, monkeypatch):
             await kernel.plans.run(plan)
 
 
+@pytest.mark.slow
 def test_slow_expressions_hold_up_no_other_tenant_no_rule_and_no_cancel(start_server):
     tenants = token("noisy", scope="noisy") + token("quiet", scope="quiet")
     server = start_server(tenants + rule('tool == "echo" && has(input.bad)', "deny"))
@@ -74,6 +75,7 @@ def test_slow_expressions_hold_up_no_other_tenant_no_rule_and_no_cancel(start_se
         assert noisy.plans.get(f"r{number}").state is RunState.CANCELLED
 
 
+@pytest.mark.slow
 def test_an_evaluator_that_is_killed_at_work_is_not_the_expressions_fault(start_server):
     server = start_server()
     assert evaluators_of(server) == []

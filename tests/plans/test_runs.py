@@ -193,6 +193,7 @@ def test_a_cancel_stops_what_a_failure_let_run(session):
     assert states(run_in(session, plan)) == {"a": "failed", "b": "cancelled"}
 
 
+@pytest.mark.slow
 def test_a_resume_repeats_no_success_and_policy_reads_the_same(start_server, ledger, tmp_path):
     server = start_server(rule('tool == "crash"', "deny"))
     session, once = (

@@ -75,6 +75,7 @@ def test_an_ordered_batch_pauses_at_an_approval_and_is_picked_up_again(session, 
     assert ledger.lines == ["a", "m", "z"]
 
 
+@pytest.mark.slow
 def test_the_commands_show_the_exact_input(server, session):
     for id in "ab":
         session.submit("one_by_one", {"name": f"{id}\u202e\u200b"}, id=id, turn=3, wait=False)

@@ -36,6 +36,7 @@ async def test_tls_with_a_token(start_server, tmp_path):
             server.client(token="agent", tls=wrong, reconnect_timeout=0).list_tools()
 
 
+@pytest.mark.slow
 def test_client_certificates(start_server, tmp_path):
     certificates = Certificates(tmp_path)
     server = start_server(certificates.mutual_config() + token("runner", roles=["execute"]))

@@ -146,6 +146,7 @@ def test_a_malformed_token(call):
         assert call(token).startswith("UNAUTHENTICATED")
 
 
+@pytest.mark.slow
 def test_a_watch_outlives_its_jwt_and_the_leeway_only_with_a_new_one(server):
     def brief():
         return issued(org="watched", exp=int(time.time()) - LEEWAY + 3)

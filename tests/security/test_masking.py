@@ -64,6 +64,7 @@ def test_remote_tools_get_secrets_and_the_trace(traced):
     assert headers["traceparent"] != metadata["traceparent"]
 
 
+@pytest.mark.slow
 def test_a_call_that_lost_its_secrets_waits_to_be_sent_again(start_server):
     server = start_server(rule('tool == "leak"', "approve"))
     session = Session(server.client(), "s")
@@ -76,6 +77,7 @@ def test_a_call_that_lost_its_secrets_waits_to_be_sent_again(start_server):
     assert session.execute("leak", id="c", secrets=SECRETS).output["length"] == len(PLANTED)
 
 
+@pytest.mark.slow
 def test_a_redacted_value_is_in_no_event_list_span_or_log(traced, collector):
     config = token("agent") + token("colleague") + token("boss", roles=["approve"])
     server = traced(config + rule('has(input.how) && input.how == "ask"', "approve"))

@@ -93,6 +93,7 @@ async def engine(query):
     return PolicyDecision(timeout=0.1 if query.tool == "hang" else 3600, max_attempts=2)
 
 
+@pytest.mark.slow
 def test_an_engine_tightens_withholds_and_fails_closed(start_server, ledger):
     client = start_server(
         policy=f"{__file__}:engine", env={"PYTHONPATH": str(TOOLS.parents[2])}

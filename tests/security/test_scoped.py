@@ -148,6 +148,7 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
     assert not acme.client.get_tool("charge").switches
 
 
+@pytest.mark.slow
 def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_transport):
     for method in methods(server):
         for who, scope in (("rival", "acme"), ("acme", "acme")):

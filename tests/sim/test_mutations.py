@@ -55,6 +55,7 @@ SIGNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mutate", SIGNS)
 def test_the_seeds_find(mutate, monkeypatch):
     mutate(monkeypatch)

@@ -22,6 +22,7 @@ def test_seeds_keep_every_promise(first):
             pytest.fail(str(outcome), pytrace=False)
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_history_in_any_process_and_under_any_hash_seed():
     seeds = range(20)
     here = [run_seed(seed).digest for seed in seeds]

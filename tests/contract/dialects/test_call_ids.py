@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.answering import (
     ID_OF_FIRST_PLACE,
     LONG_ID,
@@ -65,6 +67,7 @@ def test_an_id_that_cannot_be_a_key_runs_once_and_is_given_back(session, ledger,
     assert len(ledger.lines) == len(ids)
 
 
+@pytest.mark.slow
 def test_a_raised_limit_changes_no_key(start_server, ledger):
     server, calls = start_server(), [charge(LONG_ID, ledger, "x")]
     answer(Session(server.client(), "before"), "openai", calls)
