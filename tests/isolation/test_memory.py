@@ -77,7 +77,7 @@ async def test_a_caller_that_stops_waiting_leaves_nothing(tmp_path, in_a_batch):
         [runner] = [
             o
             for o in gc.get_objects()
-            if type(o) is CallRunner and o.status.key.id == "resent" and not o.status.result
+            if type(o) is CallRunner and o._runtime.loop is asyncio.get_running_loop()
         ]
         request = ExecuteRequest(call=call_pb2.ToolCall(id="resent", tool_name="hang"))
         for _ in range(5):
@@ -120,7 +120,8 @@ async def test_concurrent_requests_cannot_pass_the_limit_on_secrets_together(tmp
 
 async def test_large_calls_wait_for_memory_without_blocking_limited_tools(tmp_path):
     async with embed(TOOLS, store=tmp_path / "store.db") as kernel:
-        [runtime] = [o for o in gc.get_objects() if type(o) is Runtime and not o.draining]
+        loop = asyncio.get_running_loop()
+        [runtime] = [o for o in gc.get_objects() if type(o) is Runtime and o.loop is loop]
         runtime.running_bytes.default_factory = lambda: Budget(1)
         large = ExecutionContext(assistant_message="m" * 20_000)
         tools = ["hang", "hang", "rationed", "one_by_one"]
