@@ -7,7 +7,16 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import Approval, CallState, Effect, Erasure, Outcome, Resolution, ToolResult
+from toolkernel import (
+    Approval,
+    CallState,
+    Effect,
+    Erasure,
+    ErrorKind,
+    Outcome,
+    Resolution,
+    ToolResult,
+)
 from toolkernel._shared.value import Value
 from toolkernel_server.calls.phases import (
     QUEUED,
@@ -27,6 +36,12 @@ FINAL_STATES = {
     Outcome.TIMEOUT: CallState.TIMED_OUT,
     Outcome.UNKNOWN: CallState.LOST,
 }
+_UNREPORTED = (
+    ErrorKind.WORKER_LOST,
+    ErrorKind.TIMEOUT,
+    ErrorKind.UNHANDLED_ERROR,
+    ErrorKind.CANCELLED,
+)
 
 
 class BatchOptions(Value, frozen=True):
@@ -122,15 +137,21 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
         return phase if type(phase) is Reconciling else None
 
     @property
-    def is_unresolved(self) -> bool:
-        """The tool never said whether it acted, and nor has any person."""
+    def is_in_doubt(self) -> bool:
+        """The call may have acted, and its tool never said how it ended. It may be resolved."""
         result = self.result
-        return (
-            result is not None
-            and result.effect is Effect.POSSIBLE
-            and result.outcome in (Outcome.UNKNOWN, Outcome.TIMEOUT)
-            and self.resolution is None
-        )
+        if not (result and result.error and result.effect is Effect.POSSIBLE):
+            return False
+        if result.error.kind in _UNREPORTED:
+            return True
+        # An attempt that was turned away says nothing of the one in doubt before it.
+        is_an_answer = result.error.kind is ErrorKind.EXECUTION_ERROR and not result.error.retryable
+        return self.needs_idempotence and not is_an_answer
+
+    @property
+    def is_unresolved(self) -> bool:
+        """The call is in doubt, nobody has settled it, and nobody chose to stop it."""
+        return self.is_in_doubt and not self.resolution and self.state is not CallState.CANCELLED
 
     @property
     def resolved_effect(self) -> Effect | None:
