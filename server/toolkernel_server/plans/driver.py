@@ -2,8 +2,7 @@
 
 The driver repeats one cycle. It drafts ledger entries for the calls that have changed and for the
 schedule's next steps, commits them, and only then makes or cancels calls. So each step is in the
-ledger before it has an effect. A call's key follows from the ledger, so after a crash the next
-driver submits the same calls, and attaches to those that were already recorded.
+ledger before it has an effect. `task_calls.py` makes the calls.
 
 Drafts are applied to the schedule before they are committed. If another writer has appended to the
 ledger meanwhile, as a cancel does, the schedule is stale: the driver stops, and the supervisor
@@ -11,49 +10,30 @@ reads the run again.
 """
 
 import asyncio
-import logging
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 
-from toolkernel import (
-    CallState,
-    Checkpoint,
-    Effect,
-    RefusedError,
-    TaskState,
-    ToolCall,
-    UnavailableError,
-)
+from toolkernel import CallState, Checkpoint, Effect, RefusedError, TaskState
 from toolkernel import LedgerEntryType as Type
-from toolkernel_server.calls.callers import RUNNING, Caller
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.calls.request import NOTHING_CARRIED, Request
-from toolkernel_server.calls.status import Parent, ParentKind, Status
-from toolkernel_server.calls.submissions import Submission
-from toolkernel_server.errors import StoreError
+from toolkernel_server.calls.request import NOTHING_CARRIED
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import entries, repeats
 from toolkernel_server.plans.evaluation import Evaluator
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.resources import Output, Resources
-from toolkernel_server.plans.schedule import CallInput, Evaluate, Start, input_in
+from toolkernel_server.plans.schedule import CallInput, Evaluate, Start
+from toolkernel_server.plans.task_calls import TaskCalls, Update
 from toolkernel_server.policy.expressions import ExpressionError
 from toolkernel_server.redaction.masking import masked_off_the_loop
-from toolkernel_server.store.protocol import CancelTarget
-from toolkernel_server.store.runs import RUN_HAS_STOPPED, DraftEntry, LedgerHead, RunStore, chain
+from toolkernel_server.store.runs import DraftEntry, LedgerHead, RunStore, chain
 from toolkernel_server.store.writer import RetryingWriter
-from toolkernel_server.units import KIB, MIB
+from toolkernel_server.units import MIB
 
-_log = logging.getLogger("toolkernel")
-
-_TRY_AGAIN_AFTER = 0.25
-_RETRY_DELAY_AFTER_A_BUG = 10.0
 _MOST_STEPS_PER_COMMIT = 200  # Between commits, other work gets the event loop.
 _GUARDS_PER_JOB = 100
 _FULL_COMMIT_BYTES = MIB  # The step that passes it is the commit's last.
-_MAX_HELD_RESULT_BYTES = 16 * KIB
 _NO_INPUT = CallInput("{}", NOTHING_CARRIED)
 
 
@@ -78,21 +58,10 @@ class Driver:
         self._on_append = on_append
         self._schedule = run.schedule
         self._evaluator = Evaluator(kernel, resources, run)
-        self._large_inputs = resources.large_inputs
-        request = run.request
-        self._caller = Caller(
-            run.key.scope, RUNNING, request.grant, request.capabilities, trace=request.trace
-        )
-        self._calls: dict[int, asyncio.Task[None]] = {}
-        self._requests: dict[int, Request] = {}
-        """The small requests of the calls under way, which saves reading them when they end."""
+        self._calls = TaskCalls(kernel, store, resources, run, self._note_update)
         self._to_call = list(self._schedule.under_way)
         self._cancelled: set[int] = set()
-        self._withdrawn: set[int] = set()
-        """A cancel for each of these tasks' calls is in the store, so none can start any more."""
-        self._waiting_for_room: set[int] = set()
-        self._updates: list[tuple[int, Status | RefusedError | None]] = []
-        """None stands for a call that has ended, and whose result is too large to hold."""
+        self._updates: list[tuple[int, Update]] = []
         self._changed = asyncio.Event()
         self._is_stale = False
         self._deciding: asyncio.Timeout | None = None
@@ -120,17 +89,19 @@ class Driver:
                     return True
                 await self._cancel_what_must_stop()
                 while self._to_call:
-                    task = self._to_call.pop(0)
-                    self._calls[task] = asyncio.create_task(self._call(task))
+                    self._calls.start(self._to_call.pop(0))
                 if not more:
                     await self._changed.wait()
         except _StaleError:
             pass
         finally:
             self._evaluator.close()
-            for call in self._calls.values():
-                call.cancel()
+            self._calls.close()
         return False
+
+    def _note_update(self, task: int, latest: Update) -> None:
+        self._updates.append((task, latest))
+        self._changed.set()
 
     async def _decide(self) -> bool:
         """Record the calls' updates and take some steps. Return True if more may be due."""
@@ -240,30 +211,22 @@ class Driver:
         self._to_call.append(task)
         return self._record(entries.starting(details, undo, input, shown_json))
 
-    async def _record_update(self, task: int, latest: Status | RefusedError | None) -> None:
+    async def _record_update(self, task: int, latest: Update) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
-        if latest is None:
-            await self._record_call(task, await self._kernel.get(self.run.latest_call(task)))
-        elif isinstance(latest, Status):
-            await self._record_call(
-                task, await self._kernel.with_request(latest, self._requests.get(task))
-            )
+        if not isinstance(latest, RefusedError):
+            await self._record_call(task, await self._calls.record_of(task, latest))
         elif self._schedule.is_behind:
             self._record(entries.lost_in_restore(id, undo))
-        elif task in self._withdrawn:
+        elif task in self._calls.withdrawn:
             self._record(entries.withdrawn(id))
         else:
             undone = await self._judge_compensation(task, Effect.NONE) if undo else None
             self._record(entries.never_made(id, f"The call was refused: {latest}.", undone))
         if task not in self._schedule.under_way:
-            self._withdrawn.discard(task)
-            self._requests.pop(task, None)
-            del self._calls[task]
+            self._calls.forget(task)
 
     async def _record_call(self, task: int, record: CallRecord) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
-        if self._stands_on_resolution(task):
-            record = record._replace(status=record.status.as_resolved())
         status = record.status
         shown, scrubber = await masked_off_the_loop(record.request, record.view())
         is_awaiting = status.state is CallState.AWAITING_APPROVAL
@@ -315,101 +278,4 @@ class Driver:
         )
         tasks = [task for task in to_stop - self._cancelled if not schedule.tasks[task].undoing]
         self._cancelled.update(tasks)
-        if targets := [CancelTarget(*self.run.latest_call(task)[1:]) for task in tasks]:
-            await self._kernel.cancel_until_stored(self.run.key.scope, targets, RUN_HAS_STOPPED)
-        self._withdrawn.update(tasks)
-        for task in self._waiting_for_room.intersection(tasks):  # Each submits one last time.
-            self._calls[task].cancel()
-            self._calls[task] = asyncio.create_task(self._call(task))
-
-    async def _call(self, task: int) -> None:
-        ended = False
-
-        def report(latest: Status | RefusedError) -> None:
-            self._updates.append((task, _to_hold(latest) if isinstance(latest, Status) else latest))
-            self._changed.set()
-
-        while not ended:  # Sending it again attaches, so this is also how a run recovers.
-            try:
-                status = await self._submit_when_there_is_room(task)
-                report(await self._kernel.waiting.for_one(status, True, on_approval=report))
-                ended = True
-            except RefusedError as error:
-                report(error)
-                ended = True
-            except (UnavailableError, StoreError):
-                await asyncio.sleep(_TRY_AGAIN_AFTER)
-            except Exception:
-                _log.exception("a fault in the kernel holds up the run %r", self.run.key.run_id)
-                await asyncio.sleep(_RETRY_DELAY_AFTER_A_BUG)
-
-    async def _submit_when_there_is_room(self, task: int) -> Status:
-        room: AbstractAsyncContextManager[None] = nullcontext()
-        try:
-            while True:
-                try:
-                    async with room:
-                        return await self._submit(task)
-                except RefusedError as error:
-                    if error.retry_delay is None or task in self._withdrawn:
-                        raise
-                self._waiting_for_room.add(task)
-                room = self._kernel.room_for_a_call(self.run.key.scope)
-        finally:
-            self._waiting_for_room.discard(task)
-
-    def _stands_on_resolution(self, task: int) -> bool:
-        progress = self._schedule.tasks[task]
-        return progress.stands_on_resolution and not progress.undoing
-
-    async def _submit(self, task: int) -> Status:
-        # After a restore, a call that the backup lacks may have been made, and must not be again.
-        if self._stands_on_resolution(task) or self._schedule.is_behind:
-            return (await self._kernel.get(self.run.latest_call(task))).status
-        input = self._schedule.under_way[task]
-        if isinstance(input, CallInput):
-            return await self._submit_with(task, input)
-        async with self._large_inputs.slot(self.run.key.scope):
-            return await self._submit_with(task, await self._read_input(input))
-
-    async def _read_input(self, index: int) -> CallInput:
-        page = await self._store.read_ledger(self.run.key, index - 1)
-        assert page, "an unfinished run is never pruned"
-        return input_in(page.entries[0].as_draft())
-
-    async def _submit_with(self, task: int, input: CallInput) -> Status:
-        [receipt] = await self._kernel.submit(self._caller, await self._submission(task, input))
-        if not receipt.record.request.is_large:
-            self._requests[task] = receipt.record.request
-        return receipt.record.status
-
-    async def _submission(self, task: int, input: CallInput) -> Submission:
-        planned, key = self.run.request.plan.tasks[task], self.run.latest_call(task)
-        undo = planned.compensation if self._schedule.tasks[task].undoing else None
-        call = ToolCall(
-            tool_name=(undo or planned).tool_name,
-            input_json=input.json,
-            id=key.id,
-            session_id=key.session_id,
-            turn=key.turn,
-            metadata=planned.metadata,
-        )
-        timeout, retry = (None, None) if undo else (planned.timeout, planned.retry)
-        return Submission(
-            [call],
-            self.run.request.context,
-            timeout,
-            retry,
-            parent=Parent(ParentKind.RUN, self.run.key.run_id, cancels_it=not undo),
-            idempotency_key=await repeats.inherited_key(self._kernel, key, call.input_json),
-            carried=input.carried,
-        )
-
-
-def _to_hold(status: Status) -> Status | None:
-    """Return what the driver keeps of a call's update, which may wait long behind an expression."""
-    if not (result := status.result):  # It cannot be read again later, since it may have moved on.
-        return status
-    size = len(result.output_json) + len(result.content)
-    size += sum(len(media.data) for media in result.media)
-    return status if size <= _MAX_HELD_RESULT_BYTES else None
+        await self._calls.withdraw(tasks)
