@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from toolkernel import RefusedError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.plans import entries, repeats
+from toolkernel_server.plans import entries, resuming
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.store.runs import RunKey, RunStore, chain
 
@@ -23,7 +23,7 @@ async def backfill(
         except RefusedError:  # It is being pruned, or its ledger was tampered with.
             await store.backfill(key, "", None, [])
             continue
-        plan, misjudged = run.request.plan, await repeats.misjudged_compensations(kernel, run)
+        plan, misjudged = run.request.plan, await resuming.misjudged_compensations(kernel, run)
         corrections = [
             entries.correction(plan.tasks[n].id, state) for n, state in misjudged.items()
         ]

@@ -19,7 +19,7 @@ from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import NOTHING_CARRIED
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.plans import entries, repeats
+from toolkernel_server.plans import entries, resuming
 from toolkernel_server.plans.evaluation import Evaluator
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.resources import Output, Resources
@@ -246,7 +246,7 @@ class Driver:
 
     async def _judge_compensation(self, task: int, effect: Effect) -> TaskState:
         key = self.run.call_key(task, undo=True)
-        return await repeats.compensation_state(self._kernel, key, effect)
+        return await resuming.compensation_state(self._kernel, key, effect)
 
     async def _verify(self, task: int, output: Output) -> str | None:
         planned = self.run.request.plan.tasks[task]

@@ -24,7 +24,7 @@ from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.errors import InvalidPlanError, invalid
 from toolkernel_server.inputs import decoding
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.plans import entries, repeats
+from toolkernel_server.plans import entries, resuming
 from toolkernel_server.plans.backfill import backfill
 from toolkernel_server.plans.checking import find_faults
 from toolkernel_server.plans.graph import Graph
@@ -189,10 +189,10 @@ class RunService:
             message = "its calls would have rights that this credential lacks"
             raise RefusedError(Refusal.PERMISSION_DENIED, message)
         ids = [task.id for task in request.plan.tasks]
-        risky = await repeats.risky_tasks(self._kernel, run)
+        risky = await resuming.risky_tasks(self._kernel, run)
         # These are read second, so a call that was just resolved as a success is never repeated.
-        misjudged = await repeats.misjudged_compensations(self._kernel, run)
-        resolved = await repeats.resolved_successes(self._kernel, run)
+        misjudged = await resuming.misjudged_compensations(self._kernel, run)
+        resolved = await resuming.resolved_successes(self._kernel, run)
         if run.head != head:  # Another request resumed it during those reads.
             return
         if schedule.is_behind and not retry_lost:

@@ -17,7 +17,7 @@ from toolkernel_server.calls.status import Parent, ParentKind, Status
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.plans import repeats
+from toolkernel_server.plans import resuming
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.schedule import CallInput, input_in
@@ -175,7 +175,7 @@ class TaskCalls:
             timeout,
             retry,
             parent=Parent(ParentKind.RUN, self._run.key.run_id, cancels_it=not undo),
-            idempotency_key=await repeats.inherited_key(self._kernel, key, call.input_json),
+            idempotency_key=await resuming.inherited_key(self._kernel, key, call.input_json),
             carried=input.carried,
         )
 

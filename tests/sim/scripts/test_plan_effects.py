@@ -7,7 +7,7 @@ from tests.sim.scripts.stage import Stage, does, rule
 from tests.support.calls import refusal
 from tests.support.plans import chain, states, task
 from toolkernel import TaskState
-from toolkernel_server.plans import repeats
+from toolkernel_server.plans import resuming
 
 REFUND = "r/charge/undo"
 
@@ -121,7 +121,7 @@ async def test_a_resume_corrects_what_format_1_called_a_failed_compensation(
 
     stage = await Stage.open(sim)
     with monkeypatch.context() as patch:
-        patch.setattr(repeats, "compensation_state", by_outcome)
+        patch.setattr(resuming, "compensation_state", by_outcome)
         run = await stage.run_plan(refund_after_a_failure(step, "ok"))
     assert states(run)["charge"] == "compensation_failed"
     await stage.replica.drain()
