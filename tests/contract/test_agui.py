@@ -47,6 +47,61 @@ def run(server):
     return lambda input, approver="host": asyncio.run(serve(input, approver))
 
 
+@pytest.mark.parametrize("role", [None, "assistant", "reasoning", "system", "developer"])
+def test_every_unanswered_call_since_the_users_last_message_runs(run, ledger, role):
+    thread = Thread(charge(ledger, "stale"))
+    thread.say("user")
+    for n, name in enumerate(["first", "answered", "last"], start=1):
+        thread.ask(charge(ledger, name), first=n)
+        if role:
+            thread.say(role)
+    thread.ask(("confirm", {}), first=4)
+    thread.reply("c2")
+    input = thread.input(tools=front_end("confirm"))
+    events = run(input)
+    assert list(results(events).items()) == [("c1", "first"), ("c3", "last")]
+    assert events[-1]["outcome"] == {"type": "success", "pendingToolCallIds": ["c4"]}
+    assert run(input) == events
+
+    del thread.messages[:2]  # A call keeps its key when the history is trimmed, or grows.
+    thread.say("assistant")
+    assert results(run(thread.input("r2", tools=front_end("confirm")))) == results(events)
+    assert sorted(ledger.lines) == ["first", "last"]
+
+
+def test_one_resume_answers_the_interrupts_of_several_messages(run, ledger):
+    thread = Thread(charge(ledger, "large"))
+    thread.ask(charge(ledger, "large"), first=1)
+    assert interrupts(run(thread.input())) == ["c0", "c1"]
+    thread.say("assistant")
+    events = run(thread.input("r2", answer("c0"), answer("c1", False)))
+    assert (ending(events), results(events)["c0"]) == ("success", "large")
+    assert "denied" in results(events)["c1"] and ledger.lines == ["large"]
+
+
+def test_a_users_message_starts_no_earlier_call_and_strands_none(run, server, ledger):
+    unsent = Thread(charge(ledger, "small"), ("confirm", {}))
+    unsent.say("user")
+    assert run(unsent.input(tools=front_end("confirm")))[-1]["outcome"] == {"type": "success"}
+    assert states(server, unsent) == {}
+
+    paused = Thread(charge(ledger, "large"))
+    run(paused.input())
+    paused.say("user")
+    assert results(run(paused.input("r2", answer()))) == {"c0": "large"}
+
+
+def test_two_new_calls_may_not_share_an_id(run, ledger):
+    thread = Thread(charge(ledger, "first"))
+    alone = thread.input()
+    thread.ask(charge(ledger, "second"))
+    assert ending(run(thread.input("r2"))) == "INVALID_ARGUMENT"
+    assert ledger.lines == []
+    assert results(run(alone)) == {"c0": "first"}
+    assert results(run(thread.input("r2"))) == {"c0": "second"}
+    assert ledger.lines == ["first", "second"]
+
+
 def test_calls_to_the_front_ends_tools_are_left_to_it(run, server, ledger):
     thread = Thread(("confirm", {}), charge(ledger, "small"), ("echo", {}))
     events = run(thread.input(tools=front_end("echo", "confirm")))
@@ -108,6 +163,7 @@ def test_an_answer_that_cannot_safely_be_ignored_is_refused(run, server, ledger)
 
     moved_on = Thread(charge(ledger, "large"))
     run(moved_on.input())
+    moved_on.say("user")
     moved_on.ask()
     assert ending(run(moved_on.input("r2", answer()))) == "BAD_RESUME"
     assert ledger.lines == []

@@ -165,6 +165,16 @@ def test_a_cancel_ends_a_run_even_before_it_arrives(server, agent, ledger):
     assert "small" not in ledger.lines
 
 
+@pytest.mark.parametrize("is_early", [False, True])
+def test_a_cancel_reaches_the_calls_of_every_message(server, agent, ledger, is_early):
+    thread = Thread(charge(ledger, "large"))
+    thread.ask(charge(ledger, "large"), first=1)
+    assert interrupts(run(agent, thread.input())) == ["c0", "c1"]
+    cancel(agent, thread, "r2" if is_early else "r1")
+    assert ending(run(agent, thread.input("r2"))) == "cancelled"
+    assert all(session(server, thread).result(id).is_cancelled for id in ("c0", "c1"))
+
+
 def test_hanging_up_cancels_nothing(server, agent, ledger):
     thread = Thread(("charge", ledger.held))
     with streaming(agent, thread.input()):

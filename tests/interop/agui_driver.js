@@ -73,6 +73,13 @@ const chart = { name: "show_chart", description: "Draws a chart.", parameters: {
 const mixed = agent("t12", ["show_chart", {}], ["get_order", { order_id: "small" }]);
 seen.frontEnd = await run(mixed, "r1", undefined, undefined, [chart]);
 
+// The client makes a message for each call whose TOOL_CALL_START has no parentMessageId.
+const split = agent("t13", refund("large", 203), ["get_order", { order_id: "small" }]);
+const apart = split.messages[0].toolCalls.map((call) => ({ id: call.id, role: "assistant", toolCalls: [call] }));
+split.setMessages([...apart, { id: "m2", role: "assistant", content: "One moment." }]);
+seen.split = await run(split, "r1");
+seen.splitResume = await run(split, "r2", answer(true));
+
 seen.failure = await run(agent("t4", refund("closed-card", 50)), "r1");
 
 const leaving = agent("t5", ["sh", { script: "echo once >> shop.log; sleep 1" }]);

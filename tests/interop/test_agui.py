@@ -75,6 +75,8 @@ def test_each_way_that_a_run_ends(start_server, endpoint, decided_by):
         "approvedFailure": "EXECUTION_ERROR",
         "afterFailure": "success",
         "frontEnd": "success",
+        "split": "interrupt",
+        "splitResume": "success",
         "failure": "EXECUTION_ERROR",
         "reconnect": "success",
         "cancel": "cancelled",
@@ -92,8 +94,15 @@ def test_each_way_that_a_run_ends(start_server, endpoint, decided_by):
     assert [each["id"] for each in seen["partial"]["last"]["outcome"]["interrupts"]] == ["call_1"]
     assert seen["frontEnd"]["last"]["outcome"]["pendingToolCallIds"] == ["call_0"]
     assert len(seen["frontEnd"]["results"]) == 1
+    assert [len(seen[name]["results"]) for name in ("split", "splitResume")] == [1, 2]
     done = (server.directory / "shop.log").read_text().splitlines()
-    assert done == ["refund small 35", "refund large 320", "refund large 201", "once"]
+    assert done == [
+        "refund small 35",
+        "refund large 320",
+        "refund large 201",
+        "refund large 203",
+        "once",
+    ]
     [approved] = server.client(token="agent").list_calls(session_id="t2", tool_name="refund").calls
     assert approved.approval.decided_by == decided_by
 
@@ -102,10 +111,13 @@ def test_runs_of_the_released_adapter_replay(start_server, released, ledger):
     server = start_server(CONFIG)
     mixed = Thread(("confirm", {}), charge(ledger, "small"))
     paused = Thread(charge(ledger, "large"))
+    split = Thread(charge(ledger, "skipped"))
+    split.ask(charge(ledger, "last"), first=1)
     inputs = [
         mixed.input(tools=front_end("confirm"), protocolVersion="1.0", state={"n": 1.0}, more=1),
         paused.input(),
         paused.input("r2", answer()),
+        split.input(),
     ]
 
     def serve(program, env):
@@ -114,13 +126,13 @@ def test_runs_of_the_released_adapter_replay(start_server, released, ledger):
         return [json.loads(line)[1:] for line in output.splitlines()]
 
     before = serve(HOST, os.environ | released)
-    assert list(map(ending, before)) == ["UNKNOWN_TOOL", "interrupt", "success"]
+    assert list(map(ending, before)) == ["UNKNOWN_TOOL", "interrupt", "success", "success"]
     assert serve(HOST, os.environ) == before
     parsing = HOST.replace("import Adapter", "import Adapter, parse_input")
     assert (
         serve(parsing.replace("RunAgentInput.model_validate_json", "parse_input"), None) == before
     )
-    assert ledger.lines == ["small", "large"]
+    assert ledger.lines == ["small", "large", "last"]
 
 
 def test_a_long_run_keeps_its_stream_alive(start_server, ledger):

@@ -27,11 +27,17 @@ class Thread:
         self.messages = []
         self.ask(*calls)
 
-    def ask(self, *calls):
+    def ask(self, *calls, first=0):
         functions = [{"name": name, "arguments": json.dumps(input)} for name, input in calls]
-        made = [{"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)]
+        made = [
+            {"id": f"c{n}", "type": "function", "function": function}
+            for n, function in enumerate(functions, first)
+        ]
         id = f"m{len(self.messages)}"
         self.messages.append({"id": id, "role": "assistant", "toolCalls": made})
+
+    def say(self, role):
+        self.messages.append({"id": f"m{len(self.messages)}", "role": role, "content": "Well."})
 
     def reply(self, call_id):
         id = f"m{len(self.messages)}"

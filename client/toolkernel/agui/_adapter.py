@@ -1,6 +1,6 @@
 """Keeps AG-UI runs in the kernel's store, so that any instance of the host can serve them.
 
-A run is reserved with a digest of its input and the ids of the calls that the kernel is to run.
+A run is reserved with a digest of its input and the keys of the calls that the kernel is to run.
 Its resume entries are then applied, its calls are sent as one batch, and the state in which each
 call stood at the end is stored. Every step is safe to repeat, so the same request again, after a
 crash at any point, goes through the same steps and gets the same ending.
@@ -27,7 +27,7 @@ from toolkernel._client.requester import Requester
 from toolkernel._shared.rpc.drivers import AsyncioDriver
 from toolkernel.agui import _events, _input
 from toolkernel.agui._errors import BadRunError
-from toolkernel.agui._records import RunRecords, find_call
+from toolkernel.agui._records import RunRecords, find_call, reservation_of, turns_by_id
 from toolkernel.agui._resume import Resume
 from toolkernel.v1.call_pb2 import CallRef
 from toolkernel.v1.kernel_pb2 import CancelRequest
@@ -67,7 +67,7 @@ class Adapter:
         context: ExecutionContext | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> AsyncIterator[core.BaseEvent]:
-        """Run the unanswered tool calls of the last assistant message. Hanging up cancels nothing.
+        """Run the unanswered calls since the user's last message. Hanging up cancels nothing.
 
         Calls to `input.tools` are left to the front end. `actor` is the person whose decisions
         `input.resume` holds.
@@ -90,10 +90,11 @@ class Adapter:
         """Cancel a run's calls. A run that has yet to arrive ends as cancelled when it does."""
         records = RunRecords(self._kernel, thread_id, run_id)
         reserved = await records.write_once("input", _CANCELLED_EARLY)
-        await self._cancel(thread_id, reserved.get("turn", 0), reserved.get("ids", ()))
+        await self._cancel(thread_id, reserved)
 
-    async def _cancel(self, thread_id: str, turn: int, ids: Sequence[str]) -> None:
-        refs = [CallRef(id=id, session_id=thread_id, turn=turn) for id in ids]
+    async def _cancel(self, thread_id: str, reservation: dict[str, Any]) -> None:
+        turns = turns_by_id(reservation)
+        refs = [CallRef(id=id, session_id=thread_id, turn=turn) for id, turn in turns.items()]
         if refs:
             await self._kernel._requester.unary(
                 "Cancel", CancelRequest(calls=refs, reason="the run was cancelled")
@@ -104,9 +105,9 @@ class Adapter:
     ) -> list[core.BaseEvent]:
         try:
             digest = await asyncio.to_thread(_input.digest, run)  # A long history takes a while.
-            turn, unanswered = _input.unanswered_calls(run)
+            unanswered = _input.unanswered_calls(run)
             run = run.model_copy(update={"messages": [], "context": None, "forwarded_props": None})
-            return await self._execute(run, digest, turn, unanswered, actor, options)
+            return await self._execute(run, digest, unanswered, actor, options)
         except BadRunError as error:
             code, message = error.args
         except (KernelError, ValueError) as error:
@@ -123,24 +124,34 @@ class Adapter:
         self,
         run: core.RunAgentInput,
         digest: str,
-        turn: int,
-        unanswered: Sequence[ToolCall],
+        unanswered: _input.Unanswered,
         actor: str,
         options: dict[str, Any],
     ) -> list[core.BaseEvent]:
-        ids = await self._ids_to_run(run, unanswered)
-        resume = Resume(run, unanswered, self._kernel, self._approver)
+        asked = await self._latest_of_each_id(unanswered.calls)
+        front_end = {tool.name for tool in run.tools or ()}
+        # A call that the kernel has recorded stays with it. Otherwise the front end could carry it
+        # out too, or a user's message could leave its interrupt with no way to be answered.
+        to_run = [
+            call
+            for call in asked
+            if not (unanswered.is_overtaken or call.tool_name in front_end)
+            or await find_call(self._kernel, call)
+        ]
+        resume = Resume(run, asked, self._kernel, self._approver)
         await resume.check()
 
         records = RunRecords(self._kernel, run.thread_id, run.run_id)
-        reserved = await records.write_once("input", {"turn": turn, "ids": ids, "digest": digest})
+        wanted = reservation_of(to_run, digest)
+        reserved = await records.write_once("input", wanted)
         if reserved == _CANCELLED_EARLY:
-            await self._cancel(run.thread_id, turn, ids)
+            await self._cancel(run.thread_id, wanted)
             return [_events.finished(run, core.RunFinishedCancelledOutcome())]
         if reserved.get("digest") != digest:
             raise BadRunError("RUN_CONFLICT", "This run id was used with another input.")
-        ours = set(reserved["ids"])
-        calls = [call for call in unanswered if call.id in ours]
+        ours = turns_by_id(reserved)
+        calls = [call for call in asked if call.id in ours]
+        left = [call.id for call in asked if call.tool_name in front_end and call.id not in ours]
 
         if answers := await resume.answers():
             # Attaching proves that each decision is for the input that the person saw.
@@ -155,15 +166,21 @@ class Adapter:
             replies,
             {id: CallState(state) for id, state in stood.items()},
             abandoned={entry.interrupt_id for entry in answers if entry.status == "cancelled"},
-            left_to_front_end=[call.id for call in unanswered if call.id not in ours],
+            left_to_front_end=[] if unanswered.is_overtaken else left,
         )
         return list(ending)
 
-    async def _ids_to_run(self, run: core.RunAgentInput, calls: Sequence[ToolCall]) -> list[str]:
-        """A call that the kernel has recorded stays with it, or both sides could carry it out."""
-        front_end = {tool.name for tool in run.tools or ()}
-        return [
-            call.id
-            for call in calls
-            if call.tool_name not in front_end or await find_call(self._kernel, call)
-        ]
+    async def _latest_of_each_id(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
+        """Results and interrupts name a call by its id alone, so a run has one call for each id.
+
+        An earlier call of that id may be passed over only if another run has dealt with it.
+        """
+        latest = {call.id: call for call in calls}
+        for call in calls:
+            later = latest[call.id]
+            if call is later:
+                continue
+            if call.turn == later.turn or not await find_call(self._kernel, call):
+                message = f"Two unanswered tool calls have the id {call.id[:80]!r}."
+                raise BadRunError("INVALID_ARGUMENT", message)
+        return [call for call in calls if call is latest[call.id]]

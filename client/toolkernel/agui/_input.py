@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from ag_ui import core
 from pydantic import ValidationError
@@ -64,24 +64,44 @@ def warn_of_additions(run: core.RunAgentInput) -> None:
         _log.warning(message, run.run_id, list(run.model_extra))
 
 
-def unanswered_calls(run: core.RunAgentInput) -> tuple[int, list[ToolCall]]:
-    """Return the turn of the last assistant message, and its calls that have no tool message."""
-    answered = set()
+class Unanswered(NamedTuple):
+    """The calls that no tool message answers, from the assistant's messages since the user's last.
+
+    A client may spread one reply of the model over several messages, such as one for each call.
+    """
+
+    calls: list[ToolCall]
+    is_overtaken: bool
+    """The user has written again since, so it is too late to start any of them."""
+
+
+def unanswered_calls(run: core.RunAgentInput) -> Unanswered:
+    answered: set[str] = set()
+    latest_first: list[list[ToolCall]] = []
+    is_overtaken = False
     for message in reversed(run.messages):
         if isinstance(message, core.ToolMessage):
             answered.add(message.tool_call_id)
         elif isinstance(message, core.AssistantMessage):
-            # The turn comes from the message's id, since its position changes when a client trims
-            # the history.
-            turn = zlib.crc32(message.id.encode()) >> 1
-            key: dict[str, Any] = {"session_id": run.thread_id, "turn": turn}
-            asked = [call for call in message.tool_calls or () if call.id not in answered]
-            if not run.thread_id or not all(call.id for call in asked):
-                raise BadRunError("INVALID_ARGUMENT", "The thread and each tool call need an id.")
-            return turn, [
-                ToolCall.of(c.function.name, c.function.arguments, id=c.id, **key) for c in asked
-            ]
-    return 0, []
+            latest_first.append(_calls_of(message, run.thread_id, answered))
+        elif isinstance(message, core.UserMessage):
+            if latest_first:
+                break
+            is_overtaken = True
+    return Unanswered([call for calls in reversed(latest_first) for call in calls], is_overtaken)
+
+
+def _calls_of(message: core.AssistantMessage, thread_id: str, answered: set[str]) -> list[ToolCall]:
+    # The turn comes from the message's id, since its position changes when a client trims the
+    # history.
+    turn = zlib.crc32(message.id.encode()) >> 1
+    asked = [call for call in message.tool_calls or () if call.id not in answered]
+    if not thread_id or not all(call.id for call in asked):
+        raise BadRunError("INVALID_ARGUMENT", "The thread and each tool call need an id.")
+    return [
+        ToolCall.of(c.function.name, c.function.arguments, id=c.id, session_id=thread_id, turn=turn)
+        for c in asked
+    ]
 
 
 def digest(run: core.RunAgentInput) -> str:

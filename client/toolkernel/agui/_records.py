@@ -1,6 +1,7 @@
 """What the kernel's store holds of a run."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from toolkernel import Refusal, RefusedError, ToolCall
@@ -40,6 +41,19 @@ class RunRecords:
 
     def _part(self, name: _Name) -> str:
         return f"ag-ui/{name}/{self._run_id}"
+
+
+def reservation_of(calls: Sequence[ToolCall], digest: str) -> dict[str, Any]:
+    """Return a run's record `input`. Its calls are in `turn`, unless `other_turns` names them."""
+    turn = calls[-1].turn if calls else 0
+    others = {call.id: call.turn for call in calls if call.turn != turn}
+    ids = [call.id for call in calls]
+    return {"digest": digest, "ids": ids, "turn": turn, "other_turns": others}
+
+
+def turns_by_id(reservation: dict[str, Any]) -> dict[str, int]:
+    others = reservation.get("other_turns", {})
+    return {id: others.get(id, reservation["turn"]) for id in reservation.get("ids", ())}
 
 
 async def find_call(kernel: Operations, call: ToolCall) -> ToolCall | None:

@@ -109,7 +109,7 @@ class Resume:
             return True
         if any(each.state is CallState.AWAITING_APPROVAL for each in asked):
             # The run would end as a success while the interrupt stayed open.
-            message = "A resume must carry the interrupted assistant message as its last one."
+            message = "A resume must carry the interrupted call in the assistant's last reply."
             raise BadRunError("BAD_RESUME", message)
         if call and not asked:  # The call would run even if the answer was no.
             raise BadRunError(*_NO_SUCH_INTERRUPT)
