@@ -6,6 +6,7 @@ import pytest
 from mcp_types import ElicitResult
 
 from tests.support.mcp_clients import (
+    FORMS,
     LEGACY,
     MODERN,
     TASKS,
@@ -16,7 +17,6 @@ from tests.support.mcp_clients import (
     unkeyed,
 )
 
-FORMS = {"elicitation": {"form": {}}}
 APPROVED = {"approval": {"action": "accept", "content": {"approve": True}}}
 
 

@@ -4,15 +4,19 @@ import asyncio
 import json
 import signal
 import socket
+from contextlib import contextmanager
 
 import pytest
 
 from tests.support.calls import Session
 from tests.support.mcp_clients import (
+    FORMS,
     LEGACY,
     MODERN,
     RawHttp,
+    call_params,
     claudes_id,
+    codexs_id,
     facts,
     keyed,
     over_http,
@@ -30,7 +34,27 @@ def outlast_a_cancel(server, session, ledger):
     ledger.release()
 
 
-@pytest.mark.parametrize(("era", "meta"), [(LEGACY, keyed), (LEGACY, unkeyed), (MODERN, unkeyed)])
+@contextmanager
+def sent(request):
+    """Send a request without waiting for its response to begin. Then drop the connection."""
+    lines = [f"{name}: {value}" for name, value in request.headers.items()]
+    with socket.create_connection((request.url.host, request.url.port), 20) as connection:
+        head = "\r\n".join(["POST /mcp HTTP/1.1", *lines, "", ""])
+        connection.sendall(head.encode() + request.content)
+        yield
+
+
+def as_claude(session):
+    return unkeyed(session, **claudes_id())
+
+
+def as_codex(session):
+    return codexs_id() | {"threadId": session.id}
+
+
+@pytest.mark.parametrize(
+    ("era", "meta"), [(LEGACY, keyed), (LEGACY, unkeyed), (MODERN, unkeyed), (MODERN, as_claude)]
+)
 async def test_the_official_client_cancels(mcp_server, boss, era, meta):
     async with over_http(mcp_server, era, "agent") as client:
 
@@ -44,14 +68,40 @@ async def test_the_official_client_cancels(mcp_server, boss, era, meta):
         assert (await asyncio.to_thread(boss.result, "")).is_cancelled
 
 
+@pytest.mark.parametrize("meta", [as_claude, as_codex])
 @pytest.mark.parametrize(
-    ("era", "meta"),
-    [
-        (LEGACY, unkeyed),
-        (LEGACY, keyed),
-        (MODERN, keyed),
-        (MODERN, lambda session: unkeyed(session, **claudes_id())),
-    ],
+    ("name", "arguments"),
+    [("succeed_when_stopped", {}), ("charge", {"name": "rent"})],
+    ids=["running", "paused"],
+)
+def test_a_2026_client_cancels_by_closing_its_connection(mcp_server, boss, meta, name, arguments):
+    with RawHttp(mcp_server, MODERN, "agent").begin(name, arguments, meta(boss)):
+        pass
+    assert boss.result("").is_cancelled
+
+
+def test_it_cancels_a_queued_call(mcp_server, boss, ledger):
+    boss.start("one_by_one", ledger.held, id="first")
+    client, after = RawHttp(mcp_server, MODERN, "agent"), boss.events()[-1].sequence
+    body = client.request("tools/call", call_params("one_by_one", {}, as_claude(boss)))
+    with sent(body):
+        id = boss.next("tool_queued", after=after).call.id
+    assert boss.result(id).effect == "none"
+    ledger.release()
+
+
+def test_it_cancels_a_call_whose_question_it_has_dismissed(mcp_server, boss):
+    client, meta = RawHttp(mcp_server, MODERN, "boss", FORMS), as_claude(boss)
+    asked = client.call("charge", {"name": "rent"}, meta)["result"]
+    answer = {"requestState": asked["requestState"]}
+    answer["inputResponses"] = {"approval": {"action": "cancel"}}
+    with client.begin("charge", {"name": "rent"}, meta, **answer):
+        pass
+    assert boss.result("").is_cancelled
+
+
+@pytest.mark.parametrize(
+    ("era", "meta"), [(LEGACY, unkeyed), (LEGACY, as_claude), (LEGACY, keyed), (MODERN, keyed)]
 )
 def test_a_dropped_connection_or_a_closed_session_does_not(mcp_server, boss, ledger, era, meta):
     client = RawHttp(mcp_server, era, "agent")

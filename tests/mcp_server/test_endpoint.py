@@ -1,6 +1,7 @@
 """The endpoint in this process, where a test can lower its limits and shut it down on cue."""
 
 import asyncio
+from contextlib import aclosing
 
 import httpx2
 import pytest
@@ -18,7 +19,7 @@ from tests.support.mcp_clients import (
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel._shared.rpc.transports import AsyncTransport
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.transports.mcp import http_calls, progress, sessions
+from toolkernel_server.transports.mcp import http_calls, progress, sessions, waiting
 from toolkernel_server.transports.mcp.endpoint import McpEndpoint
 
 
@@ -81,15 +82,68 @@ async def test_the_servers_own_disconnect_cancels_nothing(
     assert boss.result("").is_success == is_shutting_down
 
 
-async def test_a_waiting_call_is_reported_again(mcp_server, port, boss, monkeypatch):
+async def reports_of(port, client, name, arguments, meta):
+    """Yield the message of each progress report, and check that its value has risen."""
+    params = call_params(name, arguments, meta | {"progressToken": 1})
+    if client.era == LEGACY:
+        del client.headers["mcp-session-id"]
+        response, *_ = await port.send(client.request("initialize", HELLO))
+        client.headers["mcp-session-id"] = response.headers["mcp-session-id"]
+        await port.last_request
+    *_, outgoing = await port.send(client.request("tools/call", params))
+    value = -1
+    while True:
+        for event in events_in(httpx2.Response(200, content=(await outgoing.get())["body"])):
+            assert value < (value := event["params"]["progress"])
+            yield event["params"]["message"]
+
+
+async def hear_thrice(reports, text):
+    for _ in range(3):
+        while text not in await anext(reports):
+            pass
+
+
+@pytest.fixture
+def quick_reminders(monkeypatch):
     monkeypatch.setattr(progress, "_REMINDER_INTERVAL", 0.01)
-    params = call_params("charge", {"name": "rent"}, unkeyed(boss, progressToken=1))
-    *_, outgoing = await port.send(
-        RawHttp(mcp_server, MODERN, "blind").request("tools/call", params)
-    )
-    for value in (b"0.0", b"0.001", b"0.002"):
-        event = (await outgoing.get())["body"]
-        assert b'"progress":' + value + b"," in event and b"awaits approval" in event
+    monkeypatch.setattr(waiting, "_POLL_INTERVAL", 0.01)
+
+
+@pytest.mark.parametrize("token", ["agent", "blind"])
+async def test_a_silent_tool_is_reported_at_intervals(
+    mcp_server, port, boss, era, token, quick_reminders
+):
+    client = RawHttp(mcp_server, era, token)
+    async with aclosing(reports_of(port, client, "hang", {}, keyed(boss))) as reports:
+        await hear_thrice(reports, "has not ended")
+    boss.cancel("c")
+
+
+async def test_a_call_is_reported_while_it_is_paused_and_afterwards(
+    mcp_server, port, boss, ledger, era, quick_reminders
+):
+    client, arguments = RawHttp(mcp_server, era, "blind"), ledger.held | {"name": "rent"}
+    async with aclosing(reports_of(port, client, "charge", arguments, keyed(boss))) as reports:
+        await hear_thrice(reports, "awaits approval")
+        boss.decide("c", "approve")
+        await hear_thrice(reports, "has not ended")
+    ledger.release()
+
+
+async def test_a_call_is_reported_while_it_is_queued_and_then_in_its_tools_last_words(
+    mcp_server, port, boss, ledger, era, quick_reminders
+):
+    boss.start("one_by_one", ledger.held, id="first")
+    client = RawHttp(mcp_server, era, "agent")
+    async with aclosing(
+        reports_of(port, client, "one_by_one", ledger.held, keyed(boss))
+    ) as reports:
+        await hear_thrice(reports, "has not ended")
+        await asyncio.to_thread(boss.cancel, "first")
+        report = await asyncio.to_thread(boss.next, "tool_progress", "c")
+        await hear_thrice(reports, report.message)
+    ledger.release()
 
 
 async def test_a_tenant_gives_up_its_own_idle_sessions_and_takes_nobody_elses(

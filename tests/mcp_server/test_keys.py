@@ -14,16 +14,13 @@ from tests.support.mcp_clients import (
     TASKS,
     RawHttp,
     claudes_id,
+    codexs_id,
     facts,
     keyed,
     over_http,
 )
 from tests.support.servers import rule
 from toolkernel_server.transports.mcp.keys import is_long_and_random
-
-
-def codexs_id():
-    return {"callId": f"call_{uuid.uuid4().hex[:24]}", "threadId": str(uuid.uuid4())}
 
 
 async def test_the_key_is_the_kernels_own(mcp_server, boss, ledger, era):

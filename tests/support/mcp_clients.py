@@ -16,6 +16,7 @@ from tests.support.servers import COMMAND
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 ERAS = [LEGACY, MODERN]
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+FORMS = {"elicitation": {"form": {}}}
 HELLO = {
     "protocolVersion": LEGACY,
     "capabilities": {},
@@ -35,6 +36,10 @@ def unkeyed(session, **more):
 
 def claudes_id():
     return {"claudecode/toolUseId": f"toolu_01{uuid.uuid4().hex}"}
+
+
+def codexs_id():
+    return {"callId": f"call_{uuid.uuid4().hex[:24]}", "threadId": str(uuid.uuid4())}
 
 
 def facts(result):
@@ -128,9 +133,9 @@ class RawHttp(_Messages):
         assert self.http.send(self.request(method, params)).status_code == 202
 
     @contextmanager
-    def begin(self, name, arguments, meta, id=None):
+    def begin(self, name, arguments, meta, id=None, **more):
         """Yield the first progress report and the later messages. Then drop the connection."""
-        params = call_params(name, arguments, {**meta, "progressToken": 1})
+        params = call_params(name, arguments, {**meta, "progressToken": 1}) | more
         response = self.http.send(self.request("tools/call", params, id), stream=True)
         try:
             messages = events_in(response)

@@ -8,7 +8,8 @@ The request's task is cancelled in the same way for four causes, which we must t
 
 - The client sent `notifications/cancelled`. That always cancels the call.
 - A 2026 client's HTTP connection closed. That is its protocol's cancel, but a proxy's timeout looks
-  the same. It cancels a call that has no key, since nobody could come back for its result.
+  the same. So it spares a call with `toolkernel/idempotencyKey`, whose sender means to come back.
+  An id that a client adds by itself says no such thing.
 - A 2025 session or standard input ended. That cancels nothing.
 - The server is shutting down. That cancels nothing.
 """
@@ -94,7 +95,7 @@ class CallRequest:
     def _reason_to_cancel(self, is_shutting_down: bool) -> str | None:
         if self._peer.has_cancelled:
             return CANCELLED_BY_CLIENT
-        if self._peer.closes_to_cancel and not self._has_key and not is_shutting_down:
+        if self._peer.closes_to_cancel and not (self._meta.get(keys.OWN_KEY) or is_shutting_down):
             return "the client closed its connection"
         return None
 
@@ -103,6 +104,7 @@ class CallRequest:
             request = pb.CancelRequest(call=self._key, reason=CANCELLED_BY_CLIENT)
             await self._access.kernel.unary("Cancel", request)
         if self._progress:
+            self._start_helper(self._progress.remind())
             await self._progress.pin_start()
             self._start_helper(self._progress.follow_tool())
 
@@ -153,7 +155,7 @@ class CallRequest:
         if self._progress:
             message = approvals.status_message(call)
             await self._progress.report(message)
-            self._start_helper(self._progress.remind_of_approval(message))
+            self._start_helper(self._progress.retract_when_decided(message))
         asks_now = self._may_ask and not self._is_modern
         if asks_now and (question := approvals.question_about(call)):
             self._start_helper(self._ask(question))

@@ -22,6 +22,8 @@ from toolkernel._shared.text import utf8_size
 from toolkernel.v1.call_pb2 import CallRef
 from toolkernel_server.transports.mcp.access import Access
 
+OWN_KEY = "toolkernel/idempotencyKey"
+
 _Turn = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -40,7 +42,7 @@ _fresh_numbers = itertools.count()
 
 class _OwnMeta(msgspec.Struct):
     id: Annotated[str, msgspec.Meta(min_length=1)] | None = msgspec.field(
-        default=None, name="toolkernel/idempotencyKey"
+        default=None, name=OWN_KEY
     )
     session_id: str = msgspec.field(default="", name="toolkernel/sessionId")
     turn: _Turn = msgspec.field(default=0, name="toolkernel/turn")

@@ -1,4 +1,9 @@
-"""Sends a call's progress to the client that asked for it."""
+"""Sends a call's progress to the client that asked for it.
+
+Many clients give up on a request that has had no progress for a while, and pings do not count. So
+the last message is repeated at intervals, whatever the call is doing. That takes no request to the
+kernel, which may be away, or may no longer accept the credential.
+"""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -6,6 +11,7 @@ from contextlib import aclosing, suppress
 from toolkernel import KernelError
 from toolkernel.v1 import call_pb2, event_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.transports.mcp import waiting
 from toolkernel_server.transports.mcp.access import Access
 from toolkernel_server.transports.mcp.peers import Peer
 
@@ -13,7 +19,8 @@ _TOTAL = 100.0
 _SMALLEST_STEP = 0.001
 _WATCH_AFTER = 0.05  # A call that ends sooner needs no subscription.
 _CATCH_UP_TIMEOUT = 2.0
-_REMINDER_INTERVAL = 10.0  # Many clients restart a request's timeout at each report.
+_REMINDER_INTERVAL = 10.0
+_UNFINISHED = "The call has not ended yet."
 
 
 class ProgressReporter:
@@ -28,6 +35,7 @@ class ProgressReporter:
         """Reports up to this place in the log have been relayed. With None, none will be."""
         self._value = -_SMALLEST_STEP
         self._has_total = False
+        self._message = _UNFINISHED
 
     async def pin_start(self) -> None:
         """Note the end of the log before the call is sent. Reading it from 0 would scan it all."""
@@ -48,24 +56,21 @@ class ProgressReporter:
             async with asyncio.timeout(_CATCH_UP_TIMEOUT):
                 await self._relay(stop_at_end=True)
 
-    async def remind_of_approval(self, message: str) -> None:
-        """Repeat the message for as long as the call awaits approval."""
-        key = self._key
-        paused = pb.ListCallsRequest(
-            session_id=key.session_id,
-            call_id=key.id,
-            states=[call_pb2.CALL_STATE_AWAITING_APPROVAL],
-        )
+    async def remind(self) -> None:
+        """Repeat the last message until this is cancelled."""
         while True:
             await asyncio.sleep(_REMINDER_INTERVAL)
-            with suppress(KernelError):
-                listed = await self._kernel.unary("ListCalls", paused)
-                if not any(map(self._is_ours, listed.calls)):
-                    return
-                await self.report(message)
+            await self.report(self._message)
+
+    async def retract_when_decided(self, message: str) -> None:
+        """Stop repeating this message once the call no longer awaits approval."""
+        await waiting.while_in([call_pb2.CALL_STATE_AWAITING_APPROVAL], self._key, self._peer)
+        if self._message == message:
+            self._message = _UNFINISHED
 
     async def report(self, message: str, fraction: float | None = None) -> None:
         """MCP's value must rise each time, though a tool's fraction may be absent, or go back."""
+        self._message = message
         self._has_total |= fraction is not None
         self._value = round(max(self._value + _SMALLEST_STEP, (fraction or 0) * _TOTAL), 3)
         total = max(_TOTAL, self._value) if self._has_total else None
@@ -89,11 +94,7 @@ class ProgressReporter:
                     self._cursor = response.sequence
 
     async def _relay_event(self, event: event_pb2.Event) -> None:
-        if self._is_ours(event.call):
+        if waiting.has_key(event.call, self._key):
             fraction = event.progress.fraction if event.progress.HasField("fraction") else None
             await self.report(event.progress.message, fraction)
         self._cursor = event.sequence
-
-    def _is_ours(self, call: call_pb2.ToolCall) -> bool:
-        """The kernel's filters take an id in any turn, and an empty session for any session."""
-        return (call.session_id, call.turn) == (self._key.session_id, self._key.turn)
