@@ -48,6 +48,30 @@ def test_a_non_zero_exit_keeps_the_output(session):
     assert "oops" in result.content
 
 
+@pytest.mark.parametrize(
+    ("ending", "is_in_doubt"),
+    [
+        ("kill -KILL $$", True),
+        ("kill -TERM $$", True),
+        ("sh -c 'kill -KILL $$'; exit $?", True),
+        ("exit 1", False),
+        ("exit 129", False),
+        ("exit 141", False),
+        ("exit 255", False),
+    ],
+)
+def test_a_command_that_a_signal_killed_is_in_doubt(session, ending, is_in_doubt):
+    result = session.execute("sh", {"script": f"echo charged; {ending}"})
+    assert (result.is_unknown, result.output["stdout"]) == (is_in_doubt, "charged\n")
+    assert len(session.unresolved()) == is_in_doubt
+
+
+def test_a_command_that_was_stopped_for_writing_too_much_is_in_doubt(start_server):
+    client = start_server("[limits]\nmax_output_bytes = 1000").client()
+    assert client.execute("sh", {"script": "yes"}).error.kind is ErrorKind.OUTPUT_ERROR
+    assert len(client.list_calls(unresolved=True).calls) == 1
+
+
 def test_bad_bytes_are_replaced_and_a_split_character_is_whole(session):
     script = r"printf '\377\376\342\202'; sleep 0.05; printf '\254'"
     assert session.execute("sh", {"script": script}).output["stdout"] == "\ufffd\ufffd€"

@@ -77,6 +77,18 @@ def test_each_way_of_ending(serve, provider):
     assert (result.content, result.media[0].data) == ("See", b"png")
 
 
+def test_a_call_is_in_doubt_unless_its_provider_says_how_it_ended(start_server, provider):
+    config = "[limits]\nmax_output_bytes = 1000\n" + executor("grpc", target=provider.address)
+    session = Session(start_server(config, test_tools=False).client(), "s")
+    in_doubt = [
+        *({"status": name} for name in ("INTERNAL", "UNKNOWN", "DATA_LOSS", "DEADLINE_EXCEEDED")),
+        *({"outcome": f"OUTCOME_{name}"} for name in ("UNKNOWN", "TIMEOUT", "CANCELLED")),
+        {"padding": 2**21},
+    ]
+    answered = [{"status": "NOT_FOUND"}, {"status": "RESOURCE_EXHAUSTED"}, {"error": {}}]
+    assert session.left_in_doubt("reply", in_doubt + answered) == in_doubt
+
+
 def test_a_provider_that_goes_and_comes_back_with_another_tool(serve):
     with Provider() as first:
         session = serve(target=first.address)

@@ -11,6 +11,9 @@ from toolkernel import Effect, ErrorKind, RetryPolicy
 from toolkernel_server.testing import ExecutorContract, Sample
 
 FORM = "application/x-www-form-urlencoded"
+WRITERS = {"send": "POST", "put": "PUT", "patch": "PATCH", "delete": "DELETE", "upsert": "POST"}
+SCRIPTED = "?status={status}&location={to}&retry-after={wait}&content-encoding={coding}&body=why"
+LAX = {"follow_redirects": True, "input_schema": {"type": "object"}}
 THRICE = RetryPolicy(attempts=3, base=0, max=5)
 
 
@@ -33,6 +36,10 @@ def server(site, tmp_path_factory):
                 "follow": {"method": "GET", "url": site.url, "follow_redirects": True},
                 "drop": {"method": "DELETE", "url": site.url + "/drop"},
                 "create": {"url": site.url + "?status={status}&location=/orders/7"},
+                **{
+                    name: {"method": method, "url": site.url + SCRIPTED, **LAX}
+                    for name, method in WRITERS.items()
+                },
                 "form": {"url": site.url, "headers": {"Content-Type": FORM}},
                 "upload": {"url": site.url, "headers": {"content-type": "multipart/form-data"}},
                 "regional": {
@@ -43,6 +50,7 @@ def server(site, tmp_path_factory):
                 "down": {"url": f"http://127.0.0.1:{port}"},
             }.items()
         )
+        config += "\n[tools.upsert]\nidempotent = true\n"
         server = Server(tmp_path_factory.mktemp("http"), config, env={"KEY": "k"}, test_tools=False)
         yield server.start()
         server.close()
@@ -126,6 +134,63 @@ def test_only_a_request_that_was_turned_away_is_sent_again(session, requests, in
     assert str(input["status"]) in result.content
     assert input.get("body", "") in result.content
     assert len({headers["idempotency-key"] for _, _, headers, _ in requests}) == 1
+
+
+@pytest.mark.parametrize("tool_name", ["send", "put", "patch", "delete"])
+@pytest.mark.parametrize("status", [500, 502, 503, 524])
+def test_a_5xx_leaves_a_write_in_doubt(session, requests, tool_name, status):
+    result = session.execute(tool_name, {"status": status}, retry=THRICE)
+    assert (result.error.kind, result.output, len(requests)) == (ErrorKind.WORKER_LOST, "why", 1)
+    assert len(session.unresolved()) == 1
+
+
+@pytest.mark.parametrize(
+    ("tool_name", "input", "is_in_doubt"),
+    [
+        ("send", {"status": 400}, False),
+        ("send", {"status": 503, "wait": 60}, False),
+        ("send", {"status": 500, "wait": 60}, True),
+        ("send", {"status": 400, "coding": "br"}, False),
+        ("send", {"status": 500, "coding": "br"}, True),
+        ("reply", {"status": 500}, False),
+        ("reply", {"status": 500, "content-encoding": "br"}, False),
+        ("send", {"status": 307, "to": "/?status=400"}, False),
+        ("send", {"status": 307, "to": "/?status=500"}, True),
+        ("send", {"status": 303, "to": "/?status=404"}, True),
+        ("send", {"status": 303, "to": "/?status=429"}, True),
+        ("send", {"status": 303, "to": "/?status=404&content-encoding=br"}, True),
+    ],
+)
+def test_a_call_is_in_doubt_unless_its_answer_says_how_it_ended(
+    session, tool_name, input, is_in_doubt
+):
+    result = session.execute(tool_name, input)
+    assert result.outcome == ("unknown" if is_in_doubt else "failure")
+    assert len(session.unresolved()) == is_in_doubt
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_an_idempotent_write_is_sent_again_after_a_5xx(session, requests, status):
+    assert session.execute("upsert", {"status": status}, retry=THRICE).is_unknown
+    keys = [headers["idempotency-key"] for _, _, headers, _ in requests]
+    assert keys == keys[:1] * 3
+
+
+@pytest.mark.parametrize("tool_name", ["send", "put", "patch", "delete"])
+@pytest.mark.parametrize(("status", "outcome"), [(301, "failure"), (302, "unknown")])
+def test_a_write_is_not_turned_into_a_get(session, requests, tool_name, status, outcome):
+    result = session.execute(tool_name, {"status": status, "to": "/login"})
+    assert (result.outcome, len(requests)) == (outcome, 1)
+    assert not session.execute(
+        tool_name, {"status": 307, "to": f"/?status={status}&location=/login"}
+    ).is_success
+    assert [method for method, *_ in requests] == [WRITERS[tool_name]] * 3
+
+
+@pytest.mark.parametrize(("status", "method"), [(303, "GET"), (307, "POST"), (308, "POST")])
+def test_a_write_follows_the_redirects_that_are_meant_for_it(session, requests, status, method):
+    assert session.execute("send", {"status": status, "to": "/?body=there"}).output == "there"
+    assert [method for method, *_ in requests] == ["POST", method]
 
 
 def test_retry_after_is_waited_for_and_passed_on(session):

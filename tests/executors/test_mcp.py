@@ -8,7 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import mcp_odd_server
 from tests.support.calls import Session, eventually, is_running
+from tests.support.endpoint import Endpoint, Recorder
 from tests.support.servers import Program, closed_port, executor
 from toolkernel import Effect, ErrorKind, RetryPolicy
 from toolkernel_server.testing import ExecutorContract, Sample
@@ -181,6 +183,43 @@ def test_each_kind_of_result(serve):
     assert session.execute("untyped", {"surrogates": 1}).content == "untyped\ufffd"
     assert session.execute("untyped", {"surrogates": 100_000}).is_unknown  # Too long to read.
     assert session.execute("untyped").is_success
+
+
+class OddOverHttp(Recorder):
+    """Its answer to a call has the `status` and the `headers` in the call's input."""
+
+    def respond(self):
+        request = json.loads(self.body or "{}")
+        if "id" not in request:
+            return self.send(202 if request else 405, {}, b"")
+        input = request.get("params", {}).get("arguments", {})
+        headers = {"content-type": "application/json", **input.get("headers", {})}
+        body = mcp_odd_server.reply_to(request).encode()
+        return self.send(input.get("status", 200), headers, body)
+
+
+def test_a_call_is_in_doubt_unless_its_server_says_how_it_ended(serve):
+    server, session = serve({"command": ODD})
+    children = psutil.Process(server.process.pid).children()
+    [pid] = [child.pid for child in children if ODD[1] in child.cmdline()]
+    in_doubt = [*({"code": code} for code in (-32603, -32001, -32000, 0)), {"result": "nonsense"}]
+    answered = [{"code": -32602}, {"code": 402}, {"result": {"content": [], "isError": True}}]
+    assert session.left_in_doubt("untyped", in_doubt + answered) == in_doubt
+    assert is_running(pid)
+
+
+def test_a_call_is_in_doubt_unless_its_http_answer_says_how_it_ended(serve):
+    in_doubt = [
+        *({"status": status} for status in (500, 503, 524, 202)),
+        {"code": -32603},
+        {"headers": {"content-type": "text/html"}},
+    ]
+    answered = [{"status": 403}, {"status": 503, "headers": {"retry-after": "1"}}, {"code": -32600}]
+    with Endpoint(OddOverHttp) as site:
+        _, session = serve({"url": site.url})
+        assert session.left_in_doubt("untyped", in_doubt + answered) == in_doubt
+        crashed = session.execute("untyped", {"status": 500, "code": -32603})
+        assert crashed.is_unknown and "500: unknown" in crashed.content
 
 
 @pytest.mark.slow

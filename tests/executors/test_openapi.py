@@ -67,6 +67,24 @@ class TestContract(ExecutorContract):
         return [self.table]
 
 
+def test_an_operations_method_decides_what_a_5xx_and_a_redirect_mean(site, start_server, tmp_path):
+    paths = {"broken": "/?status=500", "moved": "/?status=301&location=/there"}
+    methods = ("get", "head", "post", "delete")
+    spec = write_spec(
+        tmp_path,
+        {
+            path: {m: {"operationId": f"{m}_{name}"} for m in methods}
+            for name, path in paths.items()
+        },
+    )
+    config = executor("openapi", spec=spec, base_url=site.url, follow_redirects=True)
+    client = start_server(config, test_tools=False).client()
+    assert {name: [client.execute(f"{m}_{name}").outcome for m in methods] for name in paths} == {
+        "broken": ["failure", "failure", "unknown", "unknown"],
+        "moved": ["success", "success", "failure", "failure"],
+    }
+
+
 def test_parameters(send, session):
     spec = next(each for each in session.client.list_tools() if each.name == "shop.get_orders_id")
     assert list(spec.input_schema["properties"]) == [

@@ -51,6 +51,15 @@ class Session:
     def get(self, id="c", **options):
         return self.client.get_call(id, session_id=self.id, **options)
 
+    def unresolved(self):
+        return self.client.list_calls(session_id=self.id, unresolved=True).calls
+
+    def left_in_doubt(self, tool_name, inputs):
+        """Call the tool with each input, and return those whose calls are then unresolved."""
+        ids = [self.submit(tool_name, input).call.id for input in inputs]
+        unresolved = {call.id for call in self.unresolved()}
+        return [input for id, input in zip(ids, inputs, strict=True) if id in unresolved]
+
     def events(self, id=""):
         options = {"session_id": self.id, "call_id": id, "stop_at_end": True}
         return list(self.client.watch(after_sequence=0, **options))

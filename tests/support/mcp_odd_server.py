@@ -44,12 +44,20 @@ def answer(method, params):
     return None
 
 
-print("A banner, which is not JSON", flush=True)
-for number, line in enumerate(sys.stdin):
-    request = json.loads(line)
-    if "strict" in sys.argv and not number and request["method"] != "initialize":
-        sys.exit(1)
-    if "id" in request:
-        result = answer(request["method"], request.get("params", {}))
-        body = {"result": result} if result else {"error": {"code": -32601, "message": "unknown"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+def reply_to(request):
+    params = request.get("params", {})
+    code = params.get("arguments", {}).get("code")
+    result = code is None and answer(request["method"], params)
+    error = {"code": -32601 if code is None else code, "message": "unknown"}
+    body = {"result": result} if result else {"error": error}
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **body})
+
+
+if __name__ == "__main__":
+    print("A banner, which is not JSON", flush=True)
+    for number, line in enumerate(sys.stdin):
+        request = json.loads(line)
+        if "strict" in sys.argv and not number and request["method"] != "initialize":
+            sys.exit(1)
+        if "id" in request:
+            print(reply_to(request), flush=True)

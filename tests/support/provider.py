@@ -49,6 +49,8 @@ class Provider(provider_pb2_grpc.ToolProviderServiceServicer):
             yield ParseDict({"progress": {"message": "1", "fraction": 0.5}}, pb.CallToolResponse())
             over.wait()
             self.cancelled.set()
+        elif "padding" in input:
+            yield pb.CallToolResponse(result={"content": "x" * input["padding"]})
         elif "status" not in input:
             yield ParseDict({"result": input}, pb.CallToolResponse())
         elif input["status"] != "OK":

@@ -73,11 +73,14 @@ class ToolProviderServiceServicer(object):
         working when either happens. The metadata has `traceparent` if the call is traced.
 
         Report a tool's failure as a result with `error` set. If the stream ends without a result:
-        * OK, UNAVAILABLE, CANCELLED or INTERNAL: nobody knows what happened (OUTCOME_UNKNOWN).
+        * OK, UNAVAILABLE, CANCELLED, INTERNAL or DATA_LOSS: nobody knows what happened
+        (OUTCOME_UNKNOWN).
         * UNKNOWN, which gRPC gives for an exception: ERROR_KIND_UNHANDLED_ERROR.
         * DEADLINE_EXCEEDED: ERROR_KIND_TIMEOUT.
-        * Any other status: ERROR_KIND_EXECUTION_ERROR, and the model reads the status's message. A
-        result that is too large ends this way too, with RESOURCE_EXHAUSTED.
+        * RESOURCE_EXHAUSTED, because the result is too large for gRPC: ERROR_KIND_OUTPUT_ERROR.
+        * Any other status: ERROR_KIND_EXECUTION_ERROR, and the model reads the status's message.
+
+        All but the last leave the call in doubt.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

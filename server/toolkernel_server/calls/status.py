@@ -41,6 +41,7 @@ _UNREPORTED = (
     ErrorKind.TIMEOUT,
     ErrorKind.UNHANDLED_ERROR,
     ErrorKind.CANCELLED,
+    ErrorKind.OUTPUT_ERROR,  # With the effect POSSIBLE, the tool's answer could not be read.
 )
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ import msgspec
 from pydantic import Field
 
 from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
+from toolkernel_server.calls.outcomes import overrule
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import Count, Section, parse
@@ -31,6 +33,10 @@ from toolkernel_server.processes.spawner import Child, Start
 from toolkernel_server.results.checking import output_lost
 
 _log = logging.getLogger("toolkernel")
+
+# A shell or bubblewrap exits with 128 + N when signal N kills its child. Two such codes are
+# everyday failures: git gives 129 for a bad option, and a pipeline 141 when its reader stops early.
+_KILLED_CHILD_CODES = {128 + n for n in range(1, 32) if n not in (signal.SIGHUP, signal.SIGPIPE)}
 
 
 class _Options(Section):
@@ -100,7 +106,11 @@ class CommandExecutor:
         context.canceller.on_cancel(child.terminate)
         try:
             await _wait(child, pipes, context)
-            return await self._result(child, pipes, overflow, context)
+            is_lost = _died_of_a_signal(child) and not context.canceller.cancelled
+            result = await self._result(child, pipes, overflow, context)
+            if is_lost and result.error and not pipes.overflowed:
+                return overrule(result, ErrorKind.WORKER_LOST, result.error.message)
+            return result
         finally:
             if overflow.is_used:
                 with context.attempt.finishing():
@@ -148,6 +158,11 @@ async def _wait(child: Child, pipes: Pipes, context: AttemptContext) -> None:
             raise
     finally:
         pipes.close()
+
+
+def _died_of_a_signal(child: Child) -> bool:
+    code = child.gone.result()
+    return code < 0 or code in _KILLED_CHILD_CODES
 
 
 def _environment(context: AttemptContext) -> dict[str, str]:

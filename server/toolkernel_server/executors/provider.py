@@ -1,6 +1,7 @@
 """The `grpc` executor: calls a ToolProviderService."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import ErrorKind, ToolCall, ToolResult
+from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel._shared import wire
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import call_pb2
@@ -33,7 +34,14 @@ _State, _Code = grpc.ChannelConnectivity, grpc.StatusCode
 
 # The remote deadline is this much later, so that the kernel's own timer ends an attempt.
 _DEADLINE_SLACK = 0.1
-_OUTCOME_UNKNOWN = (_Code.OK, _Code.UNAVAILABLE, _Code.CANCELLED, _Code.INTERNAL)
+_OUTCOME_UNKNOWN = (_Code.OK, _Code.UNAVAILABLE, _Code.CANCELLED, _Code.INTERNAL, _Code.DATA_LOSS)
+# gRPC gives a result that it drops the same code as a provider gives a call that it turns away.
+_RESULT_TOO_LARGE = re.compile(r"CLIENT: Received message larger|sen[dt] message larger", re.I)
+_KIND_OF_OUTCOME = {
+    call_pb2.OUTCOME_UNKNOWN: ErrorKind.WORKER_LOST,
+    call_pb2.OUTCOME_TIMEOUT: ErrorKind.TIMEOUT,
+    call_pb2.OUTCOME_CANCELLED: ErrorKind.WORKER_LOST,
+}
 _LOST = ToolResult.failure("The tool's server gave no result.", kind=ErrorKind.WORKER_LOST)
 
 
@@ -168,8 +176,8 @@ def _result_of(message: call_pb2.ToolResult, context: AttemptContext) -> ToolRes
         why = f"The tool's output is not JSON: {error}."
         return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)
     if message.HasField("error") or message.outcome > call_pb2.OUTCOME_SUCCESS:
-        reported, unknown = message.error, message.outcome == call_pb2.OUTCOME_UNKNOWN
-        usual = ErrorKind.WORKER_LOST if unknown else ErrorKind.EXECUTION_ERROR
+        reported = message.error
+        usual = _KIND_OF_OUTCOME.get(message.outcome, ErrorKind.EXECUTION_ERROR)
         result = ToolResult.failure(
             reported.message or "The tool failed.",
             kind=wire.ERROR_KINDS.member.get(reported.kind, usual),
@@ -190,5 +198,8 @@ def _failure_of(error: grpc.aio.AioRpcError) -> ToolResult:
         return _LOST
     if code is _Code.UNKNOWN:
         raise ForeignError("an exception", details, details)
+    why = f"The tool's server answered {code.name}: {details}"
+    if code is _Code.RESOURCE_EXHAUSTED and _RESULT_TOO_LARGE.search(details):
+        return replace(ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR), effect=Effect.POSSIBLE)
     kind = ErrorKind.TIMEOUT if code is _Code.DEADLINE_EXCEEDED else ErrorKind.EXECUTION_ERROR
-    return ToolResult.failure(f"The tool's server answered {code.name}: {details}", kind=kind)
+    return ToolResult.failure(why, kind=kind)

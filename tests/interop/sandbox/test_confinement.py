@@ -133,6 +133,10 @@ def test_each_limit_is_named(session, sh):
         assert f"in its sandbox, whose {limit}" in session.execute("run", {"code": code}).content
 
 
+def test_a_command_that_a_signal_killed_is_in_doubt(sh):
+    assert sh("kill -KILL $$").is_unknown
+
+
 def test_usual_programs_run(sh):
     script = "git init -q repo && node -p '1 + 1' && java -version && python3 -c 'import ssl'"
     result = sh(script)

@@ -33,6 +33,9 @@ class Delivery:
     may_have_arrived: bool = False
     status: int = 0
     retry_after: str | None = None
+    content_type: str = ""
+    saw_other: bool = False
+    """An answer was 303 See Other, so any later one is about another resource."""
     _abandoned: bool = False
     _waits: set[anyio.CancelScope] = field(default_factory=set)
 
@@ -120,6 +123,8 @@ def make_client(
         if noted := delivery.get():
             noted.status = response.status_code
             noted.retry_after = response.headers.get("retry-after")
+            noted.content_type = response.headers.get("content-type", "").lower()
+            noted.saw_other |= response.status_code == httpx2.codes.SEE_OTHER
         encoding = response.headers.pop("content-encoding", "").strip().lower() or "identity"
         if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
             raise httpx2.DecodingError(f"the response has the encoding {encoding[:40]!r}")

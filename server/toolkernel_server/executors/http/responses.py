@@ -11,15 +11,18 @@ import msgspec
 
 from toolkernel import ErrorKind, ExecutionContext, ToolResult
 from toolkernel_server.executors.content import Parts
+from toolkernel_server.executors.http.client import Delivery
 
+READING_METHODS = ("GET", "HEAD")
 # A gateway lost touch with the server behind it, which may have acted.
-GATEWAY_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+_GATEWAY_FAILURES = (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
 _NOT_NOW = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Sent(NamedTuple):
     is_idempotent: bool
     was_redirected: bool
+    is_in_doubt: bool
     attempt: int
 
 
@@ -31,13 +34,28 @@ def result_of(response: httpx2.Response, context: ExecutionContext, sent: Sent) 
     if response.is_success:
         return parts.attach_to(ToolResult.success(output))
     failure = ToolResult.failure(
-        f"The server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip() + ".",
-        kind=ErrorKind.WORKER_LOST if status in GATEWAY_FAILURES else ErrorKind.EXECUTION_ERROR,
-        retryable=_is_retryable(response, sent),
+        answered(status),
+        kind=ErrorKind.WORKER_LOST if sent.is_in_doubt else ErrorKind.EXECUTION_ERROR,
+        retryable=not sent.is_in_doubt and _is_retryable(response, sent),
         retry_after=seconds_in(response.headers.get("retry-after")),
         output=output or None,
     )
     return parts.attach_to(failure)
+
+
+def answered(status: int) -> str:
+    return f"The server answered {status} {httpx2.codes.get_reason_phrase(status)}".strip() + "."
+
+
+def leaves_in_doubt(method: str, noted: Delivery) -> bool:
+    """Tell whether an answer that is not a success leaves open what the request did."""
+    if method in READING_METHODS:
+        return noted.status in _GATEWAY_FAILURES
+    # Servers send 302 both to the page of what they have just done, and to a login form.
+    if noted.saw_other or noted.status == HTTPStatus.FOUND:
+        return True
+    is_server_error = noted.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return is_server_error and not was_turned_away(noted.status, noted.retry_after)
 
 
 def was_turned_away(status: int, retry_after: str | None) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import httpx2
-from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
+from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel_server.config.settings import Count, Section, resolve_settings
 from toolkernel_server.executors.host import Capacity, Host
 from toolkernel_server.executors.http.bodies import Body
@@ -21,13 +20,21 @@ from toolkernel_server.executors.http.client import (
     trust,
 )
 from toolkernel_server.executors.http.oauth import ClientCredentials, OAuth, TokenError
-from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, Sent, result_of
+from toolkernel_server.executors.http.responses import (
+    READING_METHODS,
+    Sent,
+    answered,
+    leaves_in_doubt,
+    result_of,
+)
 from toolkernel_server.executors.protocol import AttemptContext
 from toolkernel_server.executors.templates import Headers
 
 _log = logging.getLogger("toolkernel")
 
 _MAX_REDIRECTS = 5
+# After a 301 or a 302, clients send a GET, whose success would pass for that of a write.
+_REDIRECTS_OF_A_WRITE = (303, 307, 308)
 _REACH_TIMEOUT = 10.0
 _UNREACHED = ToolResult.failure("The tool's server cannot be reached.", kind=ErrorKind.UNAVAILABLE)
 
@@ -75,13 +82,17 @@ class Upstream:
                 response = await self._send(request)
         except httpx2.RequestError as error:
             _log.warning("%s: %s: %s", call.tool_name, type(error).__name__, error)
-            return _failure(error, noted)
+            return _failure(error, wanted.method, noted)
         except asyncio.CancelledError:
             if noted.may_have_arrived or not context.canceller.cancelled:
                 raise
             return _UNREACHED
-        was_redirected = response.request is not request
-        sent = Sent(self._is_idempotent(call.tool_name), was_redirected, call.attempt)
+        sent = Sent(
+            is_idempotent=self._is_idempotent(call.tool_name),
+            was_redirected=response.request is not request,
+            is_in_doubt=leaves_in_doubt(wanted.method, noted),
+            attempt=call.attempt,
+        )
 
         def job() -> ToolResult:
             result = result_of(response, context, sent)
@@ -120,6 +131,9 @@ class Upstream:
             onward = response.next_request
             if onward is None or origin_of(onward.url) != origin_of(request.url):
                 break
+            is_write = response.request.method not in READING_METHODS
+            if is_write and response.status_code not in _REDIRECTS_OF_A_WRITE:
+                break
             response = await self.client.send(onward)
         return response
 
@@ -128,17 +142,14 @@ def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
-def _failure(error: httpx2.RequestError, noted: Delivery) -> ToolResult:
+def _failure(error: httpx2.RequestError, method: str, noted: Delivery) -> ToolResult:
     if not noted.may_have_arrived:
         return _UNREACHED
-    unreadable = isinstance(error, TooLargeError | httpx2.DecodingError)
-    if unreadable and noted.status not in GATEWAY_FAILURES:
-        failure = ToolResult.failure(
-            f"The output cannot be used: {error}.", kind=ErrorKind.OUTPUT_ERROR
-        )
-        return (
-            failure
-            if httpx2.codes.is_success(noted.status)
-            else replace(failure, effect=Effect.POSSIBLE)
-        )
-    return ToolResult.failure("The connection broke before the answer.", kind=ErrorKind.WORKER_LOST)
+    if not isinstance(error, TooLargeError | httpx2.DecodingError):
+        why = "The connection broke before the answer."
+        return ToolResult.failure(why, kind=ErrorKind.WORKER_LOST)
+    why = f"The output cannot be used: {error}."
+    if httpx2.codes.is_success(noted.status):
+        return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)
+    kind = ErrorKind.WORKER_LOST if leaves_in_doubt(method, noted) else ErrorKind.EXECUTION_ERROR
+    return ToolResult.failure(f"{answered(noted.status)} {why}", kind=kind)

@@ -17,7 +17,12 @@ from toolkernel._shared.text import utf8_size
 from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.host import BuiltinTool
 from toolkernel_server.executors.http.client import Delivery, TooLargeError
-from toolkernel_server.executors.http.responses import GATEWAY_FAILURES, seconds_in, was_turned_away
+from toolkernel_server.executors.http.responses import leaves_in_doubt, seconds_in, was_turned_away
+
+# With these codes a server says that its handler raised, or that it lost touch with another server.
+# The Python SDK has long sent 0 for an exception.
+_CRASH_CODES = (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, 0)
+_MESSAGE_TYPES = ("application/json", "text/event-stream")
 
 
 def definition_of(listed: dict[str, Any], trust_hints: bool) -> BuiltinTool:
@@ -103,23 +108,29 @@ def failure_of(error: MCPError, noted: Delivery) -> ToolResult:
     """Return the failure for a request that may have reached the server."""
     if isinstance(error.__cause__, TooLargeError):
         return unreadable("it is past the limit")
-    http_status = noted.status
-    busy = was_turned_away(http_status, noted.retry_after)
-    gone = http_status in (*GATEWAY_FAILURES, HTTPStatus.SERVICE_UNAVAILABLE)
-    if (gone and not busy) or isinstance(error, ConnectionClosedError):
+    if isinstance(error, ConnectionClosedError):
         message = "The tool's server went away during the call."
         return ToolResult.failure(message, kind=ErrorKind.WORKER_LOST)
-    if http_status >= HTTPStatus.MULTIPLE_CHOICES:
+    if (http_status := noted.status) >= HTTPStatus.MULTIPLE_CHOICES:
         # The SDK's message for a redirect names the URL, which the model should not see.
         words = f": {error.message}" if http_status >= HTTPStatus.BAD_REQUEST else "."
+        is_in_doubt = leaves_in_doubt("POST", noted)
         return ToolResult.failure(
             f"The tool's server answered {http_status}{words}",
-            retryable=busy,
+            kind=ErrorKind.WORKER_LOST if is_in_doubt else ErrorKind.EXECUTION_ERROR,
+            retryable=not is_in_doubt and was_turned_away(http_status, noted.retry_after),
             retry_after=seconds_in(noted.retry_after),
         )
-    if error.code == types.PARSE_ERROR:
+    if error.code == types.PARSE_ERROR or _has_no_message(noted):
         return unreadable("it is not an MCP message")
-    return ToolResult.failure(f"The tool's server says: {error.message}")
+    kind = ErrorKind.UNHANDLED_ERROR if error.code in _CRASH_CODES else ErrorKind.EXECUTION_ERROR
+    return ToolResult.failure(f"The tool's server says: {error.message}", kind=kind)
+
+
+def _has_no_message(noted: Delivery) -> bool:
+    """The SDK makes up an error for such an HTTP answer. Over stdio, there is no status."""
+    is_of_another_type = bool(noted.status) and not noted.content_type.startswith(_MESSAGE_TYPES)
+    return is_of_another_type or noted.status == HTTPStatus.ACCEPTED
 
 
 def unreadable(why: str) -> ToolResult:
