@@ -14,7 +14,6 @@ from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.store.erasures import ErasureStore
 from toolkernel_server.store.runs import RunStore
 from toolkernel_server.store.switches import SwitchStore
-from toolkernel_server.store.webhooks import WebhookStore
 
 KINDS_BY_DEFAULT = frozenset(EventKind) - {EventKind.CALL_RESOLVED}
 """A watcher that names no kinds is promised that a call's terminal event is its last."""
@@ -170,9 +169,6 @@ class Store(Protocol):
 
     @property
     def erasures(self) -> ErasureStore: ...
-
-    @property
-    def webhooks(self) -> WebhookStore: ...
 
     def listen(self, listener: StoreListener) -> None: ...
 

@@ -24,7 +24,7 @@ from toolkernel_server.config.webhooks import Webhook
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, Filter
-from toolkernel_server.store.webhooks import WebhookKey, WebhookStore
+from toolkernel_server.store.sql.webhooks import SqlWebhookStore, WebhookKey
 from toolkernel_server.webhooks.posting import Endpoint, Failure
 
 _log = logging.getLogger("toolkernel")
@@ -37,7 +37,7 @@ _READ_AGAIN_AFTER = 0.5
 
 class Sender:
     def __init__(
-        self, webhook: Webhook, kernel: Kernel, store: WebhookStore, console_url: str | None
+        self, webhook: Webhook, kernel: Kernel, store: SqlWebhookStore, console_url: str | None
     ) -> None:
         """This raises ConfigError."""
         self.webhook = webhook

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from toolkernel_server.config.webhooks import Webhook
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.store.webhooks import WebhookStore
+from toolkernel_server.store.sql.webhooks import SqlWebhookStore
 
 if TYPE_CHECKING:
     from toolkernel_server.webhooks.sender import Sender
 
 
 class Webhooks:
-    def __init__(self, kernel: Kernel, store: WebhookStore) -> None:
+    def __init__(self, kernel: Kernel, store: SqlWebhookStore) -> None:
         self._console_url: str | None = None
         self._kernel = kernel
         self._store = store
