@@ -13,10 +13,10 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO
 from weakref import WeakSet
 
 from toolkernel_server.config.environment import own_environment
@@ -51,20 +51,8 @@ class Child(ABC):
         return describe_exit(self.exited.result())
 
 
-class Start(Protocol):
-    """Starts a program as `Spawner.spawn` does. A sandbox numbers `pass_fds` from 3."""
-
-    async def __call__(
-        self,
-        argv: Sequence[str],
-        *,
-        env: Mapping[str, str],
-        cwd: str | Path | None = None,
-        stdin: int = subprocess.DEVNULL,
-        stdout: int | None = None,
-        stderr: int | None = None,
-        pass_fds: Sequence[int] = (),
-    ) -> Child: ...
+Start = Callable[..., Awaitable[Child]]
+"""It is `Spawner.start`, or a sandbox's equal of it, which numbers `pass_fds` from 3."""
 
 
 class _ProcessGroup(Child):
@@ -157,7 +145,7 @@ class Spawner:
         self._guardian: subprocess.Popen[bytes] | None = None
         _spawners.add(self)
 
-    def spawn(
+    async def start(
         self,
         argv: Sequence[str],
         *,
@@ -195,9 +183,6 @@ class Spawner:
         self._children.add(child)
         return child
 
-    async def start(self, argv: Sequence[str], **options: Any) -> Child:
-        return self.spawn(argv, **options)
-
     async def close(self) -> None:
         await kill_all(self._children)
         if self._guardian:
@@ -223,7 +208,7 @@ class Spawner:
 
     def _tell_guardian(self, group: int) -> None:
         if self._guardian and self._guardian.stdin:
-            with suppress(BrokenPipeError):  # The next spawn replaces it.
+            with suppress(BrokenPipeError):  # The next start replaces it.
                 self._guardian.stdin.write(b"%+d\n" % group)
 
 
