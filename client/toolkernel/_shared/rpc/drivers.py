@@ -13,29 +13,19 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
 from toolkernel._shared.errors import UnavailableError
 from toolkernel._shared.rpc.transports import BlockingTransport
-from toolkernel._shared.transport import Transport
+from toolkernel._shared.transport import Responses, Transport
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 _TOO_SLOW = "the server has not answered yet"
-
-
-class Responses(Protocol):
-    """The messages of a streaming response. Whoever opens it must close it."""
-
-    def __aiter__(self) -> AsyncIterator[Any]: ...
-
-    def __anext__(self) -> Awaitable[Any]: ...
-
-    def aclose(self) -> Awaitable[None]: ...
 
 
 class Driver(Protocol):

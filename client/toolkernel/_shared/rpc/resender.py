@@ -5,7 +5,8 @@ from typing import Any, Self
 
 from toolkernel._shared.errors import KernelError
 from toolkernel._shared.rpc.connection import Resend
-from toolkernel._shared.rpc.drivers import Driver, Responses
+from toolkernel._shared.rpc.drivers import Driver
+from toolkernel._shared.transport import Responses
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1 import plan_pb2
 
