@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -30,29 +32,19 @@ class _Samples(msgspec.Struct, forbid_unknown_fields=True):
     blocks: Sample
 
 
-class _Warnings(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-        self.errors: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        (self.errors if record.levelno >= logging.ERROR else self.messages).append(
-            record.getMessage()
-        )
-
-
 def check(config: Config, samples_file: Path | None) -> tuple[list[Finding], list[str]]:
     """Return the findings, and the warnings that a server would log. Raises ConfigError."""
     Authenticator(config.settings, config.base_dir)
     samples = _read_samples(samples_file) if samples_file else None
-    logging.getLogger().addHandler(warnings := _Warnings())
+    logging.getLogger().addHandler(log := BufferingHandler(sys.maxsize))
+    log.setLevel(logging.WARNING)
     findings = asyncio.run(_reach_executors(config))
-    messages = list(dict.fromkeys(warnings.messages))
-    findings += [Finding("the config", text) for text in warnings.errors]
+    warnings = dict.fromkeys(r.getMessage() for r in log.buffer if r.levelno < logging.ERROR)
+    errors = [r.getMessage() for r in log.buffer if r.levelno >= logging.ERROR]
+    findings += [Finding("the config", text) for text in errors]
     if samples and not any(finding.fault for finding in findings):
         findings += _run_suite(config, samples)
-    return findings, messages
+    return findings, list(warnings)
 
 
 async def _reach_executors(config: Config) -> list[Finding]:
