@@ -10,6 +10,7 @@ from toolkernel._shared.operator_replies import DeletedSession, ReloadReport, To
 from toolkernel._shared.output import encode_output
 from toolkernel._shared.results import Effect
 from toolkernel._shared.text import well_formed
+from toolkernel._shared.value import value_from
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import operator_pb2 as pb
 
@@ -66,25 +67,13 @@ class OperatorOperations:
 
     async def get_tool(self, tool_name: str) -> ToolStatus:
         response = await self._requester.unary("GetTool", pb.GetToolRequest(tool_name=tool_name))
-        return ToolStatus(
-            spec=wire.read_spec(response.spec),
-            settings_json=response.settings_json,
-            disabled=response.disabled,
-            switches=tuple(map(_read_switch, response.switches)),
-            executor_kind=response.executor_kind,
-            executor_fault=response.executor_fault,
-        )
+        spec, switches = wire.read_spec(response.spec), tuple(map(_read_switch, response.switches))
+        return value_from(response, ToolStatus, spec=spec, switches=switches)
 
     async def delete_session(self, session_id: str, *, actor: str = "") -> DeletedSession:
         """Erase a session's inputs, outputs, artifacts, model views and runs, for good."""
         request = pb.DeleteSessionRequest(session_id=session_id, actor=well_formed(actor))
-        response = await self._requester.unary("DeleteSession", request)
-        return DeletedSession(
-            call_count=response.call_count,
-            run_count=response.run_count,
-            view_count=response.view_count,
-            needs_vacuum=response.needs_vacuum,
-        )
+        return value_from(await self._requester.unary("DeleteSession", request), DeletedSession)
 
     async def list_scopes(self) -> list[str]:
         """Return the scopes that a credential with `all_scopes` can pick."""
@@ -104,10 +93,4 @@ class OperatorOperations:
 
 
 def _read_switch(message: pb.ToolSwitch) -> ToolSwitch:
-    return ToolSwitch(
-        disabled=message.disabled,
-        all_scopes=message.all_scopes,
-        reason=message.reason,
-        switched_by=message.switched_by,
-        switched_at=wire.read_time(message.switched_at),
-    )
+    return value_from(message, ToolSwitch, switched_at=wire.read_time(message.switched_at))

@@ -12,6 +12,7 @@ from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, EventKind
 from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.text import well_formed
+from toolkernel._shared.value import value_from
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 
@@ -114,12 +115,5 @@ def read_pieces(response: pb.ReadOutputResponse) -> list[OutputPiece]:
     if not (response.data or response.withheld or response.truncated):
         return []
     is_error = response.stream == pb.OUTPUT_STREAM_STDERR
-    piece = OutputPiece(
-        attempt=response.attempt,
-        offset=response.offset,
-        stream=OutputStream.STDERR if is_error else OutputStream.STDOUT,
-        data=response.data,
-        withheld=response.withheld,
-        truncated=response.truncated,
-    )
-    return [piece]
+    stream = OutputStream.STDERR if is_error else OutputStream.STDOUT
+    return [value_from(response, OutputPiece, stream=stream)]

@@ -1,14 +1,28 @@
 """The base of the immutable value types."""
 
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import asdict, force_setattr
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """Stores hold these as JSON without their defaults, so a default must never change."""
+
+
+_V = TypeVar("_V", bound=Value)
+_M = TypeVar("_M")
+
+
+def value_from(message: object, cls: type[_V], /, **converted: Any) -> _V:
+    """Copy a protobuf message's fields by name, but for those that are given already converted."""
+    return cls(**{name: getattr(message, name) for name in cls.__struct_fields__} | converted)
+
+
+def message_from(value: Value, cls: type[_M], /, **converted: Any) -> _M:
+    """The reverse of `value_from`. Protobuf takes a datetime as it is, and leaves out a None."""
+    return cls(**asdict(value) | converted)
 
 
 class FrozenMap(dict[str, str]):

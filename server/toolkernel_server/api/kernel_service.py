@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolkernel import Decision, ErrorKind, Event, ModelView, OutputPiece, OutputStream, ToolSpec
 from toolkernel._shared import wire
 from toolkernel._shared.model_schemas import portable_schema
+from toolkernel._shared.value import message_from
 from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
@@ -178,14 +179,7 @@ def _event_message(event: Event) -> event_pb2.Event:
 def _output_message(piece: OutputPiece) -> pb.ReadOutputResponse:
     is_error = piece.stream is OutputStream.STDERR
     stream = pb.OUTPUT_STREAM_STDERR if is_error else pb.OUTPUT_STREAM_STDOUT
-    return pb.ReadOutputResponse(
-        attempt=piece.attempt,
-        offset=piece.offset,
-        stream=stream if piece.data else None,
-        data=piece.data,
-        withheld=piece.withheld,
-        truncated=piece.truncated,
-    )
+    return message_from(piece, pb.ReadOutputResponse, stream=stream if piece.data else None)
 
 
 def _portable(spec: ToolSpec) -> ToolSpec:

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import asdict
-
 from toolkernel import (
     Effect,
     Erasure,
@@ -16,6 +14,7 @@ from toolkernel import (
 )
 from toolkernel._shared import wire
 from toolkernel._shared.text import capped, utf8_size
+from toolkernel._shared.value import message_from
 from toolkernel.v1 import operator_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.visibility import shown_to
@@ -102,7 +101,7 @@ class OperatorService:
             erased_by=requests.who(caller, request.actor), erased_at=self._kernel.world.now()
         )
         deleted = await self._kernel.actions.erase(caller.scope, request.session_id, erasure)
-        return pb.DeleteSessionResponse(**asdict(deleted))
+        return message_from(deleted, pb.DeleteSessionResponse)
 
     async def ListScopes(
         self, caller: Caller, request: pb.ListScopesRequest
@@ -122,7 +121,7 @@ class OperatorService:
         except ConfigError as error:
             message = f"nothing has changed: {error}"
             raise RefusedError(Refusal.FAILED_PRECONDITION, message) from None
-        return pb.ReloadResponse(**asdict(report))
+        return message_from(report, pb.ReloadResponse)
 
     def _runs_the_server(self, caller: Caller) -> bool:
         return caller.all_scopes or not self._authenticator.is_needed
@@ -200,11 +199,4 @@ async def _fault_of(tool: Tool) -> str | None:
 
 
 def _switch_message(switch: ToolSwitch) -> pb.ToolSwitch:
-    message = pb.ToolSwitch(
-        disabled=switch.disabled,
-        all_scopes=switch.all_scopes,
-        reason=switch.reason,
-        switched_by=switch.switched_by,
-    )
-    wire.write_time(message.switched_at, switch.switched_at)
-    return message
+    return message_from(switch, pb.ToolSwitch)
