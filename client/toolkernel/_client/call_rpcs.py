@@ -9,21 +9,28 @@ from contextlib import aclosing
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolkernel._client import dialects, requests, views
 from toolkernel._client.dialects import Dialect
 from toolkernel._client.dialects.running import run_reply
 from toolkernel._client.exchange import Exchange
 from toolkernel._client.operator_rpcs import OperatorOperations
-from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall
+from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall, Verdict
 from toolkernel._client.sink import EventSink
 from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
 from toolkernel._shared.calls import CallState, Decision, RetryPolicy, ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.results import Effect, Outcome, ToolResult
+from toolkernel._shared.text import well_formed
+from toolkernel._shared.value import value_from
 from toolkernel._shared.views import ModelView
 from toolkernel._shared.wire import read_call, read_spec, read_view
+from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+
+_VERDICTS = wire.EnumMap(Verdict, pb.Verdict, "VERDICT_")
 
 
 class Operations(OperatorOperations):
@@ -132,8 +139,16 @@ class Operations(OperatorOperations):
 
     async def preview(self, call: ToolCall, *, context: ExecutionContext | None = None) -> Preview:
         """Learn whether a new call would run, ask for approval or be denied, without sending it."""
-        request = requests.preview(call, context)
-        return requests.read_preview(await self._requester.unary("Preview", request))
+        request = pb.PreviewRequest()
+        wire.write_call(request.call, replace(call, tool_name=well_formed(call.tool_name)))
+        if context:
+            wire.write_context(request.context, context)
+        response = await self._requester.unary("Preview", request)
+        return Preview(
+            verdict=_VERDICTS.member[response.verdict],
+            reason=response.reason,
+            error_kind=wire.ERROR_KINDS.member.get(response.error_kind),
+        )
 
     async def cancel(
         self,
@@ -144,7 +159,13 @@ class Operations(OperatorOperations):
         reason: str = "",
     ) -> int:
         """Cancel one call or, without an id, a session's or a turn's. Returns how many."""
-        request = requests.cancel(id, session_id, turn, reason)
+        if id is None:
+            request = pb.CancelRequest(session_id=session_id, turn=turn)
+        else:
+            request = pb.CancelRequest(
+                call=call_pb2.CallRef(id=id, session_id=session_id, turn=turn)
+            )
+        request.reason = well_formed(reason)
         return int((await self._requester.unary("Cancel", request)).cancelled_count)
 
     async def decide(
@@ -158,12 +179,19 @@ class Operations(OperatorOperations):
         actor: str = "",
     ) -> ToolCall:
         """Approve or deny a call that awaits approval."""
-        request = requests.decide(id, decision, session_id, turn, reason, actor)
+        request = pb.DecideRequest(
+            call=call_pb2.CallRef(id=id, session_id=session_id, turn=turn),
+            decision=wire.DECISIONS.number[Decision(decision)],
+            reason=well_formed(reason),
+            actor=well_formed(actor),
+        )
         return read_call((await self._requester.unary("Decide", request)).call)
 
     async def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
-        request = requests.get_call(id, session_id, turn)
-        return requests.read_stored_call(await self._requester.unary("GetCall", request))
+        response = await self._requester.unary("GetCall", requests.get_call(id, session_id, turn))
+        call, context = read_call(response.call), wire.read_context(response.context)
+        result = wire.read_result(response.result) if response.HasField("result") else None
+        return value_from(response, StoredCall, call=call, context=context, result=result)
 
     async def list_calls(
         self,
@@ -198,7 +226,8 @@ class Operations(OperatorOperations):
             wire.write_time(request.created_after, created_after)
         if created_before:
             wire.write_time(request.created_before, created_before)
-        return requests.read_call_page(await self._requester.unary("ListCalls", request))
+        page = await self._requester.unary("ListCalls", request)
+        return value_from(page, CallPage, calls=tuple(map(read_call, page.calls)))
 
     async def list_tools(self) -> list[ToolSpec]:
         specs = await self._requester.read_pages("ListTools", pb.ListToolsRequest(), "tools")
@@ -259,6 +288,6 @@ class Operations(OperatorOperations):
         return [read_view(view) for view in stored]
 
     async def read_artifact(self, artifact: Artifact | str) -> bytes:
-        request = requests.read_artifact(artifact)
+        request = pb.ReadArtifactRequest(id=artifact if isinstance(artifact, str) else artifact.id)
         async with aclosing(self._requester.stream("ReadArtifact", request)) as chunks:
             return b"".join([chunk.data async for chunk in chunks])
