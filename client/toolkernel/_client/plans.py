@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from toolkernel._client.replies import RunPage
 from toolkernel._client.requester import Requester
@@ -20,29 +20,38 @@ from toolkernel.v1 import kernel_pb2
 from toolkernel.v1 import plan_pb2 as pb
 
 
-class _WaitOptions(TypedDict, total=False):
-    wait: bool
-    through_approvals: bool
-
-
-class _RunOptions(_WaitOptions, total=False):
-    run_id: str
-    facts: Mapping[str, Any]
-    goal: Goal
-    context: ExecutionContext
-    max_concurrency: int
-    checkpoint_interval: int
-
-
 class AsyncPlans:
     """Runs plans from asyncio. Cancelling a task ends its wait, and only `cancel` ends the run."""
 
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
 
-    async def run(self, plan: Plan | Mapping[str, Any], **options: Unpack[_RunOptions]) -> Run:
+    async def run(
+        self,
+        plan: Plan | Mapping[str, Any],
+        *,
+        wait: bool = True,
+        through_approvals: bool = True,
+        run_id: str = "",
+        facts: Mapping[str, Any] | None = None,
+        goal: Goal | None = None,
+        context: ExecutionContext | None = None,
+        max_concurrency: int = 0,
+        checkpoint_interval: int = 0,
+    ) -> Run:
         """Start a run, or attach to it, and wait for its end. A mapping is read as a plan file."""
-        return await self._request_run("RunPlan", _run_request(plan, **options))
+        request = pb.RunPlanRequest(
+            run_id=run_id or f"run_{os.urandom(8).hex()}",
+            goal=pb.Goal(id=goal.id, intent=goal.intent) if goal else None,
+            facts_json=ToolCall.of("", facts).input_json,
+            plan=plan_wire.plan_message(plan if isinstance(plan, Plan) else plan_from(plan)),
+            max_concurrency=max_concurrency,
+            checkpoint_interval=checkpoint_interval,
+            wait=_wait(wait, through_approvals),
+        )
+        if context:
+            write_context(request.context, context)
+        return await self._request_run("RunPlan", request)
 
     async def get(self, run_id: str, *, with_edges: bool = False) -> Run:
         request = pb.GetRunRequest(run_id=run_id, with_edges=with_edges)
@@ -77,11 +86,13 @@ class AsyncPlans:
         *,
         retry_lost: bool = False,
         checkpoint_id: str = "",
-        **options: Unpack[_WaitOptions],
+        wait: bool = True,
+        through_approvals: bool = True,
     ) -> Run:
         request = pb.ResumeRunRequest(
-            run_id=run_id, checkpoint_id=checkpoint_id, retry_lost=retry_lost, wait=_wait(**options)
+            run_id=run_id, checkpoint_id=checkpoint_id, retry_lost=retry_lost
         )
+        request.wait = _wait(wait, through_approvals)
         # The count lets the server tell a request that is sent again from a second resume.
         before = await self._requester.unary("GetRun", pb.GetRunRequest(run_id=run_id, page_size=1))
         request.resumes = before.run.resumes
@@ -170,32 +181,7 @@ class Plans:
             yield from map(plan_wire.read_entry, response.entries)
 
 
-def _wait(*, wait: bool = True, through_approvals: bool = True) -> kernel_pb2.Wait:
+def _wait(wait: bool, through_approvals: bool) -> kernel_pb2.Wait:
     if not wait:
         return kernel_pb2.WAIT_NONE
     return kernel_pb2.WAIT_RESULT if through_approvals else kernel_pb2.WAIT_UNSPECIFIED
-
-
-def _run_request(
-    plan: Plan | Mapping[str, Any],
-    *,
-    run_id: str = "",
-    facts: Mapping[str, Any] | None = None,
-    goal: Goal | None = None,
-    context: ExecutionContext | None = None,
-    max_concurrency: int = 0,
-    checkpoint_interval: int = 0,
-    **options: Unpack[_WaitOptions],
-) -> pb.RunPlanRequest:
-    request = pb.RunPlanRequest(
-        run_id=run_id or f"run_{os.urandom(8).hex()}",
-        goal=pb.Goal(id=goal.id, intent=goal.intent) if goal else None,
-        facts_json=ToolCall.of("", facts).input_json,
-        plan=plan_wire.plan_message(plan if isinstance(plan, Plan) else plan_from(plan)),
-        max_concurrency=max_concurrency,
-        checkpoint_interval=checkpoint_interval,
-        wait=_wait(**options),
-    )
-    if context:
-        write_context(request.context, context)
-    return request
