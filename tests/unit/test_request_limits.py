@@ -77,3 +77,18 @@ def test_the_servers_settings_move_the_limits_that_name_them():
     for key, limit in roomy.items():
         with refusal("INVALID_ARGUMENT", f"the limit is {limit - 1:,}"):
             check_limits(request, Limits(**roomy | {key: limit - 1}))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"context": {"allowed_tools": [""] * 70_000}},
+        {"context": {"capabilities": ["a"] * 70_000}},
+        {"secrets": dict.fromkeys(map(str, range(70_000)), "")},
+    ],
+    ids=["a fixed limit", "a setting's limit", "a map"],
+)
+def test_a_list_is_counted_before_it_is_measured(fields):
+    """To measure the millions of entries that fit in a request would stall the event loop."""
+    with refusal("INVALID_ARGUMENT", "has 70,000 entries"):
+        OPERATIONS["Execute"].check_limits(pb.ExecuteRequest(**fields), Limits())

@@ -73,9 +73,17 @@ def _value_check(field: FieldDescriptor, label: str, limit: int, max_bytes: int)
     if limit == pb.LIMIT_BATCH:
         return partial(_check_batch, limit_check(field.message_type, f"{label.removesuffix('s')}."))
     measure = _measure(field)
-    if limit == pb.LIMIT_METADATA:
-        return lambda value, limits: check_size(label, measure(value), limits.max_metadata_bytes)
-    return lambda value, limits: check_size(label, measure(value), max_bytes or DEFAULT_MAX_BYTES)
+    has_entries = field.default_value == []  # The oldest protobuf allowed has no `is_repeated`.
+
+    def check(value: Any, limits: Limits) -> None:
+        is_metadata = limit == pb.LIMIT_METADATA
+        most = limits.max_metadata_bytes if is_metadata else max_bytes or DEFAULT_MAX_BYTES
+        # Each entry takes a byte or more, and to measure millions would stall the event loop.
+        if has_entries and len(value) > most:
+            raise invalid(f"{label} has {len(value):,} entries, and the limit is {most:,} bytes")
+        check_size(label, measure(value), most)
+
+    return check
 
 
 def _check_batch(check_entry: LimitCheck, entries: Sequence[Any], limits: Limits) -> None:
