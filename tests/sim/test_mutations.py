@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.sim.seeds import SEEDS_IN_MAKE_TEST, run_seed
-from toolkernel_server.calls import decide
+from toolkernel_server.calls import after_question
+from toolkernel_server.calls.facts import Facts
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.kernel.reservation import Reservation
 from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.store.sql import changes
@@ -33,18 +35,18 @@ def a_sessions_cancel_misses_the_calls_that_are_not_recorded_yet(monkeypatch):
 
 
 def an_expired_lease_counts_as_proof_of_death(monkeypatch):
-    settled_at = decide._settled_at
+    settled_at = after_question._settled_at
 
     def as_if_dead(phase, facts):
-        is_of_ours = phase.lost.settings.residence is decide.Residence.ATTEMPT
+        is_of_ours = phase.lost.settings.residence is Residence.ATTEMPT
         is_taken_over = facts.inherited_at and is_of_ours
         return settled_at(replace(phase, is_dead=True) if is_taken_over else phase, facts)
 
-    monkeypatch.setattr(decide, "_settled_at", as_if_dead)
+    monkeypatch.setattr(after_question, "_settled_at", as_if_dead)
 
 
 def an_attempt_is_judged_by_the_present_settings(monkeypatch):
-    monkeypatch.setattr(decide, "_is_idempotent", lambda attempt, facts: facts.tool.idempotent)
+    monkeypatch.setattr(Facts, "is_idempotent", lambda facts, attempt: facts.tool.idempotent)
 
 
 SIGNS = {

@@ -25,6 +25,9 @@ from toolkernel import (
 )
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls import decide, steps
+from toolkernel_server.calls.after_attempt import after_attempt
+from toolkernel_server.calls.after_question import after_question
+from toolkernel_server.calls.facts import Clearance, Facts
 from toolkernel_server.calls.outcomes import NEVER_RAN, AttemptOutcome, Stop
 from toolkernel_server.calls.phases import AttemptSettings
 from toolkernel_server.calls.reconciling import Answer
@@ -50,7 +53,7 @@ class Call:
         self.now, self.kinds = START, []
         self.status = replace(new_record(ToolCall.of("t"), START).status, needs_secrets=secrets)
         self.retry, self.asks = retry or RetryPolicy(), asks
-        self.facts = decide.Facts(
+        self.facts = Facts(
             packaging=PACKAGING,
             tool=AttemptSettings(**{"residence": Residence.ATTEMPT} | tool),
             has_secrets=secrets,
@@ -61,7 +64,7 @@ class Call:
 
     def go_on(self):
         reason = "Why?" if self.asks else None
-        self.facts.verdict = decide.Clearance(self.facts.tool, TIMEOUT, self.retry, reason, 900)
+        self.facts.verdict = Clearance(self.facts.tool, TIMEOUT, self.retry, reason, 900)
         while (
             type(action := decide.next_action(self.status, self.facts, self.now)) is decide.Commit
         ):
@@ -88,12 +91,12 @@ class Call:
             has_new_state=False,
             time_left=0 if result.is_timeout else TIMEOUT,
         )
-        change = decide.after_attempt(self.status, outcome, self.facts, self.now, chance)
+        change = after_attempt(self.status, outcome, self.facts, self.now, chance)
         return self.store(change).go_on()
 
     def answer(self, answer):
         assert self.is_asking
-        return self.store(decide.after_question(self.status, answer, self.facts, self.now)).go_on()
+        return self.store(after_question(self.status, answer, self.facts, self.now)).go_on()
 
     def crash(self):
         self.facts = replace(
@@ -209,7 +212,7 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def once(self):
-        assert len(self.attempts) <= self.call.retry.attempts + decide.MAX_RECOVERIES
+        assert len(self.attempts) <= self.call.retry.attempts + steps.MAX_RECOVERIES
         for earlier in [] if self.call.facts.tool.idempotent else self.attempts[:-1]:
             assert earlier.effect is Effect.NONE or earlier.error.retryable
 

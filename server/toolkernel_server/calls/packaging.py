@@ -26,12 +26,11 @@ EFFECT_SENTENCES = {
     Effect.POSSIBLE: "The tool had started, so it may have taken effect.",
     Effect.APPLIED: "The tool did run, and took effect.",
 }
-FINDING_SENTENCES = {
+_FINDING_SENTENCES = {
     **EFFECT_SENTENCES,
     Effect.NONE: "The tool had no effect.",
     Effect.POSSIBLE: "The tool may have taken effect.",
 }
-"""These are for a result that says nothing of whether the tool started."""
 
 
 class Packaging(NamedTuple):
@@ -43,6 +42,10 @@ class Packaging(NamedTuple):
     result_reader: str = ""
     """This is the tool with which the model can read the rest of an output that is cut."""
     sentences: Mapping[Effect, str] = EFFECT_SENTENCES
+
+    def for_a_finding(self) -> "Packaging":
+        """Word a result that says nothing of whether the tool started."""
+        return self._replace(sentences=_FINDING_SENTENCES)
 
 
 def package(

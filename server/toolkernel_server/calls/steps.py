@@ -48,6 +48,7 @@ from toolkernel_server.calls.phases import (
 from toolkernel_server.calls.records import Blob, Change
 from toolkernel_server.calls.status import Status
 
+MAX_RECOVERIES = 3
 _ENDINGS = {
     Outcome.SUCCESS: Kind.TOOL_COMPLETED,
     Outcome.FAILURE: Kind.TOOL_FAILED,
@@ -133,6 +134,10 @@ def retry(
 ) -> Change:
     """Follow a failed attempt with another, by the retry policy."""
     return _requeue(status, Backoff(until), effect, why, now, is_in_doubt, status.recoveries)
+
+
+def may_recover(status: Status) -> bool:
+    return status.cancel_reason is None and status.recoveries < MAX_RECOVERIES
 
 
 def recover(status: Status, effect: Effect, why: str, now: datetime) -> Change:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from toolkernel import ErrorKind, ToolResult
 from toolkernel._shared.text import utf8_size
-from toolkernel_server.calls.decide import Clearance
+from toolkernel_server.calls.facts import Clearance
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status

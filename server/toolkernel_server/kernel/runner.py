@@ -18,6 +18,9 @@ from msgspec.structs import replace
 from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.calls import decide
+from toolkernel_server.calls.after_attempt import after_attempt
+from toolkernel_server.calls.after_question import after_question
+from toolkernel_server.calls.facts import Facts
 from toolkernel_server.calls.outcomes import AttemptOutcome, Stop
 from toolkernel_server.calls.phases import Reconciling, Running
 from toolkernel_server.calls.reconciling import Answer
@@ -152,10 +155,10 @@ class CallRunner:
                 case decide.Leave():
                     return
 
-    def _facts(self) -> decide.Facts:
+    def _facts(self) -> Facts:
         runtime, status, verdict = self._runtime, self.journal.status, self._verdict
         tool = runtime.catalog.find(status.tool_name)
-        return decide.Facts(
+        return Facts(
             packaging=self._packaging,
             tool=tool.attempt_settings if tool else None,
             switched_off=runtime.switches.denial(status.tool_name, status.key.scope),
@@ -214,9 +217,7 @@ class CallRunner:
             await self.journal.store_output(attempt.output.last_chunk(is_allowed))
         chance = self._runtime.world.chance()
         await self.journal.commit(
-            lambda status: decide.after_attempt(
-                status, outcome, self._facts(), self._now(), chance
-            ),
+            lambda status: after_attempt(status, outcome, self._facts(), self._now(), chance),
             attempt.take_reports(),
         )
         self._lost_outcome = outcome if outcome.result.is_timeout else None
@@ -233,7 +234,7 @@ class CallRunner:
             answer = await checked_answer(request, verdict, self._runtime.toolset.guards.policy)
         lost = self._lost_outcome
         await self.journal.commit(
-            lambda status: decide.after_question(status, answer, self._facts(), self._now(), lost)
+            lambda status: after_question(status, answer, self._facts(), self._now(), lost)
         )
 
     async def _run_tool(
