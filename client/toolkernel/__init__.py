@@ -12,6 +12,7 @@ from toolkernel._shared.artifacts import Artifact, Artifacts, Audio, Image, Medi
 from toolkernel._shared.calls import (
     Approval,
     Backoff,
+    CallRef,
     CallState,
     Decision,
     Erasure,
@@ -49,7 +50,6 @@ from toolkernel._shared.events import (
 from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.operator_replies import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
 from toolkernel._shared.plans import (
-    CallRef,
     Checkpoint,
     Compensation,
     Edge,

@@ -40,7 +40,7 @@ class Assembled(NamedTuple):
     async def start(self, console_url: str | None = None) -> None:
         """Take over the calls, runs and webhooks that an earlier server left."""
         await self.webhooks.start(self.config.settings.webhooks, console_url)
-        await self.kernel.start(self.config.settings.server.retention)
+        await self.kernel.start()
         await self.runs.start()
         self.replica_listeners.extend([self.runs.supervisor, self.kernel.replica])
 

@@ -58,13 +58,15 @@ def fill(server):
     for name in ("hang", "hang_harmlessly"):
         kernel.submit(ToolCall.of(name, id=name), wait=False)
     narrow = server.client(token="narrow")
-    for id in ("hang_first", "hang_behind"):
-        narrow.submit(ToolCall.of("hang_in_line", id=id), secrets={"key": "abc"}, wait=False)
+    for id, session_id in (("hang_first", "first"), ("hang_behind", "")):
+        call = ToolCall.of("hang_in_line", id=id, session_id=session_id)
+        narrow.submit(call, secrets={"key": "abc"}, wait=False)
 
 
 def operate(kernel):
-    kernel.execute("hang", id="timed_out", timeout=0.01)
-    kernel.execute("hang", id="resolved", timeout=0.01)
+    kernel.execute("hang", id="timed_out", timeout=0.01, session_id="in doubt")
+    kernel.execute("hang", id="held", session_id="in doubt")
+    kernel.execute("hang", id="resolved", timeout=0.01, context=ExecutionContext(caller_id="other"))
     kernel.resolve("resolved", "applied", output={"n": 2**70}, reason="checked", actor="support")
     kernel.execute("produce", id="erased", session_id="gone")
     kernel.delete_session("gone")

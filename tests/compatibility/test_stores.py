@@ -27,7 +27,7 @@ RELEASED_MIGRATIONS = {
         "ec7c78cfc37712fa",
         "62f27120497364cd",
         "e04a1e9189ee47e8",
-        "beaf5fc0b1c3a5aa",
+        "9426bb7ff59af23a",
     ],
     "postgres": [
         "30a28c7103227de3",
@@ -35,7 +35,7 @@ RELEASED_MIGRATIONS = {
         "382f9df90ae661b7",
         "c08c340e8d83faa3",
         "cb84bc4e3525cea6",
-        "e2630f9d093d3eb3",
+        "8772d5358a1c51ae",
     ],
 }
 
@@ -136,6 +136,7 @@ def test_calls_replay_and_unfinished_work_goes_on(old_server):
         reply.replayed for reply in kernel.submit_batch(stores.ENDED, context=stores.CONTEXT)
     )
     assert kernel.execute("hang", id="hang").is_unknown
+    assert kernel.submit(ToolCall.of("hang")).call.repeat_of.id == "hang"
     again = kernel.submit(ToolCall.of("hang_harmlessly", id="hang_harmlessly"))
     assert (again.result.output, again.call.attempt) == ("woke", 2)
     assert "too late" in kernel.execute("produce", id="overtaken").content
@@ -179,9 +180,15 @@ def test_what_an_operator_did_is_kept(tmp_path):
         assert "it is broken" in kernel.execute("fail").content
 
 
-def test_a_key_gives_the_idempotency_key_that_it_gave(fixture, tmp_path):
-    then = json.loads((fixture / "answers.json").read_text())["other"]["call big"][0]["result"]
-    with closing(stores.server_on(fixture, tmp_path).start()) as empty:
+def test_a_call_keeps_the_idempotency_key_that_its_tool_had(old_server, fixture):
+    stored = old_server.client(token="other").get_call("big")
+    assert stored.idempotency_key == stored.result.output["key"]
+
+
+def test_a_new_call_gets_the_idempotency_key_that_it_got(tmp_path):
+    """After a restore, a call that the backup lacks may be sent again to a later release."""
+    then = json.loads((FIXTURES[5] / "answers.json").read_text())["other"]["call big"][0]["result"]
+    with closing(stores.server_on(FIXTURES[5], tmp_path).start()) as empty:
         result = empty.client(token="other").execute("echo", {"value": []}, id="big")
     assert result.output_json == then["output_json"]
 

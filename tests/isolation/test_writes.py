@@ -11,6 +11,7 @@ from tests.support.plans import task
 from tests.support.servers import TOOLS
 from toolkernel import Effect, ErrorKind, ToolCall
 from toolkernel_server import embed
+from toolkernel_server.store.protocol import Retention
 from toolkernel_server.store.sql import changes, pruning
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite.database import SqliteDatabase
@@ -61,7 +62,7 @@ async def test_pruning_runs_takes_work_in_proportion_to_their_number(tmp_path):
         steps = []
         async with aclosing(SqlStore(database := SqliteDatabase(path, WORLD))) as store:
             database._writer.set_progress_handler(lambda: steps.append(None), 100)
-            await store.prune(retention=0)
+            await store.prune(Retention(0, 0))
             for table in ("calls", "events", "runs", "ledger", "checkpoints", "run_requests"):
                 assert database._writer.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
         return len(steps)
@@ -74,7 +75,7 @@ async def test_a_run_that_is_half_pruned_is_gone_for_its_callers(monkeypatch, tm
     async with embed(TOOLS, store=path) as kernel:
         await kernel.plans.run(plan, run_id="r")
     monkeypatch.setattr(pruning, "_ROWS_PER_STEP", 2)
-    database, later = SqliteDatabase(path, WORLD), pruning.Ages(2**61, 2**62)
+    database, later = SqliteDatabase(path, WORLD), pruning.Ages(2**61, 2**62, Retention(0, 0))
     while database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (5,):
         database.write((), lambda sql: pruning.prune(sql, "default", later, 0), notify_owner=False)
     assert database.read(lambda sql: sql.execute("SELECT count(*) FROM calls").fetchone()) == (3,)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.plans import chain, run_in, task
 from tests.support.servers import run_cli, table
+from toolkernel import ExecutionContext
 
 
 @pytest.fixture
@@ -36,7 +37,9 @@ def test_an_unknown_call_is_found_read_and_resolved(cli, session):
 
 def test_an_id_must_name_one_call(cli, session):
     for turn in (1, 2):
-        session.execute("die", id=session.id, turn=turn)
+        session.execute(
+            "die", id=session.id, turn=turn, context=ExecutionContext(caller_id=str(turn))
+        )
     several = cli("resolve", session.id, "none")
     assert (several.returncode, several.stdout.count("--turn")) == (2, 2)
     assert cli("resolve", session.id, "none", "--turn", "2").returncode == 0

@@ -69,6 +69,7 @@ def test_what_was_unfinished_ends_as_unknown_and_never_runs(start_server, ledger
     assert ledger.lines == acted
 
     # A second start is an ordinary one.
+    session = Session(server.client(), "another")
     session.submit("charge", ledger.noted, id="new", wait=False, **asks)
     server.crash_and_restart()
     session.decide("new", "approve")

@@ -12,6 +12,7 @@ from toolkernel import AsyncClient
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config.loading import default_config
+from toolkernel_server.store.protocol import Retention
 from toolkernel_server.transports.in_process import InProcessTransport
 from toolkernel_server.world import World
 
@@ -37,7 +38,7 @@ async def kernel_with(clock, store):
         await running.start()
         api = Api(running.kernel, running.runs, running.views, authenticator=None)
         async with AsyncClient(_transport=InProcessTransport(api)) as client:
-            client.prune = lambda: running.kernel._store.prune(HOUR)
+            client.prune = lambda: running.kernel._store.prune(Retention(HOUR, HOUR))
             yield client
 
 

@@ -7,7 +7,7 @@ from toolkernel_server.calls.callers import ANONYMOUS
 from toolkernel_server.calls.packaging import Packaging
 from toolkernel_server.calls.phases import AttemptSettings
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.calls.submissions import Submission, draft_requests, new_statuses
+from toolkernel_server.calls.submissions import Submission, draft_requests, new_status
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.world import World
 
@@ -17,9 +17,8 @@ PACKAGING = Packaging(Limits())
 
 def new_record(call, at=None, scope="default"):
     submission = Submission([call])
-    requests = draft_requests(ANONYMOUS._replace(scope=scope), submission, Limits(), WORLD)
-    [status] = new_statuses(requests, submission, WORLD)
-    return CallRecord(replace(status, created_at=at or status.created_at), *requests)
+    [request] = draft_requests(ANONYMOUS._replace(scope=scope), submission, Limits(), WORLD)
+    return CallRecord(new_status(request, submission, None, at or WORLD.now()), request)
 
 
 def started(call, at=None, scope="default"):

@@ -31,6 +31,7 @@ from toolkernel_server.calls.facts import Clearance, Facts
 from toolkernel_server.calls.outcomes import NEVER_RAN, AttemptOutcome, Stop
 from toolkernel_server.calls.phases import AttemptSettings
 from toolkernel_server.calls.reconciling import Answer
+from toolkernel_server.calls.repeats import Terms
 from toolkernel_server.calls.residence import Residence
 
 START, TIMEOUT = datetime(2026, 1, 1, tzinfo=UTC), 60
@@ -64,7 +65,8 @@ class Call:
 
     def go_on(self):
         reason = "Why?" if self.asks else None
-        self.facts.verdict = Clearance(self.facts.tool, TIMEOUT, self.retry, reason, 900)
+        terms = Terms(self.facts.tool, needs_approval=reason is not None)
+        self.facts.verdict = Clearance(terms, TIMEOUT, self.retry, reason, 900)
         while (
             type(action := decide.next_action(self.status, self.facts, self.now)) is decide.Commit
         ):

@@ -95,7 +95,8 @@ const (
 	// Never sent by the server.
 	CallState_CALL_STATE_UNSPECIFIED CallState = 0
 	// Recorded, and waiting for a free slot, a rate limit, its place in a batch, a retry, the secrets
-	// that a restart lost (see `secrets_deadline`), or the answer of its tool's `reconcile` tool.
+	// that a restart lost (see `secrets_deadline`), the answer of its tool's `reconcile` tool, or the
+	// call that it repeats.
 	CallState_CALL_STATE_PENDING CallState = 1
 	// Handed to the tool.
 	CallState_CALL_STATE_RUNNING CallState = 2
@@ -244,7 +245,8 @@ const (
 	// The tool started and did not return a success. It may have done none, some or all of its work.
 	Effect_EFFECT_POSSIBLE Effect = 2
 	// The tool returned a success, even if a cancel, a timeout or a bad output then set the outcome.
-	// Or it was lost, and its `reconcile` tool found that it had acted.
+	// Or it was lost, and its `reconcile` tool found that it had acted. A repeat that gets an earlier
+	// call's result has that call's effect.
 	Effect_EFFECT_APPLIED Effect = 3
 )
 
@@ -310,8 +312,8 @@ const (
 	ErrorKind_ERROR_KIND_OUTPUT_ERROR ErrorKind = 5
 	// The tool provably never received the call.
 	ErrorKind_ERROR_KIND_UNAVAILABLE ErrorKind = 6
-	// The credential, the policy or an approver did not allow the call or its output, or the tool is
-	// disabled.
+	// The credential, the policy or an approver did not allow the call or its output; the tool is
+	// disabled; or the call could have done the work of `repeat_of` again.
 	ErrorKind_ERROR_KIND_DENIED ErrorKind = 7
 	// Goes with OUTCOME_TIMEOUT.
 	ErrorKind_ERROR_KIND_TIMEOUT ErrorKind = 8
@@ -436,8 +438,14 @@ func (Backoff) EnumDescriptor() ([]byte, []int) {
 // A call's key is (session_id, turn, id). The server records the key before the tool runs, so
 // sending the same call again never runs the tool again: it attaches to the run in progress or
 // replays the result. "The same" means the same tool, input, workspace and caller_id; key order,
-// white space and `input` against `input_json` make no difference. The server keeps a key for its
-// `retention` (7 days) after the call ends.
+// white space and `input` against `input_json` make no difference. The server keeps a call for its
+// `retention` (7 days) after it ends. If the call may have acted and its tool is not idempotent, the
+// key outlives it until `key_retention` (90 days): see `is_pruned`.
+//
+// A call with a new key is a repeat if an earlier call of the same credential, caller_id and session
+// had the same tool, input and workspace. Most repeats run. One whose earlier call may have acted
+// without the model learning of it is denied, gets that call's result, or runs with its idempotency
+// key: see `repeat_of`.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id that the model gave the call; at most 256 bytes. If empty, the server makes one ("tc_"
@@ -488,8 +496,19 @@ type ToolCall struct {
 	//
 	// No event announces it. GetCall and ListCalls show it.
 	SecretsDeadline *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=secrets_deadline,json=secretsDeadline,proto3" json:"secrets_deadline,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The earlier call that decided what became of this one, as its repeat or by the tool's
+	// `unique_by`. If `attempt` is 0, this call waits for that one, has its result, or was denied or
+	// paused because of it. Otherwise it ran with that call's idempotency key.
+	RepeatOf *CallRef `protobuf:"bytes,18,opt,name=repeat_of,json=repeatOf,proto3" json:"repeat_of,omitempty"`
+	// The call was sent again after its `retention`, and has not run again. Its result has only its
+	// outcome and its effect, and no other RPC knows the call any longer.
+	IsPruned bool `protobuf:"varint,19,opt,name=is_pruned,json=isPruned,proto3" json:"is_pruned,omitempty"`
+	// Yours to set, and never returned. A person has been told that this earlier call may have acted,
+	// and wants the repeat to run all the same. It then runs with that call's idempotency key. This
+	// does not replace the approval that `repeats = "ask"` calls for, or override `unique_by`.
+	ConfirmedRepeatOf *CallRef `protobuf:"bytes,20,opt,name=confirmed_repeat_of,json=confirmedRepeatOf,proto3" json:"confirmed_repeat_of,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -652,6 +671,27 @@ func (x *ToolCall) GetSecretsDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ToolCall) GetRepeatOf() *CallRef {
+	if x != nil {
+		return x.RepeatOf
+	}
+	return nil
+}
+
+func (x *ToolCall) GetIsPruned() bool {
+	if x != nil {
+		return x.IsPruned
+	}
+	return false
+}
+
+func (x *ToolCall) GetConfirmedRepeatOf() *CallRef {
+	if x != nil {
+		return x.ConfirmedRepeatOf
+	}
+	return nil
+}
+
 type isToolCall_Arguments interface {
 	isToolCall_Arguments()
 }
@@ -671,7 +711,9 @@ func (*ToolCall_InputJson) isToolCall_Arguments() {}
 
 func (*ToolCall_Input) isToolCall_Arguments() {}
 
-// A person's finding on a call that ended with EFFECT_POSSIBLE. The call's result stays as it was.
+// A person's finding on a call that ended with EFFECT_POSSIBLE, or the server's if an idempotent
+// repeat of it has succeeded. The call's result stays as it was, except that a replay's `content`
+// tells the model the finding.
 type Resolution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// APPLIED or NONE.
@@ -1078,7 +1120,7 @@ func (x *ExecutionContext) GetMetadata() map[string]string {
 }
 
 // How a call ended. Every recorded call gets exactly one, and a replay gives the same bytes, unless
-// the call's session has been erased.
+// the call has been resolved, erased or pruned.
 type ToolResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What became of the call.
@@ -1519,7 +1561,9 @@ type ToolSpec struct {
 	// after a crash.
 	Idempotent bool `protobuf:"varint,6,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// The longest that one attempt may run.
-	Timeout       *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// The tool changes nothing, so its calls are never in doubt. It is then idempotent too.
+	ReadOnly      bool `protobuf:"varint,8,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1603,11 +1647,18 @@ func (x *ToolSpec) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *ToolSpec) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
 var File_toolkernel_v1_call_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btoolkernel/v1/options.proto\"\xad\a\n" +
+	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btoolkernel/v1/options.proto\"\xd3\b\n" +
 	"\bToolCall\x12\x1a\n" +
 	"\x02id\x18\x01 \x01(\tB\n" +
 	"\xf8\xf2\xa2\x1c\x01\x80\xf3\xa2\x1c\x01R\x02id\x12'\n" +
@@ -1639,7 +1690,11 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"resolution\x18\x0f \x01(\v2\x19.toolkernel.v1.ResolutionB\x05\x80\xf3\xa2\x1c\x05R\n" +
 	"resolution\x127\n" +
 	"\aerasure\x18\x10 \x01(\v2\x16.toolkernel.v1.ErasureB\x05\x80\xf3\xa2\x1c\x05R\aerasure\x12E\n" +
-	"\x10secrets_deadline\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\x0fsecretsDeadline\x1a;\n" +
+	"\x10secrets_deadline\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\x0fsecretsDeadline\x12?\n" +
+	"\trepeat_of\x18\x12 \x01(\v2\x16.toolkernel.v1.CallRefB\n" +
+	"\xf8\xf2\xa2\x1c\x01\x80\xf3\xa2\x1c\x05R\brepeatOf\x12\x1b\n" +
+	"\tis_pruned\x18\x13 \x01(\bR\bisPruned\x12F\n" +
+	"\x13confirmed_repeat_of\x18\x14 \x01(\v2\x16.toolkernel.v1.CallRefR\x11confirmedRepeatOf\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
@@ -1725,7 +1780,7 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\abackoff\x18\x02 \x01(\x0e2\x16.toolkernel.v1.BackoffR\abackoff\x12-\n" +
 	"\x04base\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04base\x12+\n" +
 	"\x03max\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03max\x12\x16\n" +
-	"\x06jitter\x18\x05 \x01(\bR\x06jitter\"\x85\x02\n" +
+	"\x06jitter\x18\x05 \x01(\bR\x06jitter\"\xa2\x02\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05alias\x18\x02 \x01(\tR\x05alias\x12 \n" +
@@ -1735,7 +1790,8 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x06 \x01(\bR\n" +
 	"idempotent\x123\n" +
-	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout*c\n" +
+	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
+	"\tread_only\x18\b \x01(\bR\breadOnly*c\n" +
 	"\bDecision\x12\x18\n" +
 	"\x14DECISION_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10DECISION_APPROVE\x10\x01\x12\x11\n" +
@@ -1833,32 +1889,34 @@ var file_toolkernel_v1_call_proto_depIdxs = []int32{
 	7,  // 7: toolkernel.v1.ToolCall.resolution:type_name -> toolkernel.v1.Resolution
 	8,  // 8: toolkernel.v1.ToolCall.erasure:type_name -> toolkernel.v1.Erasure
 	22, // 9: toolkernel.v1.ToolCall.secrets_deadline:type_name -> google.protobuf.Timestamp
-	3,  // 10: toolkernel.v1.Resolution.effect:type_name -> toolkernel.v1.Effect
-	22, // 11: toolkernel.v1.Resolution.resolved_at:type_name -> google.protobuf.Timestamp
-	22, // 12: toolkernel.v1.Erasure.erased_at:type_name -> google.protobuf.Timestamp
-	22, // 13: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	0,  // 14: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
-	19, // 15: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
-	20, // 16: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
-	2,  // 17: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
-	3,  // 18: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
-	15, // 19: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
-	13, // 20: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
-	23, // 21: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	14, // 22: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
-	14, // 23: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
-	4,  // 24: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
-	23, // 25: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
-	14, // 26: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
-	5,  // 27: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
-	23, // 28: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
-	23, // 29: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
-	23, // 30: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	10, // 10: toolkernel.v1.ToolCall.repeat_of:type_name -> toolkernel.v1.CallRef
+	10, // 11: toolkernel.v1.ToolCall.confirmed_repeat_of:type_name -> toolkernel.v1.CallRef
+	3,  // 12: toolkernel.v1.Resolution.effect:type_name -> toolkernel.v1.Effect
+	22, // 13: toolkernel.v1.Resolution.resolved_at:type_name -> google.protobuf.Timestamp
+	22, // 14: toolkernel.v1.Erasure.erased_at:type_name -> google.protobuf.Timestamp
+	22, // 15: toolkernel.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 16: toolkernel.v1.Approval.decision:type_name -> toolkernel.v1.Decision
+	19, // 17: toolkernel.v1.ExecutionContext.tags:type_name -> toolkernel.v1.ExecutionContext.TagsEntry
+	20, // 18: toolkernel.v1.ExecutionContext.metadata:type_name -> toolkernel.v1.ExecutionContext.MetadataEntry
+	2,  // 19: toolkernel.v1.ToolResult.outcome:type_name -> toolkernel.v1.Outcome
+	3,  // 20: toolkernel.v1.ToolResult.effect:type_name -> toolkernel.v1.Effect
+	15, // 21: toolkernel.v1.ToolResult.media:type_name -> toolkernel.v1.Media
+	13, // 22: toolkernel.v1.ToolResult.error:type_name -> toolkernel.v1.ErrorDetail
+	23, // 23: toolkernel.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	14, // 24: toolkernel.v1.ToolResult.output_artifact:type_name -> toolkernel.v1.Artifact
+	14, // 25: toolkernel.v1.ToolResult.artifacts:type_name -> toolkernel.v1.Artifact
+	4,  // 26: toolkernel.v1.ErrorDetail.kind:type_name -> toolkernel.v1.ErrorKind
+	23, // 27: toolkernel.v1.ErrorDetail.retry_after:type_name -> google.protobuf.Duration
+	14, // 28: toolkernel.v1.Media.artifact:type_name -> toolkernel.v1.Artifact
+	5,  // 29: toolkernel.v1.RetryPolicy.backoff:type_name -> toolkernel.v1.Backoff
+	23, // 30: toolkernel.v1.RetryPolicy.base:type_name -> google.protobuf.Duration
+	23, // 31: toolkernel.v1.RetryPolicy.max:type_name -> google.protobuf.Duration
+	23, // 32: toolkernel.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_call_proto_init() }

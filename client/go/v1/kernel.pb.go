@@ -85,11 +85,11 @@ type Verdict int32
 const (
 	// Never sent by the server.
 	Verdict_VERDICT_UNSPECIFIED Verdict = 0
-	// It runs the tool.
+	// It runs the tool, or answers with an earlier call's result.
 	Verdict_VERDICT_RUN Verdict = 1
 	// It pauses the call for approval.
 	Verdict_VERDICT_ASK Verdict = 2
-	// The credential or the policy does not allow the call.
+	// The credential or the policy does not allow the call, or it could act twice.
 	Verdict_VERDICT_DENY Verdict = 3
 	// It cannot run the call, because the tool is unknown or the input is not acceptable.
 	Verdict_VERDICT_FAIL Verdict = 4
@@ -958,12 +958,17 @@ type PreviewResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What Execute would do first.
 	Verdict Verdict `protobuf:"varint,1,opt,name=verdict,proto3,enum=toolkernel.v1.Verdict" json:"verdict,omitempty"`
-	// With ASK, why the policy asks. With DENY and FAIL, the message of the error.
+	// With ASK, why a person is asked. With DENY and FAIL, the message of the error. With RUN, it is
+	// set if the call would get the result of `repeat_of`, and says so.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// With DENY and FAIL, the kind of the error.
-	ErrorKind     ErrorKind `protobuf:"varint,3,opt,name=error_kind,json=errorKind,proto3,enum=toolkernel.v1.ErrorKind" json:"error_kind,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ErrorKind ErrorKind `protobuf:"varint,3,opt,name=error_kind,json=errorKind,proto3,enum=toolkernel.v1.ErrorKind" json:"error_kind,omitempty"`
+	// As in ToolCall.
+	RepeatOf *CallRef `protobuf:"bytes,4,opt,name=repeat_of,json=repeatOf,proto3" json:"repeat_of,omitempty"`
+	// With DENY, the call would run if it named `repeat_of` in its `confirmed_repeat_of`.
+	CanBeConfirmed bool `protobuf:"varint,5,opt,name=can_be_confirmed,json=canBeConfirmed,proto3" json:"can_be_confirmed,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PreviewResponse) Reset() {
@@ -1015,6 +1020,20 @@ func (x *PreviewResponse) GetErrorKind() ErrorKind {
 		return x.ErrorKind
 	}
 	return ErrorKind_ERROR_KIND_UNSPECIFIED
+}
+
+func (x *PreviewResponse) GetRepeatOf() *CallRef {
+	if x != nil {
+		return x.RepeatOf
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetCanBeConfirmed() bool {
+	if x != nil {
+		return x.CanBeConfirmed
+	}
+	return false
 }
 
 // Which events to stream. An event must pass every filter that is set.
@@ -1306,7 +1325,10 @@ func (x *CancelResponse) GetCancelledCount() int32 {
 type GetCallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
-	Call          *CallRef `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	Call *CallRef `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// The result is for a person to look at, and will not reach the model. Without this, a result
+	// that goes to the credential which made the call counts as received, so a repeat of it runs.
+	Peek          bool `protobuf:"varint,2,opt,name=peek,proto3" json:"peek,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,6 +1368,13 @@ func (x *GetCallRequest) GetCall() *CallRef {
 		return x.Call
 	}
 	return nil
+}
+
+func (x *GetCallRequest) GetPeek() bool {
+	if x != nil {
+		return x.Peek
+	}
+	return false
 }
 
 // All that is recorded of a call.
@@ -1460,8 +1489,8 @@ type ListCallsRequest struct {
 	Outcomes []Outcome `protobuf:"varint,8,rep,packed,name=outcomes,proto3,enum=toolkernel.v1.Outcome" json:"outcomes,omitempty"`
 	// Only calls whose result has one of these effects. A page may be empty without being the last.
 	Effects []Effect `protobuf:"varint,9,rep,packed,name=effects,proto3,enum=toolkernel.v1.Effect" json:"effects,omitempty"`
-	// Only calls whose outcome is UNKNOWN or TIMEOUT, whose effect is POSSIBLE, and that nobody has
-	// resolved.
+	// Only calls that may have acted, whose tool never said how they ended, and that nobody has
+	// resolved: those that were lost, timed out or raised an exception. A `read_only` tool has none.
 	Unresolved bool `protobuf:"varint,10,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
 	// Only calls whose context has this `caller_id`. A page may be empty without being the last.
 	CallerId string `protobuf:"bytes,11,opt,name=caller_id,json=callerId,proto3" json:"caller_id,omitempty"`
@@ -2677,12 +2706,14 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"retryDelay\"x\n" +
 	"\x0ePreviewRequest\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
-	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\"\x94\x01\n" +
+	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\"\xf3\x01\n" +
 	"\x0fPreviewResponse\x120\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x16.toolkernel.v1.VerdictR\averdict\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x127\n" +
 	"\n" +
-	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\"\xb9\x02\n" +
+	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\x123\n" +
+	"\trepeat_of\x18\x04 \x01(\v2\x16.toolkernel.v1.CallRefR\brepeatOf\x12(\n" +
+	"\x10can_be_confirmed\x18\x05 \x01(\bR\x0ecanBeConfirmed\"\xb9\x02\n" +
 	"\x12WatchEventsRequest\x12*\n" +
 	"\x0eafter_sequence\x18\x01 \x01(\x03H\x00R\rafterSequence\x88\x01\x01\x12$\n" +
 	"\n" +
@@ -2705,9 +2736,10 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x05calls\x18\x05 \x03(\v2\x16.toolkernel.v1.CallRefB\x05\x80\xf3\xa2\x1c\x03R\x05callsB\a\n" +
 	"\x05_turn\"9\n" +
 	"\x0eCancelResponse\x12'\n" +
-	"\x0fcancelled_count\x18\x01 \x01(\x05R\x0ecancelledCount\"<\n" +
+	"\x0fcancelled_count\x18\x01 \x01(\x05R\x0ecancelledCount\"P\n" +
 	"\x0eGetCallRequest\x12*\n" +
-	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\"\x94\x02\n" +
+	"\x04call\x18\x01 \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x12\x12\n" +
+	"\x04peek\x18\x02 \x01(\bR\x04peek\"\x94\x02\n" +
 	"\x0fGetCallResponse\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x121\n" +
@@ -2905,8 +2937,8 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*RetryPolicy)(nil),             // 44: toolkernel.v1.RetryPolicy
 	(*ToolResult)(nil),              // 45: toolkernel.v1.ToolResult
 	(ErrorKind)(0),                  // 46: toolkernel.v1.ErrorKind
-	(EventKind)(0),                  // 47: toolkernel.v1.EventKind
-	(*CallRef)(nil),                 // 48: toolkernel.v1.CallRef
+	(*CallRef)(nil),                 // 47: toolkernel.v1.CallRef
+	(EventKind)(0),                  // 48: toolkernel.v1.EventKind
 	(*Event)(nil),                   // 49: toolkernel.v1.Event
 	(CallState)(0),                  // 50: toolkernel.v1.CallState
 	(*timestamppb.Timestamp)(nil),   // 51: google.protobuf.Timestamp
@@ -2960,81 +2992,82 @@ var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	42, // 24: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
 	1,  // 25: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
 	46, // 26: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
-	47, // 27: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
-	48, // 28: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
-	49, // 29: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	48, // 30: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	48, // 31: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	48, // 32: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	41, // 33: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	42, // 34: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	45, // 35: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	50, // 36: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	51, // 37: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	52, // 38: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	53, // 39: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	51, // 40: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
-	41, // 41: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	54, // 42: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	48, // 43: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
-	2,  // 44: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
-	48, // 45: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	55, // 46: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	41, // 47: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	56, // 48: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	57, // 49: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	58, // 50: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	3,  // 51: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	5,  // 52: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	8,  // 53: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
-	13, // 54: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	15, // 55: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	17, // 56: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	19, // 57: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	21, // 58: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	23, // 59: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	25, // 60: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	27, // 61: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
-	29, // 62: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	31, // 63: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	33, // 64: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	35, // 65: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	37, // 66: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	59, // 67: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	60, // 68: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	61, // 69: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	62, // 70: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	63, // 71: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	64, // 72: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	65, // 73: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	4,  // 74: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	6,  // 75: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	10, // 76: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
-	14, // 77: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	16, // 78: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	18, // 79: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	20, // 80: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	22, // 81: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	24, // 82: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	26, // 83: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	28, // 84: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
-	30, // 85: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	32, // 86: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	34, // 87: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	36, // 88: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	38, // 89: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	66, // 90: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	67, // 91: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	68, // 92: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	69, // 93: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	70, // 94: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	71, // 95: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	72, // 96: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	74, // [74:97] is the sub-list for method output_type
-	51, // [51:74] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	47, // 27: toolkernel.v1.PreviewResponse.repeat_of:type_name -> toolkernel.v1.CallRef
+	48, // 28: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
+	47, // 29: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
+	49, // 30: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	47, // 31: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	47, // 32: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	47, // 33: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	41, // 34: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	42, // 35: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	45, // 36: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	50, // 37: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	51, // 38: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	52, // 39: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	53, // 40: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	51, // 41: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	41, // 42: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	54, // 43: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	47, // 44: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
+	2,  // 45: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
+	47, // 46: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	55, // 47: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	41, // 48: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	56, // 49: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	57, // 50: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	58, // 51: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	3,  // 52: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	5,  // 53: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	8,  // 54: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
+	13, // 55: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	15, // 56: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	17, // 57: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	19, // 58: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	21, // 59: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	23, // 60: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	25, // 61: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	27, // 62: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	29, // 63: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	31, // 64: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	33, // 65: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	35, // 66: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	37, // 67: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	59, // 68: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	60, // 69: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	61, // 70: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	62, // 71: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	63, // 72: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	64, // 73: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	65, // 74: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 75: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 76: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	10, // 77: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
+	14, // 78: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	16, // 79: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	18, // 80: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	20, // 81: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	22, // 82: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	24, // 83: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	26, // 84: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	28, // 85: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	30, // 86: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	32, // 87: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	34, // 88: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	36, // 89: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	38, // 90: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	66, // 91: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	67, // 92: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	68, // 93: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	69, // 94: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	70, // 95: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	71, // 96: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	72, // 97: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	75, // [75:98] is the sub-list for method output_type
+	52, // [52:75] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }

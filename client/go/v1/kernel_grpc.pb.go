@@ -88,7 +88,8 @@ type KernelServiceClient interface {
 	// Records a call, runs it and returns its result.
 	//
 	// The call belongs to the server, not to this RPC: a deadline or a dropped connection does not
-	// stop it. Send it again to go on waiting, or use Cancel.
+	// stop it. Send it again to go on waiting, or use Cancel. If nobody asks for its result, a repeat
+	// of it within ten minutes gets that result and does not run.
 	//
 	// Errors, after which nothing was recorded:
 	//   - INVALID_ARGUMENT: a field is missing, contradictory or past its limit. Fix the request.
@@ -117,8 +118,8 @@ type KernelServiceClient interface {
 	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
 	ExecuteEach(ctx context.Context, in *ExecuteEachRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteEachResponse], error)
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
-	// finds the tool, validates the input and applies the policy, and it records, runs and grants
-	// nothing. Execute judges the call again, so the answer is not a promise.
+	// finds the tool, validates the input, applies the policy and looks for a call that this one
+	// repeats, and it records, runs and grants nothing. Execute judges the call again, so the answer is not a promise.
 	//
 	// It does not look the call's key up. To learn of a call that may have been sent, use GetCall.
 	//
@@ -587,7 +588,8 @@ type KernelServiceServer interface {
 	// Records a call, runs it and returns its result.
 	//
 	// The call belongs to the server, not to this RPC: a deadline or a dropped connection does not
-	// stop it. Send it again to go on waiting, or use Cancel.
+	// stop it. Send it again to go on waiting, or use Cancel. If nobody asks for its result, a repeat
+	// of it within ten minutes gets that result and does not run.
 	//
 	// Errors, after which nothing was recorded:
 	//   - INVALID_ARGUMENT: a field is missing, contradictory or past its limit. Fix the request.
@@ -616,8 +618,8 @@ type KernelServiceServer interface {
 	//   - INVALID_ARGUMENT: there are more than 256 requests, or they hold more than 1 MiB.
 	ExecuteEach(*ExecuteEachRequest, grpc.ServerStreamingServer[ExecuteEachResponse]) error
 	// Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
-	// finds the tool, validates the input and applies the policy, and it records, runs and grants
-	// nothing. Execute judges the call again, so the answer is not a promise.
+	// finds the tool, validates the input, applies the policy and looks for a call that this one
+	// repeats, and it records, runs and grants nothing. Execute judges the call again, so the answer is not a promise.
 	//
 	// It does not look the call's key up. To learn of a call that may have been sent, use GetCall.
 	//

@@ -148,6 +148,8 @@ class Operations(OperatorOperations):
             verdict=_VERDICTS.member[response.verdict],
             reason=response.reason,
             error_kind=wire.ERROR_KINDS.member.get(response.error_kind),
+            repeat_of=wire.read_ref(response.repeat_of) if response.HasField("repeat_of") else None,
+            can_be_confirmed=response.can_be_confirmed,
         )
 
     async def cancel(
@@ -187,8 +189,13 @@ class Operations(OperatorOperations):
         )
         return read_call((await self._requester.unary("Decide", request)).call)
 
-    async def get_call(self, id: str, *, session_id: str = "", turn: int = 0) -> StoredCall:
-        response = await self._requester.unary("GetCall", requests.get_call(id, session_id, turn))
+    async def get_call(
+        self, id: str, *, session_id: str = "", turn: int = 0, peek: bool = False
+    ) -> StoredCall:
+        """Return a call as it stands. With `peek`, its result does not count as received."""
+        request = requests.get_call(id, session_id, turn)
+        request.peek = peek
+        response = await self._requester.unary("GetCall", request)
         call, context = read_call(response.call), wire.read_context(response.context)
         result = wire.read_result(response.result) if response.HasField("result") else None
         return value_from(response, StoredCall, call=call, context=context, result=result)

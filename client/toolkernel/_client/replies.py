@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from toolkernel._shared.calls import ToolCall
+from toolkernel._shared.calls import CallRef, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.plans import RunSummary
 from toolkernel._shared.results import ErrorKind, ToolResult
@@ -27,11 +27,14 @@ class Verdict(StrEnum):
 
 
 class Preview(Value, frozen=True, kw_only=True):
-    """`reason` is why the policy asks, or the message of the error whose kind is `error_kind`."""
+    """`reason` is why a person is asked, or the message of the error whose kind is `error_kind`."""
 
     verdict: Verdict
     reason: str
     error_kind: ErrorKind | None
+    repeat_of: CallRef | None = None
+    can_be_confirmed: bool = False
+    """The call is denied, and would run with `repeat_of` as its `confirmed_repeat_of`."""
 
 
 class StoredCall(Value, frozen=True, kw_only=True):

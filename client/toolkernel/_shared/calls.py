@@ -41,7 +41,7 @@ class Approval(Value, frozen=True, kw_only=True):
 
 
 class Resolution(Value, frozen=True, kw_only=True):
-    """A person's finding that a call whose effect was in doubt did or did not act."""
+    """A finding that a call whose effect was in doubt did or did not act."""
 
     effect: Effect
     resolved_by: str
@@ -61,6 +61,14 @@ class Erasure(Value, frozen=True, kw_only=True):
     erased_at: datetime
 
 
+class CallRef(Value, frozen=True, kw_only=True):
+    """A call's key."""
+
+    id: str
+    session_id: str = ""
+    turn: int = 0
+
+
 class ToolCall(Value, frozen=True, kw_only=True):
     """One request by a model to run one tool. Its key is (session_id, turn, id)."""
 
@@ -70,6 +78,8 @@ class ToolCall(Value, frozen=True, kw_only=True):
     session_id: str = ""
     turn: int = 0
     metadata: Mapping[str, str] = EMPTY_MAP
+    confirmed_repeat_of: CallRef | None = None
+    """A person knows that this earlier call may have acted, and wants its repeat to run."""
     # The server sets the remaining fields.
     state: CallState | None = None
     attempt: int = 0
@@ -82,6 +92,10 @@ class ToolCall(Value, frozen=True, kw_only=True):
     erasure: Erasure | None = None
     secrets_deadline: datetime | None = None
     """A pending call that has lost its secrets ends at this time, unless it is sent again."""
+    repeat_of: CallRef | None = None
+    """This earlier call held this one, gave it its result, or lent it its idempotency key."""
+    is_pruned: bool = False
+    """The call was sent again after its retention. Only its outcome and its effect are known."""
 
     def __post_init__(self) -> None:
         # This method also runs for every copy, so it skips a map that is already frozen.
@@ -98,6 +112,7 @@ class ToolCall(Value, frozen=True, kw_only=True):
         session_id: str = "",
         turn: int = 0,
         metadata: Mapping[str, str] | None = None,
+        confirmed_repeat_of: CallRef | None = None,
     ) -> Self:
         """Make a call from a mapping of arguments, or from the model's own JSON text."""
         text = input if isinstance(input, str) else _encode_input({} if input is None else input)
@@ -110,6 +125,7 @@ class ToolCall(Value, frozen=True, kw_only=True):
             session_id=session_id,
             turn=turn,
             metadata=metadata or EMPTY_MAP,
+            confirmed_repeat_of=confirmed_repeat_of,
         )
 
     @property
@@ -158,6 +174,7 @@ class ToolSpec(Value, frozen=True, kw_only=True):
     output_schema_json: str
     idempotent: bool
     timeout: float
+    read_only: bool = False
 
     @property
     def input_schema(self) -> dict[str, Any]:

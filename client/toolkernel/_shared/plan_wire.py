@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from toolkernel._shared import wire
 from toolkernel._shared.plans import (
-    CallRef,
     Checkpoint,
     Compensation,
     Edge,
@@ -79,7 +78,7 @@ def _read_status(message: pb.TaskStatus) -> TaskStatus:
         message,
         TaskStatus,
         state=_TASK_STATES.member[message.state],
-        call=value_from(message.call, CallRef) if message.call.id else None,
+        call=wire.read_ref(message.call) if message.call.id else None,
         narrative=tuple(message.narrative),
         edges=tuple(map(_read_edge, message.edges)),
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolkernel._shared.calls import Erasure, RetryPolicy
+from toolkernel._shared.calls import CallRef, Erasure, RetryPolicy
 from toolkernel._shared.times import microseconds
 from toolkernel._shared.value import EMPTY_MAP, Value, freeze_map, freeze_names
 
@@ -90,12 +90,6 @@ class TaskState(StrEnum):
     CANCELLED = auto()
     COMPENSATED = auto()
     COMPENSATION_FAILED = auto()
-
-
-class CallRef(Value, frozen=True, kw_only=True):
-    id: str
-    session_id: str = ""
-    turn: int = 0
 
 
 class TaskStatus(Value, frozen=True, kw_only=True):

@@ -14,6 +14,10 @@ _MARK = "__toolkernel_tool__"
 class _Settings(TypedDict, total=False):
     timeout: float
     idempotent: bool
+    read_only: bool
+    repeats: Literal["refuse", "ask", "run"]
+    unique_by: Sequence[str]
+    unique_for: float
     reconcile: str
     strict: bool
     expose_errors: bool

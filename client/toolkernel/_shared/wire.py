@@ -15,6 +15,7 @@ from toolkernel._shared.artifacts import Artifact, Media
 from toolkernel._shared.calls import (
     Approval,
     Backoff,
+    CallRef,
     CallState,
     Decision,
     Erasure,
@@ -102,6 +103,20 @@ def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
         write_erasure(message.erasure, call.erasure)
     if call.secrets_deadline:
         write_time(message.secrets_deadline, call.secrets_deadline)
+    if call.repeat_of:
+        write_ref(message.repeat_of, call.repeat_of)
+    if call.confirmed_repeat_of:
+        write_ref(message.confirmed_repeat_of, call.confirmed_repeat_of)
+    if call.is_pruned:
+        message.is_pruned = True
+
+
+def write_ref(message: call_pb2.CallRef, ref: CallRef) -> None:
+    message.id, message.session_id, message.turn = ref.id, ref.session_id, ref.turn
+
+
+def read_ref(message: call_pb2.CallRef) -> CallRef:
+    return CallRef(id=message.id, session_id=message.session_id, turn=message.turn)
 
 
 def _write_approval(message: call_pb2.Approval, approval: Approval) -> None:
@@ -170,6 +185,8 @@ def read_call(message: call_pb2.ToolCall) -> ToolCall:
         resolution=_read_resolution(message.resolution) if has("resolution") else None,
         erasure=read_erasure(message.erasure) if has("erasure") else None,
         secrets_deadline=read_time(message.secrets_deadline) if has("secrets_deadline") else None,
+        repeat_of=read_ref(message.repeat_of) if has("repeat_of") else None,
+        is_pruned=message.is_pruned,
     )
 
 
@@ -290,6 +307,7 @@ def write_spec(message: call_pb2.ToolSpec, spec: ToolSpec) -> None:
     message.input_schema_json = spec.input_schema_json
     message.output_schema_json = spec.output_schema_json
     message.idempotent = spec.idempotent
+    message.read_only = spec.read_only
     write_seconds(message.timeout, spec.timeout)
 
 
@@ -301,6 +319,7 @@ def read_spec(message: call_pb2.ToolSpec) -> ToolSpec:
         input_schema_json=message.input_schema_json,
         output_schema_json=message.output_schema_json,
         idempotent=message.idempotent,
+        read_only=message.read_only,
         timeout=read_seconds(message.timeout),
     )
 

@@ -103,7 +103,7 @@ BACKOFF_FIXED: Backoff
 BACKOFF_EXPONENTIAL: Backoff
 
 class ToolCall(_message.Message):
-    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure", "secrets_deadline")
+    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure", "secrets_deadline", "repeat_of", "is_pruned", "confirmed_repeat_of")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +128,9 @@ class ToolCall(_message.Message):
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     ERASURE_FIELD_NUMBER: _ClassVar[int]
     SECRETS_DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_OF_FIELD_NUMBER: _ClassVar[int]
+    IS_PRUNED_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMED_REPEAT_OF_FIELD_NUMBER: _ClassVar[int]
     id: str
     tool_name: str
     input_json: str
@@ -145,7 +148,10 @@ class ToolCall(_message.Message):
     resolution: Resolution
     erasure: Erasure
     secrets_deadline: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., secrets_deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    repeat_of: CallRef
+    is_pruned: bool
+    confirmed_repeat_of: CallRef
+    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., secrets_deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., repeat_of: _Optional[_Union[CallRef, _Mapping]] = ..., is_pruned: bool = ..., confirmed_repeat_of: _Optional[_Union[CallRef, _Mapping]] = ...) -> None: ...
 
 class Resolution(_message.Message):
     __slots__ = ("effect", "output_json", "reason", "resolved_by", "resolved_at")
@@ -300,7 +306,7 @@ class RetryPolicy(_message.Message):
     def __init__(self, attempts: _Optional[int] = ..., backoff: _Optional[_Union[Backoff, str]] = ..., base: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., jitter: bool = ...) -> None: ...
 
 class ToolSpec(_message.Message):
-    __slots__ = ("name", "alias", "description", "input_schema_json", "output_schema_json", "idempotent", "timeout")
+    __slots__ = ("name", "alias", "description", "input_schema_json", "output_schema_json", "idempotent", "timeout", "read_only")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ALIAS_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
@@ -308,6 +314,7 @@ class ToolSpec(_message.Message):
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENT_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
     name: str
     alias: str
     description: str
@@ -315,4 +322,5 @@ class ToolSpec(_message.Message):
     output_schema_json: str
     idempotent: bool
     timeout: _duration_pb2.Duration
-    def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., output_schema_json: _Optional[str] = ..., idempotent: bool = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    read_only: bool
+    def __init__(self, name: _Optional[str] = ..., alias: _Optional[str] = ..., description: _Optional[str] = ..., input_schema_json: _Optional[str] = ..., output_schema_json: _Optional[str] = ..., idempotent: bool = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., read_only: bool = ...) -> None: ...

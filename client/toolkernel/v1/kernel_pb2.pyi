@@ -173,14 +173,18 @@ class PreviewRequest(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ...) -> None: ...
 
 class PreviewResponse(_message.Message):
-    __slots__ = ("verdict", "reason", "error_kind")
+    __slots__ = ("verdict", "reason", "error_kind", "repeat_of", "can_be_confirmed")
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ERROR_KIND_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_OF_FIELD_NUMBER: _ClassVar[int]
+    CAN_BE_CONFIRMED_FIELD_NUMBER: _ClassVar[int]
     verdict: Verdict
     reason: str
     error_kind: _call_pb2.ErrorKind
-    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., error_kind: _Optional[_Union[_call_pb2.ErrorKind, str]] = ...) -> None: ...
+    repeat_of: _call_pb2.CallRef
+    can_be_confirmed: bool
+    def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., error_kind: _Optional[_Union[_call_pb2.ErrorKind, str]] = ..., repeat_of: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., can_be_confirmed: bool = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
     __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end", "call")
@@ -229,10 +233,12 @@ class CancelResponse(_message.Message):
     def __init__(self, cancelled_count: _Optional[int] = ...) -> None: ...
 
 class GetCallRequest(_message.Message):
-    __slots__ = ("call",)
+    __slots__ = ("call", "peek")
     CALL_FIELD_NUMBER: _ClassVar[int]
+    PEEK_FIELD_NUMBER: _ClassVar[int]
     call: _call_pb2.CallRef
-    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ...) -> None: ...
+    peek: bool
+    def __init__(self, call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., peek: bool = ...) -> None: ...
 
 class GetCallResponse(_message.Message):
     __slots__ = ("call", "context", "result", "sent_by", "sent_by_issuer", "idempotency_key")

@@ -227,7 +227,8 @@ class KernelServiceServicer(object):
         """Records a call, runs it and returns its result.
 
         The call belongs to the server, not to this RPC: a deadline or a dropped connection does not
-        stop it. Send it again to go on waiting, or use Cancel.
+        stop it. Send it again to go on waiting, or use Cancel. If nobody asks for its result, a repeat
+        of it within ten minutes gets that result and does not run.
 
         Errors, after which nothing was recorded:
         * INVALID_ARGUMENT: a field is missing, contradictory or past its limit. Fix the request.
@@ -271,8 +272,8 @@ class KernelServiceServicer(object):
 
     def Preview(self, request, context):
         """Says what Execute would do with a new call: run it, ask for approval, deny it or fail it. It
-        finds the tool, validates the input and applies the policy, and it records, runs and grants
-        nothing. Execute judges the call again, so the answer is not a promise.
+        finds the tool, validates the input, applies the policy and looks for a call that this one
+        repeats, and it records, runs and grants nothing. Execute judges the call again, so the answer is not a promise.
 
         It does not look the call's key up. To learn of a call that may have been sent, use GetCall.
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from google.rpc import code_pb2
 
@@ -13,8 +13,9 @@ from toolkernel_server.api.packing import packed, with_call
 from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.api.status import Status, describe
 from toolkernel_server.api.visibility import shown_to
+from toolkernel_server.calls import wording
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.calls.records import CallRecord, CallView
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
@@ -38,7 +39,7 @@ class ExecuteService:
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
         [receipt] = await self._submit(caller, requests.single(request))
-        wait, replayed = request.wait, receipt.replayed
+        wait, response = request.wait, pb.ExecuteResponse(replayed=receipt.replayed)
         if wait == pb.WAIT_NONE:
             record = await self._kernel.current(receipt)
         else:
@@ -47,11 +48,16 @@ class ExecuteService:
             del request, receipt
             try:
                 status = await self._kernel.waiting.for_one(status, wait == pb.WAIT_RESULT)
+                record = await self._kernel.with_request(status, kept)
+            except asyncio.CancelledError:
+                self._kernel.presence.lose([status.key])
+                raise
             finally:
                 if offer:
                     offer.cancel()
-            record = await self._kernel.with_request(status, kept)
-        return with_call(pb.ExecuteResponse(replayed=replayed), await shown_to(caller, record))
+        if record.status.caller_lost_at:
+            await self._kernel.presence.deliver([record.status])
+        return with_call(response, await self._for_the_model(caller, record))
 
     async def ExecuteEach(
         self, caller: Caller, request: pb.ExecuteEachRequest
@@ -98,7 +104,7 @@ class ExecuteService:
         wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
         if wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
-            for response in await self._batch_responses(caller, enumerate(records), replayed):
+            for response in await self._batch_responses(caller, list(enumerate(records)), replayed):
                 yield response
             return
         statuses = [receipt.record.status for receipt in receipts]
@@ -106,11 +112,17 @@ class ExecuteService:
         offer = keep_offering_secrets(receipts)
         del request, receipts
         waiting = self._kernel.waiting.for_many(statuses, wait == pb.WAIT_RESULT)
+        unsent = len(statuses)
         try:
             async for group in waiting:
                 ready = [(n, await self._kernel.with_request(each, kept[n])) for n, each in group]
                 for response in await self._batch_responses(caller, ready, replayed):
+                    unsent -= len(response.items)
                     yield response
+        except (asyncio.CancelledError, GeneratorExit):
+            if unsent:  # A model gets a batch's results together, so it has had none of them.
+                self._kernel.presence.lose([status.key for status in statuses])
+            raise
         finally:
             if offer:
                 offer.cancel()
@@ -135,14 +147,22 @@ class ExecuteService:
             self._arrivals.leave(caller.scope, turn)
 
     async def _batch_responses(
-        self, caller: Caller, ready: Iterable[tuple[int, CallRecord]], replayed: Sequence[bool]
+        self, caller: Caller, ready: Sequence[tuple[int, CallRecord]], replayed: Sequence[bool]
     ) -> Iterator[pb.ExecuteBatchResponse]:
-        shown = {index: await shown_to(caller, record) for index, record in ready}
+        await self._kernel.presence.deliver([record.status for _, record in ready])
+        shown = {index: await self._for_the_model(caller, record) for index, record in ready}
         items = (
             with_call(pb.BatchItem(index=index, replayed=replayed[index]), view)
             for index, view in shown.items()
         )
         return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
+
+    async def _for_the_model(self, caller: Caller, record: CallRecord) -> CallView:
+        view = await shown_to(caller, record)
+        if not (view.result and (found := view.call.resolution)):
+            return view
+        max_bytes = self._kernel.limits.max_content_bytes
+        return view._replace(result=wording.resolved(view.result, found, max_bytes))
 
 
 def _request_to_keep(receipt: Receipt) -> Request | None:

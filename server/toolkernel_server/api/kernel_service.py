@@ -18,7 +18,6 @@ from toolkernel_server.api.packing import packed, with_call
 from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_to
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.errors import invalid
-from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.units import MIB
@@ -32,17 +31,21 @@ class KernelService:
         self._views = views
 
     async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
-        outcome = await self._kernel.preview(caller, requests.preview(request))
-        if isinstance(outcome, Permit):
-            if (reason := outcome.clearance.approval_reason) is not None:
-                return pb.PreviewResponse(verdict=pb.VERDICT_ASK, reason=reason)
-            return pb.PreviewResponse(verdict=pb.VERDICT_RUN)
-        assert outcome.error
-        return pb.PreviewResponse(
-            verdict=pb.VERDICT_DENY if outcome.error.kind is ErrorKind.DENIED else pb.VERDICT_FAIL,
-            reason=outcome.error.message,
-            error_kind=wire.ERROR_KINDS.number[outcome.error.kind],
-        )
+        forecast = await self._kernel.preview(caller, requests.preview(request))
+        response = pb.PreviewResponse(verdict=pb.VERDICT_RUN, reason=forecast.note)
+        if forecast.failure and (error := forecast.failure.error):
+            is_denied = error.kind is ErrorKind.DENIED
+            response.verdict = pb.VERDICT_DENY if is_denied else pb.VERDICT_FAIL
+            response.reason, response.error_kind = (
+                error.message,
+                wire.ERROR_KINDS.number[error.kind],
+            )
+            response.can_be_confirmed = forecast.can_be_confirmed
+        elif forecast.approval_reason is not None:
+            response.verdict, response.reason = pb.VERDICT_ASK, forecast.approval_reason
+        if forecast.repeat_of:
+            wire.write_ref(response.repeat_of, forecast.repeat_of.ref())
+        return response
 
     async def WatchEvents(
         self, caller: Caller, request: pb.WatchEventsRequest
@@ -67,7 +70,9 @@ class KernelService:
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call))
         view = await shown_to(caller, record)
-        grant, key = record.request.options.grant, record.request.idempotency_key
+        if caller.has_made(record.status) and not request.peek:
+            await self._kernel.presence.deliver([record.status])
+        grant, key = record.request.options.grant, record.status.idempotency_key
         response = pb.GetCallResponse(
             sent_by=grant.name, sent_by_issuer=grant.issuer, idempotency_key=key
         )

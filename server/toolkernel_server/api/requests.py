@@ -55,11 +55,12 @@ def _submission(
         max_concurrency,
         fail_fast,
         frozen_copy(request.secrets),
+        is_awaited=request.wait != pb.WAIT_NONE,
     )
 
 
 def _call(message: call_pb2.ToolCall) -> ToolCall:
-    text = message.input_json
+    text, is_confirmed = message.input_json, message.HasField("confirmed_repeat_of")
     if not text and message.HasField("input"):
         # Unlike msgspec, this writes NaN as NaN, which the kernel then refuses as bad input.
         text = json.dumps(_object(message.input), ensure_ascii=False, separators=(",", ":"))
@@ -70,6 +71,7 @@ def _call(message: call_pb2.ToolCall) -> ToolCall:
         session_id=message.session_id,
         turn=message.turn,
         metadata=message.metadata or EMPTY_MAP,
+        confirmed_repeat_of=wire.read_ref(message.confirmed_repeat_of) if is_confirmed else None,
     )
 
 

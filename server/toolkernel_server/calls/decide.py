@@ -2,7 +2,8 @@
 
 `next_action` is a pure function of the call's status, of what its server knows, and of the time.
 `kernel/runner.py` carries out the answer, and asks again. Some actions only find out a fact, such
-as whether a slot is free. Two actions run a tool, and `after_attempt.py` and
+as whether a slot is free. A call that has not started is also held against earlier ones, by
+`repeats.py`. Two actions run a tool, and `after_attempt.py` and
 `after_question.py` say what follows from its outcome.
 
 Invariants:
@@ -19,21 +20,23 @@ import msgspec
 from msgspec.structs import replace
 
 from toolkernel import Decision, Effect, ErrorKind, ToolResult
-from toolkernel_server.calls import steps
+from toolkernel_server.calls import repeats, steps, wording
 from toolkernel_server.calls.after_attempt import SERVER_STOPPED
 from toolkernel_server.calls.after_question import after_question, leave_in_doubt
-from toolkernel_server.calls.facts import Facts
+from toolkernel_server.calls.facts import Clearance, Facts
 from toolkernel_server.calls.outcomes import NEVER_RAN
 from toolkernel_server.calls.phases import (
     Awaited,
     Awaiting,
     Backoff,
     Done,
+    Following,
     Reconciling,
     Running,
 )
 from toolkernel_server.calls.reconciling import Answer
 from toolkernel_server.calls.records import Change
+from toolkernel_server.calls.repeats import NO_PRECEDENTS, Course, Premise, Ruling
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
 
@@ -63,6 +66,22 @@ class Judge(msgspec.Struct):
     """Find out `verdict`. The tool, the policy or the workspace may have changed during a wait."""
 
 
+class LookUp(msgspec.Struct):
+    """Find out `precedents`."""
+
+
+class Follow(msgspec.Struct):
+    """Wait until the earlier call has ended, or until something changes."""
+
+    earlier: Status
+
+
+class TakeAnswer(msgspec.Struct):
+    """End the call with the result of the call in `repeat_of`, or with how it differs from that."""
+
+    premise: Premise
+
+
 class Start(msgspec.Struct):
     is_reattaching: bool = False
 
@@ -75,7 +94,18 @@ class Leave(msgspec.Struct):
     """This server is done with the call: it has ended, or is left for another."""
 
 
-Action = Commit | Sleep | ClaimSlots | Judge | Start | AskReconciler | Leave
+Action = (
+    Commit
+    | Sleep
+    | ClaimSlots
+    | Judge
+    | LookUp
+    | Follow
+    | TakeAnswer
+    | Start
+    | AskReconciler
+    | Leave
+)
 
 
 def next_action(status: Status, facts: Facts, now: datetime) -> Action:
@@ -88,10 +118,7 @@ def next_action(status: Status, facts: Facts, now: datetime) -> Action:
         return Start() if facts.is_dispatched else _after_takeover(status, phase, facts, now)
     if reconciling := status.reconciling:
         return _towards_question(status, reconciling, facts, now)
-    action = _towards_start(status, facts, now)
-    if type(action) is Sleep and not status.revision:
-        return Commit(steps.queue(status, now))
-    return action
+    return _towards_start(status, facts, now)
 
 
 def _towards_start(status: Status, facts: Facts, now: datetime) -> Action:
@@ -108,18 +135,88 @@ def _towards_start(status: Status, facts: Facts, now: datetime) -> Action:
         expiry = steps.record_decision(status, Decision.EXPIRED, "", "", now)
         assert expiry
         return Commit(expiry)
-    if verdict and verdict.approval_reason is not None and not status.approval:
-        reason, seconds = verdict.approval_reason, verdict.approval_timeout
+    if type(phase) is Following:
+        return _after_the_earlier_call(status, facts, now)
+    if verdict is None or status.attempt or type(phase) is Awaiting:
+        return _towards_attempt(status, verdict, facts, now)
+    return _towards_first_attempt(status, verdict, facts, now)
+
+
+def _towards_first_attempt(
+    status: Status, clearance: Clearance, facts: Facts, now: datetime
+) -> Action:
+    """Decide by the precedents that are known, and have the store check that no more matter."""
+    terms, precedents = clearance.terms, facts.precedents or NO_PRECEDENTS
+    ruling = repeats.rule(status, terms, precedents, now)
+    twin = repeats.twin_in(precedents) if terms.needs_approval else None
+    if ruling.course is Course.HOLD:
+        held = replace(status, repeat_of=ruling.earlier)
+        change = steps.finish(held, wording.hold(ruling), now, facts.packaging)
+    elif ruling.earlier and ruling.cause:
+        change = steps.follow(status, ruling.earlier, ruling.cause, now)
+    elif ruling.course is Course.ASK or (terms.needs_approval and not status.approval):
+        asking = (
+            replace(status, repeat_of=ruling.earlier) if ruling.course is Course.ASK else status
+        )
+        reason = wording.approval_reason(clearance.approval_reason, ruling, twin)
+        change = steps.ask_for_approval(asking, reason, clearance.approval_timeout, now)
+    else:
+        action = _towards_attempt(status, clearance, facts, now, ruling)
+        if type(action) is Commit:
+            change = action.change
+        elif type(action) is Sleep and not status.revision:
+            change = steps.queue(status, now)
+        else:
+            return action
+    if terms.business_key or repeats.is_checked(status, terms):
+        change.premise = Premise(status, terms, ruling, twin is not None)
+    return Commit(change)
+
+
+def _towards_attempt(
+    status: Status,
+    clearance: Clearance | None,
+    facts: Facts,
+    now: datetime,
+    ruling: Ruling = repeats.RUN,
+) -> Action:
+    phase = status.phase
+    if clearance and clearance.approval_reason is not None and not status.approval:
+        reason, seconds = clearance.approval_reason, clearance.approval_timeout
         return Commit(steps.ask_for_approval(status, reason, seconds, now))
-    if wait := _wait_before_a_run(
-        status, phase.until if type(phase) is Backoff else None, facts, now
-    ):
+    not_before = phase.until if type(phase) is Backoff else None
+    if wait := _wait_before_a_run(status, not_before, facts, now):
         return wait
-    if verdict is None:
+    if clearance is None:
         return Judge()
-    if status.needs_idempotence and not verdict.settings.idempotent:
+    if status.needs_idempotence and not clearance.settings.idempotent:
         return Commit(steps.end_unknown(status, _NO_LONGER_IDEMPOTENT, now, facts.packaging))
-    return Commit(steps.start(status, verdict.settings, verdict.timeout, now))
+    if ruling.idempotency_key:
+        key = clearance.terms.business_key
+        status = replace(
+            status,
+            repeat_of=ruling.earlier,
+            given_key=ruling.idempotency_key,
+            business_key=key.digest if key and ruling.claim else 0,
+        )
+    return Commit(steps.start(status, clearance.settings, clearance.timeout, now))
+
+
+def _after_the_earlier_call(status: Status, facts: Facts, now: datetime) -> Action:
+    if not isinstance(clearance := facts.verdict, Clearance):
+        return Judge()
+    if facts.precedents is None:
+        return LookUp()
+    ruling = repeats.rule(status, clearance.terms, facts.precedents, now)
+    if ruling.course is Course.HOLD:
+        return _towards_first_attempt(status, clearance, facts, now)
+    if not (ruling.earlier and ruling.cause):
+        return Commit(steps.stop_following(status, now))
+    if (status.repeat_of, status.phase) != (ruling.earlier, Following(ruling.cause)):
+        return Commit(steps.follow(status, ruling.earlier, ruling.cause, now))
+    if ruling.course is Course.WAIT:
+        return Follow(facts.precedents.named(ruling.earlier))
+    return TakeAnswer(Premise(status, clearance.terms._replace(needs_approval=False), ruling))
 
 
 def _obstacle(status: Status, facts: Facts) -> ToolResult | None:

@@ -35,7 +35,7 @@ def _erased_request(request: Request) -> Request:
         tool_name=request.tool_name,
         input_json="",
         context=ExecutionContext(session_id=key.session_id, turn=key.turn),
-        options=CallOptions(grant=options.grant, idempotency_key=options.idempotency_key),
+        options=CallOptions(grant=options.grant),
     )
 
 
@@ -51,6 +51,12 @@ def _erased_status(status: Status, erasure: Erasure) -> Status:
         parent=status.parent,
         attempt=status.attempt,
         effect=status.effect,
+        settings=status.settings,
+        doubt=status.doubt,
+        # The key may be derived from the input, so it stays only where a person still needs it.
+        given_key=status.idempotency_key if status.is_in_doubt and not found else "",
+        business_key=status.business_key,
+        repeat_of=status.repeat_of,
         started_at=status.started_at,
         finished_at=status.finished_at,
         approval=erased_approval(status.approval),

@@ -10,17 +10,22 @@ from toolkernel_server.calls.phases import (
     AttemptSettings,
     Running,
 )
+from toolkernel_server.calls.repeats import Precedents, Terms
 
 
 class Clearance(msgspec.Struct, frozen=True):
     """The terms on which the catalog and the policy let a call's tool run."""
 
-    settings: AttemptSettings
+    terms: Terms
     timeout: float
     retry: RetryPolicy
     approval_reason: str | None = None
     """If it is set, a person must approve the call first."""
     approval_timeout: float = 0
+
+    @property
+    def settings(self) -> AttemptSettings:
+        return self.terms.settings
 
 
 class Facts(msgspec.Struct, kw_only=True):
@@ -33,6 +38,8 @@ class Facts(msgspec.Struct, kw_only=True):
     """It is None until they have been claimed since the call last slept."""
     verdict: Clearance | ToolResult | None = None
     """It is None until the call has been judged since it last slept."""
+    precedents: Precedents | None = None
+    """It is None until the store has given them since the call last slept."""
     is_dispatched: bool = False
     """This server stored the start or the question that the phase shows, and is to run it."""
     inherited_at: datetime | None = None

@@ -47,6 +47,11 @@ class Packaging(NamedTuple):
         """Word a result that says nothing of whether the tool started."""
         return self._replace(sentences=_FINDING_SENTENCES)
 
+    def advising(self, advice: str) -> "Packaging":
+        """Add to what the model reads if the effect is POSSIBLE."""
+        possible = f"{self.sentences[Effect.POSSIBLE]} {advice}"
+        return self._replace(sentences={**self.sentences, Effect.POSSIBLE: possible})
+
 
 def package(
     key: CallKey, result: ToolResult, effect: Effect, files: tuple[Blob, ...], packaging: Packaging

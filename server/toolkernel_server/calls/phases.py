@@ -24,13 +24,25 @@ from toolkernel._shared.value import Value
 from toolkernel_server.calls.residence import Residence
 
 
+class Repeats(StrEnum):
+    """What becomes of a repeat while the earlier call is in doubt."""
+
+    REFUSE = auto()
+    ASK = auto()
+    RUN = auto()
+
+
 class AttemptSettings(Value, frozen=True, kw_only=True):
-    """The settings of a tool by which a lost attempt is judged."""
+    """The settings of a tool by which a lost attempt is judged, and a repeat of its call."""
 
     idempotent: bool = False
     reconciler: str | None = ""
     """None leaves it to the tool's present setting. Stores before format 6 did not keep it."""
     residence: Residence = Residence.REMOTE
+    read_only: bool = False
+    repeats: Repeats = Repeats.REFUSE
+    version: int = 0
+    """It changes with the tool's code."""
 
 
 class Queued(Value, frozen=True, tag="queued"):
@@ -41,6 +53,22 @@ class Backoff(Value, frozen=True, tag="backoff"):
     """An attempt has failed. After `until`, the call waits for its turn again."""
 
     until: datetime
+
+
+class Cause(StrEnum):
+    """Why a call waits for an earlier one."""
+
+    RECONCILED = auto()
+    CALLER_LOST = auto()
+    CANCELLED = auto()
+    RESOLVED = auto()
+    BUSINESS_KEY = auto()
+
+
+class Following(Value, frozen=True, tag="following"):
+    """What becomes of the call depends on how the call in its `repeat_of` ends."""
+
+    cause: Cause
 
 
 class Running(Value, frozen=True, kw_only=True, tag="running"):
@@ -86,7 +114,7 @@ class Done(Value, frozen=True, tag="done"):
     result: ToolResult
 
 
-Unfinished = Queued | Backoff | Awaiting | Running | Reconciling
+Unfinished = Queued | Backoff | Following | Awaiting | Running | Reconciling
 Phase = Unfinished | Done
 
 QUEUED = Queued()
@@ -98,14 +126,19 @@ _ENDINGS = (*_NEVER_STARTS, Kind.TOOL_LOST, Kind.TOOL_COMPLETED, Kind.TOOL_TIMED
 TRANSITIONS: dict[tuple[type[Phase] | None, type[Phase]], tuple[Kind | None, ...]] = {
     (None, Queued): (Kind.TOOL_QUEUED,),
     (None, Awaiting): (Kind.APPROVAL_REQUESTED,),
+    (None, Following): (Kind.TOOL_QUEUED,),
     (None, Running): (Kind.TOOL_STARTED,),
     (None, Done): _NEVER_STARTS,
     (Queued, Awaiting): (Kind.APPROVAL_REQUESTED, None),
+    (Queued, Following): (None,),
     (Queued, Running): (Kind.TOOL_STARTED,),
     (Queued, Done): (*_NEVER_STARTS, Kind.TOOL_LOST),
     (Backoff, Awaiting): (Kind.APPROVAL_REQUESTED, None),
     (Backoff, Running): (Kind.TOOL_STARTED,),
     (Backoff, Done): (*_NEVER_STARTS, Kind.TOOL_LOST),
+    (Following, Following): (None,),
+    (Following, Queued): (None,),
+    (Following, Done): _ENDINGS,
     (Awaiting, Queued): (Kind.APPROVAL_DECIDED, None),
     (Awaiting, Backoff): (None,),
     (Awaiting, Reconciling): (Kind.TOOL_RECONCILING,),
@@ -120,5 +153,5 @@ TRANSITIONS: dict[tuple[type[Phase] | None, type[Phase]], tuple[Kind | None, ...
     (Reconciling, Queued): (Kind.TOOL_RETRYING,),
     (Reconciling, Backoff): (Kind.TOOL_RETRYING,),
     (Reconciling, Done): _ENDINGS,
-    (Done, Done): (Kind.CALL_RESOLVED,),
+    (Done, Done): (Kind.CALL_RESOLVED, None),
 }

@@ -8,6 +8,7 @@ import msgspec
 
 from toolkernel import Artifact, Event, EventKind, ExecutionContext, ToolCall, ToolResult
 from toolkernel_server.calls.phases import Awaited, Awaiting
+from toolkernel_server.calls.repeats import Premise
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.results.outputs import Data
@@ -57,6 +58,8 @@ def public_call(
         resolution=status.resolution,
         erasure=status.erasure,
         secrets_deadline=secrets_deadline,
+        repeat_of=status.repeat_of and status.repeat_of.ref(),
+        is_pruned=status.is_pruned,
     )
 
 
@@ -72,6 +75,8 @@ class Change(msgspec.Struct):
     fraction: float | None = None
     blobs: tuple[Blob, ...] = ()
     """These are the artifacts that the result refers to, which are stored first."""
+    premise: Premise | None = None
+    """The earlier calls must still lead to this ruling."""
 
     # Whoever writes the change adds these.
     request: Request | None = None

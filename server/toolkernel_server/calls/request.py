@@ -1,14 +1,14 @@
 """What a caller has asked for. A request never changes, may be large, and is loaded by its key."""
 
-import hashlib
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import msgspec
 
-from toolkernel import ExecutionContext, RetryPolicy
+from toolkernel import CallRef, ExecutionContext, RetryPolicy
 from toolkernel._shared.value import EMPTY_MAP, Value
+from toolkernel_server.calls import digests
 
 LARGE_REQUEST_BYTES = 8192
 """A call that waits leaves a larger request in the store."""
@@ -26,8 +26,10 @@ class CallKey(NamedTuple):
         return f"the call {self.id!r}{session}" + (f" in turn {self.turn}" if self.turn else "")
 
     def digest(self) -> str:
-        """Tools pass this on as their idempotency key, so it must never change."""
-        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:32]
+        return digests.text(*self)
+
+    def ref(self) -> CallRef:
+        return CallRef(id=self.id, session_id=self.session_id, turn=self.turn)
 
 
 class Grant(Value, frozen=True):
@@ -71,9 +73,8 @@ class CallOptions(Value, frozen=True):
     retry: RetryPolicy | None = None
     grant: Grant = NO_GRANT
     trace: Mapping[str, str] = EMPTY_MAP
-    idempotency_key: str = ""
-    """A plan sets it when this call repeats an earlier one whose tool never reported."""
     carried: Carried = NOTHING_CARRIED
+    confirmed_repeat_of: CallRef | None = None
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -104,6 +105,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def is_masked(self) -> bool:
         return bool(self.redact or self.options.carried.values or self.options.carried.pointers)
 
-    @property
-    def idempotency_key(self) -> str:
-        return self.options.idempotency_key or self.key.digest()
+    def digest(self) -> int:
+        context, root = self.context, self.options.grant.workspace_root
+        return digests.of_a_call(
+            self.tool_name, self.input_json, context.caller_id, root, context.workspace
+        )

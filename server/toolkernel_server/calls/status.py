@@ -12,14 +12,15 @@ from toolkernel import (
     CallState,
     Effect,
     Erasure,
-    ErrorKind,
     Outcome,
     Resolution,
     ToolResult,
 )
 from toolkernel._shared.value import Value
+from toolkernel_server.calls import digests
 from toolkernel_server.calls.phases import (
     QUEUED,
+    AttemptSettings,
     Awaited,
     Awaiting,
     Done,
@@ -36,13 +37,15 @@ FINAL_STATES = {
     Outcome.TIMEOUT: CallState.TIMED_OUT,
     Outcome.UNKNOWN: CallState.LOST,
 }
-_UNREPORTED = (
-    ErrorKind.WORKER_LOST,
-    ErrorKind.TIMEOUT,
-    ErrorKind.UNHANDLED_ERROR,
-    ErrorKind.CANCELLED,
-    ErrorKind.OUTPUT_ERROR,  # With the effect POSSIBLE, the tool's answer could not be read.
-)
+
+
+class Doubt(StrEnum):
+    """Why the tool of a call that may have acted never said how it ended."""
+
+    LOST = auto()
+    """It was lost or timed out, or its service answered with a 5xx."""
+    RAISED = auto()
+    CANCELLED = auto()
 
 
 class BatchOptions(Value, frozen=True):
@@ -82,6 +85,10 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     created_at: datetime
     sender: tuple[str, str] = ("", "")
     """This is the identity of the credential that made the call."""
+    digest: int = 0
+    """This is `Request.digest`, or 0 once the call is erased."""
+    is_awaited: bool = False
+    """The request that made the call waited for its result."""
     request_size: int = 0
     is_masked: bool = False
     needs_secrets: bool = False
@@ -96,6 +103,18 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """This is the most that any settled attempt may have done."""
     needs_idempotence: bool = False
     """An attempt may have acted, and was followed by another only as its tool was idempotent."""
+    settings: AttemptSettings | None = None
+    """The last attempt that has ended began with these."""
+    doubt: Doubt | None = None
+    given_key: str = ""
+    """The call has this idempotency key in place of its own."""
+    business_key: int = 0
+    """The call has claimed the business key with this digest."""
+    repeat_of: CallKey | None = None
+    is_superseded: bool = False
+    """A repeat has taken the call's result or its place, so the call bears on no further one."""
+    is_pruned: bool = False
+    """This status was made from the call's tombstone, and is not stored."""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     approval: Approval | None = None
@@ -106,6 +125,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
     # The store sets these by itself.
     cancel_reason: str | None = None
+    caller_lost_at: datetime | None = None
+    """A caller that waited went away then, and nobody has asked for the result since."""
     owner: int = 0
     """This is the epoch of the server that owned the call when it was read, or else 0."""
     predates_restore: bool = False
@@ -139,31 +160,47 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_in_doubt(self) -> bool:
-        """The call may have acted, and its tool never said how it ended. It may be resolved."""
-        result = self.result
-        if not (result and result.error and result.effect is Effect.POSSIBLE):
-            return False
-        if result.error.kind in _UNREPORTED:
-            return True
-        # An attempt that was turned away says nothing of the one in doubt before it.
-        is_an_answer = result.error.kind is ErrorKind.EXECUTION_ERROR and not result.error.retryable
-        return self.needs_idempotence and not is_an_answer
+        """The call ended in doubt. It may have been resolved since."""
+        return self.doubt is not None
 
     @property
     def is_unresolved(self) -> bool:
         """The call is in doubt, nobody has settled it, and nobody chose to stop it."""
-        return self.is_in_doubt and not self.resolution and self.state is not CallState.CANCELLED
+        return self.doubt not in (None, Doubt.CANCELLED) and self.resolution is None
+
+    @property
+    def latest_settings(self) -> AttemptSettings | None:
+        """Return the settings that the last attempt began with."""
+        phase = reconciling.lost if (reconciling := self.reconciling) else self.phase
+        return phase.settings if type(phase) is Running else self.settings
+
+    @property
+    def own_key(self) -> str:
+        """The input counts, because a pruned call's key may be used again for another."""
+        return digests.text(self.key, self.digest) if self.digest else ""
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.given_key or self.own_key
+
+    @property
+    def fingerprint(self) -> int:
+        key, digest = self.key, self.digest
+        return digest and digests.fingerprint(key.scope, key.session_id, self.sender, digest)
 
     @property
     def resolved_effect(self) -> Effect | None:
         return self.resolution.effect if self.resolution else None
 
     def as_resolved(self) -> "Status":
-        """Return the call as the success that a person has found it to be, if one has."""
+        """Return the call as the success that it has been found to be, if it has."""
         if self.resolution is None or self.resolution.effect is not Effect.APPLIED:
             return self
         return replace(
-            self, resolution=None, phase=Done(found_success(self.resolution.output_json))
+            self,
+            resolution=None,
+            doubt=None,
+            phase=Done(found_success(self.resolution.output_json)),
         )
 
 

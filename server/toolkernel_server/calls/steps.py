@@ -39,14 +39,18 @@ from toolkernel_server.calls.phases import (
     Awaited,
     Awaiting,
     Backoff,
+    Cause,
     Done,
+    Following,
     Phase,
     Queued,
     Reconciling,
+    Repeats,
     Running,
 )
 from toolkernel_server.calls.records import Blob, Change
-from toolkernel_server.calls.status import Status
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Doubt, Status
 
 MAX_RECOVERIES = 3
 _ENDINGS = {
@@ -56,6 +60,14 @@ _ENDINGS = {
     Outcome.TIMEOUT: Kind.TOOL_TIMED_OUT,
     Outcome.UNKNOWN: Kind.TOOL_LOST,
 }
+_DOUBTS = {
+    ErrorKind.WORKER_LOST: Doubt.LOST,
+    ErrorKind.TIMEOUT: Doubt.LOST,
+    ErrorKind.UNHANDLED_ERROR: Doubt.RAISED,
+    ErrorKind.OUTPUT_ERROR: Doubt.RAISED,
+    ErrorKind.CANCELLED: Doubt.CANCELLED,
+}
+_IDEMPOTENT = AttemptSettings(idempotent=True)
 _EFFECT_RANK = {Effect.NONE: 0, Effect.POSSIBLE: 1, Effect.APPLIED: 2}
 
 
@@ -72,6 +84,15 @@ def request_cancel(status: Status, reason: str) -> Status:
 
 def queue(status: Status, now: datetime) -> Change:
     return _step(status, QUEUED, Kind.TOOL_QUEUED, now)
+
+
+def follow(status: Status, earlier: CallKey, cause: Cause, now: datetime) -> Change:
+    kind = None if status.revision else Kind.TOOL_QUEUED
+    return _step(status, Following(cause), kind, now, repeat_of=earlier)
+
+
+def stop_following(status: Status, now: datetime) -> Change:
+    return _step(status, QUEUED, None, now, repeat_of=None)
 
 
 def start(status: Status, settings: AttemptSettings, timeout: float, now: datetime) -> Change:
@@ -183,10 +204,57 @@ def end(
     packaging: Packaging,
     files: tuple[Blob, ...] = (),
 ) -> Change:
-    effect = _greater(status.effect, result.effect)
+    effect, settings = _greater(status.effect, result.effect), status.latest_settings
+    doubt = None
+    if effect is Effect.POSSIBLE and settings and settings.read_only:
+        packaging = packaging.advising("It changes nothing, so it is safe to call again.")
+    elif effect is Effect.POSSIBLE and (doubt := _doubt(status, result)):
+        if _holds_repeats(status, settings):
+            packaging = packaging.advising("Do not send it again before a person has checked.")
+    elif settings:  # All that still matters is whether the call needs a tombstone.
+        settings = _IDEMPOTENT if settings.idempotent else None
     result, blobs = package(status.key, result, effect, files, packaging)
+    fields: dict[str, Any] = {
+        "effect": effect,
+        "finished_at": now,
+        "doubt": doubt,
+        "settings": settings,
+    }
+    return _step(status, Done(result), _ENDINGS[result.outcome], now, blobs=blobs, **fields)
+
+
+def take_result(status: Status, result: ToolResult, now: datetime) -> Change:
+    """End the call with an earlier call's result, which is already packaged."""
     kind = _ENDINGS[result.outcome]
-    return _step(status, Done(result), kind, now, blobs=blobs, effect=effect, finished_at=now)
+    return _step(status, Done(result), kind, now, effect=result.effect, finished_at=now)
+
+
+def settle(earlier: Status, repeat: Status, now: datetime) -> Change | None:
+    """Mark an earlier call whose result or whose place the repeat has taken as it ends."""
+    assert repeat.result
+    if not repeat.attempt:
+        takes_over = repeat.effect is not Effect.NONE and not repeat.predates_restore
+    else:
+        takes_over = repeat.effect is Effect.APPLIED or repeat.is_in_doubt
+    if not (takes_over and earlier.result):
+        return None
+    is_idempotent = repeat.attempt and repeat.settings and repeat.settings.idempotent
+    if (
+        is_idempotent
+        and repeat.result.is_success
+        and earlier.is_in_doubt
+        and not earlier.resolution
+    ):
+        found = Resolution(effect=Effect.APPLIED, resolved_by="toolkernel", resolved_at=now)
+        if not earlier.erasure:
+            reason = f"It was repeated with its idempotency key by {repeat.key}, which succeeded."
+            found = replace(found, reason=reason, output_json=repeat.result.output_json)
+        return resolve(replace(earlier, is_superseded=True), found)
+    return (
+        None
+        if earlier.is_superseded
+        else _step(earlier, earlier.phase, None, now, is_superseded=True)
+    )
 
 
 def resolve(status: Status, resolution: Resolution) -> Change | None:
@@ -209,6 +277,22 @@ def resolve(status: Status, resolution: Resolution) -> Change | None:
     raise RefusedError(Refusal.FAILED_PRECONDITION, f"{status.key} {obstacle}")
 
 
+def _doubt(status: Status, result: ToolResult) -> Doubt | None:
+    """Say why nobody knows whether a call whose effect is POSSIBLE has acted."""
+    assert result.error
+    kind = result.error.kind
+    # An attempt that was turned away, or never began, says nothing of one in doubt before it.
+    is_an_answer = kind is ErrorKind.EXECUTION_ERROR and not result.error.retryable
+    return _DOUBTS.get(kind) or (
+        Doubt.LOST if status.needs_idempotence and not is_an_answer else None
+    )
+
+
+def _holds_repeats(status: Status, settings: AttemptSettings | None) -> bool:
+    may_repeat = settings and (settings.idempotent or settings.repeats is Repeats.RUN)
+    return not (may_repeat or status.parent)
+
+
 def _requeue(
     status: Status,
     phase: Queued | Backoff,
@@ -227,6 +311,7 @@ def _requeue(
         effect=_greater(status.effect, effect),
         needs_idempotence=status.needs_idempotence or is_in_doubt,
         recoveries=recoveries,
+        settings=status.latest_settings,
     )
 
 

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from operator import attrgetter
 
 import msgspec
@@ -48,7 +49,9 @@ class Submission(msgspec.Struct, frozen=True):
     secrets: Mapping[str, str] = EMPTY_MAP
     parent: Parent | None = None
     idempotency_key: str = ""
+    """A plan sets it when its call takes the place of an earlier one that is in doubt."""
     carried: Carried = NOTHING_CARRIED
+    is_awaited: bool = False
 
 
 def draft_requests(
@@ -75,25 +78,30 @@ def draft_requests(
     return requests
 
 
-def new_statuses(requests: Iterable[Request], submission: Submission, world: World) -> list[Status]:
-    """Return the statuses from which judged calls take their first steps."""
-    batch, now = None, world.now()
-    if submission.max_concurrency or submission.fail_fast:
-        batch = BatchOptions(world.new_id(), submission.max_concurrency, submission.fail_fast)
-    return [
-        Status(
-            key=request.key,
-            tool_name=request.tool_name,
-            created_at=now,
-            sender=request.options.grant.identity,
-            request_size=request.size,
-            is_masked=request.is_masked,
-            needs_secrets=bool(submission.secrets),
-            batch=batch,
-            parent=submission.parent,
-        )
-        for request in requests
-    ]
+def batch_options(submission: Submission, world: World) -> BatchOptions | None:
+    if not (submission.max_concurrency or submission.fail_fast):
+        return None
+    return BatchOptions(world.new_id(), submission.max_concurrency, submission.fail_fast)
+
+
+def new_status(
+    request: Request, submission: Submission, batch: BatchOptions | None, now: datetime
+) -> Status:
+    """Return the status from which a judged call takes its first step."""
+    return Status(
+        key=request.key,
+        tool_name=request.tool_name,
+        created_at=now,
+        sender=request.options.grant.identity,
+        digest=request.digest(),
+        is_awaited=submission.is_awaited,
+        given_key=submission.idempotency_key,
+        request_size=request.size,
+        is_masked=request.is_masked,
+        needs_secrets=bool(submission.secrets),
+        batch=batch,
+        parent=submission.parent,
+    )
 
 
 def check_turn(turn: int) -> None:
@@ -139,6 +147,8 @@ def _draft(
         name = capped(name.replace("\0", "\ufffd"), limits.max_id_bytes)
     if context.session_id != session_id or context.turn != turn:
         context = replace(context, session_id=session_id, turn=turn)
+    if call.confirmed_repeat_of:
+        options = replace(options, confirmed_repeat_of=call.confirmed_repeat_of)
     return Request(
         key=CallKey(scope, session_id, turn, id),
         tool_name=name,
@@ -155,14 +165,7 @@ def _options(submission: Submission, caller: Caller, limits: Limits) -> CallOpti
     check_options(timeout, retry, EMPTY_MAP, limits)
     if submission.max_concurrency < 0:
         raise invalid("max_concurrency cannot be negative")
-    return CallOptions(
-        timeout,
-        retry,
-        caller.grant,
-        caller.trace,
-        submission.idempotency_key,
-        submission.carried,
-    )
+    return CallOptions(timeout, retry, caller.grant, caller.trace, submission.carried)
 
 
 def _context_size(context: ExecutionContext, copies: int, limits: Limits) -> int:

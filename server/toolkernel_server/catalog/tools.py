@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -16,7 +17,7 @@ from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
-from toolkernel_server.calls.phases import AttemptSettings
+from toolkernel_server.calls.phases import AttemptSettings, Repeats
 from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
@@ -200,11 +201,16 @@ class Catalog:
         own = definition if isinstance(definition, BuiltinTool) else _PLAIN
         # A glob may have made the tool its own reconciler.
         reconciler = "" if settings.reconcile in (spec.name, spec.alias) else settings.reconcile
+        digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
         attempts = AttemptSettings(
-            idempotent=spec.idempotent, reconciler=reconciler, residence=own.residence
+            idempotent=spec.idempotent,
+            reconciler=reconciler,
+            residence=own.residence,
+            read_only=spec.read_only,
+            repeats=Repeats.RUN if spec.read_only else Repeats(settings.repeats),
+            version=zlib.crc32(digest + own.code_digest),
         )
         traits = (attempts, own.affinity, own.reads_results)
-        digest = hashlib.sha256(msgspec.json.encode(spec)).digest()
         return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, digest)
 
     def _bounds(self, definition: ToolDefinition, settings: ToolSettings) -> Iterator[_Bound]:
@@ -232,6 +238,7 @@ def _specify(definition: ToolDefinition, settings: ToolSettings, limits: Limits)
         input_schema_json=encode_output(definition.input_schema)[0],
         output_schema_json="" if output_schema is None else encode_output(output_schema)[0],
         idempotent=settings.idempotent,
+        read_only=settings.read_only,
         timeout=settings.timeout or limits.default_timeout,
     )
     texts = (spec.description, spec.input_schema_json, spec.output_schema_json)

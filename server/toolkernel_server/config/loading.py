@@ -52,7 +52,8 @@ class ServerSettings(Section):
     mcp_elicitation: bool = False
     store: str = "toolkernel.db"
     workspace_root: str = "."
-    retention: PositiveSeconds = 604800
+    retention: PositiveSeconds = 7 * 86400
+    key_retention: PositiveSeconds = 90 * 86400
     kill_grace: Seconds = 1
     drain_timeout: Seconds = 25
     lease: Annotated[float, Field(ge=1, le=3600)] = 10

@@ -83,9 +83,19 @@ def _check_pointer(pointer: str) -> str:
     return pointer
 
 
+def _check_input_pointer(pointer: str) -> str:
+    if pointer.split("/")[:2] != ["", "input"]:
+        raise ValueError("must be a JSON pointer that starts with /input")
+    return pointer
+
+
 class ToolSettings(Section):
     timeout: PositiveSeconds | None = None
     idempotent: bool = False
+    read_only: bool = False
+    repeats: Literal["refuse", "ask", "run"] = "refuse"
+    unique_by: tuple[Annotated[str, AfterValidator(_check_input_pointer)], ...] = ()
+    unique_for: PositiveSeconds | None = None
     reconcile: str = ""
     strict: bool = False
     expose_errors: bool = False
@@ -109,7 +119,7 @@ def resolve_settings(
         for key in ("requires", "redact"):  # These add up, so that no glob drops a protection.
             update[key] = tuple(dict.fromkeys(getattr(settings, key) + getattr(override, key)))
         settings = settings.model_copy(update=update)
-    return settings
+    return settings.model_copy(update={"idempotent": True}) if settings.read_only else settings
 
 
 _S = TypeVar("_S", bound=Section)

@@ -47,6 +47,8 @@ class BuiltinTool(ToolDefinition):
     affinity: str = ""
     """Tools with the same value here share one process, and its state, in each session."""
     reads_results: bool = False
+    code_digest: bytes = b""
+    """It differs when the code behind the tool does."""
     has_unicode_patterns: bool = False
     """Its schema's patterns were written for pydantic, to which a word may have any letters."""
 

@@ -5,6 +5,7 @@ and are not installed libraries. Libraries stay, because many cannot be imported
 keeps its module's globals alive, so a tool that is running goes on with its old code.
 """
 
+import hashlib
 import linecache
 import marshal
 import site
@@ -36,6 +37,15 @@ def note_import(name: str) -> None:
 def note_files(files: Iterable[str]) -> None:
     """Take note of the user's files that a worker has imported."""
     _directories.update(Path(file).parent for file in files)
+
+
+def digest_of(files: Iterable[str]) -> bytes:
+    """Hash the files' text. Their compiled code can differ from one start to the next."""
+    digest = hashlib.sha256()
+    for file in sorted(files):
+        with suppress(OSError):  # It was deleted since, or only a sandbox can see it.
+            digest.update(Path(file).read_bytes())
+    return digest.digest()
 
 
 def directories() -> set[Path]:

@@ -66,20 +66,30 @@ def _cause(text: str, error: msgspec.DecodeError) -> str:
 
 
 def digest(text: str, limits: Limits) -> str:
-    """Return a hash that ignores key order, white space and the difference of 1.0 from 1.
-
-    It is stored, so it must never change.
-    """
+    """Return a hash of `canonical`. It is stored, so it must never change."""
     try:
-        data = msgspec.json.encode(_whole_numbers(decode(text, limits)), order="sorted")
+        decode(text, limits)
     except InputError:
-        data = text.encode()
-    return hashlib.sha256(data).hexdigest()
+        return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(canonical(text)).hexdigest()
 
 
-def _whole_numbers(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _whole_numbers(child) for key, child in value.items()}
-    if type(value) is list:
-        return [_whole_numbers(child) for child in value]
-    return int(value) if type(value) is float and value.is_integer() else value
+def canonical(text: str) -> bytes:
+    """Return the JSON without its key order, its white space or the difference of 1.0 from 1."""
+    try:
+        return encode_sorted(decode_plainly(text))
+    except (msgspec.DecodeError, RecursionError):
+        return text.encode()
+
+
+def decode_plainly(text: str) -> Any:
+    """Decode whole numbers as integers, however they are written."""
+    return _decode_plainly(text.strip() or "{}")
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+_decode_plainly = msgspec.json.Decoder(float_hook=_number).decode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode

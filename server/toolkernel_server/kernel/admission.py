@@ -7,12 +7,15 @@ from msgspec.structs import replace
 
 from toolkernel import ErrorKind, ToolResult
 from toolkernel._shared.text import utf8_size
+from toolkernel_server.calls.business_keys import business_key
 from toolkernel_server.calls.facts import Clearance
+from toolkernel_server.calls.repeats import Terms
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.catalog.toolset import Guards, Toolset
+from toolkernel_server.config.loading import ServerSettings
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import InputError, digest
 from toolkernel_server.kernel.switches import Switches
@@ -38,11 +41,14 @@ Verdict = Permit | ToolResult
 
 
 class Admission:
-    def __init__(self, toolset: Toolset, switches: Switches, limits: Limits) -> None:
+    def __init__(
+        self, toolset: Toolset, switches: Switches, limits: Limits, server: ServerSettings
+    ) -> None:
         self._toolset = toolset
         self._catalog = toolset.catalog
         self._switches = switches
         self._limits = limits
+        self._server = server
 
     async def judge(self, sent: Request) -> tuple[Request, Verdict]:
         """The request that is returned has the tool's real name, and the input that it will see."""
@@ -85,7 +91,7 @@ class Admission:
         if not (tool := self._catalog.next_tool(status)):
             return ToolResult.failure("It is not in the catalog.", kind=ErrorKind.UNAVAILABLE)
         # The request's timeout was for the first tool.
-        clearance = Clearance(tool.attempt_settings, tool.spec.timeout, tool.retry)
+        clearance = Clearance(Terms(tool.attempt_settings), tool.spec.timeout, tool.retry)
         return (
             self._switches.denial(tool.spec.name, request.key.scope)
             or self._check_input(tool, request)
@@ -123,7 +129,12 @@ class Admission:
             retry = replace(retry, attempts=min(retry.attempts, decision.max_attempts))
         reason = decision.reason if decision.effect == "approve" else None
         patience = decision.expires_in or self._limits.approval_timeout
-        return Clearance(tool.attempt_settings, timeout, retry, reason, patience)
+        key, own = None, tool.settings
+        if own.unique_by:
+            key = business_key(request, own.unique_by, own.unique_for or self._server.key_retention)
+        confirmed, lease = request.options.confirmed_repeat_of, self._server.lease
+        terms = Terms(tool.attempt_settings, key, confirmed, reason is not None, lease)
+        return Clearance(terms, timeout, retry, reason, patience)
 
     def _check_input(self, tool: Tool, request: Request) -> ToolResult | None:
         try:

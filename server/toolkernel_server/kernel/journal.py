@@ -21,24 +21,23 @@ from toolkernel_server.calls import steps
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.phases import Running
 from toolkernel_server.calls.records import Change
+from toolkernel_server.calls.repeats import Precedents
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.status import Status
-from toolkernel_server.errors import RejectedWriteError, StoreError
+from toolkernel_server.errors import RejectedWriteError
 from toolkernel_server.kernel.attempts.progress import Report
-from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.repeating import settlements
+from toolkernel_server.kernel.runtime import Follower, Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
+from toolkernel_server.store.writer import until_read
 
 _log = logging.getLogger("toolkernel")
 
 _NARRATIVE_LENGTH = 20
-_RETRY_INTERVAL = 0.25
 _UNSTORABLE = ToolResult.failure(
     "The call's result cannot be stored. The server's log has the cause.",
     kind=ErrorKind.OUTPUT_ERROR,
 )
-
-Follower = Callable[[Status, bool], None]
-"""It is called at each step of an approval, and with True when this server is done with a call."""
 
 
 class Journal:
@@ -54,6 +53,8 @@ class Journal:
         self.status = status
         self.request = request
         self.followers: dict[Follower, None] = {}
+        self.precedents: Precedents | None = None
+        """The store gives these when they upset a step's premise."""
         self._runtime = runtime
         self._batch = batch
         self._on_change = on_change
@@ -68,16 +69,12 @@ class Journal:
 
     async def load_request(self) -> Request:
         """Read the request from the store if it is not held, however long that takes."""
-        runtime, key = self._runtime, self.status.key
-        while self.request is None:
-            try:
-                async with runtime.loading_bytes.slot(key.scope, self.status.request_size):
-                    record = await runtime.store.get(key)
-            except StoreError:
-                await asyncio.sleep(_RETRY_INTERVAL)
-            else:
-                assert record, "a call is not pruned as it ends"
-                self.request = record.request
+        if self.request is None:
+            runtime, key = self._runtime, self.status.key
+            async with runtime.loading_bytes.slot(key.scope, self.status.request_size):
+                record = await until_read(partial(runtime.store.get, key))
+            assert record, "a call is not pruned as it ends"
+            self.request = record.request
         return self.request
 
     def drop_large_request(self) -> None:
@@ -158,16 +155,21 @@ class Journal:
         if self._batch and after.result and not after.result.is_success:
             cancel = self._batch.note_failure(after.key)
         switches, known = self._runtime.switches, self._runtime.switches.changes
-        if not (conflicts := await self._runtime.writer.commit(changes, cancel)):
+        # The earlier calls' changes go first, since the writer stores the last change's artifacts.
+        others = await settlements(self._runtime, after) if after.repeat_of and after.result else []
+        if not (conflicts := await self._runtime.writer.commit(others + changes, cancel)):
             self.note_stored(changes[-1])
             if after.result and after.result.is_unknown:
-                _warn_of_unknown(await self.load_request())
-        elif isinstance(stored := conflicts[after.key], ToolSwitch):
+                _warn_of_unknown(after)
+        elif isinstance(stored := conflicts.get(after.key), ToolSwitch):
             if known == switches.changes:  # Otherwise the start is tried again.
                 switches.learn(after.tool_name, after.key.scope, stored)
-        else:
-            assert isinstance(stored, Status), "a stored, unfinished call meets no other conflict"
+        elif isinstance(stored, Precedents):
+            self.precedents = stored
+        elif isinstance(stored, Status):
             self._adopt(stored, None)
+        else:
+            assert others, "a stored, unfinished call meets no other conflict"
         return not conflicts
 
     def _adopt(self, status: Status, own_step: Change | None) -> None:
@@ -186,8 +188,8 @@ class Journal:
             self._next_write = None
 
 
-def _warn_of_unknown(request: Request) -> None:
+def _warn_of_unknown(status: Status) -> None:
     _log.warning(
         "the outcome of %s to %r in the scope %r is unknown; its idempotency key is %s",
-        *(request.key, request.tool_name, request.key.scope, request.idempotency_key),
+        *(status.key, status.tool_name, status.key.scope, status.idempotency_key),
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -15,9 +15,10 @@ from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.submissions import (
     Submission,
+    batch_options,
     check_turn,
     draft_requests,
-    new_statuses,
+    new_status,
 )
 from toolkernel_server.catalog.feed import ToolFeed
 from toolkernel_server.catalog.toolset import Toolset
@@ -26,20 +27,22 @@ from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.events.feed import EventBatch, Feed
-from toolkernel_server.kernel.admission import Admission, Verdict
+from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.operator_actions import OperatorActions
 from toolkernel_server.kernel.output_reading import OutputReader
+from toolkernel_server.kernel.presence import Presence
 from toolkernel_server.kernel.registry import Registry
+from toolkernel_server.kernel.repeating import Forecast, forecast
 from toolkernel_server.kernel.replica import Replica
 from toolkernel_server.kernel.reservation import Receipt, Reservation
 from toolkernel_server.kernel.runner import CallRunner
-from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.runtime import Follower, Runtime
 from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.kernel.workspaces import Workspaces
-from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Store
+from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Retention, Store
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB
 from toolkernel_server.world import World
@@ -73,6 +76,8 @@ class Kernel:
         self.health_changed = writer.health_changed
         self.switches = Switches(store.switches, self._deny_waiting_calls)
         self._store = store
+        self._retention = Retention(server.retention, server.key_retention)
+        self._prune_every = min(_PRUNE_EVERY, server.retention / 4)
         self._feed = Feed(store)
         self._registry = Registry()
         self._runtime = Runtime(
@@ -82,7 +87,7 @@ class Kernel:
             writer=writer,
             toolset=toolset,
             catalog=toolset.catalog,
-            admission=Admission(toolset, self.switches, limits),
+            admission=Admission(toolset, self.switches, limits, server),
             switches=self.switches,
             workspaces=Workspaces(config.base_dir, server.workspace_root),
             observer=observer,
@@ -90,10 +95,12 @@ class Kernel:
             packaging=Packaging(limits),
             kill_grace=server.kill_grace,
             pacer=self.pacer,
+            follow=self._follow,
         )
         self.waiting = Waiting(self._runtime, self._registry, self._feed)
         self._batches = BatchTracker(self._runtime, self._registry, self.waiting)
         self.replica = Replica(self._runtime, self._registry, self._batches, self._feed)
+        self.presence = Presence(self._runtime, self._registry)
         self.actions = OperatorActions(self._runtime, self._registry)
         self._waiting_for_room = Budget(_MOST_WAITING_FOR_ROOM)
         if observer:
@@ -109,12 +116,12 @@ class Kernel:
     def busy(self) -> bool:
         return bool(self._registry.runners)
 
-    async def start(self, retention: float) -> None:
+    async def start(self) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
         await self.switches.refresh()
         await self.replica.take_over()
-        self._upkeep.append(asyncio.create_task(self._prune(retention)))
-        self._upkeep.append(asyncio.create_task(self._finish_erasures(retention)))
+        self._upkeep.append(asyncio.create_task(self._prune()))
+        self._upkeep.append(asyncio.create_task(self._finish_erasures()))
         if observer := self._runtime.observer:
             self._upkeep.append(asyncio.create_task(self._count_calls_for_people(observer)))
 
@@ -131,9 +138,8 @@ class Kernel:
         draining = asyncio.ensure_future(self.drain())
         deadline = self._runtime.loop.time() + self._runtime.kill_grace + _WIND_UP
         while not draining.done() and self._runtime.loop.time() < deadline:
-            for (
-                runner
-            ) in self._registry.runners.values():  # Again, for starts that were being stored.
+            # This is done again and again, for the starts that were being stored.
+            for runner in self._registry.runners.values():
                 runner.interrupt(self._runtime.kill_grace)
             await asyncio.wait([draining], timeout=0.1)
         await self._registry.abort()
@@ -148,32 +154,38 @@ class Kernel:
         runtime, monotonic = self._runtime, self.world.monotonic
         if not (sent := draft_requests(caller, submission, self.limits, self.world)):
             return []
-        judged, slice_began = [], monotonic()
+        judged, slice_began, batch = [], monotonic(), batch_options(submission, self.world)
         arrived_at = slice_began if caller.arrived_at is None else caller.arrived_at
         for request in sent:
             if len(request.input_json) > QUICK_BYTES or monotonic() - slice_began > _LONGEST_SLICE:
                 await self.pacer.wait_for_slice(caller.scope)
                 slice_began = monotonic()
-            judged.append(await runtime.admission.judge(request))
-        requests, verdicts = zip(*judged, strict=True)
-        records = map(CallRecord, new_statuses(requests, submission, self.world), requests)
-        calls, secrets = zip(records, verdicts, strict=True), submission.secrets
+            request, verdict = await runtime.admission.judge(request)
+            status = new_status(request, submission, batch, self.world.now())
+            judged.append((CallRecord(status, request), verdict))
         reservation = Reservation(
-            runtime, self._registry, self._batches, calls, secrets, arrived_at
+            runtime, self._registry, self._batches, judged, submission.secrets, arrived_at
         )
-        receipts = await reservation.make()
+        try:
+            receipts = await reservation.make()
+        except asyncio.CancelledError:
+            if submission.is_awaited:
+                self.presence.lose([request.key for request in sent], reservation.written)
+            raise
+        self.presence.attach([each.record.status for each in receipts if each.replayed])
         if caller.on_recorded:
             caller.on_recorded()
         return receipts
 
-    async def preview(self, caller: Caller, submission: Submission) -> Verdict:
+    async def preview(self, caller: Caller, submission: Submission) -> Forecast:
         """Judge one call as `submit` would judge a new one, and record nothing."""
         [request] = draft_requests(caller, submission, self.limits, self.world)
         self._runtime.workspaces.find(request)
         if len(request.input_json) > QUICK_BYTES:
             await self.pacer.wait_for_slice(caller.scope)
-        _, verdict = await self._runtime.admission.judge(request)
-        return verdict
+        request, verdict = await self._runtime.admission.judge(request)
+        status = new_status(request, submission, None, self.world.now())
+        return await forecast(self._runtime, CallRecord(status, request), verdict)
 
     @asynccontextmanager
     async def room_for_a_call(self, scope: str) -> AsyncIterator[None]:
@@ -268,6 +280,9 @@ class Kernel:
         runners.sort(key=lambda runner: runner.status.state is not CallState.RUNNING)
         self._registry.tell_each(runners, lambda runner: runner.journal.cancel(reason))
 
+    def _follow(self, status: Status, follower: Follower) -> Callable[[], object]:
+        return self.waiting.follow(status, follower)
+
     def _deny_waiting_calls(self) -> None:
         runners = [
             runner
@@ -280,18 +295,18 @@ class Kernel:
         tool = self.catalog.find(filter.tool_name)
         return dataclasses.replace(filter, tool_name=tool.spec.name) if tool else filter
 
-    async def _prune(self, retention: float) -> None:
+    async def _prune(self) -> None:
         while True:
             with suppress(StoreError):  # The writer reports a store that cannot commit.
-                await self._store.prune(retention)
-            await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
+                await self._store.prune(self._retention)
+            await asyncio.sleep(self._prune_every)
 
-    async def _finish_erasures(self, retention: float) -> None:
+    async def _finish_erasures(self) -> None:
         """An erasure can wait for long on a backup or a full disk, and pruning must not."""
         while True:
             with suppress(StoreError):
                 await self.actions.finish_erasures()
-            await asyncio.sleep(min(_PRUNE_EVERY, retention / 4))
+            await asyncio.sleep(self._prune_every)
 
     async def _count_calls_for_people(self, observer: Observer) -> None:
         while True:

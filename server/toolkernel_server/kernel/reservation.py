@@ -1,8 +1,9 @@
 """Records a submission's new calls in one transaction, and attaches it to those already recorded.
 
 Most calls are new, so a reservation does not read the store first. It decides each call's first
-step and writes them all. If a key turns out to be taken, a cancel has come first, or a tool has
-been switched off, the store writes nothing and says so, and the reservation decides again.
+step and writes them all. If a key turns out to be taken, a cancel has come first, a tool has
+been switched off, or a call repeats an earlier one, the store writes nothing and says so, and the
+reservation decides again.
 
 Invariants:
 
@@ -22,8 +23,10 @@ from toolkernel import RefusedError, ToolSwitch, UnavailableError
 from toolkernel_server.calls import steps
 from toolkernel_server.calls.identity import check_same
 from toolkernel_server.calls.records import CallRecord, Change
+from toolkernel_server.calls.repeats import NO_PRECEDENTS, Precedents
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
+from toolkernel_server.calls.tombstones import Tombstone, replay
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
 from toolkernel_server.kernel.admission import Permit, Verdict
@@ -34,6 +37,8 @@ from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.scheduling.batches import Batch, fail_fast_reason
 from toolkernel_server.kernel.secrets import SecretsHandover
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
+
+_PAUSE = 0.1
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -52,6 +57,8 @@ class Reservation:
         secrets: Mapping[str, str],
         arrived_at: float,
     ) -> None:
+        self.written: asyncio.Future[Conflicts] | None = None
+        """This is the latest write, which goes on even if `make` is cancelled."""
         self._runtime = runtime
         self._registry = registry
         self._batches = batches
@@ -66,6 +73,8 @@ class Reservation:
         self._to_look_up: set[CallKey] = set()
         self._existing: dict[CallKey, CallRecord] = {}
         self._cancelled: dict[CallKey, str] = {}
+        self._precedents: dict[CallKey, Precedents] = {}
+        self._must_pause = False
 
     async def make(self) -> list[Receipt]:
         """Return a receipt for each call, or raise RefusedError or UnavailableError."""
@@ -80,6 +89,9 @@ class Reservation:
                 continue
             if await self._try_to_record(new, workspace):
                 break
+            if self._must_pause:
+                self._must_pause = False
+                await asyncio.sleep(_PAUSE)
         handover = self._handover() if self._secrets and self._existing else None
         if handover:
             await handover.hand_over()
@@ -142,6 +154,9 @@ class Reservation:
         failed = self._first_failure() if options and options.fail_fast else None
         batch = Batch(options, self._members()) if options and not failed else None
         drafts: list[tuple[CallRunner, Change]] = []
+        # The store's check cannot see the other calls of the same write.
+        claimed: set[int] = set()
+        asking: dict[int, Status] = {}
         for key in new:
             (status, request), verdict = self._sent[key], self._verdicts[key]
             reason = self._cancelled.get(key)
@@ -150,12 +165,21 @@ class Reservation:
             if reason is not None:
                 status = steps.request_cancel(status, reason)
             runner = CallRunner(self._runtime, status, batch, request, self._secrets, workspace)
-            drafts.append((runner, change := runner.first_step(verdict)))
+            precedents = self._precedents.get(key)
+            if asking and (twin := asking.get(status.fingerprint)):
+                known = precedents or NO_PRECEDENTS
+                precedents = known._replace(identical=[*known.identical, twin])
+            unique = verdict.clearance.terms.business_key if type(verdict) is Permit else None
+            may_start = not (unique and unique.digest in claimed)
+            drafts.append((runner, change := runner.first_step(verdict, precedents, may_start)))
             change.arrived_at = self._arrived_at
+            claimed.add(change.status.business_key)
+            if change.status.approval:
+                asking[status.fingerprint] = change.status
         if batch and not all(change.status.result for _, change in drafts):
             drafts[0][1].members = batch.members
         self._registry.count(self._scope, len(drafts))
-        written = self._runtime.store.write([change for _, change in drafts])
+        self.written = written = self._runtime.store.write([change for _, change in drafts])
         conclude = partial(self._conclude, drafts, batch, self._runtime.switches.changes)
         return self._registry.run_detached(written, conclude)
 
@@ -184,6 +208,12 @@ class Reservation:
                 self._runtime.switches.learn(self._sent[key].status.tool_name, key.scope, conflict)
             elif isinstance(conflict, Status):
                 self._to_look_up.add(key)
+            elif isinstance(conflict, Precedents):
+                self._precedents[key] = conflict._replace(is_unsure=False)
+                self._must_pause |= conflict.is_unsure
+            elif isinstance(conflict, Tombstone):
+                status, request = self._sent[key]
+                self._existing[key] = CallRecord(replay(status, conflict), request)
         if is_recorded:
             for runner, change in drafts:
                 key = change.status.key

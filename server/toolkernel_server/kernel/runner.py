@@ -12,6 +12,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -25,10 +26,12 @@ from toolkernel_server.calls.outcomes import AttemptOutcome, Stop
 from toolkernel_server.calls.phases import Reconciling, Running
 from toolkernel_server.calls.reconciling import Answer
 from toolkernel_server.calls.records import CallRecord, Change
+from toolkernel_server.calls.repeats import Precedents, Premise
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
+from toolkernel_server.kernel import repeating
 from toolkernel_server.kernel.admission import Permit, Verdict
 from toolkernel_server.kernel.attempts.attempt import Attempt
 from toolkernel_server.kernel.attempts.reconciler import checked_answer, reconcilers_call
@@ -37,6 +40,7 @@ from toolkernel_server.kernel.journal import Journal
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
 from toolkernel_server.kernel.scheduling.slots import Slots
+from toolkernel_server.store.writer import until_read
 
 _log = logging.getLogger("toolkernel")
 
@@ -82,9 +86,12 @@ class CallRunner:
     def status(self) -> Status:
         return self.journal.status
 
-    def first_step(self, verdict: Verdict) -> Change:
+    def first_step(
+        self, verdict: Verdict, precedents: Precedents | None, may_start: bool
+    ) -> Change:
         """Return the step that records a new call: as running, if it can have its slots at once."""
-        self._verdict = verdict
+        self._verdict, self.journal.precedents = verdict, precedents
+        self._has_slots = None if may_start else False
         action = decide.next_action(self.status, facts := self._facts(), now := self._now())
         if type(action) is decide.ClaimSlots and type(verdict) is Permit:
             facts.has_slots = self._slots.claim(self.status) and self._slots.keep_open(verdict)
@@ -143,13 +150,17 @@ class CallRunner:
                 case decide.Commit(change):
                     await self.journal.try_to_commit(change)
                 case decide.Sleep(until):
-                    self.journal.drop_large_request()
-                    await self._sleep(until)
-                    self._verdict = self._has_slots = None
+                    await self._rest(until)
                 case decide.ClaimSlots():
                     self._has_slots = self._slots.claim(self.status)
                 case decide.Judge():
                     await self._judge()
+                case decide.LookUp():
+                    await self._look_up()
+                case decide.Follow(earlier):
+                    await self._follow(earlier)
+                case decide.TakeAnswer(premise):
+                    await self._take_answer(premise)
                 case decide.AskReconciler():
                     await self._ask_reconciler()
                 case decide.Leave():
@@ -165,6 +176,7 @@ class CallRunner:
             has_secrets=bool(self._secrets),
             has_slots=self._has_slots,
             verdict=verdict.clearance if isinstance(verdict, Permit) else verdict,
+            precedents=self.journal.precedents,
             is_dispatched=self._is_dispatched,
             inherited_at=self._inherited_at,
             is_only_server=not runtime.store.is_shared,
@@ -172,6 +184,12 @@ class CallRunner:
             is_draining=runtime.draining,
             is_lease_in_doubt=runtime.writer.lease_in_doubt,
         )
+
+    async def _rest(self, until: datetime | None = None) -> None:
+        """Sleep between two steps. What was known before may no longer hold afterwards."""
+        self.journal.drop_large_request()
+        await self._sleep(until)
+        self._verdict = self._has_slots = self.journal.precedents = None
 
     async def _sleep(self, until: datetime | None = None) -> None:
         loop, timer = self._runtime.loop, None
@@ -194,6 +212,31 @@ class CallRunner:
             self._verdict = workspace
         elif isinstance(verdict, ToolResult) or self._slots.keep_open(verdict):
             self._verdict, self._workspace = verdict, workspace
+
+    async def _look_up(self) -> None:
+        assert type(self._verdict) is Permit
+        arguments = (self.status, self._verdict.clearance.terms, self._now())
+        self.journal.precedents = await until_read(
+            partial(self._runtime.store.precedents, *arguments)
+        )
+
+    async def _follow(self, earlier: Status) -> None:
+        self._slots.release()
+        unsubscribe = self._runtime.follow(
+            earlier, lambda _, is_last: self.wake() if is_last else None
+        )
+        try:
+            await self._rest()
+        finally:
+            unsubscribe()
+
+    async def _take_answer(self, premise: Premise) -> None:
+        permit, request = self._verdict, await self.journal.load_request()
+        assert type(permit) is Permit
+        record, self.journal.precedents = CallRecord(premise.status, request), None
+        if change := await repeating.answer(self._runtime, record, permit, premise.ruling):
+            change.premise = premise
+            await self.journal.try_to_commit(change)
 
     async def _run_attempt(self, is_reattaching: bool) -> None:
         request = await self.journal.load_request()
@@ -246,7 +289,7 @@ class CallRunner:
         self._attempt = attempt = Attempt(
             runtime,
             permit,
-            request,
+            CallRecord(self.status, request),
             call,
             self._workspace,
             self._secrets,
@@ -299,9 +342,9 @@ class CallRunner:
         is_asking = type(phase) is Reconciling and phase.asked_at is not None
         self._is_dispatched = type(phase) is Running or is_asking
         if type(phase) is Running:
-            self._inherited_at = self._lost_outcome = None
+            self.journal.precedents = self._inherited_at = self._lost_outcome = None
         elif not is_asking:
-            self._verdict = self._has_slots = self._attempt = None
+            self._verdict = self._has_slots = self._attempt = self.journal.precedents = None
             # A new call keeps its place in the queue, and an ended one its slots until `release`.
             if change.replaces and not change.status.result:
                 self._slots.release()

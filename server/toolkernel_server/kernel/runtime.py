@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from toolkernel_server.calls.packaging import Packaging
+from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.catalog.toolset import Toolset
 from toolkernel_server.concurrency.gates import Budget, Gate
@@ -20,6 +22,9 @@ from toolkernel_server.store.protocol import Store
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import MIB
 from toolkernel_server.world import World
+
+Follower = Callable[[Status, bool], None]
+"""It is called at each step of an approval, and with True when this server is done with a call."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,6 +43,8 @@ class Runtime:
     packaging: Packaging
     kill_grace: float
     pacer: Pacer
+    follow: Callable[[Status, Follower], Callable[[], object]]
+    """This is `Waiting.follow`."""
     draining: bool = False
     secrets_budget: SecretsBudget = field(default_factory=SecretsBudget)
     running_bytes: defaultdict[tuple[Gate, ...], Budget] = field(

@@ -14,9 +14,8 @@ from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel_server.calls.status import Status
 from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
-from toolkernel_server.kernel.journal import Follower
 from toolkernel_server.kernel.registry import Registry
-from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.runtime import Follower, Runtime
 from toolkernel_server.store.protocol import Filter
 
 _STEPS = TERMINAL_KINDS | {EventKind.APPROVAL_REQUESTED, EventKind.APPROVAL_DECIDED}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolkernel import CallRef, Edge, Refusal, RefusedError, TaskStatus
+from toolkernel import Edge, Refusal, RefusedError, TaskStatus
 from toolkernel._shared.plans import follows
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.request import CallKey
@@ -88,7 +88,7 @@ class LoadedRun:
             task_id=plan.tasks[task].id,
             state=progress.state,
             title=capped(plan.tasks[task].title or plan.tasks[task].tool_name, 256),
-            call=CallRef(id=key.id, session_id=key.session_id, turn=key.turn) if key.turn else None,
+            call=key.ref() if key.turn else None,
             output_json=progress.ending.get("output_json", ""),
             error=progress.error,
             narrative=tuple(progress.ending.get("narrative", ())),

@@ -62,7 +62,7 @@ async def inherited_key(kernel: Kernel, key: CallKey, input_json: str) -> str:
         return ""
     _, request = await kernel.with_request(earlier)
     is_same = sent_digest(request, kernel.limits) == digest(input_json, kernel.limits)
-    return request.idempotency_key if is_same else ""
+    return earlier.idempotency_key if is_same else ""
 
 
 async def compensation_state(kernel: Kernel, latest: CallKey, effect: Effect) -> TaskState:

@@ -9,8 +9,10 @@ from typing import NamedTuple, Protocol
 from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
+from toolkernel_server.calls.repeats import Precedents, Terms
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
+from toolkernel_server.calls.tombstones import Tombstone
 from toolkernel_server.store.erasures import ErasureStore
 from toolkernel_server.store.runs import RunStore
 from toolkernel_server.store.switches import SwitchStore
@@ -26,8 +28,16 @@ class RememberedCancel(NamedTuple):
 
 
 # For each change that could not be made, this has the status that is there instead; or an earlier
-# cancel; or the switch that has disabled its tool; or None if the call was pruned.
-Conflicts = dict[CallKey, Status | RememberedCancel | ToolSwitch | None]
+# cancel; or the switch that has disabled its tool; or the earlier calls that upset its premise; or
+# what is left of a new call that has run before; or None if the call was pruned meanwhile.
+Conflicts = dict[CallKey, Status | RememberedCancel | ToolSwitch | Precedents | Tombstone | None]
+
+
+class Retention(NamedTuple):
+    """These are seconds from a call's end."""
+
+    of_calls: float
+    of_keys: float
 
 
 class CancelTarget(NamedTuple):
@@ -186,7 +196,8 @@ class Store(Protocol):
 
         A change conflicts when the stored revision is not the one that it replaces, or when it
         records a new call, without a cancel reason, for which a cancel is remembered. So does
-        one that starts a disabled tool, or records an unfinished call of it.
+        one that starts a disabled tool, or records an unfinished call of it, one whose premise does
+        not hold, and one that records a call which has a tombstone.
         `notify_owner` is for a call that another server may own. `cancel` shares the transaction,
         whether or not there is a conflict.
         """
@@ -197,6 +208,11 @@ class Store(Protocol):
         The cancel is remembered for calls that are recorded later. That of a whole session reaches
         only those that had arrived before it.
         """
+
+    async def note_caller(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
+        """Set `caller_lost_at` of some calls of one scope, and raise their revisions."""
+
+    async def precedents(self, status: Status, terms: Terms, now: datetime) -> Precedents: ...
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         """Keep the bytes for as long as the call. Putting the same artifact again does nothing."""
@@ -220,7 +236,7 @@ class Store(Protocol):
     async def probe(self) -> None:
         """Commit something harmless, to learn whether commits work."""
 
-    async def prune(self, retention: float) -> None:
+    async def prune(self, retention: Retention) -> None:
         """Delete old calls, with their events and artifacts, a few at a time."""
 
     async def get(self, key: CallKey) -> CallRecord | None: ...

@@ -18,6 +18,15 @@ _T = TypeVar("_T")
 _RETRY_EVERY = 0.25
 
 
+async def until_read(read: Callable[[], Awaitable[_T]]) -> _T:
+    """Make a read that a recorded call needs, however long that takes."""
+    while True:
+        try:
+            return await read()
+        except StoreError:
+            await asyncio.sleep(_RETRY_EVERY)
+
+
 class RetryingWriter:
     def __init__(self, store: Store) -> None:
         self.health_changed = Signal()

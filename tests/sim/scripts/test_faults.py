@@ -4,7 +4,7 @@ import pytest
 
 from tests.sim import on_both_stores
 from tests.sim.scripts.stage import Stage, does
-from toolkernel_server.calls import decide
+from toolkernel_server.kernel import runner
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.attempts.attempt import Attempt
 
@@ -20,8 +20,8 @@ def broken(*arguments, **options):
         ((Admission, "judge_again"), "ok", ("failure", "none"), 0),
         ((Attempt, "__init__"), "ok", ("failure", "none"), 0),
         ((Attempt, "take_reports"), "ok", ("failure", "none"), 0),
-        ((decide, "after_attempt"), "ok", ("failure", "applied"), 1),
-        ((decide, "after_attempt"), "fail", ("unknown", "possible"), 1),
+        ((runner, "after_attempt"), "ok", ("failure", "applied"), 1),
+        ((runner, "after_attempt"), "fail", ("unknown", "possible"), 1),
     ],
 )
 async def test_a_runner_that_raises_still_ends_its_call(

@@ -33,7 +33,7 @@ async def test_pruning_spares_unfinished_calls_and_never_hides_a_hole(sim):
     with refusal("OUT_OF_RANGE", "pruned"):
         await anext(stage.client.watch(after_sequence=1))
     assert [event.call.id for event in await stage.events()] == ["long"] * 2
-    assert not (await stage.submit("act", does("save"))).replayed
+    assert (await stage.submit("act", does("save"))).call.is_pruned
 
 
 @on_both_stores

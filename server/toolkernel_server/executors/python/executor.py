@@ -75,6 +75,7 @@ class PythonExecutor:
             "thread": Capacity(settings.max_threads),
         }
         self._tools: list[ToolDefinition] = []
+        self._code_digest = b""
         self._runners: dict[str, _Runner] = {}
 
     async def list_tools(self) -> Sequence[ToolDefinition]:
@@ -116,6 +117,7 @@ class PythonExecutor:
                     "environment; pass variables to them with the executor's `env`"
                 )
             user_modules.note_files(worker.ready.code)
+            self._code_digest = user_modules.digest_of(worker.ready.code)
             for name in in_workers:
                 self._add(described[name], self._pool.run)
             if len(in_workers) < len(described):
@@ -191,6 +193,7 @@ class PythonExecutor:
                 residence=Residence.ATTEMPT,
                 affinity=self._options.module if self._options.affinity else "",
                 has_unicode_patterns=True,
+                code_digest=self._code_digest,
             )
         )
 

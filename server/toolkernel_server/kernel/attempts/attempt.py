@@ -24,8 +24,7 @@ from toolkernel._shared.artifacts import take_files
 from toolkernel._shared.tracing import trace_headers
 from toolkernel_server.calls.outcomes import AttemptOutcome, Stop, overrule
 from toolkernel_server.calls.packaging import output_limits
-from toolkernel_server.calls.records import Blob
-from toolkernel_server.calls.request import Request
+from toolkernel_server.calls.records import Blob, CallRecord
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
@@ -67,21 +66,22 @@ class Attempt:
         self,
         runtime: Runtime,
         permit: Permit,
-        request: Request,
+        record: CallRecord,
         call: ToolCall,
         workspace: str,
         secrets: Mapping[str, str],
         on_change: Callable[[], None],
         is_reattaching: bool,
     ) -> None:
+        status, request = record
         self.scope = request.key.scope
         self.credential = request.options.grant.identity
         self.output: LiveOutput | None = None
         """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
-        self.idempotency_key = request.idempotency_key
-        # Two calls of a plan's task can share an idempotency key, and each counts from 1.
-        self.attempt_key = f"{request.key.digest()}-{call.attempt}"
+        self.idempotency_key = status.idempotency_key
+        # A call and its repeat can share an idempotency key, and each counts from 1.
+        self.attempt_key = f"{status.own_key}-{call.attempt}"
         self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
         self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output

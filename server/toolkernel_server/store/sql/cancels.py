@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from toolkernel import CallState
+from toolkernel._shared.times import microseconds
+from toolkernel_server.calls.repeats import WHILE_IN_DOUBT
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Parent
 from toolkernel_server.store.protocol import Cancellation, CancelTarget
@@ -13,9 +16,10 @@ from toolkernel_server.store.sql.rows import KEY
 WHOLE_SESSION = -(2**31)
 """A session's latest cancel is remembered under this turn, which no call has."""
 
-_MARK = """
-    UPDATE calls SET cancel_reason = ?, revision = revision + 1
-    WHERE scope = ? AND position IN {} AND cancel_reason IS NULL
+_MARK = f"""
+    UPDATE calls SET cancel_reason = ?, revision = revision + 1, bears_until = CASE state
+        WHEN '{CallState.RUNNING}' THEN {microseconds(WHILE_IN_DOUBT)} ELSE bears_until END
+    WHERE scope = ? AND position IN {{}} AND cancel_reason IS NULL
 """
 _REMEMBER = f"""
     INSERT INTO cancels VALUES {{}} ON CONFLICT ({KEY}) DO UPDATE

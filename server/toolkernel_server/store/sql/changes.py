@@ -1,21 +1,25 @@
 """The one way in which calls are written: a group of changes, in a fixed number of statements.
 
 `_FIND_CONFLICTS` holds every condition for a change, and runs in the transaction that makes it. So
-no cancel and no switch can come between the check and the start of a tool, on any replica.
+no cancel, no switch and no earlier call's ending can come between the check and the start of a
+tool, on any replica. Where a call has precedents, that statement only says so, and they are read
+and ruled on in the same transaction.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from toolkernel import EventKind
+from toolkernel import CallState, EventKind
 from toolkernel._shared.times import microseconds
+from toolkernel_server.calls.business_keys import frees_its_key
 from toolkernel_server.calls.records import Change
+from toolkernel_server.calls.repeats import RUN, bears_until, is_checked
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.store.protocol import Conflicts, RememberedCancel
-from toolkernel_server.store.sql import rows
+from toolkernel_server.store.sql import precedents, rows, tombstones
 from toolkernel_server.store.sql.cancels import WHOLE_SESSION
-from toolkernel_server.store.sql.database import Sql, for_rows
+from toolkernel_server.store.sql.database import Database, DatabaseClock, Sql, for_rows
 from toolkernel_server.store.sql.dialects import Dialect
 from toolkernel_server.store.sql.rows import KEY
 
@@ -23,8 +27,9 @@ from toolkernel_server.store.sql.rows import KEY
 # cancel reaches the calls that had arrived by then. One from the future is ignored, or a clock that
 # was set back would have it reach every later call.
 _FIND_CONFLICTS = f"""
-    WITH expected (number, {KEY}, revision, arrived_at, checked_at, needed_tool) AS (VALUES {{}})
-    SELECT number, coalesce(cancels.reason, of_session.reason), switch,
+    WITH expected (number, {KEY}, revision, arrived_at, checked_at, needed_tool,
+        session, call, wanted, ruled_at, alive_until, epoch) AS (VALUES {{{{}}}})
+    SELECT number, coalesce(cancels.reason, of_session.reason), switch, mark, {{unsure}},
         calls.revision != expected.revision, {rows.STATUS_COLUMNS}
     FROM expected
     LEFT JOIN calls USING ({KEY})
@@ -36,13 +41,30 @@ _FIND_CONFLICTS = f"""
         AND of_session.id = '' AND of_session.at > arrived_at AND of_session.at <= checked_at
     LEFT JOIN tool_switches ON tool_switches.tool_name = needed_tool AND disabled = 1
         AND tool_switches.scope IN ('', expected.scope)
+    LEFT JOIN tombstones ON tombstones.session = expected.session
+        AND tombstones.call = expected.call
     WHERE coalesce(calls.revision, 0) != expected.revision
         OR cancels.reason IS NOT NULL OR of_session.reason IS NOT NULL OR switch IS NOT NULL
+        OR mark IS NOT NULL OR {{unsure}} OR (wanted != 0 AND EXISTS (
+            SELECT 1 FROM calls WHERE {precedents.BEARING.format("wanted", "ruled_at")}))
+"""
+# An identical call is under way on a replica that has not renewed its lease since this one arrived.
+# If that replica is dead, the call has lost its caller, and nobody has been able to record that.
+_UNSURE = f"""
+    (wanted != 0 AND expected.revision = 0 AND EXISTS (
+        SELECT 1 FROM calls WHERE fingerprint = wanted AND finished = 0 AND fingerprint != 0
+            AND (owner < expected.epoch OR owner > expected.epoch)
+            AND state != '{CallState.AWAITING_APPROVAL}' AND NOT EXISTS (
+                SELECT 1 FROM owners WHERE owners.epoch = owner AND expires_at > alive_until)))
 """
 _CHANGING = (
-    f"{KEY}, state, finished, unresolved, revision, kept_from, cancel_reason, status, result"
+    f"{KEY}, state, finished, unresolved, revision, kept_from, cancel_reason, caller_lost, "
+    "bears_until, status, result"
 )
-_FIXED = "position, tool_name, created_at, parent, owner, inherited, labels, request"
+_FIXED = (
+    "position, tool_name, created_at, parent, owner, inherited, awaited, fingerprint, "
+    "labels, request"
+)
 
 _INSERT_CALLS = f"INSERT INTO calls ({_CHANGING}, {_FIXED}) VALUES {{}}"
 _INSERT_EVENTS = f"""
@@ -60,27 +82,36 @@ class Written(NamedTuple):
 
 
 def write_group(
-    sql: Sql, writes: Sequence[Sequence[Change]], heads: Mapping[str, int], epoch: int
+    sql: Sql, writes: Sequence[Sequence[Change]], heads: Mapping[str, int], database: Database
 ) -> Written:
     """Make each write that has no conflict. `heads` has each scope's last sequence."""
-    conflicts = _find_conflicts(sql, writes)
+    conflicts = _find_conflicts(sql, writes, database)
     accepted: list[Change] = []
-    taken: set[CallKey] = set()
+    taken: set[CallKey | int] = set()
     for place, changes in enumerate(writes):
         if conflicts[place]:
             continue
-        keys = [change.status.key for change in changes]
+        keys: list[CallKey | int] = [change.status.key for change in changes]
+        keys += [key for change in changes if change.premise and (key := _contended(change))]
         if taken.isdisjoint(keys):
             taken.update(keys)
             accepted += changes
         else:
             conflicts[place] = None
-    return Written(conflicts, _write(sql, accepted, heads, epoch))
+    return Written(conflicts, _write(sql, accepted, heads, database.epoch))
+
+
+def _contended(change: Change) -> int:
+    """Return the digest of what this change takes, which no check in its own group can see."""
+    assert change.premise
+    if change.kind is EventKind.APPROVAL_REQUESTED and not change.premise.has_twin:
+        return change.status.fingerprint
+    return change.status.business_key
 
 
 def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch: int) -> Log:
     log: Log = {}
-    inserts, updates, events, large_requests = [], [], [], []
+    inserts, updates, events, large_requests, claims, freed = [], [], [], [], [], []
     for change in changes:
         status, sequence = change.status, 0
         if kind := change.kind:
@@ -96,9 +127,15 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
                 request = b""
             parent = status.parent and rows.parent_column(status.parent)
             fixed = (sequence, status.tool_name, microseconds(status.created_at), parent, epoch, 0)
-            inserts.append((*_changing_columns(change, sql.clock.began), *fixed, labels, request))
+            rest = (int(status.is_awaited), status.fingerprint, labels, request)
+            inserts.append((*_changing_columns(change, sql.clock.began), *fixed, *rest))
         elif status.revision != change.replaces:
             updates.append(_changing_columns(change, sql.clock.began))
+        if status.business_key:
+            if change.premise and change.premise.ruling.claim:
+                claims.append((status.business_key, change.premise.ruling.claim))
+            elif frees_its_key(status):
+                freed.append(status)
         if change.members:
             _add_members(sql, change)
         elif kind is EventKind.CALL_RESOLVED and status.parent:
@@ -111,6 +148,8 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
     for_rows(sql, _update_calls(sql.dialect), updates)
     for_rows(sql, _INSERT_EVENTS, events)
     for_rows(sql, "INSERT INTO large_requests VALUES {}", large_requests)
+    precedents.free_claims(sql, freed)
+    precedents.put_claims(sql, claims)
     return log
 
 
@@ -118,8 +157,11 @@ def _changing_columns(change: Change, now: int) -> tuple[Any, ...]:
     status = change.status
     status_json, result_json = rows.encode_status(status)
     flags = (1, int(status.is_unresolved)) if result_json else (0, 0)
-    rest = (status.revision, now, status.cancel_reason, status_json, result_json)
-    return *status.key, str(status.state), *flags, *rest
+    # Retention follows the log, so a step that has no event does not prolong it.
+    steps = (status.revision, now if change.kind else 0, status.cancel_reason)
+    lost, bears = status.caller_lost_at, bears_until(status)
+    marks = (microseconds(lost) if lost else 0, microseconds(bears) if bears else 0)
+    return *status.key, str(status.state), *flags, *steps, *marks, status_json, result_json
 
 
 @cache
@@ -129,7 +171,9 @@ def _update_calls(dialect: Dialect) -> str:
         WITH new ({_CHANGING}) AS (VALUES {{}})
         UPDATE calls
         SET state = new.state, finished = new.finished, unresolved = new.unresolved,
-            revision = new.revision, kept_from = new.kept_from, cancel_reason = new.cancel_reason,
+            revision = new.revision, cancel_reason = new.cancel_reason,
+            kept_from = coalesce(nullif(new.kept_from, 0), calls.kept_from),
+            caller_lost = new.caller_lost, bears_until = new.bears_until,
             status = new.status, result = CAST(new.result AS {dialect.blob})
         FROM new WHERE {rows.SAME_CALL.format("new")}
     """
@@ -144,25 +188,73 @@ def _add_members(sql: Sql, change: Change) -> None:
     for_rows(sql, "INSERT INTO batch_members VALUES {}", members)
 
 
-def _find_conflicts(sql: Sql, writes: Sequence[Sequence[Change]]) -> list[Conflicts | None]:
+def _find_conflicts(
+    sql: Sql, writes: Sequence[Sequence[Change]], database: Database
+) -> list[Conflicts | None]:
     placed = [(place, change) for place, changes in enumerate(writes) for change in changes]
-    expected, checked_at = [], sql.clock.read()
-    for number, (_, change) in enumerate(placed):
-        status, is_new = change.status, not change.replaces
-        heeds_cancels = is_new and status.cancel_reason is None
-        arrived_at = sql.clock.at(change.arrived_at) if heeds_cancels else 0
-        needs_its_tool = change.kind is EventKind.TOOL_STARTED or (is_new and not status.result)
-        tool = status.tool_name if needs_its_tool else ""
-        expected.append((number, *status.key, change.replaces, arrived_at, checked_at, tool))
+    checked_at = sql.clock.read()
+    expected = [
+        (number, *_expectations(change, sql.clock, checked_at), database.epoch)
+        for number, (_, change) in enumerate(placed)
+    ]
     found: list[Conflicts] = [{} for _ in writes]
-    for answer in for_rows(sql, _FIND_CONFLICTS, expected):
-        for number, reason, switch, is_another_revision, *stored in answer:
+    to_rule_on = {
+        number: False
+        for number, (_, change) in enumerate(placed)
+        if change.premise and change.premise.ruling is not RUN
+    }
+    statement = _statement(_FIND_CONFLICTS, database.is_shared)
+    for answer in for_rows(sql, statement, expected):
+        for number, reason, switch, mark, is_unsure, is_another_revision, *stored in answer:
             place, change = placed[number]
             key = change.status.key
             if is_another_revision:
                 found[place][key] = rows.read_status(stored)
+            elif mark is not None and (tombstone := tombstones.read(mark, change.status)):
+                found[place][key] = tombstone
             elif reason is not None:
                 found[place][key] = RememberedCancel(reason)
-            else:
+            elif switch or (change.replaces and is_another_revision is None):
                 found[place][key] = switch and rows.read_switch(switch)
+            elif change.premise:
+                to_rule_on[number] = bool(is_unsure)
+    if to_rule_on:
+        _check_premises(
+            sql, [(*placed[n], is_unsure) for n, is_unsure in to_rule_on.items()], found
+        )
     return list(found)
+
+
+@cache
+def _statement(template: str, is_shared: bool) -> str:
+    return template.format(unsure=_UNSURE if is_shared else "FALSE")
+
+
+def _expectations(change: Change, clock: DatabaseClock, checked_at: int) -> tuple[Any, ...]:
+    status, is_new, premise = change.status, not change.replaces, change.premise
+    arrived_at = clock.at(change.arrived_at) if is_new else 0
+    needs_its_tool = change.kind is EventKind.TOOL_STARTED or (is_new and not status.result)
+    for_repeats = (0, 0, 0)
+    if premise and is_checked(premise.status, premise.terms):
+        alive_until = arrived_at + round(premise.terms.lease * 1e6)
+        for_repeats = (status.fingerprint, microseconds(change.at), alive_until)
+    return (
+        *status.key,
+        change.replaces,
+        arrived_at if status.cancel_reason is None else 0,
+        checked_at,
+        status.tool_name if needs_its_tool else "",
+        *(tombstones.place(status.key) if is_new else (0, 0)),
+        *for_repeats,
+    )
+
+
+def _check_premises(
+    sql: Sql, placed: Sequence[tuple[int, Change, bool]], found: Sequence[Conflicts]
+) -> None:
+    premises = [change.premise for _, change, _ in placed if change.premise]
+    now = min(change.at for _, change, _ in placed)
+    known = precedents.find(sql, [premise[:2] for premise in premises], now)
+    for (place, change, is_unsure), premise, earlier in zip(placed, premises, known, strict=True):
+        if not premise.holds(earlier := earlier._replace(is_unsure=is_unsure), change.at):
+            found[place].setdefault(change.status.key, earlier)

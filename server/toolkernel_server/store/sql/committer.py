@@ -219,7 +219,7 @@ class Committer:
         scopes = {write.scope for write in group.writes}
         heads = {scope: self._heads.get(scope) or log_bounds(sql, scope)[0] for scope in scopes}
         writes = [write.changes for write in group.writes]
-        written = write_group(sql, writes, heads, self._database.epoch)
+        written = write_group(sql, writes, heads, self._database)
         self._writer.note_statements_done()
         return written, outcomes
 

@@ -2,7 +2,8 @@
 
 A session can hold gigabytes, and live calls share the writer. So one transaction checks that the
 session is idle, marks its runs and model views, and records the erasure. Bounded steps then empty
-its runs, model views, calls and events, in that order, and each stores how far they have come.
+its runs, model views, calls, tombstones and events, in that order, and each stores how far they
+have come.
 
 Invariants:
 
@@ -21,7 +22,7 @@ import msgspec
 
 from toolkernel import DeletedSession, Erasure
 from toolkernel_server.calls.erasing import erased
-from toolkernel_server.store.sql import pruning, rows
+from toolkernel_server.store.sql import precedents, pruning, rows, tombstones
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
 from toolkernel_server.store.sql.queries import log_bounds
@@ -40,6 +41,7 @@ class _Stage(StrEnum):
     RUNS = auto()
     VIEWS = auto()
     CALLS = auto()
+    TOMBSTONES = auto()
     EVENTS = auto()
     FILES = auto()
 
@@ -51,6 +53,7 @@ class _Progress(msgspec.Struct):
     event_cursor: int
     last_event: int = 0
     call_cursor: tuple[int, str] = (-(2**31), "")
+    tombstone_cursor: int = -(2**63)
     stage: _Stage = _Stage.RUNS
 
 
@@ -92,6 +95,7 @@ def _begin(sql: Sql, session: _Session, erasure: Erasure) -> DeletedSession | No
     sql.execute(statement, (msgspec.json.encode(erasure), b"", *session))
     sql.execute(f"UPDATE cancels SET reason = '' WHERE {_IN_SESSION}", session)
     sql.execute(f"UPDATE model_views SET at = {_ERASED} WHERE {_IN_SESSION}", session)
+    precedents.forget_inputs(sql, *session)
     head, _ = log_bounds(sql, session[0])
     sql.execute(
         """INSERT INTO erasures VALUES (?, ?, ?)
@@ -154,7 +158,8 @@ def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
     statement = f"""
         WITH new ({KEY}, status, result, labels, request) AS (VALUES {{}})
         UPDATE calls SET status = new.status, result = new.result, labels = new.labels,
-            request = new.request, cancel_reason = NULL, revision = revision + 1
+            request = new.request, cancel_reason = NULL, revision = revision + 1,
+            fingerprint = 0, bears_until = 0, caller_lost = 0
         FROM new WHERE {rows.SAME_CALL.format("new")}
     """
     for_rows(sql, statement, table)
@@ -162,6 +167,13 @@ def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
     progress.call_cursor = (some[-1][0], some[-1][1])
     progress.event_cursor = min(progress.event_cursor, *(row[2] - 1 for row in some))
     return False
+
+
+def _erase_tombstones(sql: Sql, session: _Session, progress: _Progress) -> bool:
+    """This follows the calls, since one may be pruned before its own turn comes."""
+    cursor = tombstones.forget_inputs(sql, *session, progress.tombstone_cursor)
+    progress.tombstone_cursor = cursor or progress.tombstone_cursor
+    return cursor is None
 
 
 def _erase_events(sql: Sql, session: _Session, progress: _Progress) -> bool:
@@ -195,6 +207,7 @@ def _erase_events(sql: Sql, session: _Session, progress: _Progress) -> bool:
 _STAGES = {
     _Stage.RUNS: (_erase_runs, _Stage.VIEWS),
     _Stage.VIEWS: (_erase_views, _Stage.CALLS),
-    _Stage.CALLS: (_erase_calls, _Stage.EVENTS),
+    _Stage.CALLS: (_erase_calls, _Stage.TOMBSTONES),
+    _Stage.TOMBSTONES: (_erase_tombstones, _Stage.EVENTS),
     _Stage.EVENTS: (_erase_events, _Stage.FILES),
 }

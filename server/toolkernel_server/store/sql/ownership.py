@@ -21,7 +21,7 @@ from toolkernel import CallState
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.store.protocol import Claim
-from toolkernel_server.store.sql import queries, rows
+from toolkernel_server.store.sql import precedents, queries, rows
 from toolkernel_server.store.sql.database import Sql, for_rows, in_slices
 
 ORPHANED = "finished = 0 AND owner NOT IN (SELECT epoch FROM owners)"
@@ -40,13 +40,16 @@ def scopes_with_orphans(sql: Sql, table: str) -> list[str]:
 
 
 def claim(sql: Sql, scope: str, epoch: int | None) -> Claim:
-    """Take all of a scope's orphans.
+    """Take all of a scope's orphans. Whoever waited for them has lost its connection.
 
     A store that has one server needs no change of owner, and passes no epoch.
     """
     where = f"WHERE scope = ? AND {ORPHANED}"
+    unfinished = sql.dialect.indexed("calls", "calls_unfinished")
+    lost = precedents.lose_caller(sql.clock.world.now())
+    statement = f"UPDATE {unfinished} SET {lost} {where} AND awaited = 1 AND caller_lost = 0"
+    sql.execute(statement, (scope,))
     if epoch is None:
-        unfinished = sql.dialect.indexed("calls", "calls_unfinished")
         found = sql.execute(f"SELECT position FROM {unfinished} {where}", (scope,))
     else:
         statement = f"UPDATE calls SET owner = ?, inherited = 1 {where} RETURNING position"

@@ -17,7 +17,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, fields, replace
 
-from toolkernel import Approval, CallState, EventKind, ExecutionContext, ToolResult, ToolSwitch
+from toolkernel import (
+    Approval,
+    CallRef,
+    CallState,
+    EventKind,
+    ExecutionContext,
+    ToolResult,
+    ToolSwitch,
+)
 from toolkernel._shared.events import TERMINAL_KINDS
 from toolkernel._shared.times import from_microseconds
 from toolkernel._shared.value import EMPTY_MAP, Value
@@ -37,10 +45,13 @@ LOG_START = "coalesce((SELECT max(log_start) FROM restores), 1)"
 """An empty log ends here. It is never 0, since that cursor asks for whatever is still kept."""
 
 _LARGE = f"FROM large_requests WHERE {SAME_CALL.format('large_requests')}"
-STATUS_COLUMNS = (
+_BUT_THE_RESULT = (
     "calls.scope, calls.session_id, calls.turn, calls.id, calls.owner, calls.revision, "
-    f"calls.cancel_reason, calls.position < {LOG_START}, calls.status, calls.result"
+    f"calls.cancel_reason, calls.caller_lost, calls.position < {LOG_START}, calls.status"
 )
+STATUS_COLUMNS = f"{_BUT_THE_RESULT}, calls.result"
+PRECEDENT_COLUMNS = f"{_BUT_THE_RESULT}, 0"
+"""These give a status without its result."""
 RECORD_COLUMNS = f"{STATUS_COLUMNS}, labels, coalesce((SELECT request {_LARGE}), calls.request)"
 RECORD_BYTES = (
     f"coalesce((SELECT length(request) {_LARGE}), length(calls.request)) "
@@ -51,7 +62,15 @@ EVENT_COLUMNS = f"sequence, kind, at, fraction, decided, step, note, {RECORD_COL
 _SHORT_CONTENT = 256
 
 # These fields of a status have columns of their own, as has the result in a phase that is done.
-_COLUMNS = {"key", "revision", "cancel_reason", "owner", "predates_restore", "phase"}
+_COLUMNS = {
+    "key",
+    "revision",
+    "cancel_reason",
+    "caller_lost_at",
+    "owner",
+    "predates_restore",
+    "phase",
+}
 _STORED = [field for field in fields(Status) if field.name not in _COLUMNS]
 _Status = msgspec.defstruct(
     "_Status",
@@ -84,6 +103,7 @@ class _Step(Value, frozen=True):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     approval: Approval | None = None
+    repeat_of: CallRef | None = None
 
 
 _encode = msgspec.json.Encoder().encode
@@ -121,7 +141,8 @@ def encode_step(status: Status) -> tuple[int, bytes]:
     """Return an event's columns `decided` and `step`."""
     is_decided = status.approval is not None and status.approval.decision is not None
     approval = None if is_decided else status.approval
-    step = _Step(status.state, status.attempt, status.started_at, status.finished_at, approval)
+    times, earlier = (status.started_at, status.finished_at), status.repeat_of
+    step = _Step(status.state, status.attempt, *times, approval, earlier and earlier.ref())
     return int(is_decided), _encode(step)
 
 
@@ -131,7 +152,7 @@ def erased_step(step_json: bytes) -> bytes:
 
 
 def read_status(row: Sequence[Any]) -> Status:
-    *key, owner, revision, cancel_reason, predates_restore, status_json, result_json = row
+    *key, owner, revision, cancel_reason, lost, predates_restore, status_json, result_json = row
     stored = asdict(_decode_status(status_json))
     if result_json:
         result = _decode_result(result_json)
@@ -142,6 +163,7 @@ def read_status(row: Sequence[Any]) -> Status:
         key=CallKey(*key),
         revision=revision,
         cancel_reason=cancel_reason,
+        caller_lost_at=from_microseconds(lost) if lost else None,
         owner=owner,
         predates_restore=bool(predates_restore),
         **stored,

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import starmap
 from operator import attrgetter
@@ -10,6 +11,7 @@ from operator import attrgetter
 from toolkernel import ModelView
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
+from toolkernel_server.calls.repeats import Precedents, Terms
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
 from toolkernel_server.store.protocol import (
@@ -22,6 +24,7 @@ from toolkernel_server.store.protocol import (
     Conflicts,
     EventPage,
     Filter,
+    Retention,
     StoreListener,
 )
 from toolkernel_server.store.sql import (
@@ -29,6 +32,7 @@ from toolkernel_server.store.sql import (
     cancels,
     listing,
     ownership,
+    precedents,
     pruning,
     queries,
     views,
@@ -55,7 +59,7 @@ class SqlStore:
         self._readers = Readers(database)
         self._read = self._readers.read
         self._new_events: Counter[str] = Counter()
-        self._clock_readings = pruning.ClockReadings()
+        self._clock_readings: pruning.ClockReadings | None = None
         self.runs = SqlRunStore(database, self._committer, self._readers, self._announce_cancel)
         self.switches = SqlSwitchStore(self._committer, self._readers)
         self.erasures = SqlErasureStore(database, self._committer, self._readers)
@@ -84,6 +88,14 @@ class SqlStore:
         weight = len(targets) * ROW_WEIGHT
         return len(await self._committer.run(scope, *job, notify_owner=True, weight=weight))
 
+    async def note_caller(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
+        job = partial(precedents.note_caller, keys=keys, lost_at=lost_at)
+        await self._committer.run(keys[0].scope, job, weight=len(keys) * ROW_WEIGHT)
+
+    async def precedents(self, status: Status, terms: Terms, now: datetime) -> Precedents:
+        [found] = await self._read(status.key.scope, precedents.find, [(status, terms)], now)
+        return found
+
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         # Each chunk has a commit of its own, so that a large output holds nobody up for long.
         size = len(blob[1])
@@ -105,7 +117,11 @@ class SqlStore:
     async def probe(self) -> None:
         await self._committer.run(NO_SCOPE, ownership.touch)
 
-    async def prune(self, retention: float) -> None:
+    async def prune(self, retention: Retention) -> None:
+        if (
+            self._clock_readings is None
+        ):  # A job, so that it comes before this server's first write.
+            self._clock_readings = await self._committer.run(NO_SCOPE, pruning.ClockReadings)
         clock = await self._committer.run(NO_SCOPE, attrgetter("clock"))
         ages = self._clock_readings.ages(clock, retention)
         scopes = deque([NO_SCOPE, *await self.scopes()])

@@ -34,6 +34,10 @@ CREATE TABLE calls (
     revision      bigint NOT NULL,
     kept_from     bigint NOT NULL,
     cancel_reason text COLLATE "C",
+    awaited       bigint NOT NULL,
+    caller_lost   bigint NOT NULL,
+    fingerprint   bigint NOT NULL,
+    bears_until   bigint NOT NULL,
     status        bytea NOT NULL,
     labels        bytea NOT NULL,
     result        bytea,
@@ -50,6 +54,33 @@ CREATE INDEX calls_by_time ON calls (scope, (position / 65536), created_at, posi
 WHERE position > 0;
 CREATE INDEX calls_unsuccessful ON calls (scope, state, position)
 WHERE finished = 1 AND state != 'completed';
+CREATE INDEX calls_that_bear ON calls (fingerprint, bears_until, position) WHERE bears_until > 0;
+-- Only replicas need this, to find an identical call whose owner may have died.
+CREATE INDEX calls_under_way ON calls (fingerprint, owner) WHERE finished = 0 AND fingerprint != 0;
+
+CREATE TABLE tombstones (
+    session  bigint NOT NULL,
+    call     bigint NOT NULL,
+    mark     integer NOT NULL,
+    ended_at integer NOT NULL,
+    PRIMARY KEY (session, call)
+);
+CREATE INDEX tombstones_by_age ON tombstones (ended_at);
+
+CREATE TABLE claims (
+    digest       bigint PRIMARY KEY,
+    scope        text COLLATE "C" NOT NULL,
+    session_id   text COLLATE "C" NOT NULL,
+    turn         bigint NOT NULL,
+    id           text COLLATE "C" NOT NULL,
+    input_digest bigint NOT NULL,
+    period       bigint NOT NULL,
+    times_freed  bigint NOT NULL,
+    expires_at   bigint NOT NULL,
+    is_free      bigint NOT NULL
+);
+CREATE INDEX claims_by_age ON claims (expires_at);
+CREATE INDEX claims_by_session ON claims (scope, session_id) WHERE input_digest != 0;
 
 ALTER TABLE runs ADD COLUMN kept_from bigint;
 UPDATE runs SET kept_from = ended_at;

@@ -28,6 +28,10 @@ CREATE TABLE calls (
     revision      INTEGER NOT NULL,  -- every write names the one that it replaces
     kept_from     INTEGER NOT NULL,  -- the time of its last step, by the database's clock
     cancel_reason TEXT,
+    awaited       INTEGER NOT NULL,  -- whether the request that made it waited for its result
+    caller_lost   INTEGER NOT NULL,  -- when a caller that waited went away, or 0
+    fingerprint   INTEGER NOT NULL,  -- its repeats have the same
+    bears_until   INTEGER NOT NULL,  -- until when it may matter to them, or 0
     -- The large columns come last, where a query that does not want them never reads them.
     status        BLOB NOT NULL,
     labels        BLOB NOT NULL,     -- the part of the request that a list shows or filters by
@@ -47,6 +51,34 @@ CREATE INDEX calls_by_time ON calls (scope, (position / 65536), created_at, posi
 WHERE position > 0;
 CREATE INDEX calls_unsuccessful ON calls (scope, state, position)
 WHERE finished = 1 AND state != 'completed';
+-- Most calls never enter this index. calls/repeats.py says which do.
+CREATE INDEX calls_that_bear ON calls (fingerprint, bears_until, position) WHERE bears_until > 0;
+
+-- The keys of pruned calls. store/sql/tombstones.py explains the columns.
+CREATE TABLE tombstones (
+    session  INTEGER NOT NULL,
+    call     INTEGER NOT NULL,
+    mark     INTEGER NOT NULL,
+    ended_at INTEGER NOT NULL,
+    PRIMARY KEY (session, call)
+) WITHOUT ROWID;
+CREATE INDEX tombstones_by_age ON tombstones (ended_at);
+
+-- The latest claim on each business key, as in calls/business_keys.py.
+CREATE TABLE claims (
+    digest       INTEGER PRIMARY KEY,
+    scope        TEXT NOT NULL,
+    session_id   TEXT NOT NULL,
+    turn         INTEGER NOT NULL,
+    id           TEXT NOT NULL,
+    input_digest INTEGER NOT NULL,
+    period       INTEGER NOT NULL,
+    times_freed  INTEGER NOT NULL,
+    expires_at   INTEGER NOT NULL,
+    is_free      INTEGER NOT NULL
+);
+CREATE INDEX claims_by_age ON claims (expires_at);
+CREATE INDEX claims_by_session ON claims (scope, session_id) WHERE input_digest != 0;
 
 -- An ended run's retention counts from here, by the database's clock.
 ALTER TABLE runs ADD COLUMN kept_from INTEGER;

@@ -1,0 +1,50 @@
+"""Records that a caller has gone away while it waited for a call, and that it has come back.
+
+Only the loss is stored, so a call whose caller stays needs no commit for this. A server that dies
+cannot record the loss of its callers, so whoever takes its calls over does.
+"""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
+from toolkernel_server.errors import StoreError
+from toolkernel_server.kernel.registry import Registry
+from toolkernel_server.kernel.runtime import Runtime
+
+
+class Presence:
+    def __init__(self, runtime: Runtime, registry: Registry) -> None:
+        self._runtime = runtime
+        self._registry = registry
+
+    def lose(self, keys: Sequence[CallKey], recording: asyncio.Future[Any] | None = None) -> None:
+        """If the calls are still being recorded, the mark has to wait for that."""
+        if recording and not recording.done():
+            recording.add_done_callback(lambda _: self.lose(keys))
+        elif keys:
+            self._registry.in_background(self._note(keys, self._runtime.world.now()))
+
+    def attach(self, statuses: Iterable[Status]) -> None:
+        """An unfinished call's runner may not have heard of its mark, so every one is cleared."""
+        if keys := [status.key for status in statuses if not status.result]:
+            self._registry.in_background(self._note(keys, None))
+
+    async def deliver(self, statuses: Iterable[Status]) -> None:
+        """Call this before their results go out, so that the caller's next call is not held."""
+        if keys := [status.key for status in statuses if status.caller_lost_at and status.result]:
+            with suppress(StoreError):  # A replay is answered even while the store cannot commit.
+                await self._runtime.store.note_caller(keys, None)
+
+    async def _note(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
+        write = partial(self._runtime.store.note_caller, keys, lost_at)
+        if not self._runtime.draining:
+            await self._runtime.writer.write_until_stored(write)
+            return
+        with suppress(StoreError):  # The store may have closed, and the next owner will mark them.
+            await write()

@@ -1,0 +1,143 @@
+"""Finds the earlier calls that `calls/repeats.py` rules by, and keeps the marks that it reads."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from toolkernel._shared.times import from_microseconds, microseconds
+from toolkernel_server.calls.business_keys import Claim
+from toolkernel_server.calls.repeats import RECENT, WHILE_UNFINISHED, Precedents, Terms, is_checked
+from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.status import Status
+from toolkernel_server.store.sql import rows
+from toolkernel_server.store.sql.database import MAX_ROWS_PER_STATEMENT, Sql, for_rows, in_slices
+from toolkernel_server.store.sql.rows import KEY
+
+_MOST_PRECEDENTS = 16
+_CLAIMS_PER_STEP = 1000
+
+# A query can use a partial index only if it repeats the index's condition.
+BEARING = "fingerprint = {} AND bears_until > 0 AND bears_until > {}"
+_IDENTICAL = f"""
+    SELECT * FROM (
+        SELECT fingerprint, {rows.PRECEDENT_COLUMNS} FROM calls WHERE {BEARING.format("?", "?")}
+        ORDER BY bears_until DESC, position DESC LIMIT {_MOST_PRECEDENTS}) AS some_calls
+"""
+_PUT_CLAIMS = f"""
+    INSERT INTO claims VALUES {{}} ON CONFLICT (digest) DO UPDATE
+    SET ({KEY}, input_digest, period, times_freed, expires_at, is_free) = (
+        excluded.scope, excluded.session_id, excluded.turn, excluded.id, excluded.input_digest,
+        excluded.period, excluded.times_freed, excluded.expires_at, 0)
+"""
+_FREE_CLAIMS = f"""
+    WITH ended (digest, {KEY}) AS (VALUES {{}})
+    UPDATE claims SET is_free = 1 FROM ended WHERE claims.digest = ended.digest
+        AND (claims.session_id, claims.turn, claims.id) = (ended.session_id, ended.turn, ended.id)
+"""
+
+
+def lose_caller(at: datetime) -> str:
+    """Return the assignments that mark a call's caller as lost, as `repeats.bears_until` would."""
+    lost, until = microseconds(at), microseconds(at + RECENT)
+    return f"""
+        caller_lost = {lost}, revision = revision + 1, bears_until = CASE
+            WHEN bears_until >= {microseconds(WHILE_UNFINISHED)} THEN bears_until
+            WHEN finished = 0 THEN {microseconds(WHILE_UNFINISHED)} ELSE {until} END
+    """
+
+
+def note_caller(sql: Sql, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
+    """Record that these calls' caller has gone, or with None that it has come back."""
+    if lost_at:
+        change, condition = lose_caller(lost_at), "fingerprint != 0"
+    else:
+        change, condition = "caller_lost = 0, revision = revision + 1", "caller_lost > 0"
+    statement = f"""
+        WITH noted ({KEY}) AS (VALUES {{}})
+        UPDATE calls SET {change} FROM noted WHERE {rows.SAME_CALL.format("noted")} AND {condition}
+    """
+    for_rows(sql, statement, keys)
+
+
+def find(sql: Sql, wanted: Sequence[tuple[Status, Terms]], now: datetime) -> list[Precedents]:
+    """Return each call's precedents, in a number of statements that grows slowly with the calls."""
+    identical = _identical(sql, {each[0].fingerprint for each in wanted if is_checked(*each)}, now)
+    claims = _claims(sql, {terms.business_key.digest for _, terms in wanted if terms.business_key})
+    named = {status.repeat_of for status, _ in wanted if status.repeat_of}
+    by_key = _by_key(sql, named | {claim.holder for claim in claims.values()})
+    found = []
+    for status, terms in wanted:
+        others = [each for each in identical.get(status.fingerprint, ()) if each.key != status.key]
+        # The call that this one follows may no longer bear on any other.
+        followed = status.repeat_of and by_key.get(status.repeat_of)
+        if followed and followed.fingerprint == status.fingerprint and followed not in others:
+            others.insert(0, followed)
+        claim = terms.business_key and claims.get(terms.business_key.digest)
+        holder = claim and by_key.get(claim.holder)
+        if holder and terms.business_key and holder.business_key != terms.business_key.digest:
+            holder = None  # It was pruned, and its key has been used again.
+        found.append(Precedents(others, claim, holder))
+    return found
+
+
+def _identical(sql: Sql, fingerprints: Collection[int], now: datetime) -> dict[int, list[Status]]:
+    found: dict[int, list[Status]] = {}
+    ordered = sorted(fingerprints)
+    for start in range(0, len(ordered), MAX_ROWS_PER_STATEMENT):
+        some = ordered[start : start + MAX_ROWS_PER_STATEMENT]
+        values = [value for each in some for value in (each, microseconds(now))]
+        for row in sql.execute(" UNION ALL ".join([_IDENTICAL] * len(some)), values):
+            found.setdefault(row[0], []).append(rows.read_status(row[1:]))
+    return found
+
+
+def _by_key(sql: Sql, keys: Collection[CallKey]) -> dict[CallKey, Status]:
+    query = f"""
+        WITH wanted ({KEY}) AS (VALUES {{}})
+        SELECT {rows.PRECEDENT_COLUMNS} FROM wanted {sql.dialect.join_in_order} calls USING ({KEY})
+    """
+    statuses = (
+        rows.read_status(row) for page in for_rows(sql, query, sorted(keys)) for row in page
+    )
+    return {status.key: status for status in statuses}
+
+
+def _claims(sql: Sql, digests: Collection[int]) -> dict[int, Claim]:
+    pages = in_slices(sql, "SELECT * FROM claims WHERE digest IN {}", (), sorted(digests))
+    return {
+        digest: Claim(CallKey(*key), input, period, freed, from_microseconds(until), bool(is_free))
+        for page in pages
+        for digest, *key, input, period, freed, until, is_free in page
+    }
+
+
+def put_claims(sql: Sql, claims: Sequence[tuple[int, Claim]]) -> None:
+    table = [
+        (digest, *holder, input, period, freed, microseconds(until), 0)
+        for digest, (holder, input, period, freed, until, _) in claims
+    ]
+    for_rows(sql, _PUT_CLAIMS, table)
+
+
+def free_claims(sql: Sql, holders: Sequence[Status]) -> None:
+    """A claim that has expired may have gone to another call since."""
+    for_rows(sql, _FREE_CLAIMS, [(status.business_key, *status.key) for status in holders])
+
+
+def prune_claims(sql: Sql, now: int) -> bool:
+    """Delete some that have expired, and return whether there may be more."""
+    statement = f"""
+        DELETE FROM claims WHERE digest IN (
+            SELECT digest FROM claims WHERE expires_at < ? AND NOT EXISTS (
+                SELECT 1 FROM calls WHERE {rows.SAME_CALL.format("claims")} AND finished + 0 = 0)
+            ORDER BY expires_at LIMIT {_CLAIMS_PER_STEP})
+        RETURNING 1
+    """
+    return len(sql.execute(statement, (now,)).fetchall()) == _CLAIMS_PER_STEP
+
+
+def forget_inputs(sql: Sql, scope: str, session_id: str) -> None:
+    """A session's claims stand when it is erased, or their work could be done again."""
+    statement = """
+        UPDATE claims SET input_digest = 0 WHERE scope = ? AND session_id = ? AND input_digest != 0
+    """
+    sql.execute(statement, (scope, session_id))
