@@ -5,7 +5,7 @@ from typing import Any
 from toolkernel import Audio, ExecutionContext, tool
 
 
-@tool
+@tool(read_only=True)
 async def nested(depth: int) -> dict[str, Any]:
     output = {}
     for _ in range(depth):

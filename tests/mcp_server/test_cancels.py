@@ -158,8 +158,8 @@ def test_without_a_session_a_cancel_names_its_call_by_key(mcp_server, boss, ledg
         client.notify("notifications/cancelled", {"requestId": 7, "_meta": meta})
         assert facts(list(later)[-1]["result"])["outcome"] == "cancelled"
 
-    meta = unkeyed(boss, **claudes_id())
-    with client.begin("charge", ledger.held, meta, id=7) as (_, later):
+    meta, no_repeat = as_claude(boss), {"until": ledger.held["until"]}
+    with client.begin("charge", no_repeat, meta, id=7) as (_, later):
         client.notify("notifications/cancelled", {"requestId": 7})
         for token in ("blind", "rival"):
             other = RawHttp(mcp_server, MODERN, token)

@@ -39,6 +39,8 @@ async def test_a_credential_sees_its_own_tools_by_alias(mcp_server, era):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert tools["fetch"].annotations.idempotent_hint is True
         assert tools["charge"].annotations.idempotent_hint is False
+        assert tools["nested"].annotations.read_only_hint is True
+        assert tools["fetch"].annotations.read_only_hint is False
         assert tools["loose"].input_schema == {"type": "object", "properties": {"a": {}}}
 
 

@@ -165,7 +165,10 @@ class RawStdio(_Messages):
             self.process.kill()
 
     def notify(self, method, params, id=None):
-        print(json.dumps(self.message(method, params, id)), file=self.process.stdin, flush=True)
+        self.send(self.message(method, params, id))
+
+    def send(self, message):
+        print(json.dumps(message), file=self.process.stdin, flush=True)
 
     def start(self, name, arguments, meta, id=None):
         """Send a call, and return its first progress report."""

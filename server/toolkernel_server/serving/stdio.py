@@ -22,6 +22,7 @@ from toolkernel_server.errors import ConfigError
 from toolkernel_server.serving import process
 from toolkernel_server.telemetry import logs
 from toolkernel_server.transports.mcp.access import Access
+from toolkernel_server.transports.mcp.calls import Questions
 from toolkernel_server.transports.mcp.stdio import StdioServer
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def embed(config: "Config", *, elicits: bool) -> None:
 
 async def _relay(kernel: Transport, pipes: _Pipes, elicits: bool) -> None:
     try:
-        server = StdioServer(await _access(kernel), *pipes, elicits=elicits)
+        server = StdioServer(await _access(kernel), *pipes, Questions(approvals=elicits))
         signals = _Signals()
         async with server.running():
             await _until_any(server.input_ended.wait(), signals.first.wait())
@@ -92,7 +93,9 @@ async def _embed(
         signals = _Signals()
         # The client that started this process needs no credential, even if the config lists some.
         api = Api(running.kernel, running.runs, running.views, authenticator=None)
-        server = StdioServer(await _access(InProcessTransport(api)), *pipes, elicits=elicits)
+        # With no port, nobody could resolve a call in doubt, so the user may confirm its repeat.
+        questions = Questions(approvals=elicits, repeats=True)
+        server = StdioServer(await _access(InProcessTransport(api)), *pipes, questions)
         async with server.running():
             await _until_any(server.input_ended.wait(), signals.first.wait())
             # A request that came just before the end of the input has yet to reach the kernel.

@@ -1,5 +1,6 @@
 """The way from an MCP request to the kernel, and what a connection remembers."""
 
+import asyncio
 import hashlib
 import json
 from collections import deque
@@ -14,6 +15,7 @@ from toolkernel._shared.transport import Transport
 from toolkernel.v1 import kernel_pb2 as pb
 
 ASGI_SCOPE_KEY = "toolkernel.mcp.access"
+HUNG_UP_SCOPE_KEY = "toolkernel.mcp.hung_up"
 _MAX_CANCELLED_IDS = 64
 
 
@@ -42,6 +44,8 @@ class Connection:
         default_factory=lambda: deque(maxlen=_MAX_CANCELLED_IDS)
     )
     """A session's requests are separate POSTs, so a cancel can arrive before its call."""
+    hung_up: asyncio.Future[None] = field(default_factory=asyncio.Future)
+    """On stdio, it is done once nobody reads the output. In a session, each POST has its own."""
 
 
 Context = ServerRequestContext[Any]
@@ -54,6 +58,16 @@ def access_of(context: Context) -> Access:
         else context.request.scope[ASGI_SCOPE_KEY]
     )
     return access
+
+
+def hang_up_of(context: Context) -> asyncio.Future[None]:
+    """Return a future that is done once no answer to this request could reach the client."""
+    hung_up: asyncio.Future[None] = (
+        context.lifespan_context.hung_up
+        if context.request is None
+        else context.request.scope[HUNG_UP_SCOPE_KEY]
+    )
+    return hung_up
 
 
 def is_modern(context: Context) -> bool:

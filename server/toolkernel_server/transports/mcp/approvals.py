@@ -1,6 +1,5 @@
 """Puts a call that awaits approval to the client's user, as an elicitation."""
 
-import json
 from typing import Any
 
 import mcp_types as types
@@ -8,11 +7,8 @@ import mcp_types as types
 from toolkernel import Refusal, RefusedError
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.transports.mcp import forms
 from toolkernel_server.transports.mcp.access import Access
-from toolkernel_server.units import KIB
-
-# Nobody should approve an input of which they saw a part, so a longer one is not asked about.
-_MAX_SHOWN_CHARACTERS = 16 * KIB
 
 # The field has no default, so that a client which accepts every form approves nothing.
 FORM: dict[str, Any] = {
@@ -34,21 +30,9 @@ def status_message(call: call_pb2.ToolCall) -> str:
     return f"The call {call.id} awaits approval{reason}"
 
 
-def can_answer(access: Access, capabilities: types.ClientCapabilities) -> bool:
-    """Return whether the credential may decide, and its client can show a form."""
-    modes = capabilities.elicitation
-    has_forms = modes is not None and (modes.form is not None or modes.url is None)
-    return has_forms and "approve" in access.caller.roles
-
-
 def question_about(call: call_pb2.ToolCall) -> str | None:
-    """Return None if the input is too long to show."""
-    if len(call.input_json) > _MAX_SHOWN_CHARACTERS:
-        return None
-    lines = [f"Run {call.tool_name}?", f"Input: {call.input_json}"]
-    if call.approval.reason:
-        lines.append(f"It needs approval: {call.approval.reason}")
-    return "\n".join(map(_escaped, lines))
+    reason = call.approval.reason
+    return forms.question(f"Run {call.tool_name}?", call, reason and f"It needs approval: {reason}")
 
 
 async def record_answer(access: Access, key: call_pb2.CallRef, answer: object) -> None:
@@ -70,8 +54,3 @@ async def record_answer(access: Access, key: call_pb2.CallRef, answer: object) -
     except RefusedError as error:
         if error.code is not Refusal.FAILED_PRECONDITION:  # Another decision came first.
             raise
-
-
-def _escaped(line: str) -> str:
-    """Nothing that the model wrote may hide, or pass for another line of the question."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)

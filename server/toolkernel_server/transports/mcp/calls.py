@@ -12,6 +12,10 @@ The request's task is cancelled in the same way for four causes, which we must t
   An id that a client adds by itself says no such thing.
 - A 2025 session or standard input ended. That cancels nothing.
 - The server is shutting down. That cancels nothing.
+
+An Execute must not outlast the client's ability to hear its answer. The kernel takes one that is
+cut off for a lost caller, and only then gives the model's retry this call's result in place of a
+second run.
 """
 
 import asyncio
@@ -19,7 +23,7 @@ import json
 import logging
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import mcp_types as types
@@ -30,7 +34,7 @@ from toolkernel import KernelError, UnavailableError
 from toolkernel._shared.tracing import TRACE_HEADERS, continuing
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
-from toolkernel_server.transports.mcp import approvals, keys, tasks
+from toolkernel_server.transports.mcp import approvals, forms, keys, repeats, tasks, waiting
 from toolkernel_server.transports.mcp.access import Access
 from toolkernel_server.transports.mcp.peers import Call, Peer
 from toolkernel_server.transports.mcp.progress import ProgressReporter
@@ -41,6 +45,11 @@ _log = logging.getLogger("toolkernel")
 CANCELLED_BY_CLIENT = "the client cancelled the request"
 _TASK_AFTER = 1.0  # A call that ends sooner is answered directly, and saves its client a poll.
 _QUESTION = "approval"
+_UNFINISHED = (
+    call_pb2.CALL_STATE_PENDING,
+    call_pb2.CALL_STATE_AWAITING_APPROVAL,
+    call_pb2.CALL_STATE_RUNNING,
+)
 _MAY_BE_RECORDED = (
     ". The call may be recorded, and may have run or run later. The same request with the same key"
     " gets its result; a new call could repeat its effect."
@@ -51,8 +60,15 @@ _MAY_BE_RECORDED_WITHOUT_A_KEY = (
 )
 
 
+class Questions(NamedTuple):
+    """What the client's user may be asked about."""
+
+    approvals: bool
+    repeats: bool = False
+
+
 class CallRequest:
-    def __init__(self, access: Access, call: Call, peer: Peer, elicits: bool) -> None:
+    def __init__(self, access: Access, call: Call, peer: Peer, questions: Questions) -> None:
         self._access = access
         self._params = params = call.params
         self._peer = peer
@@ -64,7 +80,10 @@ class CallRequest:
             self._key = self._call_asked_about(params.request_state)
         elif not self._has_key:
             self._key.id = keys.fresh_id()
-        self._may_ask = elicits and approvals.can_answer(access, call.capabilities)
+        has_forms = forms.can_show(call.capabilities)
+        self._may_ask = has_forms and questions.approvals and "approve" in access.caller.roles
+        self._may_confirm = has_forms and questions.repeats
+        self._confirmed_repeat_of: call_pb2.CallRef | None = None
         self._may_be_a_task = self._is_modern and tasks.is_declared(call.capabilities)
         self._progress = None
         if self._meta.get("progress_token") is not None:
@@ -77,14 +96,21 @@ class CallRequest:
         with continuing(self._trace_headers()):
             answering = asyncio.create_task(self._answer())
         try:
-            return await asyncio.shield(answering)
+            endings: list[asyncio.Future[Any]] = [answering, self._peer.hung_up]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                return answering.result()
+            _abandon(answering)
+            # The request stays in flight, so that a later `notifications/cancelled` can name it.
+            await waiting.while_in(_UNFINISHED, self._key, self._peer)
+            raise MCPError(types.CONNECTION_CLOSED, "the client has hung up")
         except UnavailableError as error:
             advice = _MAY_BE_RECORDED if self._has_key else _MAY_BE_RECORDED_WITHOUT_A_KEY
             raise protocol_error(error, advice) from None
         except KernelError as error:
             raise protocol_error(error) from None
         except asyncio.CancelledError:
-            answering.cancel()
+            _abandon(answering)
             if reason := self._reason_to_cancel(shutting_down.is_set()):
                 await cancel(self._peer.latest_access, self._key, reason)
             raise
@@ -108,16 +134,16 @@ class CallRequest:
             await self._progress.pin_start()
             self._start_helper(self._progress.follow_tool())
 
+        if self._may_confirm and (asking := await self._confirm_repeat()):
+            return asking
         reply = await self._execute_until_paused()
         replayed = reply.replayed
         if approvals.is_paused(reply.call) and self._may_ask and self._is_modern:
-            # A 2026 server asks by answering, and the client then sends the request again.
-            if self._params.request_state:
-                answer = (self._params.input_responses or {}).get(_QUESTION)
-                await approvals.record_answer(self._access, self._key, answer)
+            if self._params.request_state and replayed:  # Otherwise it answers about a repeat.
+                await approvals.record_answer(self._access, self._key, self._response(_QUESTION))
                 reply = await self._execute_until_paused()
             elif question := approvals.question_about(reply.call):
-                return self._input_required(question)
+                return self._input_required(_QUESTION, question, approvals.FORM)
         if not reply.HasField("result"):
             if self._may_be_a_task:
                 task_id = keys.handle_for(self._key, self._access)
@@ -131,23 +157,54 @@ class CallRequest:
             await self._progress.catch_up()
         return await tool_result(self._access.kernel, reply.call, reply.result, replayed=replayed)
 
+    async def _confirm_repeat(self) -> dict[str, Any] | None:
+        """Return a result if that is the way to ask. With no yes, the kernel refuses the call."""
+        if not (hold := await repeats.find_hold(self._access.kernel, self._request().call)):
+            return None
+        answer: object = None
+        if not self._is_modern:
+            with suppress(MCPError, ValidationError):
+                answer = await self._peer.elicit(hold.question, repeats.FORM)
+        elif self._params.request_state:
+            answer = self._response(hold.name)
+        else:
+            return self._input_required(hold.name, hold.question, repeats.FORM)
+        if repeats.is_confirmation(answer):
+            self._confirmed_repeat_of = hold.earlier
+        return None
+
     async def _execute_until_paused(self) -> pb.ExecuteResponse:
         """Wait for the result or a pause, or only briefly if the client can take a task."""
         if not self._may_be_a_task:
             return await self._execute(pb.WAIT_UNSPECIFIED)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_TASK_AFTER):
-                return await self._execute(pb.WAIT_UNSPECIFIED)
-        return await self._execute(pb.WAIT_NONE)  # A task must be stored before it is named.
+        executing = asyncio.create_task(self._execute(pb.WAIT_UNSPECIFIED))
+        try:
+            await asyncio.wait([executing], timeout=_TASK_AFTER)
+            if not executing.done():
+                stored = await self._execute(pb.WAIT_NONE)  # It must be, before a task names it.
+                if not (stored.HasField("result") or approvals.is_paused(stored.call)):
+                    return stored
+            return await executing
+        finally:
+            # Nothing tells when a client stops polling. The wait is cut off last, so that a task's
+            # caller counts as lost until it has fetched the result.
+            _abandon(executing)
 
     def _execute(self, wait: pb.Wait) -> Coroutine[Any, Any, pb.ExecuteResponse]:
         """This is no coroutine of its own, whose frame would keep the request while it waits."""
-        request, key = pb.ExecuteRequest(wait=wait), self._key
+        request = self._request()
+        request.wait = wait
+        return self._access.kernel.unary("Execute", request)
+
+    def _request(self) -> pb.ExecuteRequest:
+        request, key = pb.ExecuteRequest(), self._key
         call = request.call
         call.id, call.session_id, call.turn = key.id, key.session_id, key.turn
         call.tool_name = self._params.name
         call.input_json = _encode(self._params.arguments or {})
-        return self._access.kernel.unary("Execute", request)
+        if self._confirmed_repeat_of:
+            call.confirmed_repeat_of.CopyFrom(self._confirmed_repeat_of)
+        return request
 
     async def _tell_of_pause(self, call: call_pb2.ToolCall) -> None:
         if not approvals.is_paused(call):
@@ -170,13 +227,11 @@ class CallRequest:
         except KernelError as error:
             _log.warning("the decision on the call %r was not recorded: %s", self._key.id, error)
 
-    def _input_required(self, question: str) -> dict[str, Any]:
-        form = {"mode": "form", "message": question, "requestedSchema": approvals.FORM}
-        return {
-            "resultType": "input_required",
-            "inputRequests": {_QUESTION: {"method": "elicitation/create", "params": form}},
-            "requestState": keys.handle_for(self._key, self._access),
-        }
+    def _input_required(self, name: str, question: str, form: dict[str, Any]) -> dict[str, Any]:
+        return forms.input_required(name, question, form, keys.handle_for(self._key, self._access))
+
+    def _response(self, name: str) -> object:
+        return (self._params.input_responses or {}).get(name)
 
     def _call_asked_about(self, request_state: str) -> call_pb2.CallRef:
         """A request that answers our question goes on with the call that we asked about."""
@@ -201,6 +256,12 @@ class CallRequest:
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def _abandon(task: asyncio.Task[Any]) -> None:
+    """It may fail before the cancel reaches it, and nobody is left to hear of that."""
+    task.cancel()
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
 
 
 async def cancel(access: Access, key: call_pb2.CallRef, reason: str) -> None:

@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from toolkernel._shared.transport import Transport
 from toolkernel.v1.kernel_pb2 import GetCallerResponse
 from toolkernel_server.transports.mcp.access import ASGI_SCOPE_KEY, Access
+from toolkernel_server.transports.mcp.calls import Questions
 from toolkernel_server.transports.mcp.http_calls import HttpPeer, find_call
 from toolkernel_server.transports.mcp.server import KernelServer
 from toolkernel_server.transports.mcp.sessions import Sessions
@@ -20,7 +21,7 @@ from toolkernel_server.transports.mcp.sessions import Sessions
 
 class McpEndpoint:
     def __init__(self, *, elicits: bool, max_request_bytes: int) -> None:
-        self._server = KernelServer(elicits=elicits)
+        self._server = KernelServer(Questions(approvals=elicits))
         self._without_sessions = StreamableHTTPSessionManager(
             self._server, stateless=True, max_request_body_size=max_request_bytes
         )

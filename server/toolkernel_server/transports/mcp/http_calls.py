@@ -64,6 +64,7 @@ class HttpPeer:
 
     def __init__(self, access: Access, call: Call, receive: Receive, send: Send) -> None:
         self.latest_access = access
+        self.hung_up: asyncio.Future[None] = asyncio.Future()  # A disconnect ends the request.
         self._progress_token = (call.params.meta or {}).get("progress_token")
         self._receive = receive
         self._send = send

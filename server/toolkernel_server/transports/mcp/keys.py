@@ -12,6 +12,7 @@ import itertools
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
@@ -35,8 +36,6 @@ _MIN_RANDOM_CHARACTERS, _MIN_DISTINCT_CHARACTERS = 16, 8
 _MAX_ID_BYTES = 200  # With the owner's name it must fit in 256, the least that a kernel allows.
 _MAX_JUDGED_CHARACTERS = 1024
 
-# Consecutive ids share pages of the store's index, which random ones would not.
-_ID_PREFIX = f"mcp_{os.urandom(8).hex()}"
 _fresh_numbers = itertools.count()
 
 
@@ -72,7 +71,14 @@ def key_in(meta: Mapping[str, Any], tool_name: str, access: Access) -> CallRef:
 
 
 def fresh_id() -> str:
-    return f"{_ID_PREFIX}{next(_fresh_numbers):08x}"
+    """Consecutive ids share pages of the store's index, which random ones would not."""
+    return f"{_id_prefix(os.getpid())}{next(_fresh_numbers):08x}"
+
+
+@cache
+def _id_prefix(pid: int) -> str:
+    """A fork needs its own, or it would make the same ids as its siblings."""
+    return f"mcp_{os.urandom(8).hex()}"
 
 
 def is_long_and_random(id: str, tool_name: str) -> bool:

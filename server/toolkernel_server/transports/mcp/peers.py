@@ -1,5 +1,6 @@
 """The client's side of one `tools/call`, which is all that differs between the transports."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -7,7 +8,7 @@ import mcp_types as types
 from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolkernel_server.transports.mcp.access import Access, Connection, Context
+from toolkernel_server.transports.mcp.access import Access, Connection, Context, hang_up_of
 
 TOOLS_CALL = "tools/call"
 
@@ -35,6 +36,8 @@ def read_call(version: str, params: Mapping[str, Any] | None, capabilities: obje
 class Peer(Protocol):
     closes_to_cancel: bool
     """The client gives up a request by closing its connection."""
+    hung_up: asyncio.Future[None]
+    """It is done once no answer could reach the client, if that does not end the request too."""
 
     @property
     def has_cancelled(self) -> bool:
@@ -57,6 +60,7 @@ class ConnectedPeer:
     closes_to_cancel = False
 
     def __init__(self, context: Context) -> None:
+        self.hung_up = hang_up_of(context)
         self._session, self._id = context.session, context.request_id
         self._connection: Connection = context.lifespan_context
         cancelled_ids = self._connection.cancelled_ids

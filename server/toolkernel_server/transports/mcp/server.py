@@ -37,7 +37,7 @@ _MAX_REMEMBERED_ID_CHARACTERS = 256
 
 
 class KernelServer(Server[Any]):
-    def __init__(self, *, elicits: bool) -> None:
+    def __init__(self, questions: calls.Questions) -> None:
         super().__init__(
             "toolkernel",
             version=version("toolkernel"),
@@ -47,7 +47,7 @@ class KernelServer(Server[Any]):
         # This replaces the SDK's tracing. The kernel makes each call's span, and masks it.
         self.middleware[:] = [self._take_calls]
         self.extensions[tasks.EXTENSION] = {}
-        self._elicits = elicits
+        self._questions = questions
         self._lister = tools.ToolLister()
         for method, params, handler in (
             ("tools/list", types.PaginatedRequestParams, self._lister.list),
@@ -78,7 +78,7 @@ class KernelServer(Server[Any]):
                 await self._lister.check_headers(access.kernel, call.params, headers)
             except KernelError as error:
                 raise protocol_error(error) from None
-        request = calls.CallRequest(access, call, peer, self._elicits)
+        request = calls.CallRequest(access, call, peer, self._questions)
         result = await request.serve(self.shutting_down)
         if not call.is_modern:  # This drops the fields that the client's version lacks.
             return serialize_server_result(TOOLS_CALL, call.version, result)

@@ -25,7 +25,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolkernel import KernelError
 from toolkernel_server.transports.mcp import tools
-from toolkernel_server.transports.mcp.access import Access, Connection
+from toolkernel_server.transports.mcp.access import HUNG_UP_SCOPE_KEY, Access, Connection
 from toolkernel_server.transports.mcp.server import KernelServer
 
 _log = logging.getLogger("toolkernel")
@@ -58,6 +58,8 @@ class _Session:
         """Serve one HTTP request, and return its status."""
         status = 0
         dispatched = asyncio.get_running_loop().create_future()
+        # We keep no events, so a client cannot resume a stream for the answer that it has missed.
+        hung_up = scope[HUNG_UP_SCOPE_KEY] = asyncio.get_running_loop().create_future()
         if scope["method"] == "POST":
             self._arriving.add(dispatched)
             dispatched.add_done_callback(self._arriving.discard)
@@ -84,6 +86,7 @@ class _Session:
                 group.cancel_scope.cancel()
         finally:
             dispatched.cancel()
+            hung_up.set_result(None)
             self.open_requests -= 1
         return status
 

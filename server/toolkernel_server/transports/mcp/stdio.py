@@ -1,10 +1,13 @@
 """MCP on a pair of pipes, for the one client that started this process.
 
 The SDK abandons every request in flight when its input ends. Here the end of the input is only
-reported, and answers are still written until the owner has drained and leaves `running`.
+reported, and answers are still written until the owner has drained and leaves `running`. Only
+the closing of the output shows that the client is gone.
 """
 
 import asyncio
+import select
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, BinaryIO, cast
@@ -18,6 +21,7 @@ from mcp.server.stdio import stdio_server
 from toolkernel import KernelError
 from toolkernel_server.transports.mcp import tools
 from toolkernel_server.transports.mcp.access import Access, Connection, Context
+from toolkernel_server.transports.mcp.calls import Questions
 from toolkernel_server.transports.mcp.server import KernelServer
 
 _PAUSE_BETWEEN_WATCHES = 1.0
@@ -34,23 +38,28 @@ class _Envelope(msgspec.Struct):
 
 
 class StdioServer:
-    def __init__(self, access: Access, input: BinaryIO, output: BinaryIO, *, elicits: bool) -> None:
+    def __init__(
+        self, access: Access, input: BinaryIO, output: BinaryIO, questions: Questions
+    ) -> None:
         self.input_ended = asyncio.Event()
         self.all_answered = asyncio.Event()
-        """This is set while each request that was read has had its answer written."""
+        """This is set while each request that was read has been answered, or cannot be."""
         self.all_answered.set()
         self._access = access
         self._input = input
         self._output = output
         self._unanswered: set[int | str | None] = set()
-        self._server = KernelServer(elicits=elicits)
+        self._hung_up: asyncio.Future[None] = asyncio.Future()
+        self._server = KernelServer(questions)
         self._server.add_notification_handler(
             "notifications/initialized", types.NotificationParams, _announce_changes
         )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        connection = Connection(await tools.current_digest(self._access.kernel), self._access)
+        digest = await tools.current_digest(self._access.kernel)
+        connection = Connection(digest, self._access, hung_up=self._hung_up)
+        threading.Thread(target=self._watch_output, daemon=True).start()
         async with anyio.create_task_group() as group:
             group.start_soon(self._serve, connection)
             yield
@@ -67,8 +76,7 @@ class StdioServer:
             if message.method == "notifications/cancelled" and message.params:
                 self._settle(message.params.request_id)
             elif message.id is not None and message.method not in ("", "subscriptions/listen"):
-                self._unanswered.add(message.id)
-                self.all_answered.clear()
+                self._expect_answer(message.id)
             yield line.decode(errors="replace")
         self.input_ended.set()
         await anyio.sleep_forever()
@@ -85,6 +93,22 @@ class StdioServer:
         with suppress(ConnectionError):  # The client is gone, and its calls are still drained.
             self._output.write(data)
             self._output.flush()
+
+    def _watch_output(self) -> None:
+        """The event loop cannot watch it, because that would make the pipe non-blocking."""
+        poll = select.poll()
+        poll.register(self._output, select.POLLERR | select.POLLHUP)
+        poll.poll()
+        self._hung_up.get_loop().call_soon_threadsafe(self._hang_up)
+
+    def _hang_up(self) -> None:
+        self._hung_up.set_result(None)
+        self.all_answered.set()
+
+    def _expect_answer(self, id: int | str) -> None:
+        if not self._hung_up.done():
+            self._unanswered.add(id)
+            self.all_answered.clear()
 
     def _settle(self, id: int | str | None) -> None:
         self._unanswered.discard(id)

@@ -40,7 +40,7 @@ def working_task(task_id: str, call: call_pb2.ToolCall) -> dict[str, Any]:
 
 
 async def get(context: Context, params: TaskParams) -> dict[str, Any]:
-    _, stored = await _find(context, params)
+    _, stored = await _find(context, params, peek=False)
     task = working_task(params.task_id, stored.call)
     if not stored.HasField("result"):
         return task
@@ -65,7 +65,7 @@ async def cancel(context: Context, params: TaskParams) -> dict[str, Any]:
 
 
 async def _find(
-    context: Context, params: TaskParams
+    context: Context, params: TaskParams, *, peek: bool = True
 ) -> tuple[call_pb2.CallRef, pb.GetCallResponse]:
     if not is_modern(context):
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found", context.method)
@@ -78,4 +78,4 @@ async def _find(
     access = access_of(context)
     if (key := keys.key_of_handle(params.task_id, access)) is None:
         raise RefusedError(Refusal.NOT_FOUND, "this credential has no task with that id")
-    return key, await access.kernel.unary("GetCall", pb.GetCallRequest(call=key))
+    return key, await access.kernel.unary("GetCall", pb.GetCallRequest(call=key, peek=peek))

@@ -73,7 +73,7 @@ def _tool(spec: ToolSpec) -> dict[str, Any]:
         "title": None if spec.name == spec.alias else spec.name,
         "description": spec.description,
         "inputSchema": _input_schema(spec),
-        "annotations": {"idempotentHint": spec.idempotent},
+        "annotations": {"idempotentHint": spec.idempotent, "readOnlyHint": spec.read_only},
     }
     if spec.output_schema_json:
         # Given an `outputSchema`, a client rejects each success whose structuredContent is absent
