@@ -62,6 +62,12 @@ def large_store(scale: Scale) -> Iterator[Row]:
         }
         rates = {name: partial(load.execute_rate, k, "add", count) for name, k in kernels.items()}
         yield from compare(replace(scale, rounds=2 * scale.rounds), "calls/s", rates)
+        largest = list(kernels.values())[-1]
+        checks = {
+            name: partial(load.execute_rate, largest, tool, count)
+            for name, tool in (("repeats run", "add_unchecked"), ("repeats are checked", "add"))
+        }
+        yield from compare(replace(scale, rounds=2 * scale.rounds), "calls/s", checks)
         clients = {name: stack.enter_context(Client(k.address)) for name, k in kernels.items()}
         for filter in _FILTERS:
             lists = {f"{name}: {filter}": _timer(c, filter) for name, c in clients.items()}
@@ -102,6 +108,10 @@ def pruning(scale: Scale) -> Iterator[Row]:
             figures = (median(waits), quantiles(waits, n=100)[-1], max(waits))
             shown = ", ".join(f"{seconds * 1000:.1f}" for seconds in figures)
             yield Row(f"{name}: median, 99%, slowest", f"{shown} ms")
+        with closing(sqlite3.connect(store)) as sql:
+            pages = "SELECT sum(pgsize) FROM dbstat WHERE name LIKE 'tombstones%'"
+            [[each]] = sql.execute(f"SELECT ({pages}) / count(*) FROM tombstones")
+        yield Row("a pruned call's tombstone, with its index", f"{each} B")
         yield Row(f"the file, after {more:,} new calls", f"{store.stat().st_size / size:.3f} x")
 
 
@@ -116,13 +126,16 @@ def _is_pruned(client: Client) -> bool:
 def _filled(store: Path, count: int, age: int = 0) -> str:
     """Return a config whose store has copies of a real call, with keys like those of the load.
 
-    The oldest call is unlike any other, and has timed out. The newest is the one that was copied.
+    The oldest call is unlike any other, and has timed out. The one that was copied follows its
+    copies. The newest keeps its true age, so that a server takes no old store for a wrong clock.
+    One in a hundred is in the index that repeats are checked against, as if it were in doubt.
     """
     config = f'[server]\nstore = "{store}"'
     with servers.kernel(config) as kernel, Client(kernel.address) as client:
         context = ExecutionContext(session_id="first", caller_id="first")
         first = client.execute("meet", {"count": 0}, id="first", context=context, timeout=0.01)
         last = client.execute("add", {"a": 2, "b": 3}, id="last", session_id="last")
+        client.execute("add", {"a": 2, "b": 3}, id="latest")
         require(first.is_timeout and last.is_success, "a call to fill the store went wrong")
     with closing(sqlite3.connect(store)) as sql:
         query = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND tbl_name = 'calls'"
@@ -135,15 +148,16 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
                 WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n LIMIT {count - 2})
                 SELECT i, 'session-' || (i % {len(load.SESSIONS)}) AS session,
                     'call_' || lower(hex(randomblob(12))) AS new_id FROM n;
-            UPDATE calls SET kept_from = kept_from - {age * 10**6};
-            UPDATE events SET sequence = sequence + {2 * count} WHERE id = 'last';
-            UPDATE calls SET position = position + {2 * count} WHERE id = 'last';
+            UPDATE calls SET kept_from = kept_from - {age * 10**6} WHERE id != 'latest';
+            UPDATE events SET sequence = sequence + {2 * count} WHERE id != 'first';
+            UPDATE calls SET position = position + {2 * count} WHERE id != 'first';
             CREATE TEMP TABLE call AS SELECT * FROM calls WHERE id = 'last';
             CREATE TEMP TABLE steps AS SELECT * FROM events WHERE id = 'last';
             INSERT INTO calls
                 SELECT scope, session, turn, new_id, 2 * i + 2, tool_name, created_at - 1, parent,
                     owner, inherited, state, finished, unresolved, revision, kept_from,
-                    cancel_reason, status, labels, result, request
+                    cancel_reason, awaited, caller_lost, random(),
+                    CASE i % 100 WHEN 0 THEN {2**57} ELSE 0 END, status, labels, result, request
                 FROM copies, call;
             INSERT INTO events
                 SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,

@@ -13,6 +13,11 @@ async def add(a: int, b: int) -> int:
     return a + b
 
 
+@tool(repeats="run")
+async def add_unchecked(a: int, b: int) -> int:
+    return a + b
+
+
 @tool
 def add_in_process(a: int, b: int) -> int:
     return a + b

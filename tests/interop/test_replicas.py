@@ -22,11 +22,11 @@ RULES = rule('tool == "leak" || tool == "order"', "approve")
 
 @pytest.fixture
 def pair(start_server, cluster):
-    def start(**settings):
+    def start(config=RULES, **settings):
         store = cluster.new_database()
         with ThreadPoolExecutor() as threads:  # Together, so that their migrations race.
             servers = list(
-                threads.map(lambda _: start_server(RULES, store=store, **settings), "ab")
+                threads.map(lambda _: start_server(config, store=store, **settings), "ab")
             )
         return *servers, *(Session(server.client(), "s") for server in servers)
 
@@ -55,6 +55,26 @@ def test_any_replica_serves_any_rpc(pair, ledger):
     assert there.client.plans.run(plan, run_id="r").state is RunState.CANCELLED
     events = list(here.client.watch(after_sequence=0, stop_at_end=True))
     assert list(islice(watch, len(events))) == events
+
+
+def test_fifty_calls_with_one_business_key_have_one_effect(pair, ledger):
+    *_, here, there = pair('[tools.charge]\nunique_by = ["/input/name"]\n')
+    sessions = [Session((here, there)[number % 2].client, f"s{number}") for number in range(50)]
+    order = {**ledger.noted, "name": "order-1"}
+    with ThreadPoolExecutor(50) as threads:
+        results = list(threads.map(lambda session: session.execute("charge", order), sessions))
+    assert {result.output for result in results} == {"order-1"}
+    assert ledger.lines == ["order-1"]
+
+
+def test_a_repeat_is_held_although_the_first_calls_dead_replica_still_has_its_lease(pair, ledger):
+    first, _, here, there = pair(lease=3)
+    here.start("charge", ledger.held, id="first")
+    there.start("charge", ledger.held, id="beside")
+    first.kill()
+    repeat = there.submit("charge", ledger.held)
+    assert (repeat.result.error.kind, repeat.call.repeat_of.id) == (ErrorKind.DENIED, "first")
+    assert len(ledger.lines) == 2
 
 
 def test_any_replica_streams_live_output(pair, ledger):
