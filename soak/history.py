@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from soak.tools import TOOLS, Step, Traits
-from toolkernel import Effect, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
+from toolkernel import Effect, ErrorKind, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
 
 POSTED_TENANT = "acme"
 POSTED_KINDS = (EventKind.TOOL_RECONCILING, EventKind.TOOL_TIMED_OUT, EventKind.TOOL_LOST)
@@ -215,7 +215,9 @@ class Call:
     def never_reported(self) -> bool:
         """Whether the tool may have acted, and the server heard no success or failure from it."""
         result = self.result
-        return result is not None and result.effect is Effect.POSSIBLE and not result.is_failure
+        if not (result and result.error and result.effect is Effect.POSSIBLE):
+            return False
+        return not result.is_failure or result.error.kind is ErrorKind.UNHANDLED_ERROR
 
     def is_safe_to_repeat(self, run: Report) -> bool:
         if run.step is Step.BUSY:

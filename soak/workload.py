@@ -19,6 +19,7 @@ _CHARGE_SCRIPTS = (
     *[[Does.SUCCEED]] * 4,
     [Does.HANG, Does.SUCCEED],
     [Does.HANG, Does.DECLINE, Does.SUCCEED],
+    [Does.RAISE, Does.BUSY, Does.SUCCEED],
     [Does.LATE, Does.SUCCEED],
     [Does.DECLINE, Does.SUCCEED],
 )

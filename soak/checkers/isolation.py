@@ -31,8 +31,18 @@ def isolated(history: History) -> Iterator[str]:
             no_task_failed = all(task.state in _SUCCEEDED_OR_NOT_RUN for task in run.tasks)
             # After a lost compensation, a resume only finishes compensating, and fails again.
             is_first_end = run.resumes == 0
-            if run.state is RunState.FAILED and no_task_failed and is_first_end:
+            is_unexplained = no_task_failed and not _has_a_late_task(history, mark)
+            if run.state is RunState.FAILED and is_unexplained and is_first_end:
                 yield f"the run {mark} failed, though none of its tasks did: {run.error}"
+
+
+def _has_a_late_task(history: History, run: str) -> bool:
+    """A task that returns a success after its timeout fails its run, and is then compensated."""
+    return any(
+        call.result and call.result.is_timeout and call.result.effect is Effect.APPLIED
+        for call in history.calls_of_runs[run]
+        if call.name.turn == -1 and not call.name.mark.endswith("/undo")
+    )
 
 
 def prompt(history: History) -> Iterator[str]:

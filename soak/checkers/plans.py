@@ -44,9 +44,6 @@ def _effects(calls: list[Call]) -> list[Call]:
     for call in calls:
         for report in call.reported(Step.ACTED):
             first_with_key.setdefault(report.idempotency_key, call)
-        for report in call.reported(Step.DECLINED):
-            # The service has now said that nothing stands under this key.
-            first_with_key.pop(report.idempotency_key, None)
     return list(first_with_key.values())
 
 
@@ -61,23 +58,20 @@ def _no_effect_twice(effects: list[Call], resumes: list[Resume]) -> Iterator[str
 def _keys(calls: list[Call]) -> Iterator[str]:
     """Check the calls that one task, or one compensation, made with its one input."""
     earlier: Call | None = None
-    since: list[Call] = []
+    is_in_doubt = has_reported = False
     for call in calls:
         if call.tool_runs:
             if earlier:
                 is_same = call.tool_runs[0].idempotency_key == earlier.tool_runs[0].idempotency_key
-                if not is_same and all(each.never_reported for each in since):
+                if is_in_doubt and not is_same:
                     yield f"{call.name} has a new idempotency key, though its tool never reported"
-                if is_same and any(map(_has_settled, since)):
+                if is_same and has_reported and not is_in_doubt:
                     yield f"{call.name} kept its idempotency key after its tool had reported"
-            earlier, since = call, []
-        if call.result and call.result.effect is not Effect.NONE:
-            since.append(call)
-
-
-def _has_settled(call: Call) -> bool:
-    """A success that came after a timeout or a cancel is left out: either key is right after it."""
-    return call.result is not None and (call.result.is_success or call.result.is_failure)
+            earlier, has_reported = call, False
+        if call.tool_runs and call.result and call.result.effect is not Effect.NONE:
+            has_acted = call.result.effect is Effect.APPLIED
+            is_in_doubt = call.never_reported or (is_in_doubt and not has_acted)
+            has_reported = not call.never_reported
 
 
 def _compensations(history: History, mark: str, run: Run) -> Iterator[str]:

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.calls import Session, eventually, refusal
+from tests.support.endpoint import Endpoint
 from tests.support.plans import chain, run_in, states, task, undo
-from tests.support.servers import rule
+from tests.support.servers import executor, rule
 from toolkernel import Effect, KernelError, LedgerEntryType, RunState
 from toolkernel.v1.plan_pb2 import GetRunRequest
 from toolkernel.v1.plan_pb2_grpc import PlanServiceStub
@@ -142,6 +143,55 @@ def test_a_failed_verification_and_a_timeout_take_the_error_edge(session):
     )
 
 
+@pytest.mark.parametrize("verify", ["output.name == 'other'", "output.absent"])
+@pytest.mark.parametrize("edge", [None, "false", "true"])
+def test_a_task_that_fails_verify_is_undone_unless_an_edge_handles_it(
+    session, ledger, verify, edge
+):
+    refund = undo(ledger, "") | {"input_from": {"name": "outputs.charge.name"}}
+    plan = chain(
+        task("reserve", compensation=undo(ledger, "released")),
+        task("charge", "echo", {"name": "refunded"}, verify=[verify], compensation=refund),
+    )
+    if edge:
+        plan["tasks"].append(task("mend", "fail"))
+        plan["edges"].append({"from": "charge", "to": "mend", "on_error": True, "guard": edge})
+    run = run_in(session, plan)
+    is_handled = edge == "true" and "absent" not in verify  # That cannot be evaluated.
+    assert ledger.lines == (["released"] if is_handled else ["refunded", "released"])
+    assert verify in run.tasks[1].error
+
+
+def test_a_task_in_doubt_stops_the_rollback_of_a_resume_that_never_reaches_it(session, ledger):
+    # `broken` stops the run before `charge` can start, unless it has had to wait for `first`.
+    plan = chain(
+        task("reserve", compensation=undo(ledger, "released")),
+        task("first"),
+        task("broken", input_from={"x": "1 / 0"}),
+    )
+    plan["tasks"].append(task("charge", "hang", timeout=0.05))
+    plan["edges"].append({"from": "reserve", "to": "charge"})
+    call = run_in(session, plan).tasks[-1].call
+    assert states(session.client.plans.resume(session.id, retry_lost=True))["charge"] == "pending"
+    assert ledger.lines == []
+
+    session.client.resolve(call.id, "none", session_id=session.id, turn=call.turn)
+    session.client.plans.resume(session.id)
+    assert ledger.lines == ["released"]
+
+
+def test_a_task_that_got_a_5xx_is_lost_and_keeps_its_key(start_server):
+    with Endpoint() as site:
+        config = executor("http", name="charge", url=f"{site.url}/?status=500")
+        session = Session(start_server(config, test_tools=False).client(), "s")
+        assert states(run_in(session, chain(task("a", "charge")))) == {"a": "lost"}
+        with refusal("FAILED_PRECONDITION", "retry_lost"):
+            session.client.plans.resume("s")
+        session.client.plans.resume("s", retry_lost=True)
+    first, second = (headers["idempotency-key"] for _, _, headers, _ in site.requests)
+    assert first == second
+
+
 def test_a_tool_that_finishes_despite_a_cancel_is_undone(session, ledger):
     run_in(
         session,
@@ -163,7 +213,11 @@ def test_a_task_whose_input_has_changed_gets_a_new_key(session, ledger):
         task("a", "whereabouts", compensation={"tool_name": "echo"}),
         task("b", "act_idempotently", ledger.noted, input_from={"script": script}),
     )
-    run_in(session, plan)
+    plan["tasks"][1]["timeout"] = 60
+    run_in(session, plan, wait=False)
+    eventually(lambda: ledger.lines)
+    session.client.plans.cancel(session.id)
+    assert states(run_in(session, plan))["a"] == "compensated"
     assert session.client.plans.resume(session.id).state is RunState.SUCCEEDED
     assert len(set(ledger.lines)) == 2
 

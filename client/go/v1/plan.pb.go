@@ -92,7 +92,7 @@ const (
 	RunState_RUN_STATE_COMPENSATING RunState = 3
 	// Ended, with no failure that an edge did not handle.
 	RunState_RUN_STATE_SUCCEEDED RunState = 4
-	// Ended. With a LOST task, nothing more is compensated: a person has to decide.
+	// Ended. With a task that is LOST or in doubt, nothing more is compensated: a person decides.
 	RunState_RUN_STATE_FAILED RunState = 5
 	// Ended, because it or one of its calls was cancelled.
 	RunState_RUN_STATE_CANCELLED RunState = 6
@@ -169,7 +169,7 @@ const (
 	TaskState_TASK_STATE_CANCELLED TaskState = 7
 	// Its compensation's tool returned a success, even if only after a timeout or a request to stop.
 	TaskState_TASK_STATE_COMPENSATED TaskState = 8
-	// Its compensation never ran, or its tool reported a failure, so its success stands.
+	// Its compensation never ran, or its tool reported a failure, so its effect stands.
 	TaskState_TASK_STATE_COMPENSATION_FAILED TaskState = 9
 )
 
@@ -235,14 +235,16 @@ const (
 	// Never sent by the server.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_UNSPECIFIED LedgerEntryType = 0
 	// The run began (plan_id, goal, sha256), or was resumed (resumed, resumed_by, retry_lost,
-	// checkpoint_id, and resolved, which has the tasks that go on from a resolution).
+	// checkpoint_id; resolved, which has the tasks that go on from a resolution; and in_doubt, which
+	// has those that still stop a rollback).
 	LedgerEntryType_LEDGER_ENTRY_TYPE_PLAN_SELECTED LedgerEntryType = 1
 	// edge (its position in the plan), source, target, guard, holds.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_GUARD_EVAL LedgerEntryType = 2
 	// task_id, generation, tool_name, input (if small). It is recorded before the call is made. With
 	// resolved, no call is made, and the task takes the resolution of its call of that generation.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_TASK_START LedgerEntryType = 3
-	// task_id, state, effect, error, output_json (if small), narrative.
+	// task_id, state, effect, error, output_json (if small), narrative. Unless an edge handles its
+	// failure, a task with undo is compensated, and one with in_doubt stops the rollback.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_TASK_END LedgerEntryType = 4
 	// task_id, allow, reason; awaiting while it waits for approval, and decided_by after.
 	LedgerEntryType_LEDGER_ENTRY_TYPE_POLICY_PRE LedgerEntryType = 5
@@ -406,7 +408,8 @@ type Task struct {
 	Verify []string `protobuf:"bytes,11,rep,name=verify,proto3" json:"verify,omitempty"`
 	// When it is ready.
 	Join Join `protobuf:"varint,12,opt,name=join,proto3,enum=toolkernel.v1.Join" json:"join,omitempty"`
-	// Undoes it, if it succeeded and the run then fails or is cancelled.
+	// Undoes it, if its tool returned a success and the run then fails or is cancelled. A task whose
+	// failure an edge has handled is not undone.
 	Compensation  *Compensation `protobuf:"bytes,13,opt,name=compensation,proto3" json:"compensation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -127,16 +127,18 @@ class PlanServiceServicer(object):
         that), were cancelled or were compensated run again as new calls; a task whose success stands
         never does. For a run that is under way or has succeeded, it only waits.
 
-        If a task's tool never reported (it timed out, was lost, or was stopped by a cancel), and the
-        input is the same, the new call has the same idempotency key. Otherwise it has a new one.
+        A call is in doubt if it may have acted and its tool never said how it ended: it was lost,
+        timed out, raised, or was stopped by a cancel. It stays so until it is resolved, or a later
+        call of its task returns a success. Until then, a new call with the same input has its
+        idempotency key.
 
         A call that has been resolved needs no `retry_lost`. If it acted, its task goes on from the
         resolution's output, without a new call. If it did not, its task runs again.
 
         Errors:
-        * FAILED_PRECONDITION: `retry_lost` is not set, and a task is LOST, or would run again though
-        its tool succeeded (it failed `verify`, say), or though its tool never reported and is not
-        idempotent.
+        * FAILED_PRECONDITION: `retry_lost` is not set, and a task would run again though its tool
+        succeeded and was not compensated (it failed `verify`, say), or though one of its calls is
+        in doubt and its tool is not idempotent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

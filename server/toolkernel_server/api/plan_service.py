@@ -210,7 +210,7 @@ def _run_message(run: LoadedRun, state: RunState, start: int = 0, size: int = _M
     return pb.Run(
         run_id=run.key.run_id,
         state=plan_wire.RUN_STATES.number[state],
-        error=run.schedule.error,
+        error=run.schedule.explanation,
         tasks=page,
         next_page_token=str(start + len(page)) if start + len(page) < total else "",
         resumes=run.schedule.resumes,

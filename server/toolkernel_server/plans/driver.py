@@ -21,6 +21,7 @@ from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import entries, resuming
 from toolkernel_server.plans.evaluation import Evaluator
+from toolkernel_server.plans.history import read_history
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.resources import Output, Resources
 from toolkernel_server.plans.schedule import CallInput, Evaluate, Start
@@ -201,7 +202,9 @@ class Driver:
             # It fails as its call would have. Both entries are in one commit, so none is made.
             self._record(entries.starting(details, undo, _NO_INPUT, None))
             undone = await self._judge_compensation(task, Effect.NONE) if undo else None
-            return self._record(entries.never_made(planned.id, str(error), undone))
+            return await self._record_ending(
+                task, entries.never_made(planned.id, str(error), undone)
+            )
         except ExpressionError as error:
             why = f"The input of {planned.id!r}: {error}"
             if undo:
@@ -218,10 +221,11 @@ class Driver:
         elif self._schedule.is_behind:
             self._record(entries.lost_in_restore(id, undo))
         elif task in self._calls.withdrawn:
-            self._record(entries.withdrawn(id))
+            await self._record_ending(task, entries.withdrawn(id))
         else:
             undone = await self._judge_compensation(task, Effect.NONE) if undo else None
-            self._record(entries.never_made(id, f"The call was refused: {latest}.", undone))
+            why = f"The call was refused: {latest}."
+            await self._record_ending(task, entries.never_made(id, why, undone))
         if task not in self._schedule.under_way:
             self._calls.forget(task)
 
@@ -242,6 +246,16 @@ class Driver:
             output = self._evaluator.remember(task, record)
             if why := await self._verify(task, output):
                 ending.details.update(state=TaskState.FAILED, error=why)
+        elif status.result.is_unknown and status.settings and status.settings.read_only:
+            ending.details.update(state=undone or TaskState.FAILED)  # It can have done nothing.
+        await self._record_ending(task, ending)
+
+    async def _record_ending(self, task: int, ending: DraftEntry) -> None:
+        if ending.type is Type.TASK_END and ending.details["state"] is not TaskState.SUCCEEDED:
+            history = await read_history(self._kernel, self.run.call_key(task, undo=False))
+            is_in_doubt = resuming.stops_rollback(self.run, task, history)
+            planned = self.run.request.plan.tasks[task]
+            entries.mark_for_rollback(ending, planned, is_in_doubt=is_in_doubt)
         self._record(ending)
 
     async def _judge_compensation(self, task: int, effect: Effect) -> TaskState:

@@ -93,6 +93,16 @@ def ending(
     return DraftEntry(Type.COMPENSATION if undone else Type.TASK_END, details)
 
 
+def mark_for_rollback(ending: DraftEntry, task: Task, *, is_in_doubt: bool) -> None:
+    """Say what a rollback is to make of a task that has not succeeded."""
+    details = ending.details
+    has_acted = details["effect"] is Effect.APPLIED
+    if has_acted and task.compensation and details["state"] is TaskState.FAILED:
+        details["undo"] = True
+    if is_in_doubt:
+        details["in_doubt"] = True
+
+
 def never_made(task_id: str, why: str, undone: TaskState | None) -> DraftEntry:
     state = undone or TaskState.FAILED
     details = {"task_id": task_id, "state": state, "effect": Effect.NONE, "error": why}

@@ -148,7 +148,7 @@ class Evaluator:
             wanted = [] if has_sent_all else self._find(named["outputs"])
             has_sent_all |= named["outputs"] is None
             sources: list[tuple[str, int | Output]] = [
-                (f"outputs/{id}", task) for id, task in wanted if schedule.tasks[task].has_output
+                (f"outputs/{id}", task) for id, task in wanted if schedule.shows_output(task)
             ]
             sources += [("output", own_output)] if own_output and "output" in text else []
             async for name, source in each(sources):

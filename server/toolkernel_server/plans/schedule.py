@@ -8,9 +8,10 @@ The schedule walks the graph from its roots. When a task ends and its guards hav
 each edge that leaves it is *settled*, as taken or not taken. A task becomes ready when its join is
 satisfied. If all of its incoming edges settle and none is taken, it is skipped, which settles its
 own edges in turn. After an error the walk stops, and once no call is under way, the tasks that
-succeeded are compensated, the latest first. A resume resets the tasks that must run again and walks
-the graph anew, passing through the tasks whose results are kept. A task whose call a person has
-resolved as a success is started like any other, but takes that call's output and makes no new one.
+acted are compensated, the latest first, except for a failure that an edge has handled. A resume
+resets the tasks that must run again and walks the graph anew, passing through the tasks whose
+results are kept. A task whose call a person has resolved as a success is started like any other,
+but takes that call's output and makes no new one.
 
 These invariants hold:
 
@@ -19,7 +20,10 @@ These invariants hold:
   relies on that, so a change to the order would break the ledgers that are already stored.
 - A task has at most one call under way, which is either its own or its compensation's.
 - Once `error` is set, no task starts and no guard is evaluated until a resume.
-- Compensations run one at a time, and none starts while a task is lost or the ledger is behind.
+- Compensations run one at a time, and none starts while a task is lost or in doubt, or while the
+  ledger is behind.
+- A failed task is undone, or stops the rollback, only if its entry says so. Earlier releases did
+  neither, and their ledgers keep that meaning.
 - The time to apply a ledger is about linear in its length, plus the plan's size for each resume.
 - The inputs that it holds are limited in bytes, and so are the outputs for a driver, because either
   can add up to gigabytes.
@@ -27,6 +31,7 @@ These invariants hold:
 
 import heapq
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
@@ -84,6 +89,21 @@ class Progress:
     ending: dict[str, Any] = field(default_factory=dict)
     error: str = ""
 
+    @property
+    def has_failed(self) -> bool:
+        """Its own call has failed, whatever has become of its compensation."""
+        return self.ending.get("state") == TaskState.FAILED
+
+    @property
+    def has_failed_after_acting(self) -> bool:
+        """Its tool returned a success, and yet a resume would run it again."""
+        has_ended_badly = self.has_failed or self.state in (TaskState.CANCELLED, TaskState.LOST)
+        return has_ended_badly and self.ending["effect"] == Effect.APPLIED and not self.handled
+
+    @property
+    def is_undoable(self) -> bool:
+        return self.has_output or ("undo" in self.ending and not self.handled)
+
 
 class Schedule:
     def __init__(self, graph: Graph, max_concurrency: int, max_report_bytes: float = inf) -> None:
@@ -100,6 +120,8 @@ class Schedule:
         self.must_stop = False
         """Running tools are to be cancelled, not waited for."""
         self.lost: set[int] = set()
+        self.in_doubt: set[int] = set()
+        """These tasks have not succeeded but may have acted, and no edge has handled that."""
         self.is_behind = False
         """The ledger was restored from a backup, so the run may have got further than it says."""
         self.resumes = 0
@@ -110,7 +132,7 @@ class Schedule:
         self._held_input_bytes = 0
         self._entries = 0
         self._guards: dict[int, bool] = {}
-        self._to_undo: list[int] = []
+        self._to_undo: dict[int, None] = {}
         self._ever_undoable: list[int] = []
         self._begin()
 
@@ -121,8 +143,8 @@ class Schedule:
                 return Evaluate(self._to_evaluate[0])
             has_room = len(self.under_way) < self._max_concurrency
             return Start(self._ready[0]) if self._ready and has_room else None
-        if self._to_undo and not (self.under_way or self.lost or self.is_behind):
-            return Start(self._to_undo[-1], undo=True)
+        if self._to_undo and not (self.under_way or self._needs_a_person):
+            return Start(next(reversed(self._to_undo)), undo=True)
         return None
 
     def next_guards(self, most: int) -> list[int]:
@@ -142,7 +164,7 @@ class Schedule:
         if self.has_ended:
             if self.error is None:
                 return RunState.SUCCEEDED
-            is_clean = self.cancelled and not (self.lost or self.is_behind)
+            is_clean = self.cancelled and not self._needs_a_person
             return RunState.CANCELLED if is_clean else RunState.FAILED
         if self.under_way and len(self.awaiting) == len(self.under_way) and not self.next_step():
             return RunState.AWAITING_APPROVAL
@@ -151,13 +173,22 @@ class Schedule:
             RunState.COMPENSATING if self.error is not None and only_undoing else RunState.RUNNING
         )
 
-    def effects_of_unhandled_failures(self) -> dict[int, Effect]:
-        """Return the effect of each failed or cancelled task that a resume would run again."""
-        return {
-            task: Effect(was.ending["effect"])
-            for task, was in enumerate(self.tasks)
-            if was.state in (TaskState.FAILED, TaskState.CANCELLED) and not was.handled
-        }
+    @property
+    def explanation(self) -> str | None:
+        """Return the error, and say so if a task's doubt has stopped the rollback."""
+        if not (self.error and self.in_doubt and self._to_undo):
+            return self.error
+        id = self.graph.plan.tasks[min(self.in_doubt)].id
+        return f"{self.error} The task {id!r} may have taken effect, so the rollback has stopped."
+
+    @property
+    def _needs_a_person(self) -> bool:
+        return bool(self.lost or self.in_doubt or self.is_behind)
+
+    def shows_output(self, task: int) -> bool:
+        """Tell whether expressions see the task's output. A compensation may need a failure's."""
+        progress = self.tasks[task]
+        return progress.has_output or (self.error is not None and progress.is_undoable)
 
     def apply(self, draft: DraftEntry) -> None:
         self._entries += 1
@@ -167,6 +198,7 @@ class Schedule:
             case Type.TASK_START:
                 heapq.heappop(self._ready)
                 self.standing_on_resolutions.discard(task)
+                self.in_doubt.discard(task)
                 earlier = self.tasks[task]
                 self.tasks[task] = Progress(
                     TaskState.RUNNING,
@@ -195,7 +227,7 @@ class Schedule:
                     self.error += f" {details['message']}"
                 self.is_behind |= "restored" in details
             case Type.PLAN_SELECTED if details.get("resumed"):
-                self._resume(details.get("resolved", {}))
+                self._resume(details.get("resolved", {}), details.get("in_doubt", ()))
 
     def _begin(self) -> None:
         """Walk the graph from its roots. A task whose result is kept does not run again."""
@@ -236,8 +268,11 @@ class Schedule:
         progress.handled = failed and any(taken for _, taken in outcomes)
         if failed and not progress.handled:
             self._halt(task, "failed")
-        else:
-            self._settled += outcomes
+            return
+        if progress.handled:  # Whatever the task did is now its handler's to undo.
+            self._to_undo.pop(task, None)
+            self.in_doubt.discard(task)
+        self._settled += outcomes
 
     def _propagate(self) -> None:
         while self._settled:
@@ -290,9 +325,11 @@ class Schedule:
         # A cancel that came too late to stop the tool leaves as much to undo as a success.
         too_late = progress.state is TaskState.CANCELLED and details.get("effect") == "applied"
         progress.has_output = too_late or progress.state is TaskState.SUCCEEDED
-        if progress.has_output and self.graph.plan.tasks[task].compensation:
-            self._to_undo.append(task)
+        if progress.is_undoable and self.graph.plan.tasks[task].compensation:
+            self._to_undo[task] = None
             self._ever_undoable.append(task)
+        if "in_doubt" in details:
+            self.in_doubt.add(task)
         if progress.state is TaskState.LOST:
             self.lost.add(task)
             self._halt(task, "is lost")
@@ -305,15 +342,17 @@ class Schedule:
 
     def _undo(self, task: int, draft: DraftEntry) -> None:
         progress, details = self.tasks[task], draft.details
-        if self._to_undo[-1:] == [task]:
-            self._to_undo.pop()
+        if task == next(reversed(self._to_undo), None):
+            self._to_undo.popitem()
         if "state" not in details:
             progress.undoing, progress.undo_generation = True, details["generation"]
             self._add_call(task, input_in(draft))
             return
         self._remove_call(task)  # It has no call if its input could not be worked out.
         self.awaiting.discard(task)
-        progress.state, progress.error = TaskState(details["state"]), details.get("error", "")
+        own_error = progress.ending.get("error", "") if progress.has_failed else ""
+        progress.state = TaskState(details["state"])
+        progress.error = details.get("error", own_error)
         narrative = [
             *progress.ending.get("narrative", ()),
             *self._reported(details).get("narrative", ()),
@@ -329,7 +368,7 @@ class Schedule:
                 f"The task {self.graph.plan.tasks[task].id!r} {how}: {self.tasks[task].error}"
             )
 
-    def _resume(self, resolved: dict[str, int]) -> None:
+    def _resume(self, resolved: dict[str, int], in_doubt: Iterable[str]) -> None:
         """`resolved` has the generation of the call that each of these tasks is to stand on."""
         self.resumes += 1
         self.is_behind = False
@@ -339,20 +378,23 @@ class Schedule:
         half_undone = [task for task in self.lost if self.tasks[task].undoing]
         self.lost.clear()
         for task in half_undone:  # Its success may still stand, so it cannot simply run again.
-            self.tasks[task].state = TaskState.SUCCEEDED
-            self._to_undo.append(task)
+            progress = self.tasks[task]
+            progress.state = TaskState.FAILED if progress.has_failed else TaskState.SUCCEEDED
+            self._to_undo[task] = None
         if half_undone:
             return
         self.error, self.cancelled, self.must_stop = None, False, False
+        self.in_doubt = {self.graph.position[id] for id in in_doubt}
         for task, was in enumerate(self.tasks):
-            if was.state is TaskState.SKIPPED or (was.state in _RUN_AGAIN and not was.handled):
+            runs_again = (was.state in _RUN_AGAIN or was.has_failed) and not was.handled
+            if runs_again or was.state is TaskState.SKIPPED:
                 self.tasks[task] = Progress(
                     TaskState.PENDING, was.generation, was.undo_generation, resolved=was.resolved
                 )
                 for edge in self.graph.leaving[task]:
                     self._guards.pop(edge, None)
         latest_first = dict.fromkeys(reversed(self._ever_undoable))
-        self._to_undo = [task for task in reversed(latest_first) if self.tasks[task].has_output]
+        self._to_undo = {n: None for n in reversed(latest_first) if self.tasks[n].has_output}
         self._begin()
 
 

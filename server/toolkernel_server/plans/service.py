@@ -189,10 +189,7 @@ class RunService:
             message = "its calls would have rights that this credential lacks"
             raise RefusedError(Refusal.PERMISSION_DENIED, message)
         ids = [task.id for task in request.plan.tasks]
-        risky = await resuming.risky_tasks(self._kernel, run)
-        # These are read second, so a call that was just resolved as a success is never repeated.
-        misjudged = await resuming.misjudged_compensations(self._kernel, run)
-        resolved = await resuming.resolved_successes(self._kernel, run)
+        found = await resuming.examine(self._kernel, run)
         if run.head != head:  # Another request resumed it during those reads.
             return
         if schedule.is_behind and not retry_lost:
@@ -201,20 +198,21 @@ class RunService:
                 "that, resolve its calls, and to go on regardless, set retry_lost"
             )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
-        if risky and not retry_lost:
-            first = min(ids[task] for task in risky)
+        if found.risky and not retry_lost:
+            task = min(found.risky)
             message = (
-                f"{first!r} may have taken effect; if that is in doubt, resolve its call, "
-                "and to repeat it regardless, set retry_lost"
+                f"{ids[task]!r} may have taken effect, by {found.risky[task]}; if that is in "
+                "doubt, resolve its call, and to repeat it regardless, set retry_lost"
             )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
-        corrections = [entries.correction(ids[task], judged) for task, judged in misjudged.items()]
+        corrections = [entries.correction(ids[n], state) for n, state in found.misjudged.items()]
         details = {
             "resumed": True,
             "resumed_by": caller.grant.name,
             "retry_lost": retry_lost,
             "checkpoint_id": checkpoint_id,
-            "resolved": {ids[task]: generation for task, generation in resolved.items()},
+            "resolved": {ids[task]: generation for task, generation in found.resolved.items()},
+            "in_doubt": [ids[task] for task in found.in_doubt],
         }
         appended = chain(
             key, head, [*corrections, DraftEntry(Type.PLAN_SELECTED, details)], self.world.now()

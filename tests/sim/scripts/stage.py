@@ -135,6 +135,8 @@ class Stage:
                     await die()
                 case "fail" | "busy":
                     raise ToolError(word, retryable=word == "busy")
+                case "raise":
+                    raise TimeoutError
                 case "save":
                     context.artifacts.add("report.txt", "text")
                 case _:

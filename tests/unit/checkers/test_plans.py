@@ -13,10 +13,10 @@ def refunded_again(first, key, *, retry_lost, state="lost"):
     return run.undo(SUCCESS, -2, key).end("compensated")
 
 
-def fetched_thrice(second):
+def fetched_thrice(second, key):
     run = task(HUNG, key="a", tool="fetch").end("failed", "failed").resume()
     run.task(second, -2, "a").end("failed", "failed").resume()
-    return run.task(SUCCESS, -3, "b").end("succeeded", "succeeded")
+    return run.task(SUCCESS, -3, key).end("succeeded", "succeeded")
 
 
 def charged_after_a_refund(key):
@@ -64,7 +64,8 @@ def resumed(story, tool="charge", **resume):
         refunded_again(HUNG, "b", retry_lost=True),
         refunded_again(HUNG, "a", retry_lost=True),
     ),
-    ("(turn -3) repeated its effect", fetched_thrice(HUNG), fetched_thrice(DECLINED)),
+    ("(turn -3) repeated its effect", fetched_thrice(HUNG, "b"), fetched_thrice(HUNG, "a")),
+    ("(turn -3) has a new", fetched_thrice(DECLINED, "b"), fetched_thrice(DECLINED, "a")),
     ("(turn -3) has a new", charged_after_a_cancel("b"), charged_after_a_cancel("a")),
     (
         "kept its idempotency key",
