@@ -207,7 +207,7 @@ class Catalog:
             reconciler=reconciler,
             residence=own.residence,
             read_only=spec.read_only,
-            repeats=Repeats.RUN if spec.read_only else Repeats(settings.repeats),
+            repeats=Repeats(settings.repeats),
             version=zlib.crc32(digest + own.code_digest),
         )
         traits = (attempts, own.affinity, own.reads_results)

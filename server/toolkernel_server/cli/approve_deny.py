@@ -1,6 +1,5 @@
 """`approve` and `deny`."""
 
-import json
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,7 @@ from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.cli.options import text_option, utf8
-from toolkernel_server.cli.read_commands import every_call
+from toolkernel_server.cli.read_commands import calls_in
 
 if TYPE_CHECKING:
     from toolkernel import Client
@@ -33,11 +32,7 @@ def _command(decision: Decision) -> Callable[..., None]:
         yes: options.Yes = False,
         as_json: options.Json = False,
     ) -> None:
-        pending = [
-            c
-            for c in _pending(client, session or "", id or "")
-            if turn in (None, c.turn) and session in (None, c.session_id)
-        ]
+        pending = _pending(client, session, turn, id or "")
         if id is None or len(pending) > 1:
             _show(pending, as_json)
             if id is not None:
@@ -71,10 +66,11 @@ def _command(decision: Decision) -> Callable[..., None]:
 approve, deny = _command(Decision.APPROVE), _command(Decision.DENY)
 
 
-def _pending(client: "Client", session: str, id: str) -> list[ToolCall]:
+def _pending(client: "Client", session: str | None, turn: int | None, id: str) -> list[ToolCall]:
     """Return the calls that await approval, oldest first and with their inputs."""
-    found = every_call(client, session_id=session, call_id=id, states=[CallState.AWAITING_APPROVAL])
-    return [client.get_call(c.id, session_id=c.session_id, turn=c.turn).call for c in found][::-1]
+    found = calls_in(client, session, turn, call_id=id, states=[CallState.AWAITING_APPROVAL])
+    stored = [client.get_call(c.id, session_id=c.session_id, turn=c.turn, peek=True) for c in found]
+    return [each.call for each in reversed(stored)]
 
 
 def _show(calls: list[ToolCall], as_json: bool) -> None:
@@ -83,9 +79,12 @@ def _show(calls: list[ToolCall], as_json: bool) -> None:
     for call in calls:
         assert call.approval
         # The values are escaped, so that nothing in the input can hide or pass for something else.
-        print(json.dumps(call.id), f"--session {json.dumps(call.session_id)} --turn {call.turn}")
+        print(terminal.call_key(call))
         print("  tool:   ", terminal.one_line(call.tool_name))
         print("  input:  ", terminal.escaped(call.input_json))
-        print("  reason: ", terminal.one_line(call.approval.reason))
+        for line in call.approval.reason.splitlines():
+            print("  reason: ", terminal.one_line(line))
+        if call.repeat_of:
+            print("  repeats:", terminal.call_key(call.repeat_of))
         print("  expires:", terminal.clock(call.approval.expires_at))
     return None if calls else print("no call awaits approval")

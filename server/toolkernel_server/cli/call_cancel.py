@@ -25,7 +25,7 @@ from toolkernel import (
     ToolReconciling,
     ToolRetrying,
 )
-from toolkernel_server.cli import options, terminal
+from toolkernel_server.cli import held_repeats, options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import EXIT_FOR
 from toolkernel_server.cli.live_output import showing_output
@@ -59,6 +59,10 @@ def call(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Do not show live output.")] = False,
     as_json: options.Json = False,
+    confirm_repeat: Annotated[
+        bool,
+        typer.Option("--confirm-repeat", help="Run it even if an identical call may have acted."),
+    ] = False,
 ) -> None:
     """Run a tool and print its result. Ctrl-C cancels the call."""
     if timeout is not None and not 0 < timeout < _MAX_TIMEOUT:
@@ -66,10 +70,13 @@ def call(
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if input == "-" else input
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sent = ToolCall.of(tool, text, id=id or f"tc_{token_hex(8)}", session_id=session, turn=turn)
+    context = ExecutionContext(workspace=workspace, capabilities=capability or ())
+    if confirm_repeat or (sys.stdin.isatty() and sys.stderr.isatty() and not as_json):
+        sent = held_repeats.confirmed(client, sent, context, asks=not confirm_repeat)
     with _live_progress(tool) as sink, nullcontext() if quiet else showing_output(client, sent):
         reply = client.submit(
             sent,
-            context=ExecutionContext(workspace=workspace, capabilities=capability or ()),
+            context=context,
             timeout=timeout,
             retry=RetryPolicy(attempts=attempts) if attempts else None,
             secrets=dict(map(_secret, secret or ())),
@@ -153,6 +160,8 @@ def _print_notes(reply: CallReply) -> None:
     assert reply.result
     result = reply.result
     notes = ["replayed: this call was already recorded"] if reply.replayed else []
+    if earlier := reply.call.repeat_of:
+        notes.append(f"repeat of {terminal.call_key(earlier)}")
     notes += [f"repaired {repair}" for repair in reply.call.repairs]
     for file in [*(m.artifact for m in result.media), *result.artifacts, result.output_artifact]:
         if file:

@@ -1,9 +1,8 @@
 """The commands for whoever is on call. They need the role `operate`."""
 
 import json
-import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +11,8 @@ from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.cli.options import text_option, utf8
+from toolkernel_server.cli.read_commands import calls_in
+from toolkernel_server.cli.resolving import Finding, resolve_many, resolve_one
 from toolkernel_server.cli.show_command import find_call
 
 if TYPE_CHECKING:
@@ -24,10 +25,13 @@ AllScopes = Annotated[bool, typer.Option("--all-scopes", help="For every tenant.
 @connected
 def resolve(
     client: "Client",
-    id: options.CallIdArgument,
-    effect: Annotated[
-        Literal["applied", "none"], typer.Argument(help="Whether the tool acted, or did not.")
+    id: Annotated[
+        str,
+        typer.Argument(metavar="[ID]", help="The call's id, or else --tool.", callback=utf8),
     ],
+    effect: Annotated[
+        str | None, typer.Argument(metavar="applied|none", help="Whether the tool acted.")
+    ] = None,
     session: options.AnySession = None,
     turn: options.AnyTurn = None,
     output: Annotated[
@@ -36,32 +40,29 @@ def resolve(
     reason: Annotated[str, text_option(help="How you know.")] = "",
     actor: options.Actor = "",
     as_json: options.Json = False,
+    tool: Annotated[str, text_option(help="Resolve this tool's unresolved calls.")] = "",
+    since: options.Since = None,
+    until: options.Until = None,
+    yes: Annotated[bool, typer.Option("--yes", help="With --tool, do not ask.")] = False,
 ) -> None:
-    """Record whether a call whose effect is in doubt did or did not act."""
+    """Record whether a call whose effect is in doubt did or did not act, or many at once."""
+    if effect is None:  # The only argument is the effect.
+        id, effect = "", id
+    if effect not in (Effect.APPLIED, Effect.NONE):
+        raise typer.BadParameter("the last argument must be applied or none")
+    if bool(id) == bool(tool) or (id and (since or until)):
+        raise typer.BadParameter("name a call's id, or pass --tool with any --since and --until")
     try:
         value = None if output is None else json.loads(output, parse_constant=_refuse_constant)
     except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--output") from None
-    found = find_call(client, id, session, turn)
-    if found.turn < 0 and effect == "applied" and output is None and not found.erasure:
-        message = "its plan goes on from the output, which cannot be changed later; it may be null"
-        raise typer.BadParameter(message, param_hint="--output")
-    call = client.resolve(
-        id,
-        Effect(effect),
-        session_id=found.session_id,
-        turn=found.turn,
-        output=value,
-        reason=reason,
-        actor=options.actor_or_user(actor),
-    )
-    if as_json:
-        return terminal.print_json(call)
-    print("resolved: it", "acted" if effect == "applied" else "did not act")
-    if call.turn < 0:
-        run_id = shlex.quote(call.id.partition("/")[0])
-        print(terminal.one_line(f"to go on with its plan: toolkernel plan resume {run_id}"))
-    return None
+    actor = options.actor_or_user(actor)
+    finding = Finding(Effect(effect), output is not None, value, reason, actor)
+    if id:
+        return resolve_one(client, find_call(client, id, session, turn), finding, as_json=as_json)
+    times = {"created_after": since, "created_before": until}
+    calls = calls_in(client, session, turn, tool_name=tool, unresolved=True, **times)
+    return resolve_many(client, calls, finding, yes=yes, as_json=as_json)
 
 
 @connected

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +11,7 @@ import typer
 from toolkernel import (
     ApprovalDecided,
     ApprovalRequested,
+    CallRef,
     CallResolved,
     CallState,
     Effect,
@@ -72,8 +73,12 @@ def tools(
     specs = client.list_tools()
     if as_json:
         return terminal.print_json(specs)
-    rows = [(spec.name, _arguments(spec), spec.description.partition("\n\n")[0]) for spec in specs]
-    return terminal.console().print(terminal.table(["TOOL", "ARGUMENTS", "DESCRIPTION"], rows))
+    rows = [
+        (spec.name, _arguments(spec), "yes" * spec.read_only, spec.description.partition("\n\n")[0])
+        for spec in specs
+    ]
+    headers = ["TOOL", "ARGUMENTS", "READ-ONLY", "DESCRIPTION"]
+    return terminal.console().print(terminal.table(headers, rows))
 
 
 @connected
@@ -98,6 +103,8 @@ def calls(
         bool, typer.Option("--unresolved", help="Only those that a person has yet to resolve.")
     ] = False,
     caller: Annotated[str, options.text_option(help="Only those with this caller_id.")] = "",
+    since: options.Since = None,
+    until: options.Until = None,
 ) -> None:
     """List calls, newest first."""
     matching = every_call(
@@ -111,10 +118,16 @@ def calls(
         effects=effect or (),
         unresolved=unresolved,
         caller_id=caller,
+        created_after=since,
+        created_before=until,
     )
     found = list(islice(matching, limit))
-    if as_json:
-        return terminal.print_json(found)
+    return terminal.print_json(found) if as_json else print_calls(found)
+
+
+def print_calls(calls: Sequence[ToolCall]) -> None:
+    headers = ["CREATED", "SESSION", "TURN", "ID", "TOOL", "STATE", "ATTEMPTS"]
+    headers += ["REPEAT OF"] * any(call.repeat_of for call in calls)
     rows = [
         (
             terminal.clock(call.created_at),
@@ -124,11 +137,11 @@ def calls(
             call.tool_name,
             terminal.coloured(call.state or ""),
             str(call.attempt),
+            *([_path(call.repeat_of)] if call.repeat_of else []),
         )
-        for call in found
+        for call in calls
     ]
-    headers = ["CREATED", "SESSION", "TURN", "ID", "TOOL", "STATE", "ATTEMPTS"]
-    return terminal.console().print(terminal.table(headers, rows))
+    terminal.console().print(terminal.table(headers, rows))
 
 
 @connected
@@ -167,8 +180,7 @@ def watch(
             continue
         call, step = event.call, terminal.coloured(event.kind.removeprefix("tool_"))
         step.pad_right(max(0, len("timed_out") - len(step)))
-        key = "/".join(filter(None, [call.session_id, str(call.turn or ""), call.id]))
-        rest = terminal.cell(f"{call.tool_name} {key} {describe_step(event)}")
+        rest = terminal.cell(f"{call.tool_name} {_path(call)} {describe_step(event)}")
         when = terminal.clock(event.timestamp)
         screen.print(f"{event.sequence:>6}", when, step, rest, soft_wrap=True)
 
@@ -194,6 +206,14 @@ def every_call(client: "Client", **filters: Any) -> Iterator[ToolCall]:
         yield from page.calls
 
 
+def calls_in(
+    client: "Client", session: str | None, turn: int | None, **filters: Any
+) -> list[ToolCall]:
+    """None stands for any session or any turn, and an empty session for the calls without one."""
+    found = every_call(client, session_id=session or "", **filters)
+    return [c for c in found if turn in (None, c.turn) and session in (None, c.session_id)]
+
+
 def describe_step(event: Event) -> str:
     if isinstance(event, ToolProgress):
         share = "" if event.fraction is None else f"{event.fraction:.0%} "
@@ -212,6 +232,10 @@ def describe_step(event: Event) -> str:
         error = event.result.error.message[:_SUMMARY_LENGTH] if event.result.error else ""
         return terminal.one_line(f"{event.result.duration * 1000:.1f} ms {error}")
     return ""
+
+
+def _path(call: ToolCall | CallRef) -> str:
+    return "/".join(filter(None, [call.session_id, str(call.turn or ""), call.id]))
 
 
 def _about(tool: ToolStatus) -> Iterator[tuple[str, str]]:

@@ -20,7 +20,7 @@ from toolkernel import (
 from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.exits import Exit
-from toolkernel_server.cli.read_commands import describe_step, every_call
+from toolkernel_server.cli.read_commands import calls_in, describe_step
 
 if TYPE_CHECKING:
     from toolkernel import Client
@@ -39,7 +39,7 @@ def show(
 ) -> None:
     """Tell one call's whole story."""
     found = find_call(client, id, session, turn)
-    stored = client.get_call(id, session_id=found.session_id, turn=found.turn)
+    stored = client.get_call(id, session_id=found.session_id, turn=found.turn, peek=True)
     events = _events_of(client, found)
     if as_json:
         return terminal.print_json({"stored": stored, "events": events})
@@ -51,8 +51,7 @@ def show(
 
 def find_call(client: "Client", id: str, session: str | None, turn: int | None) -> ToolCall:
     """Return the one call that has this id, in this session and turn if they are given."""
-    calls = every_call(client, call_id=id, session_id=session or "") if id else ()
-    found = [c for c in calls if turn in (None, c.turn) and session in (None, c.session_id)]
+    found = calls_in(client, session, turn, call_id=id) if id else []
     if not found:
         raise RefusedError(Refusal.NOT_FOUND, f"no call with the id {id!r} is recorded there")
     if len(found) > 1:
@@ -85,12 +84,11 @@ def _events_of(client: "Client", call: ToolCall) -> list[Event] | None:
 def _fields(stored: StoredCall) -> Iterator[tuple[str, str]]:
     call, result = stored.call, stored.result
     issuer = f" (a JWT of {stored.sent_by_issuer})" if stored.sent_by_issuer else ""
-    yield (
-        "call",
-        f"{json.dumps(call.id)} --session {json.dumps(call.session_id)} --turn {call.turn}",
-    )
+    yield "call", terminal.call_key(call)
     yield "tool", call.tool_name
     yield "state", call.state or ""
+    if call.repeat_of:
+        yield "repeat of", terminal.call_key(call.repeat_of)
     if call.secrets_deadline:
         ending = "ends as unknown" if call.attempt else "fails without having run"
         yield "waiting for", "its secrets, which are never stored and were lost with its server"
@@ -106,7 +104,7 @@ def _fields(stored: StoredCall) -> Iterator[tuple[str, str]]:
     yield "started", _since(call.created_at, call.started_at)
     yield "finished", _since(call.created_at, call.finished_at)
     if approval := call.approval:
-        yield "approval asked", approval.reason
+        yield from (("approval asked", line) for line in approval.reason.splitlines())
         decided = f"{approval.decision} by {approval.decided_by or 'nobody'}"
         waiting = (
             "none" if result else f"none yet; it expires {terminal.clock(approval.expires_at)}"

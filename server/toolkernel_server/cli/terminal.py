@@ -5,11 +5,11 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
 
-from toolkernel import Event, ToolResult, ToolSwitch
+from toolkernel import CallRef, Event, ToolCall, ToolResult, ToolSwitch
 from toolkernel._shared.text import inert
 
 if TYPE_CHECKING:
@@ -46,11 +46,16 @@ def escaped(text: str) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
-def print_fields(fields: Iterable[tuple[str, str]]) -> None:
+def print_fields(fields: Iterable[tuple[str, str]], file: TextIO | None = None) -> None:
     """Print each label beside its value, and leave out those that have none."""
     for label, value in fields:
         if value:
-            print(f"{label:<16}", escaped(value))
+            print(f"{label:<16}", escaped(value), file=file)
+
+
+def call_key(call: ToolCall | CallRef) -> str:
+    """Return the arguments that name the call to another command."""
+    return f"{json.dumps(call.id)} --session {json.dumps(call.session_id)} --turn {call.turn}"
 
 
 def describe_switch(switch: ToolSwitch) -> str:

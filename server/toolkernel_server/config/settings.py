@@ -119,7 +119,8 @@ def resolve_settings(
         for key in ("requires", "redact"):  # These add up, so that no glob drops a protection.
             update[key] = tuple(dict.fromkeys(getattr(settings, key) + getattr(override, key)))
         settings = settings.model_copy(update=update)
-    return settings.model_copy(update={"idempotent": True}) if settings.read_only else settings
+    implied = {"idempotent": True, "repeats": "run"}
+    return settings.model_copy(update=implied) if settings.read_only else settings
 
 
 _S = TypeVar("_S", bound=Section)

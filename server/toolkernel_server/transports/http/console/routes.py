@@ -63,6 +63,7 @@ ACTIONS: dict[str, _Action] = {
     "cancel-run": plans.cancel,
     "resume-run": plans.resume,
     "try": tools.try_tool,
+    "repeat": tools.try_again,
     "disable": tools.disable,
     "enable": tools.enable,
 }

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from toolkernel import (
     CallRef,
+    Effect,
     Event,
     EventKind,
     StoredCall,
@@ -49,7 +50,9 @@ class Phase:
 
 
 async def read_stored(visit: Visit, call: ToolCall | CallRef) -> StoredCall:
-    return await visit.kernel.get_call(call.id, session_id=call.session_id, turn=call.turn)
+    """That a person has looked at a result does not mean that the model has received it."""
+    session_id, turn = call.session_id, call.turn
+    return await visit.kernel.get_call(call.id, session_id=session_id, turn=turn, peek=True)
 
 
 async def show(visit: Visit) -> Page:
@@ -59,7 +62,14 @@ async def show(visit: Visit) -> Page:
     run_id = ref.id.partition("/")[0] if ref.turn < 0 else ""
     tail = await tail_of(visit, stored.call)
     return Page(
-        "call", stored=stored, phases=phases, tail=tail, run_id=run_id, images=IMAGES, sounds=SOUNDS
+        "call",
+        stored=stored,
+        is_unresolved=await _is_unresolved(visit, stored),
+        phases=phases,
+        tail=tail,
+        run_id=run_id,
+        images=IMAGES,
+        sounds=SOUNDS,
     )
 
 
@@ -70,6 +80,21 @@ async def cancel(visit: Visit, form: Form) -> str:
     reason = visit.signed(form.get("reason", ""))
     await visit.kernel.cancel(call.id, session_id=call.session_id, turn=call.turn, reason=reason)
     return visit.call_url(call)
+
+
+async def _is_unresolved(visit: Visit, stored: StoredCall) -> bool:
+    """The result alone does not tell, because the call of a `read_only` tool never is."""
+    call, result, token = stored.call, stored.result, ""
+    if not result or result.effect is not Effect.POSSIBLE or call.resolution:
+        return False
+    while True:
+        page = await visit.kernel.list_calls(
+            session_id=call.session_id, call_id=call.id, unresolved=True, page_token=token
+        )
+        if any((each.session_id, each.turn) == (call.session_id, call.turn) for each in page.calls):
+            return True
+        if not (token := page.next_page_token):
+            return False
 
 
 async def _phases(visit: Visit, ref: CallRef) -> list[Phase]:

@@ -4,9 +4,11 @@ import asyncio
 import hashlib
 import secrets
 
-from toolkernel import Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus
+from toolkernel import CallRef, Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus
+from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console import tool_form
 from toolkernel_server.transports.http.console.rendering import Page
+from toolkernel_server.transports.http.console.screens.call import read_stored
 from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _PAGE = 50
@@ -46,19 +48,38 @@ async def show_tool(visit: Visit) -> Page:
 
 
 async def try_tool(visit: Visit, form: Form) -> str:
-    """The id comes from the page and the input, so a form that is sent twice runs the tool once."""
+    """A repeat that would be held is not sent. The earlier call's page asks about it instead."""
     spec = await _spec(visit)
-    input = tool_form.input_from(spec, form)
-    id = hashlib.sha256(repr((visit.text("nonce"), spec.name, input)).encode()).hexdigest()[:16]
-    call = ToolCall.of(
-        spec.name,
-        input,
-        id=f"try_{id}",
-        session_id=_SESSION,
-        metadata={"tried_by": visit.signature},
-    )
+    call = _try(visit, spec.name, tool_form.input_from(spec, form))
+    preview = await visit.kernel.preview(call)
+    if preview.can_be_confirmed and (earlier := preview.repeat_of) and earlier.id != call.id:
+        return visit.call_url(earlier, nonce=visit.text("nonce"))
     await visit.kernel.submit(call, wait=False)
     return visit.call_url(call)
+
+
+async def try_again(visit: Visit, form: Form) -> str:
+    """A repeat has the earlier call's input, which only its sender reads unmasked."""
+    stored = await read_stored(visit, ref := visit.call_ref())
+    earlier = stored.call
+    if (earlier.session_id, stored.sent_by) != (_SESSION, visit.caller.name) or earlier.erasure:
+        raise invalid("only a try of your own can be run again here, and not once it is erased")
+    call = _try(visit, earlier.tool_name, earlier.input_json, ref)
+    await visit.kernel.submit(call, wait=False)
+    return visit.call_url(call)
+
+
+def _try(visit: Visit, tool_name: str, input: str, confirmed: CallRef | None = None) -> ToolCall:
+    """The id comes from the page and the input, so a form that is sent twice runs the tool once."""
+    digest = hashlib.sha256(repr((visit.text("nonce"), tool_name, input, confirmed)).encode())
+    return ToolCall.of(
+        tool_name,
+        input,
+        id=f"try_{digest.hexdigest()[:16]}",
+        session_id=_SESSION,
+        metadata={"tried_by": visit.signature},
+        confirmed_repeat_of=confirmed,
+    )
 
 
 async def disable(visit: Visit, form: Form) -> str:
