@@ -55,12 +55,14 @@ func (r *artifactReader) Close() error {
 
 // DecodeOutput decodes a tool's output into v, like [json.Unmarshal]. It reads the artifact if the
 // output was too large for the result. A number that goes into an interface becomes a
-// [json.Number], so that no integer is rounded.
+// [json.Number], so that no integer is rounded. If the output is gone, the error is [ErrPruned].
 func (c *Client) DecodeOutput(ctx context.Context, result *Result, v any) error {
 	var output io.Reader
 	switch {
 	case result == nil:
 		return errors.New("toolkernel: the call has no output, because it has not ended")
+	case result.Pruned:
+		return ErrPruned
 	case len(result.Output) > 0:
 		output = bytes.NewReader(result.Output)
 	case result.OutputArtifact != nil:

@@ -16,7 +16,9 @@ type Tool struct {
 	OutputSchema json.RawMessage
 	// Idempotent means that the server may run the tool again after a crash.
 	Idempotent bool
-	Timeout    time.Duration
+	// ReadOnly means that the tool changes nothing, so its calls are never in doubt.
+	ReadOnly bool
+	Timeout  time.Duration
 }
 
 // Call is one request by a model to run one tool. The server runs each [Key] once: the same call
@@ -35,6 +37,9 @@ type Call struct {
 	Input json.RawMessage
 	// Metadata is stored and returned, and is not part of the call's identity.
 	Metadata map[string]string
+	// ConfirmedRepeatOf is an earlier call that may have acted. A person has been told so, and wants
+	// this repeat of it to run all the same. It is never returned.
+	ConfirmedRepeatOf *Key
 }
 
 // Key identifies a call.
@@ -60,15 +65,18 @@ type RecordedCall struct {
 	CreatedAt  time.Time
 	StartedAt  time.Time
 	FinishedAt time.Time
-	// Approval is nil unless the policy has asked for one.
+	// Approval is nil unless a person was asked.
 	Approval *Approval
-	// Resolution is nil unless a person has recorded what the tool did.
+	// Resolution is nil unless it has been found whether a call in doubt acted.
 	Resolution *Resolution
 	// Erasure is nil unless the call's session was erased.
 	Erasure *Erasure
 	// SecretsDeadline is zero unless the call waits for secrets that were lost with its server. The
 	// call ends at this time, unless it is sent again with them.
 	SecretsDeadline time.Time
+	// RepeatOf is nil unless an earlier call held this one, gave it its result, or lent it its
+	// idempotency key.
+	RepeatOf *Key
 }
 
 // Reply is the server's answer to a call.
@@ -98,7 +106,7 @@ const (
 
 // Approval is a person's say on one call.
 type Approval struct {
-	// Reason is why the policy asks.
+	// Reason is why a person is asked.
 	Reason    string
 	ExpiresAt time.Time
 	// Decision is empty until there is one.

@@ -17,6 +17,9 @@ var (
 
 	// ErrClosed means that the client was closed before the request was answered.
 	ErrClosed = errors.New("toolkernel: the client is closed")
+
+	// ErrPruned means that an output is gone, because its call is past its retention.
+	ErrPruned = errors.New("toolkernel: the call is past its retention, so its output is gone")
 )
 
 // Refusal is why the server refused a request. Test for one with [errors.Is].

@@ -41,9 +41,14 @@ const (
 // Preview is what would become of a call.
 type Preview struct {
 	Verdict Verdict
-	// Reason is why the policy asks, or the message of the error whose kind is ErrorKind.
+	// Reason is why a person is asked, or the message of the error whose kind is ErrorKind.
 	Reason    string
 	ErrorKind ErrorKind
+	// RepeatOf is as in [RecordedCall].
+	RepeatOf *Key
+	// CanBeConfirmed means that the call is denied, and would run with RepeatOf as its
+	// [Call.ConfirmedRepeatOf].
+	CanBeConfirmed bool
 }
 
 // Preview tells whether a new call would run, ask for approval or be denied. It records, runs and
@@ -54,7 +59,13 @@ func (c *Client) Preview(ctx context.Context, call Call, execution *ExecutionCon
 	if err != nil {
 		return nil, err
 	}
-	return &Preview{verdicts[response.Verdict], response.Reason, errorKinds[response.ErrorKind]}, nil
+	return &Preview{
+		Verdict:        verdicts[response.Verdict],
+		Reason:         response.Reason,
+		ErrorKind:      errorKinds[response.ErrorKind],
+		RepeatOf:       readKey(response.RepeatOf),
+		CanBeConfirmed: response.CanBeConfirmed,
+	}, nil
 }
 
 // Cancel asks calls to stop, and returns how many of them were unfinished. The model reads the
@@ -121,9 +132,19 @@ type StoredCall struct {
 	IdempotencyKey string
 }
 
-// GetCall returns a call as it stands, or [ErrNotFound].
+// GetCall returns a call as it stands, or [ErrNotFound]. If this credential made the call, its result
+// counts as received, so a repeat of the call runs.
 func (c *Client) GetCall(ctx context.Context, key Key) (*StoredCall, error) {
-	response, err := unary(ctx, c, c.kernel.GetCall, &pb.GetCallRequest{Call: writeKey(key)})
+	return c.getCall(ctx, &pb.GetCallRequest{Call: writeKey(key)})
+}
+
+// PeekCall is like [Client.GetCall], for a result that a person looks at and the model will not get.
+func (c *Client) PeekCall(ctx context.Context, key Key) (*StoredCall, error) {
+	return c.getCall(ctx, &pb.GetCallRequest{Call: writeKey(key), Peek: true})
+}
+
+func (c *Client) getCall(ctx context.Context, request *pb.GetCallRequest) (*StoredCall, error) {
+	response, err := unary(ctx, c, c.kernel.GetCall, request)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +169,8 @@ type CallFilter struct {
 	Outcomes      []Outcome
 	Effects       []Effect
 	CallerID      string
-	// Unresolved chooses the calls that were lost or timed out, may have acted, and have no resolution.
+	// Unresolved chooses the calls that were lost, timed out or raised, may have acted, and have no
+	// resolution.
 	Unresolved bool
 	// PageSize is how many calls to fetch at a time. Zero means 100.
 	PageSize int32

@@ -8,8 +8,8 @@ import (
 // Result is how a call ended.
 type Result struct {
 	Outcome Outcome
-	// Effect says whether the tool did its work. Read it before you make a new call in place of one
-	// that did not succeed.
+	// Effect says whether the tool did its work. Read it before you try again with other arguments,
+	// which the server cannot tell from new work.
 	Effect Effect
 	// Content is the text to give the model, whatever the outcome.
 	Content string
@@ -26,6 +26,9 @@ type Result struct {
 	Error *ErrorDetail
 	// Duration is how long the last attempt ran.
 	Duration time.Duration
+	// Pruned means that the call was sent again after its retention, and did not run again. Only its
+	// Outcome and Effect are known, so a nil Output says nothing of what the tool returned.
+	Pruned bool
 }
 
 // Outcome is what became of a call.

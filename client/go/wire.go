@@ -82,7 +82,7 @@ func writeKey(key Key) *pb.CallRef {
 }
 
 func writeCall(call Call) *pb.ToolCall {
-	return &pb.ToolCall{
+	message := &pb.ToolCall{
 		Id:        call.ID,
 		SessionId: call.SessionID,
 		Turn:      call.Turn,
@@ -90,6 +90,10 @@ func writeCall(call Call) *pb.ToolCall {
 		Arguments: &pb.ToolCall_InputJson{InputJson: string(call.Input)},
 		Metadata:  call.Metadata,
 	}
+	if call.ConfirmedRepeatOf != nil {
+		message.ConfirmedRepeatOf = writeKey(*call.ConfirmedRepeatOf)
+	}
+	return message
 }
 
 func writeContext(context ExecutionContext) *pb.ExecutionContext {
@@ -160,6 +164,13 @@ func readJSON(text string) json.RawMessage {
 	return json.RawMessage(text)
 }
 
+func readKey(ref *pb.CallRef) *Key {
+	if ref == nil {
+		return nil
+	}
+	return &Key{ref.Id, ref.SessionId, ref.Turn}
+}
+
 func readTool(spec *pb.ToolSpec) Tool {
 	return Tool{
 		Name:         spec.Name,
@@ -168,6 +179,7 @@ func readTool(spec *pb.ToolSpec) Tool {
 		InputSchema:  readJSON(spec.InputSchemaJson),
 		OutputSchema: readJSON(spec.OutputSchemaJson),
 		Idempotent:   spec.Idempotent,
+		ReadOnly:     spec.ReadOnly,
 		Timeout:      spec.Timeout.AsDuration(),
 	}
 }
@@ -189,6 +201,7 @@ func readCall(call *pb.ToolCall) RecordedCall {
 		StartedAt:  readTime(call.GetStartedAt()),
 		FinishedAt: readTime(call.GetFinishedAt()),
 		Erasure:    readErasure(call.GetErasure()),
+		RepeatOf:   readKey(call.GetRepeatOf()),
 
 		SecretsDeadline: readTime(call.GetSecretsDeadline()),
 	}
@@ -266,7 +279,11 @@ type replyMessage interface {
 }
 
 func readReply(message replyMessage) *Reply {
-	return &Reply{readCall(message.GetCall()), readResult(message.GetResult()), message.GetReplayed()}
+	result := readResult(message.GetResult())
+	if result != nil {
+		result.Pruned = message.GetCall().GetIsPruned()
+	}
+	return &Reply{readCall(message.GetCall()), result, message.GetReplayed()}
 }
 
 func readEvent(message *pb.Event) Event {

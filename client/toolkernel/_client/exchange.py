@@ -8,14 +8,14 @@ Secrets are never stored, so a call that another server takes over waits until i
 caller may have reached that server before the takeover, and then hears nothing of it. So once a try
 has failed, or from the start with a sink, a request with secrets is repeated while it waits.
 
-A call that has its reply is not sent again, because it may have been pruned and would run anew.
+A call that has its reply is not sent again, because it may since have been pruned.
 """
 
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from toolkernel._client import requests
 from toolkernel._client.replies import CallReply
@@ -24,7 +24,7 @@ from toolkernel._shared import wire
 from toolkernel._shared.calls import RetryPolicy, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.events import Event, ToolFinished
-from toolkernel._shared.results import ToolResult
+from toolkernel._shared.results import PrunedResult, ToolResult
 from toolkernel._shared.text import well_formed
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
@@ -187,7 +187,10 @@ class Exchange:
 
     def _result(self, index: int) -> ToolResult | None:
         reply = self._replies[index]
-        return wire.read_result(reply.result) if reply.HasField("result") else None
+        if not reply.HasField("result"):
+            return None
+        result = wire.read_result(reply.result)
+        return PrunedResult(**asdict(result)) if reply.call.is_pruned else result
 
 
 def _with_key(call: ToolCall, context: ExecutionContext | None) -> ToolCall:

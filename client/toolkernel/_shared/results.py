@@ -117,7 +117,8 @@ class ToolResult(Value, frozen=True, kw_only=True):
     def output(self) -> Any:
         """A fresh copy of what the tool returned, or None if it returned nothing.
 
-        Raises ValueError if the output is too large to be inline: see `output_artifact`.
+        Raises ValueError if the output is too large to be inline: see `output_artifact`. It also
+        does if the output is gone: see `is_pruned`.
         """
         if self.output_json:
             return msgspec.json.decode(self.output_json)
@@ -127,6 +128,11 @@ class ToolResult(Value, frozen=True, kw_only=True):
                 "read its JSON with client.read_artifact(result.output_artifact)"
             )
         return None
+
+    @property
+    def is_pruned(self) -> bool:
+        """The call was sent again after its retention, so only its outcome and effect are known."""
+        return False
 
     @property
     def is_success(self) -> bool:
@@ -148,3 +154,15 @@ class ToolResult(Value, frozen=True, kw_only=True):
     @property
     def is_unknown(self) -> bool:
         return self.outcome is Outcome.UNKNOWN
+
+
+class PrunedResult(ToolResult, frozen=True, kw_only=True):
+    """The wire marks the call and not its result, but `execute` returns the result alone."""
+
+    @property
+    def is_pruned(self) -> bool:
+        return True
+
+    @property
+    def output(self) -> Any:
+        raise ValueError("the call is past its retention, so its output is gone; see is_pruned")

@@ -1,5 +1,6 @@
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { type Channels, Connection } from "./connection.js";
+import { KernelError } from "./errors.js";
 import { Exchange } from "./exchange.js";
 import {
   type Artifact,
@@ -25,6 +26,7 @@ import type {
   ClientOptions,
   Context,
   ExecuteOptions,
+  GetCallOptions,
   ListCallsOptions,
   OutputOptions,
   Reply,
@@ -118,10 +120,10 @@ export class Client extends OperatorOperations {
   }
 
   /** Returns a call as it stands. It has a result if it has ended. */
-  async getCall(key: CallKey, { signal }: RequestOptions = {}): Promise<StoredCall> {
-    const stored = await this.#requester.unary(rpc.getCall, { call: writeKey(key) }, signal);
-    const { call, result } = stored;
-    return { ...stored, call: required(call, "call"), result: result && readResult(result) };
+  async getCall(key: CallKey, { peek, signal }: GetCallOptions = {}): Promise<StoredCall> {
+    const stored = await this.#requester.unary(rpc.getCall, { call: writeKey(key), peek }, signal);
+    const call = required(stored.call, "call");
+    return { ...stored, call, result: stored.result && readResult(stored.result, call) };
   }
 
   /** Gives the calls that pass every filter, newest first, and fetches pages as it needs them. */
@@ -203,8 +205,11 @@ export class Client extends OperatorOperations {
     }
   }
 
-  /** Returns a result's output, and fetches it if it was too large to come with the result. */
+  /** Returns a result's output, which it fetches if that is large. It throws if `isPruned`. */
   async readOutput(result: Result, options: RequestOptions = {}): Promise<Json | undefined> {
+    if (result.isPruned) {
+      throw new KernelError("the call is past its retention, so its output is gone");
+    }
     if (result.outputJson || !result.outputArtifact) return result.output;
     const bytes = await this.readArtifact(result.outputArtifact, options);
     return parseJson(new TextDecoder().decode(bytes));

@@ -114,9 +114,10 @@ export class Exchange {
     const calls = sent.map(({ call }) => call);
     const take = (index: number, item: Pick<BatchItem, "call" | "result" | "replayed">) => {
       const entry = required(sent[index], "valid index");
+      const call = required(item.call, "call");
       entry.reply = {
-        call: required(item.call, "call"),
-        result: item.result && readResult(item.result),
+        call,
+        result: item.result && readResult(item.result, call),
         replayed: entry.reply?.replayed ?? item.replayed,
       };
       unanswered.delete(entry);

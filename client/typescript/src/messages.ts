@@ -17,11 +17,13 @@ import {
 import { parseJson, stringifyJson } from "./json.js";
 import type { Call, CallKey, Result, Retry } from "./types.js";
 
-export function writeCall({ id, sessionId, turn, toolName, input, metadata }: Call): ToolCall {
+export function writeCall(call: Call): ToolCall {
+  const { id, sessionId, turn, toolName, input, metadata } = call;
   const value = typeof input === "string" ? input : stringifyJson(input ?? {});
   const key = { id, sessionId, turn };
   const text = { case: "inputJson", value } as const;
-  return create(ToolCallSchema, { ...key, toolName, metadata, arguments: text });
+  const confirmedRepeatOf = call.confirmedRepeatOf && writeKey(call.confirmedRepeatOf);
+  return create(ToolCallSchema, { ...key, toolName, metadata, confirmedRepeatOf, arguments: text });
 }
 
 export function writeKey({ id, sessionId, turn }: CallKey): CallRef {
@@ -42,9 +44,9 @@ export function writeRetry({ attempts, backoff, baseMs, maxMs, jitter }: Retry):
   });
 }
 
-export function readResult(result: ToolResult): Result {
+export function readResult(result: ToolResult, { isPruned }: ToolCall): Result {
   const output = result.outputJson ? parseJson(result.outputJson) : undefined;
-  return { ...result, ok: result.outcome === Outcome.SUCCESS, output };
+  return { ...result, ok: result.outcome === Outcome.SUCCESS, output, isPruned };
 }
 
 /** Protobuf makes every message field optional, also those that the server always sets. */

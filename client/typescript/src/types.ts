@@ -35,6 +35,8 @@ export interface Call extends Partial<CallKey> {
   /** The model's own JSON text, or an object, in which a `bigint` is written as a number. */
   input?: string | object;
   metadata?: Record<string, string>;
+  /** A person knows that this earlier call may have acted, and wants its repeat to run. */
+  confirmedRepeatOf?: CallKey;
 }
 
 /** Who is calling, and where. `ExecutionContext` in call.proto explains each field. */
@@ -104,6 +106,8 @@ export interface Result extends ToolResult {
   ok: boolean;
   /** What the tool returned. It is absent if there is none, or if it is so large that it takes `readOutput`. */
   output?: Json;
+  /** The call was sent again after its retention. It did not run again, and its output is gone. */
+  isPruned: boolean;
 }
 
 /** A call as it stands. */
@@ -120,6 +124,11 @@ export interface StoredCall extends GetCallResponse {
   call: ToolCall;
   /** It is absent if the call has not ended. */
   result?: Result;
+}
+
+export interface GetCallOptions extends RequestOptions {
+  /** The result is for a person to look at, so it does not count as received by the model. */
+  peek?: boolean;
 }
 
 export interface OutputOptions extends RequestOptions {
@@ -144,7 +153,7 @@ export interface ListCallsOptions extends Filter {
   outcomes?: Outcome[];
   effects?: Effect[];
   callerId?: string;
-  /** Only the calls that were lost or timed out, may have acted, and have no resolution. */
+  /** Only the calls that were lost, timed out or raised, may have acted, and have no resolution. */
   unresolved?: boolean;
   pageSize?: number;
   pageToken?: string;

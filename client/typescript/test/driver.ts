@@ -7,6 +7,7 @@ import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import {
   type Call,
+  type CallKey,
   CallState,
   type Client,
   createClient,
@@ -54,6 +55,8 @@ interface Request {
   artifact_id: string;
   scope?: string;
   unresolved?: boolean;
+  peek?: boolean;
+  read_only?: boolean;
   outcomes?: string[];
   effects?: string[];
   states: string[];
@@ -72,6 +75,7 @@ interface WireCall {
   session_id: string;
   id?: string;
   turn?: number;
+  confirmed_repeat_of?: WireCall;
 }
 
 const UNTIL = { result: "result", approval: "pause", none: "record" } as const;
@@ -122,13 +126,21 @@ const operations = {
     return String((await kernel().execute({ toolName: "add", input })).output);
   },
 
+  read_output: async ({ call }: Request) =>
+    kernel().readOutput(await kernel().execute(readCall(call))),
+
   abort: ({ request }: Request) => controllers.get(request)?.abort(),
 
   cancel: ({ call }: Request) => kernel().cancel(readKey(call)),
 
   async preview({ call }: Request) {
-    const { verdict, reason } = await kernel().preview(readCall(call));
-    return { verdict: Verdict[verdict].toLowerCase(), reason };
+    const { verdict, reason, repeatOf, canBeConfirmed } = await kernel().preview(readCall(call));
+    return {
+      verdict: Verdict[verdict].toLowerCase(),
+      reason,
+      repeat_of: showKey(repeatOf),
+      can_be_confirmed: canBeConfirmed,
+    };
   },
 
   async decide({ call, decision }: Request) {
@@ -163,15 +175,18 @@ const operations = {
     return ids;
   },
 
-  list_tools: async () => (await kernel().listTools()).map((tool) => tool.name),
+  async list_tools({ read_only }: Request) {
+    const tools = await kernel().listTools();
+    return tools.filter((tool) => tool.readOnly || !read_only).map((tool) => tool.name);
+  },
 
   async read_artifact({ artifact_id }: Request) {
     const data = await kernel().readArtifact(artifact_id);
     return { size: data.length, sha256: createHash("sha256").update(data).digest("hex") };
   },
 
-  async get_call({ call }: Request) {
-    const stored = await kernel().getCall(readKey(call));
+  async get_call({ call, peek }: Request) {
+    const stored = await kernel().getCall(readKey(call), { peek });
     const { resolution, erasure } = stored.call;
     return {
       sent_by: stored.sentBy,
@@ -239,8 +254,20 @@ function readKey({ id = "", session_id, turn }: WireCall) {
   return { id, sessionId: session_id, turn };
 }
 
-function readCall({ tool_name, input_json, session_id, ...key }: WireCall): Call {
-  return { ...key, sessionId: session_id, toolName: tool_name, input: input_json };
+function readCall(call: WireCall): Call {
+  const { tool_name, input_json, session_id, confirmed_repeat_of, ...key } = call;
+  const confirmedRepeatOf = confirmed_repeat_of && readKey(confirmed_repeat_of);
+  return {
+    ...key,
+    sessionId: session_id,
+    toolName: tool_name,
+    input: input_json,
+    confirmedRepeatOf,
+  };
+}
+
+function showKey(key: CallKey | undefined) {
+  return key && { id: key.id, session_id: key.sessionId, turn: key.turn };
 }
 
 function write(id: number, line: object) {
@@ -257,11 +284,13 @@ function showReply({ call, replayed, result }: Reply) {
     id: call.id,
     state: CallState[call.state].toLowerCase(),
     replayed,
+    repeat_of: showKey(call.repeatOf),
     result: result && {
       outcome: Outcome[result.outcome].toLowerCase(),
       effect: Effect[result.effect].toLowerCase(),
       content: result.content,
       output_json: result.outputJson,
+      is_pruned: result.isPruned,
       error_kind: result.error && ErrorKind[result.error.kind].toLowerCase(),
       output_artifact_id: result.outputArtifact?.id,
     },

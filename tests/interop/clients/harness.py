@@ -16,17 +16,19 @@ program writes, null means the same as absent. Times are in seconds.
                    traceparent?
     batch          calls, max_concurrency?, fail_fast?, secrets? [REPLY], in the order of `calls`
     add            a, b                                          the sum
+    read_output    call                                          the output of executing it
     abort          request                                       null
     cancel         call                                          how many calls it reached
-    preview        call                                          {verdict, reason}
+    preview        call                                          {verdict, reason, repeat_of?,
+                                                                 can_be_confirmed}
     decide         call, decision ("approve" or "deny")          null
     watch          session_id, after_sequence, stop_at_end?      null, after EVENT items
     list_calls     session_id, page_size, unresolved?,           the ids from every page
                    outcomes?, effects?, caller_id?
-    list_tools                                                   the names
+    list_tools     read_only?                                    the names, or those of such tools
     read_artifact  artifact_id                                   {size, sha256}, of the bytes read
     stream_output  call                                          null, after {stderr, text} items
-    get_call       call                                          {sent_by, idempotency_key,
+    get_call       call, peek?                                   {sent_by, idempotency_key,
                                                                  erased_by?, resolution?}
     resolve        call, effect, output_json, reason, actor      null
     disable        tool_name, reason, actor, all_scopes          who switched it
@@ -44,9 +46,11 @@ the call pauses) or "none". `add` gets and gives decimal strings: it passes them
 as the language's own integers, and reads the output as one. `abort` cancels the context, signal or
 task of the request with that id.
 
-    call   {tool_name, input_json, session_id, id?, turn?}; some operations get only the key
-    REPLY  {id, state, replayed, result?}
-    result {outcome, effect, content, output_json, error_kind?, output_artifact_id?}
+    call   {tool_name, input_json, session_id, id?, turn?, confirmed_repeat_of?}; some operations
+           get only the key
+    key    {id, session_id, turn}, as in `repeat_of` and `confirmed_repeat_of`
+    REPLY  {id, state, replayed, repeat_of?, result?}
+    result {outcome, effect, content, output_json, is_pruned, error_kind?, output_artifact_id?}
     resolution {effect, output_json, reason, resolved_by}
     EVENT  {sequence, kind, call_id, message?}; `message` is that of a progress report
     ERROR  {kind: "refused", code, message, retry_delay?}, {kind: "unavailable", call_ids},

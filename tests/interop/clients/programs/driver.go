@@ -33,10 +33,22 @@ type call struct {
 	Turn      int32
 	ToolName  string `json:"tool_name"`
 	InputJSON string `json:"input_json"`
+	Confirmed *call  `json:"confirmed_repeat_of"`
 }
 
 func (c call) read() toolkernel.Call {
-	return toolkernel.Call{ID: c.ID, SessionID: c.SessionID, Turn: c.Turn, Tool: c.ToolName, Input: []byte(c.InputJSON)}
+	read := toolkernel.Call{ID: c.ID, SessionID: c.SessionID, Turn: c.Turn, Tool: c.ToolName, Input: []byte(c.InputJSON)}
+	if c.Confirmed != nil {
+		read.ConfirmedRepeatOf = new(c.Confirmed.read().Key())
+	}
+	return read
+}
+
+func showKey(key *toolkernel.Key) object {
+	if key == nil {
+		return nil
+	}
+	return object{"id": key.ID, "session_id": key.SessionID, "turn": key.Turn}
 }
 
 type request struct {
@@ -62,7 +74,8 @@ type request struct {
 	ArtifactID       string `json:"artifact_id"`
 
 	Scope, Reason, Actor string
-	Unresolved           bool
+	Unresolved, Peek     bool
+	ReadOnly             bool `json:"read_only"`
 	Outcomes             []toolkernel.Outcome
 	Effects              []toolkernel.Effect
 	States               []toolkernel.RunState
@@ -97,9 +110,9 @@ func must[T any](value T, err error) T {
 }
 
 func showReply(reply *toolkernel.Reply) object {
-	shown := object{"id": reply.Call.ID, "state": reply.Call.State, "replayed": reply.Replayed}
+	shown := object{"id": reply.Call.ID, "state": reply.Call.State, "replayed": reply.Replayed, "repeat_of": showKey(reply.Call.RepeatOf)}
 	if r := reply.Result; r != nil {
-		result := object{"outcome": r.Outcome, "effect": r.Effect, "content": r.Content, "output_json": string(r.Output)}
+		result := object{"outcome": r.Outcome, "effect": r.Effect, "content": r.Content, "output_json": string(r.Output), "is_pruned": r.Pruned}
 		if r.Error != nil {
 			result["error_kind"] = r.Error.Kind
 		}
@@ -194,6 +207,14 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 		var sum any
 		err = client.DecodeOutput(ctx, reply.Result, &sum)
 		return fmt.Sprint(sum), err
+	case "read_output":
+		reply, err := client.Execute(ctx, r.Call.read(), nil)
+		if err != nil {
+			return nil, err
+		}
+		var output any
+		err = client.DecodeOutput(ctx, reply.Result, &output)
+		return output, err
 	case "cancel":
 		return client.Cancel(ctx, "", r.Call.read().Key())
 	case "preview":
@@ -201,7 +222,7 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 		if err != nil {
 			return nil, err
 		}
-		return object{"verdict": preview.Verdict, "reason": preview.Reason}, nil
+		return object{"verdict": preview.Verdict, "reason": preview.Reason, "repeat_of": showKey(preview.RepeatOf), "can_be_confirmed": preview.CanBeConfirmed}, nil
 	case "decide":
 		_, err := client.Decide(ctx, r.Call.read().Key(), r.Decision, nil)
 		return nil, err
@@ -235,7 +256,9 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 	case "list_tools":
 		tools, err := client.Tools(ctx)
 		for _, tool := range tools {
-			list = append(list, tool.Name)
+			if tool.ReadOnly || !r.ReadOnly {
+				list = append(list, tool.Name)
+			}
 		}
 		return list, err
 	case "read_artifact":
@@ -259,7 +282,11 @@ func operate(ctx context.Context, client *toolkernel.Client, r request) (any, er
 	list := []any{}
 	switch r.Op {
 	case "get_call":
-		stored, err := client.GetCall(ctx, r.Call.read().Key())
+		get := client.GetCall
+		if r.Peek {
+			get = client.PeekCall
+		}
+		stored, err := get(ctx, r.Call.read().Key())
 		if err != nil {
 			return nil, err
 		}

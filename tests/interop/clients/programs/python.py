@@ -9,21 +9,41 @@ from pathlib import Path
 
 from opentelemetry import context, propagate
 
-from toolkernel import AsyncClient, Event, EventSink, RefusedError, Tls, ToolCall, UnavailableError
+from toolkernel import (
+    AsyncClient,
+    CallRef,
+    Event,
+    EventSink,
+    RefusedError,
+    Tls,
+    ToolCall,
+    UnavailableError,
+)
 
 
 def write(id, **line):
     print(json.dumps({"id": id, **line}), flush=True)
 
 
+def read_call(confirmed_repeat_of=None, **call):
+    confirmed = confirmed_repeat_of and CallRef(**confirmed_repeat_of)
+    return ToolCall(confirmed_repeat_of=confirmed, **call)
+
+
+def show_key(key):
+    return key and {"id": key.id, "session_id": key.session_id, "turn": key.turn}
+
+
 def show_reply(reply):
     shown = {"id": reply.call.id, "state": reply.call.state, "replayed": reply.replayed}
+    shown["repeat_of"] = show_key(reply.call.repeat_of)
     if result := reply.result:
         shown["result"] = {
             "outcome": result.outcome,
             "effect": result.effect,
             "content": result.content,
             "output_json": result.output_json,
+            "is_pruned": result.is_pruned,
             "error_kind": result.error and result.error.kind,
             "output_artifact_id": result.output_artifact and result.output_artifact.id,
         }
@@ -60,7 +80,7 @@ class Operations:
         if events:
             sink.on(Event, partial(write_event, id))
         waits = {"wait": wait != "none", "through_approvals": wait == "result"}
-        reply = await self.client.submit(ToolCall(**call), secrets=secrets, sink=sink, **waits)
+        reply = await self.client.submit(read_call(**call), secrets=secrets, sink=sink, **waits)
         return show_reply(reply)
 
     async def batch(self, id, calls, **options):
@@ -70,6 +90,9 @@ class Operations:
     async def add(self, id, a, b):
         return str((await self.client.execute("add", {"a": int(a), "b": int(b)})).output)
 
+    async def read_output(self, id, call):
+        return (await self.client.submit(read_call(**call))).result.output
+
     async def abort(self, id, request):
         self.tasks[request].cancel()
 
@@ -77,8 +100,13 @@ class Operations:
         return await self.client.cancel(**call)
 
     async def preview(self, id, call):
-        preview = await self.client.preview(ToolCall(**call))
-        return {"verdict": preview.verdict, "reason": preview.reason}
+        preview = await self.client.preview(read_call(**call))
+        return {
+            "verdict": preview.verdict,
+            "reason": preview.reason,
+            "repeat_of": show_key(preview.repeat_of),
+            "can_be_confirmed": preview.can_be_confirmed,
+        }
 
     async def decide(self, id, call, decision):
         await self.client.decide(decision=decision, **call)
@@ -99,15 +127,16 @@ class Operations:
             if not (token := page.next_page_token):
                 return ids
 
-    async def list_tools(self, id):
-        return [tool.name for tool in await self.client.list_tools()]
+    async def list_tools(self, id, read_only=False):
+        tools = await self.client.list_tools()
+        return [tool.name for tool in tools if tool.read_only or not read_only]
 
     async def read_artifact(self, id, artifact_id):
         data = await self.client.read_artifact(artifact_id)
         return {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
 
-    async def get_call(self, id, call):
-        stored = await self.client.get_call(**call)
+    async def get_call(self, id, call, peek=False):
+        stored = await self.client.get_call(**call, peek=peek)
         resolution, erasure = stored.call.resolution, stored.call.erasure
         fields = ("effect", "output_json", "reason", "resolved_by")
         return {
