@@ -1,4 +1,4 @@
-"""Starts a server on the example tools, and shows calls, events, a cancel and a crash."""
+"""Starts a server on the example tools, and shows calls, events, a cancel, a crash and a retry."""
 
 import shutil
 import sqlite3
@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from toolkernel import Client, EventKind, EventSink, ToolCall, ToolProgress, ToolResult
+from toolkernel import Client, Effect, EventKind, EventSink, ToolCall, ToolProgress, ToolResult
 
 ENDLESS_QUERY = (
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
@@ -18,7 +18,7 @@ ENDLESS_QUERY = (
 def tour(kernel: Client) -> None:
     heading("The tools")
     for spec in kernel.list_tools():
-        print(f"  {spec.name:<14}{spec.description}")
+        print(f"  {spec.name:<18}{spec.description}")
 
     heading("A call: search_files for 'approval'")
     search = ToolCall.of("search_files", {"pattern": "approval"}, id="call_0", session_id="demo")
@@ -56,9 +56,37 @@ def charge_through_a_crash(kernel: Client, server: "Server") -> None:
     heading("A new server asks find_charge what became of it, and the caller sends it again")
     server.start()
     show(kernel.submit(charge).result)
+    print(f"  charges on the bank's statement: {len(statement(server, 4200))}")
+
+
+def retry_after_a_timeout(kernel: Client, server: "Server") -> None:
+    def charge(id: str) -> ToolResult:
+        input = {"cents": 1500}
+        return kernel.execute("charge_gift_card", input, id=id, session_id="demo", timeout=3)
+
+    heading("A charge with no reconciler times out, after the bank has taken the money")
+    show(charge("call_5"))
+
+    heading("The model calls again under a new id, and is held")
+    show(charge("call_6"))
+
+    heading("A person looks for the call's idempotency key at the bank, and resolves it")
+    [call] = kernel.list_calls(unresolved=True).calls
+    key = kernel.get_call(call.id, session_id="demo", peek=True).idempotency_key
+    if key not in statement(server, 1500):
+        sys.exit("the charge timed out before it reached the bank")
+    kernel.resolve(call.id, Effect.APPLIED, session_id="demo", output={"cents": 1500})
+    print(f"  {call.id} had acted")
+
+    heading("The model calls once more, and gets that result")
+    show(charge("call_7"))
+    print(f"  gift card charges on the bank's statement: {len(statement(server, 1500))}")
+
+
+def statement(server: "Server", cents: int) -> list[str]:
+    """Return the idempotency key of each charge of this amount."""
     with closing(sqlite3.connect(server.workspace / "bank.db")) as bank:
-        [[charges]] = bank.execute("SELECT count(*) FROM charges")
-    print(f"  charges on the bank's statement: {charges}")
+        return [key for [key] in bank.execute("SELECT key FROM charges WHERE cents = ?", [cents])]
 
 
 def show_the_log(kernel: Client) -> None:
@@ -118,5 +146,6 @@ if __name__ == "__main__":
         print(f"listening on {server.address}")
         tour(client)
         charge_through_a_crash(client, server)
+        retry_after_a_timeout(client, server)
         show_the_log(client)
         heading("Done")

@@ -29,7 +29,13 @@ def charge(cents: int, context: ExecutionContext) -> dict[str, int]:
     return {"cents": cents}
 
 
-@tool(idempotent=True)
+@tool(timeout=30)
+def charge_gift_card(cents: int, context: ExecutionContext) -> dict[str, int]:
+    """Charge a gift card. It has no reconciler, so a person must settle a call in doubt."""
+    return charge(cents, context)
+
+
+@tool(idempotent=True)  # It voids an attempt, so it is not read_only.
 def find_charge(cents: int, context: ExecutionContext) -> dict[str, Any]:
     """Void a lost attempt, and tell whether it had charged the card."""
     with _bank(context) as bank:

@@ -25,7 +25,7 @@ _READING = {
 _LONGEST_MATCH = 300
 
 
-@tool(idempotent=True, timeout=10)
+@tool(read_only=True, timeout=10)
 def read_file(
     path: str,
     context: ExecutionContext,
@@ -37,7 +37,7 @@ def read_file(
         return "".join(islice(lines, first_line - 1, first_line - 1 + max_lines))
 
 
-@tool(idempotent=True, timeout=10)
+@tool(read_only=True, timeout=10)
 def list_files(
     context: ExecutionContext, path: str = ".", glob: str = "*", limit: Limit = 500
 ) -> list[str]:
@@ -45,7 +45,7 @@ def list_files(
     return [name for name, _ in islice(_files_under(path, glob, context), limit)]
 
 
-@tool(idempotent=True, timeout=30)
+@tool(read_only=True, timeout=30)
 def search_files(
     pattern: str, context: ExecutionContext, path: str = ".", glob: str = "*", limit: Limit = 100
 ) -> list[str]:
@@ -70,7 +70,7 @@ def search_files(
     return list(islice(matches(), limit))
 
 
-@tool(idempotent=True, timeout=30)
+@tool(read_only=True, timeout=30)
 def query_sqlite(
     database: str,
     sql: str,
@@ -99,11 +99,11 @@ def query_sqlite(
         }
 
 
-@tool
+@tool(unique_by=["/input/order_id"])
 def refund_order(
     order_id: int, amount: Annotated[float, Field(gt=0)], context: ExecutionContext
 ) -> str:
-    """Refund an order, by adding a line to refunds.log. A person must approve each call."""
+    """Refund an order once, with a line in refunds.log. A person must approve each call."""
     with Path(context.workspace, "refunds.log").open("a", encoding="utf-8") as log:
         print(order_id, amount, file=log)
     return f"Order {order_id} was refunded {amount:.2f} EUR."

@@ -15,7 +15,7 @@ def _file(path: str, context: ExecutionContext) -> Iterator[Path]:
         raise ToolError(f"The file {path!r} cannot be used: {error}") from None
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 def read_file(path: str, context: ExecutionContext) -> str:
     """Return the text of a file."""
     with _file(path, context) as file:

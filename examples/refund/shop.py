@@ -19,7 +19,7 @@ def _do(context: ExecutionContext, what: str) -> None:
         print(what, file=log)
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 async def get_order(order_id: str) -> dict[str, Any]:
     """Look up an order."""
     if order_id not in ORDERS:
@@ -27,7 +27,7 @@ async def get_order(order_id: str) -> dict[str, Any]:
     return ORDERS[order_id]
 
 
-@tool(idempotent=True)
+@tool(read_only=True)
 async def assess_risk(disputes: int) -> dict[str, str]:
     """Rate the risk of refunding a customer."""
     return {"riskTier": "HIGH" if disputes > 1 else "LOW"}

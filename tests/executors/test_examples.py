@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from examples import tools
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, executor
 from toolkernel import ExecutionContext, ToolError
 
 
@@ -47,9 +47,28 @@ def test_a_query_can_only_read(context, tmp_path, sql):
 
 
 @pytest.mark.slow
+def test_only_a_refund_changes_anything_and_each_order_gets_one(start_server):
+    config = executor("python", module=ROOT / "examples/tools.py") + executor("results")
+    server = start_server(config, test_tools=False)
+    client = server.client()
+    assert [spec.name for spec in client.list_tools() if not spec.read_only] == ["refund_order"]
+    for session_id in "ab":
+        refund = client.execute("refund_order", {"order_id": 7, "amount": 5}, session_id=session_id)
+        assert refund.is_success
+    assert (server.directory / "refunds.log").read_text().count("\n") == 1
+
+
+@pytest.mark.slow
 def test_the_demo():
     shown = subprocess.check_output([sys.executable, ROOT / "examples/demo.py"], text=True)
     for sign in ("needs approval", "replayed: True; times run: 1", '"desk"', "tool_cancelled"):
         assert sign in shown
     assert "call_4 tool_reconciling" in shown and "call_4 tool_completed" in shown
-    assert "charges on the bank's statement: 1\n" in shown
+    assert "  charges on the bank's statement: 1\n" in shown
+    for sign in (
+        "call_5 tool_timed_out",
+        "This repeats the call 'call_5'",
+        "call_7 tool_completed",
+    ):
+        assert sign in shown
+    assert "gift card charges on the bank's statement: 1\n" in shown

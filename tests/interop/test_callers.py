@@ -53,6 +53,10 @@ def test_the_go_provider_passes_the_contract_suite(provider):
     assert (done.returncode, done.stdout.count("ok ")) == (0, 10), done.stdout
 
 
+def test_a_provider_declares_its_tools_read_only(server):
+    assert [spec.read_only for spec in server.client().list_tools()] == [True, True]
+
+
 def test_pings_every_ten_seconds_on_a_quiet_watch(server, tmp_path):
     shutil.copy(PROGRAMS / "pinger.go", tmp_path)
     depend_on_the_client(tmp_path)

@@ -31,11 +31,12 @@ func (provider) ListTools(context.Context, *pb.ToolProviderServiceListToolsReque
 		Description: "Add two integers of any size.",
 		InputSchemaJson: `{"type": "object", "required": ["a", "b"],
 			"properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}`,
-		Idempotent: true,
+		ReadOnly: true,
 	}, {
 		Name:            "sleep",
 		Description:     "Wait for some seconds.",
 		InputSchemaJson: `{"type": "object", "required": ["seconds"], "properties": {"seconds": {"type": "number"}}}`,
+		ReadOnly:        true,
 	}}}, nil
 }
 

@@ -31,6 +31,8 @@ from toolkernel_server.cli import options, terminal
 from toolkernel_server.cli.connection import connected
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from toolkernel import Client
 
 _SUMMARY_LENGTH = 120
@@ -128,7 +130,7 @@ def calls(
 def print_calls(calls: Sequence[ToolCall]) -> None:
     headers = ["CREATED", "SESSION", "TURN", "ID", "TOOL", "STATE", "ATTEMPTS"]
     headers += ["REPEAT OF"] * any(call.repeat_of for call in calls)
-    rows = [
+    rows: list[Sequence[str | Text]] = [
         (
             terminal.clock(call.created_at),
             call.session_id,

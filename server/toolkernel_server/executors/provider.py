@@ -146,7 +146,7 @@ def _open_channel(options: _Options, host: Host) -> grpc.aio.Channel:
 
 
 def _definition_of(spec: call_pb2.ToolSpec) -> ToolDefinition:
-    settings: dict[str, Any] = {"idempotent": spec.idempotent}
+    settings: dict[str, Any] = {"idempotent": spec.idempotent, "read_only": spec.read_only}
     if timeout := wire.read_seconds(spec.timeout):
         settings["timeout"] = timeout
     return ToolDefinition(

@@ -53,7 +53,7 @@ class ResultsExecutor:
             description=_DESCRIPTION,
             input_schema=_SCHEMA,
             # It may read what only its own credential can see.
-            settings={"idempotent": True, "redact": ["/output"]},
+            settings={"read_only": True, "redact": ["/output"]},
             capacity=Capacity(_AT_ONCE),
             residence=Residence.ATTEMPT,
             reads_results=True,
