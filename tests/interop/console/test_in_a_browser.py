@@ -66,7 +66,7 @@ def test_deciding_by_keyboard_while_the_page_changes(sign_in, session):
 
 def test_a_second_tap_does_not_land_on_the_next_call(sign_in, session):
     for id in "ab":
-        order(session, id)
+        order(session, id, note=id)  # An identical call's card would be a line taller.
     page = sign_in("boss")
     place = button(page, "Approve").first.bounding_box()
     button(page, "Approve").first.click()
@@ -206,3 +206,19 @@ def test_every_screen_passes_axe_and_fits(sign_in, session, color_scheme, device
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     check("")
+
+
+def test_a_try_that_repeats_a_call_in_doubt_is_confirmed(sign_in, ledger):
+    page = sign_in("admin")
+    for _ in range(2):
+        page.goto("/tool?name=crash")
+        page.locator("#try textarea").first.fill(ledger.noted["ledger"])
+        button(page, "Run the tool").click()
+        expect(page.get_by_text("The call is in doubt.")).to_be_visible()
+    page.wait_for_selector("html.connected")
+    assert len(ledger.lines) == 1
+    button(page, "Run it again").click()
+    expect(page.locator("#details")).to_contain_text("Repeat of")
+    expect(page.get_by_text("The call is in doubt.")).to_be_visible()
+    expect(button(page, "Run it again")).to_have_count(0)
+    assert len(ledger.lines) == 2
