@@ -169,6 +169,19 @@ def test_a_call_is_in_doubt_unless_its_answer_says_how_it_ended(
     assert len(session.unresolved()) == is_in_doubt
 
 
+@pytest.mark.parametrize(
+    ("tool_name", "runs"), [("reply", True), ("send", False), ("delete", False)]
+)
+def test_only_a_get_in_doubt_may_be_repeated(session, tool_name, runs):
+    assert session.runs_again(tool_name, {"status": 504}) == runs
+
+
+def test_the_config_can_hold_the_repeats_of_a_get(site, start_server):
+    config = executor("http", name="get", method="GET", url=site.url)
+    server = start_server(f'{config}\n[tools.get]\nrepeats = "refuse"', test_tools=False)
+    assert not Session(server.client(), "s").runs_again("get", {"status": 504})
+
+
 @pytest.mark.parametrize("status", [500, 503])
 def test_an_idempotent_write_is_sent_again_after_a_5xx(session, requests, status):
     assert session.execute("upsert", {"status": status}, retry=THRICE).is_unknown

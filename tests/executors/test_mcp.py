@@ -222,6 +222,14 @@ def test_a_call_is_in_doubt_unless_its_http_answer_says_how_it_ended(serve):
         assert crashed.is_unknown and "500: unknown" in crashed.content
 
 
+@pytest.mark.parametrize("trust_hints", [False, True])
+def test_a_harmless_hint_lets_a_repeat_run_even_if_it_is_not_trusted(serve, trust_hints):
+    _, session = serve({"command": [*ODD, "hinted"], "trust_hints": trust_hints})
+    tools = ["readOnlyHint", "idempotentHint", "openWorldHint", "untyped"]
+    assert [name for name in tools if session.runs_again(name, {"code": -32603})] == tools[:2]
+    assert session.client.get_tool("readOnlyHint").spec.idempotent == trust_hints
+
+
 @pytest.mark.slow
 def test_a_servers_file_and_hints_that_count_only_where_trusted(serve, tmp_path):
     entry = {

@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
+from tests.support.calls import Session
 from tests.support.endpoint import Endpoint
 from tests.support.servers import Server, executor, run_cli
 from toolkernel import RetryPolicy
@@ -83,6 +84,14 @@ def test_an_operations_method_decides_what_a_5xx_and_a_redirect_mean(site, start
         "broken": ["failure", "failure", "unknown", "unknown"],
         "moved": ["success", "success", "failure", "failure"],
     }
+
+
+def test_only_a_get_or_a_head_in_doubt_may_be_repeated(site, start_server, tmp_path):
+    methods = ("get", "head", "post", "put")
+    spec = write_spec(tmp_path, {"/?status=504": {m: {"operationId": m} for m in methods}})
+    config = executor("openapi", spec=spec, base_url=site.url)
+    session = Session(start_server(config, test_tools=False).client(), "s")
+    assert [method for method in methods if session.runs_again(method)] == ["get", "head"]
 
 
 def test_parameters(send, session):

@@ -79,3 +79,8 @@ def test_it_sees_only_what_get_call_would_show(server, session):
     for stranger in (rival, Session(session.client, "another")):
         assert "has no call 'c'" in stranger.execute("read_result", asked).content
     assert "read_result" not in narrow.execute("lines", {"count": 500}).content
+
+
+def test_the_reader_is_read_only(session):
+    [spec] = [spec for spec in session.client.list_tools() if spec.name == "read_result"]
+    assert spec.read_only and spec.idempotent

@@ -60,6 +60,12 @@ class Session:
         unresolved = {call.id for call in self.unresolved()}
         return [input for id, input in zip(ids, inputs, strict=True) if id in unresolved]
 
+    def runs_again(self, tool_name, input=None, **options):
+        """Leave a call in doubt, and return whether its repeat starts."""
+        first, second = (self.submit(tool_name, input, **options) for _ in range(2))
+        assert first.call.id in {call.id for call in self.unresolved()}, first.result
+        return second.call.attempt > 0
+
     def events(self, id=""):
         options = {"session_id": self.id, "call_id": id, "stop_at_end": True}
         return list(self.client.watch(after_sequence=0, **options))

@@ -17,6 +17,9 @@ PAGES = {
 NEXT = {None: "2", "2": "3", "3": "2" if "loop" in sys.argv else None}
 if "empty-cursor" in sys.argv:
     PAGES[""], NEXT["3"], NEXT[""] = [{"name": "after_the_empty_cursor"}], "", ""
+if "hinted" in sys.argv:
+    HINTS = ("readOnlyHint", "idempotentHint", "openWorldHint")
+    PAGES["3"] += [{"name": hint, "annotations": {hint: True}} for hint in HINTS]
 if "dated" in sys.argv:
     OLDER = {
         "n": {"minimum": 0, "exclusiveMinimum": True},

@@ -71,6 +71,7 @@ class CommandExecutor:
             name=self._options.name,
             description=self._options.description,
             input_schema=schema_for(self._arguments, self._options.input_schema),
+            settings=self.sandbox.tool_settings if self.sandbox else {},
             capacity=Capacity(self._options.max_processes),
             residence=Residence.ATTEMPT,
         )

@@ -137,6 +137,19 @@ def test_a_command_that_a_signal_killed_is_in_doubt(sh):
     assert sh("kill -KILL $$").is_unknown
 
 
+@pytest.mark.parametrize(
+    ("tool_name", "input", "runs"),
+    [
+        ("sh", {"script": "kill -KILL $$"}, True),
+        ("run", {"code": "1 / 0"}, True),
+        ("mcp.exit_with_a_child", {"ledger": "/dev/null"}, True),
+        ("wide", {"script": "kill -KILL $$"}, False),
+    ],
+)
+def test_a_call_in_doubt_may_be_repeated_if_it_had_no_network(session, tool_name, input, runs):
+    assert session.runs_again(tool_name, input) == runs
+
+
 def test_usual_programs_run(sh):
     script = "git init -q repo && node -p '1 + 1' && java -version && python3 -c 'import ssl'"
     result = sh(script)

@@ -11,7 +11,12 @@ from toolkernel_server.config.settings import parse
 from toolkernel_server.executors.host import BuiltinTool, Host
 from toolkernel_server.executors.http import bodies
 from toolkernel_server.executors.http.headers import HeaderTemplates
-from toolkernel_server.executors.http.upstream import Request, Upstream, UpstreamOptions
+from toolkernel_server.executors.http.upstream import (
+    Request,
+    Upstream,
+    UpstreamOptions,
+    settings_for,
+)
 from toolkernel_server.executors.http.urls import UrlTemplate
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.templates import Schema, schema_for
@@ -46,6 +51,7 @@ class HttpExecutor:
             name=options.name,
             description=options.description,
             input_schema=input_schema,
+            settings=settings_for(self._method),
             capacity=self._upstream.capacity,
         )
 

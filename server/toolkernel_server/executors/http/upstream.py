@@ -138,6 +138,11 @@ class Upstream:
         return response
 
 
+def settings_for(method: str) -> Mapping[str, str]:
+    """Return a tool's own settings. Some servers do act on a GET, so none is `read_only`."""
+    return {"repeats": "run"} if method in READING_METHODS else {}
+
+
 def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 

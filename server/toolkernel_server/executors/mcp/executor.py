@@ -236,7 +236,10 @@ class McpExecutor(RemoteCatalog):
         options = self._options
         by_name = {tool["name"]: tool for tool in listed if options.offers(tool["name"])}
         self._need_tasks = {name for name, tool in by_name.items() if mapping.needs_a_task(tool)}
-        tools = [mapping.definition_of(each, options.trust_hints) for each in by_name.values()]
+        defaults = self.sandbox.tool_settings if self.sandbox else {}
+        tools = [
+            mapping.definition_of(each, options.trust_hints, defaults) for each in by_name.values()
+        ]
         shared = partial(
             replace,
             capacity=self._capacity,

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -25,15 +26,19 @@ _CRASH_CODES = (types.INTERNAL_ERROR, types.CONNECTION_CLOSED, types.REQUEST_TIM
 _MESSAGE_TYPES = ("application/json", "text/event-stream")
 
 
-def definition_of(listed: dict[str, Any], trust_hints: bool) -> BuiltinTool:
-    hints = _object(listed.get("annotations")) if trust_hints else {}
-    harmless = hints.get("idempotentHint") is True or hints.get("readOnlyHint") is True
+def definition_of(
+    listed: dict[str, Any], trust_hints: bool, defaults: Mapping[str, Any]
+) -> BuiltinTool:
+    """Even a hint that is not trusted lets a model repeat a call, which only it chooses to do."""
+    hints, settings = _object(listed.get("annotations")), dict(defaults)
+    if hints.get("idempotentHint") is True or hints.get("readOnlyHint") is True:
+        settings |= {"repeats": "run", "idempotent": trust_hints}
     return BuiltinTool(
         name=listed["name"],
         description=str(listed.get("description") or listed.get("title") or ""),
         input_schema=_input_schema(listed),
         output_schema=_object(listed.get("outputSchema")) or None,
-        settings={"idempotent": harmless},
+        settings=settings,
     )
 
 

@@ -20,7 +20,12 @@ from toolkernel_server.executors.discovery import Selection
 from toolkernel_server.executors.host import BuiltinTool, Host
 from toolkernel_server.executors.http.client import check_url, make_client
 from toolkernel_server.executors.http.headers import SECRET, HeadersWithoutArguments, with_secrets
-from toolkernel_server.executors.http.upstream import Upstream, UpstreamOptions, origin_of
+from toolkernel_server.executors.http.upstream import (
+    Upstream,
+    UpstreamOptions,
+    origin_of,
+    settings_for,
+)
 from toolkernel_server.executors.openapi import requests, swagger
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
 from toolkernel_server.executors.openapi.operations import PLACEHOLDER, Operation, OperationReader
@@ -76,6 +81,7 @@ class OpenApiExecutor:
                 name=name,
                 description=operation.description,
                 input_schema=operation.input_schema,
+                settings=settings_for(operation.method),
                 capacity=self._upstream.capacity,
             )
             for name, (operation, _) in self._served.items()

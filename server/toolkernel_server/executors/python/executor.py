@@ -188,7 +188,7 @@ class PythonExecutor:
                 description=tool.description,
                 input_schema=input_schema,
                 output_schema=output_schema,
-                settings=settings,
+                settings=(self.sandbox.tool_settings if self.sandbox else {}) | settings,
                 capacity=self._capacities.get(self._isolation(tool)),
                 residence=Residence.ATTEMPT,
                 affinity=self._options.module if self._options.affinity else "",

@@ -67,6 +67,11 @@ class Sandbox:
         self._inherited = self._inherited_environment()
         self.backend = self._choose_backend()
 
+    @property
+    def tool_settings(self) -> dict[str, str]:
+        """Without network a tool only changes files, so a model may rerun a test that timed out."""
+        return {} if self._options.network else {"repeats": "run"}
+
     @classmethod
     def around(
         cls,
