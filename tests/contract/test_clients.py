@@ -72,7 +72,7 @@ def test_a_sink_never_changes_what_a_method_returns(invoke, server, session):
     for method, arguments, key in [
         ("execute", ["log_in", LOG_IN], {"id": "c", "session_id": session.id}),
         ("execute_batch", [[*calls, session.call("no_such_tool", id="none")]], {}),
-        ("answer", ["anthropic", [use]], {"session_id": session.id}),
+        ("answer", ["anthropic", [use]], {"session_id": session.id, "stop_reason": "tool_use"}),
     ]:
         with_sink = invoke(server, method, *arguments, **key, sink=sink)
         assert with_sink == invoke(server, method, *arguments, **key)  # This is a replay.

@@ -17,9 +17,8 @@ class Model(Recorder):
     def respond(self):
         first = len(json.loads(self.body)["messages"]) == 1
         content = [USE] if first else [{"type": "text", "text": "Five."}]
-        self.send(
-            200, {"content-type": "application/json"}, json.dumps({"content": content}).encode()
-        )
+        reply = {"content": content, "stop_reason": "tool_use" if first else "end_turn"}
+        self.send(200, {"content-type": "application/json"}, json.dumps(reply).encode())
 
 
 def kinds(view):

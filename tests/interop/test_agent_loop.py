@@ -25,7 +25,8 @@ def create(messages, **_):
         assert result["tool_use_id"] == use["id"]
         block = {"type": "text", "text": result["content"][0]["text"]}
     usage = {"input_tokens": 1, "output_tokens": 1}
-    said = {"role": "assistant", "content": [block]}
+    stop_reason = "tool_use" if len(messages) == 1 else "end_turn"
+    said = {"role": "assistant", "content": [block], "stop_reason": stop_reason}
     return Message(id="m", type="message", model="m", usage=usage, **said)
 
 model = types.SimpleNamespace(messages=types.SimpleNamespace(create=create))

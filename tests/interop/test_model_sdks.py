@@ -87,7 +87,7 @@ def test_gemini(session, genai, has_ids):
     said = response.candidates[0].content
     on_the_wire = response.model_dump(mode="json", by_alias=True, exclude_none=True)
     for form in (said, said.parts, response.to_json_dict(), on_the_wire):
-        assert kernel.answer("gemini", form, **key) == messages
+        assert kernel.answer("gemini", form, **key, stop_reason=genai.FinishReason.STOP) == messages
     assert len(kernel.list_calls(session_id=session.id).calls) == len(calls)
 
     body = {"config": config, "contents": [said, *map(genai.Content.model_validate, messages)]}
@@ -99,12 +99,15 @@ def test_gemini(session, genai, has_ids):
 
 def test_gemini_runs_a_last_call_only_after_a_normal_end(session, genai):
     ran = []
-    for turn, stop in enumerate(genai.FinishReason, 1):
+    unspecified, *reasons = genai.FinishReason
+    with pytest.raises(ValueError, match="stop_reason"):
+        session.client.answer("gemini", gemini_response(genai, [(None, "echo", None)], unspecified))
+    for turn, stop in enumerate(reasons, 1):
         response = gemini_response(genai, [(None, "echo", None)], stop)
         [answered] = session.client.answer("gemini", response, session_id=session.id, turn=turn)
         if "output" in answered["parts"][0]["function_response"]["response"]:
             ran.append(stop.name)
-    assert ran == ["FINISH_REASON_UNSPECIFIED", "STOP"]
+    assert ran == ["STOP"]
     assert session.client.answer("gemini", genai.GenerateContentResponse()) == []
 
 

@@ -7,6 +7,13 @@ from typing import NamedTuple
 from tests.support.servers import executor
 
 DIALECTS = ["anthropic", "openai", "openai-responses", "gemini", "bedrock"]
+NORMAL_END = {
+    "anthropic": "tool_use",
+    "openai": "tool_calls",
+    "openai-responses": "completed",
+    "gemini": "STOP",
+    "bedrock": "tool_use",
+}
 
 ID_OR_EMAIL = {
     "anyOf": [

@@ -251,6 +251,7 @@ class Operations(OperatorOperations):
         *,
         session_id: str = "",
         turn: int = 0,
+        stop_reason: str | None = None,
         max_concurrency: int = 0,
         context: ExecutionContext | None = None,
         timeout: float | None = None,
@@ -263,6 +264,9 @@ class Operations(OperatorOperations):
         `reply` is what the provider's SDK returned, or the same as a dict. If it calls no tool,
         the list is empty. Save the reply first: answering it again with the same `session_id` and
         `turn` runs no tool twice. Give each reply of a session its own turn, counting from 1.
+
+        If `reply` is only a part of the response, pass the provider's `stop_reason` too. Without
+        one, a reply whose last call may have been cut short raises ValueError, and nothing runs.
         """
 
         async def execute(calls: Sequence[ToolCall]) -> list[ToolResult]:
@@ -272,7 +276,7 @@ class Operations(OperatorOperations):
 
         if context:
             session_id, turn = session_id or context.session_id, turn or context.turn
-        read = dialects.read_reply(dialect, reply)
+        read = dialects.read_reply(dialect, reply, stop_reason)
         answers = await run_reply(read, session_id, turn, execute, self.read_artifact)
         return dialects.format_of(dialect).write_answers(answers) if answers else []
 

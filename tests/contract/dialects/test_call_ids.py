@@ -14,6 +14,7 @@ from tests.support.answering import (
 )
 from tests.support.calls import Session, refusal
 from tests.support.dialects import (
+    NORMAL_END,
     answers,
     message,
     request_body,
@@ -26,7 +27,8 @@ def test_a_call_without_an_id_is_keyed_by_its_place(session, ledger, dialect):
     calls = [charge("", ledger, "same"), charge("", ledger, "same")]
     assert answers(dialect, answer(session, dialect, calls, id="r")) == [("", "same")] * 2
     context = ExecutionContext(session_id=session.id, turn=1)
-    session.client.answer(dialect, message(dialect, calls), context=context)
+    said = message(dialect, calls)
+    session.client.answer(dialect, said, context=context, stop_reason=NORMAL_END[dialect])
     assert len(ledger.lines) == 2
     answer(session, dialect, calls, turn=2)
     assert len(ledger.lines) == 4

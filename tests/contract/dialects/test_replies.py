@@ -6,7 +6,7 @@ are slow to import, so theirs are in tests/interop/test_model_sdks.py.
 
 import base64
 import re
-from itertools import permutations
+from itertools import permutations, product
 
 import pytest
 from anthropic import types as anthropic
@@ -23,6 +23,7 @@ from tests.support.answering import (
 from tests.support.dialect_tools import LARGE_PNG
 from tests.support.dialects import (
     DIALECTS,
+    NORMAL_END,
     answers,
     message,
     reply,
@@ -61,7 +62,13 @@ def test_anthropic(session):
     ]
     usage = anthropic.Usage(input_tokens=1, output_tokens=1)
     reply = anthropic.Message(
-        id="m", type="message", role="assistant", model="m", content=blocks, usage=usage
+        id="m",
+        type="message",
+        role="assistant",
+        model="m",
+        content=blocks,
+        usage=usage,
+        stop_reason="tool_use",
     )
     messages = session.client.answer("anthropic", reply, session_id=session.id, turn=1)
     [added, pictured, unknown] = results = messages[0]["content"]
@@ -113,8 +120,8 @@ def test_calls_are_recorded_under_the_models_ids_and_replay(session, ledger, dia
     messages = answer(session, dialect, calls, id="reply_1")
     assert answers(dialect, messages) == [("a", "one"), ("b", "two")]
     assert {(call.id, call.turn) for call in recorded(session)} == {("a", 1), ("b", 1)}
-    said = message(dialect, calls)
-    assert session.client.answer(dialect, said, session_id=session.id, turn=1) == messages
+    said, key = message(dialect, calls), {"session_id": session.id, "turn": 1}
+    assert session.client.answer(dialect, said, **key, stop_reason=NORMAL_END[dialect]) == messages
     assert sorted(ledger.lines) == ["one", "two"]
     assert answer(session, dialect, []) == []
 
@@ -139,7 +146,10 @@ def test_a_reply_in_another_dialect_is_an_error(session, dialect, other):
         ("anthropic", "max_tokens", {"a": {"b": "hal"}}),
         ("anthropic", "refusal", {}),
         ("anthropic", "model_context_window_exceeded", {}),
+        ("anthropic", "a_reason_of_the_future", {}),
         ("openai", "length", ""),
+        ("openai", "error", ""),
+        ("openai", "model_length", " "),
         ("openai", "length", '{"a": "hal'),
         ("openai", "content_filter", '{"a": 1}\n'),
         ("openai", "content_filter", '{"a": 1}}'),
@@ -176,14 +186,89 @@ def test_a_last_call_that_is_whole_runs(session, dialect, stop, input):
     assert answers(dialect, messages) == [("a", "{}")]
 
 
-def test_a_call_that_is_itself_marked_unfinished_is_not_run(session):
-    [item] = message("openai-responses", [("a", "echo", {})])
-    part = {"functionCall": {"id": "b", "name": "echo", "willContinue": True}}
-    session.client.answer(
-        "openai-responses", [item | {"status": "incomplete"}], session_id=session.id
-    )
-    session.client.answer("gemini", [part], session_id=session.id)
-    assert [session.get(id).result.effect for id in "ab"] == [Effect.NONE] * 2
+def without_stop_reason(dialect, input):
+    """Return each form of a reply that does not say why it ended, such as a broken stream's."""
+    calls = [("a", "echo", {}), ("b", "echo", input)]
+    said = message(dialect, calls)
+    match dialect:
+        case "anthropic":
+            return [said, said["content"], said | {"stop_reason": None}]
+        case "openai":
+            return [said, {"choices": [{"message": said, "finish_reason": None}]}]
+        case "openai-responses":
+            return [said, {"output": said}]
+        case "gemini":
+            return [said, said["parts"], {"candidates": [{"content": said}]}]
+        case "bedrock":
+            return [said, said["content"], {"output": {"message": said}}]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "input", "normal", "cut"),
+    [
+        ("anthropic", {"a": "hal"}, "tool_use", "max_tokens"),
+        ("openai", "", "tool_calls", "length"),
+        ("openai-responses", "", "completed", "incomplete"),
+        ("gemini", {}, "STOP", "MAX_TOKENS"),
+        ("bedrock", {}, "tool_use", "max_tokens"),
+    ],
+)
+def test_a_last_call_that_may_be_cut_needs_the_stop_reason(session, dialect, input, normal, cut):
+    forms = without_stop_reason(dialect, input)
+    for form in forms:
+        with pytest.raises(ValueError, match="stop_reason"):
+            session.client.answer(dialect, form, session_id=session.id)
+    assert recorded(session) == ()
+    for turn, (form, stop) in enumerate(product(forms, [normal, cut])):
+        session.client.answer(dialect, form, session_id=session.id, turn=turn, stop_reason=stop)
+        ran = [id for id in "ab" if session.get(id, turn=turn).result.is_success]
+        assert ran == (["a", "b"] if stop == normal else ["a"])
+
+
+def test_arguments_that_a_gateway_has_parsed_need_the_stop_reason(session):
+    call = {"id": "a", "function": {"name": "echo", "arguments": {"a": "hal"}}}
+    with pytest.raises(ValueError, match="stop_reason"):
+        session.client.answer("openai", {"role": "assistant", "tool_calls": [call]})
+
+
+def test_the_replys_own_stop_reason_counts_before_a_given_one(session):
+    cut = reply("anthropic", [("a", "echo", {})], stop="max_tokens")
+    session.client.answer("anthropic", cut, session_id=session.id, stop_reason="tool_use")
+    assert session.get("a").result.effect is Effect.NONE
+
+
+USE = {"toolUseId": "a", "name": "echo"}
+ITEM = {"type": "function_call", "call_id": "a", "name": "echo", "arguments": ""}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "form"),
+    [
+        ("openai", message("openai", [("a", "echo", "{}")])),
+        ("openai-responses", [ITEM | {"arguments": "{}"}]),
+        ("openai-responses", [ITEM | {"status": "completed"}]),
+        ("bedrock", [{"toolUse": USE | {"input": "{}"}}]),  # A stream gives the input as text.
+        ("bedrock", [{"toolUse": USE | {"input": {}}}, {"text": "Done."}]),
+        ("gemini", [{"functionCall": {"id": "a", "name": "echo"}}, {"text": "Done."}]),
+    ],
+)
+def test_a_call_that_is_plainly_whole_needs_no_stop_reason(session, dialect, form):
+    messages = session.client.answer(dialect, form, session_id=session.id)
+    assert answers(dialect, messages) == [("a", "{}")]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "entry"),
+    [
+        ("openai-responses", ITEM | {"arguments": "{}", "status": "incomplete"}),
+        ("openai-responses", ITEM | {"status": "in_progress"}),
+        ("gemini", {"functionCall": {"id": "a", "name": "echo", "willContinue": True}}),
+        ("gemini", {"functionCall": {"id": "a", "name": "echo", "partialArgs": [{}]}}),
+    ],
+)
+def test_a_call_that_is_itself_marked_unfinished_is_not_run(session, dialect, entry):
+    session.client.answer(dialect, [entry], session_id=session.id)
+    assert session.get("a").result.effect is Effect.NONE
 
 
 def test_no_call_runs_if_anthropic_could_not_enforce_a_schema(session):

@@ -1,8 +1,8 @@
 """How each model provider writes tools, tool calls and their results.
 
 A provider's module knows only that provider's format, and fills in a `Format`. The rest is shared:
-`running` turns a reply's calls into the kernel's and runs them, and `media` picks what a model can
-be shown.
+`endings` tells whether a call is whole, `running` turns a reply's calls into the kernel's and runs
+them, and `media` picks what a model can be shown.
 """
 
 from collections.abc import Sequence
@@ -33,9 +33,9 @@ def tool_definitions(dialect: Dialect, specs: Sequence[ToolSpec]) -> list[Any]:
     return format_of(dialect).define_tools(specs)
 
 
-def read_reply(dialect: Dialect, reply: object) -> Reply:
+def read_reply(dialect: Dialect, reply: object, stop_reason: str | None) -> Reply:
     read = format_of(dialect).read_reply
     try:
-        return read(plain(reply))
+        return read(plain(reply), stop_reason)
     except (LookupError, TypeError, AttributeError):
         raise ValueError(f"this is not a model's reply in the dialect {dialect!r}") from None

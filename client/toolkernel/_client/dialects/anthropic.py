@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel._client.dialects.endings import is_last_call_cut
 from toolkernel._client.dialects.formats import (
     Answer,
     Format,
@@ -16,7 +17,6 @@ from toolkernel._shared.calls import ToolSpec
 from toolkernel._shared.model_schemas import portable_schema
 
 _MAX_IMAGE_SIDE = 8000
-_INTERRUPTIONS = ("max_tokens", "model_context_window_exceeded", "refusal")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
@@ -30,19 +30,18 @@ def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
     ]
 
 
-def _read_reply(reply: Any) -> Reply:
+def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
     message = {"content": reply} if isinstance(reply, list) else reply
     refuse_other_dialects(message, "tool_calls")
     blocks = [] if isinstance(message["content"], str) else message["content"]
-    reason, calls = message.get("stop_reason"), []
+    reason, calls = message.get("stop_reason") or stop_reason, []
     is_void = reason == "schema_enforcement_failed"  # The API says to run none of these calls.
     for block in blocks:
         refuse_other_dialects(block, "call_id")
         if block["type"] == "tool_use":
-            # The SDK parses even half an input, so only the stop reason shows that it is cut.
-            is_cut_short = is_void or (reason in _INTERRUPTIONS and block is blocks[-1])
-            id, name = block.get("id", ""), block.get("name")
-            calls.append(ModelCall(id, name, block.get("input"), is_cut_short))
+            id, name, input = block.get("id", ""), block.get("name"), block.get("input")
+            is_cut_short = is_void or (block is blocks[-1] and is_last_call_cut(input, reason))
+            calls.append(ModelCall(id, name, input, is_cut_short))
     return Reply(calls, message.get("id"))
 
 

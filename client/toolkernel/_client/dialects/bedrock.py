@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel._client.dialects.endings import is_last_call_cut
 from toolkernel._client.dialects.formats import (
     Answer,
     Format,
@@ -17,7 +18,6 @@ from toolkernel._shared.model_schemas import portable_schema
 
 _MAX_IMAGE_SIDE = 8000
 _MAX_IMAGES_IN_A_MESSAGE = 20
-_NORMAL_ENDS = (None, "tool_use", "end_turn", "stop_sequence")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
@@ -30,19 +30,19 @@ def _tool_spec(spec: ToolSpec) -> Json:
     return {**tool, "description": spec.description} if spec.description else tool
 
 
-def _read_reply(reply: Any) -> Reply:
+def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
     reply = {"content": reply} if isinstance(reply, list) else reply
     message = reply["output"]["message"] if "output" in reply else reply
     refuse_other_dialects(message, "tool_calls")
     blocks, calls = message["content"], []
-    is_interrupted = reply.get("stopReason") not in _NORMAL_ENDS
+    reason = reply.get("stopReason") or stop_reason
     for block in blocks:
         refuse_other_dialects(block, "type", "function_call", "functionCall")
         use = block.get("toolUse")
         if use is not None and use.get("type") != "server_tool_use":  # Bedrock runs those itself.
-            id, name = use.get("toolUseId", ""), use.get("name")
-            is_cut_short = is_interrupted and block is blocks[-1]
-            calls.append(ModelCall(id, name, use.get("input"), is_cut_short))
+            id, name, input = use.get("toolUseId", ""), use.get("name"), use.get("input")
+            is_cut_short = block is blocks[-1] and is_last_call_cut(input, reason)
+            calls.append(ModelCall(id, name, input, is_cut_short))
     return Reply(calls, reply.get("ResponseMetadata", {}).get("RequestId"))
 
 

@@ -42,8 +42,9 @@ class Answer(NamedTuple):
 
 class Format(NamedTuple):
     define_tools: Callable[[Sequence[ToolSpec]], list[Json]]
-    read_reply: Callable[[Any], Reply]
-    """It raises LookupError, TypeError or AttributeError for what is not a reply in this format."""
+    read_reply: Callable[[Any, str | None], Reply]
+    """It takes a reply, and the stop reason to use if the reply has none. It raises LookupError,
+    TypeError or AttributeError for what is not a reply in this format."""
     write_answers: Callable[[Sequence[Answer]], list[Json]]
 
 

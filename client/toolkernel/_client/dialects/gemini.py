@@ -7,6 +7,7 @@ this module writes is in snake_case, which both accept.
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel._client.dialects.endings import is_last_call_cut
 from toolkernel._client.dialects.formats import (
     Answer,
     Format,
@@ -18,8 +19,6 @@ from toolkernel._client.dialects.formats import (
 from toolkernel._shared.calls import ToolSpec
 from toolkernel._shared.gemini_names import alias_of, gemini_name
 from toolkernel._shared.model_schemas import portable_schema
-
-_NORMAL_ENDS = (None, "STOP", "FINISH_REASON_UNSPECIFIED")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
@@ -35,7 +34,7 @@ def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
     return [{"function_declarations": declarations}] if declarations else []
 
 
-def _read_reply(reply: Any) -> Reply:
+def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
     reply = {"parts": reply} if isinstance(reply, list) else reply
     if "parts" in reply:
         candidate = {"content": reply}
@@ -47,7 +46,9 @@ def _read_reply(reply: Any) -> Reply:
         raise TypeError("the reply has no candidates")
     parts = (candidate.get("content") or {}).get("parts") or ()
     parts = [part for part in parts if part.get("text") != ""]  # A stream may end with such a part.
-    is_interrupted = _either(candidate, "finish_reason", "finishReason") not in _NORMAL_ENDS
+    reason = _either(candidate, "finish_reason", "finishReason")
+    if reason in (None, "FINISH_REASON_UNSPECIFIED"):
+        reason = stop_reason
     calls = []
     for part in parts:
         refuse_other_dialects(part, "type", "toolUse")
@@ -55,11 +56,16 @@ def _read_reply(reply: Any) -> Reply:
             raise TypeError("it is a list of function calls; pass the response that has them")
         if (call := _either(part, "function_call", "functionCall")) is None:
             continue
-        name = alias_of(call.get("name") or "")
-        is_partial = bool(_either(call, "will_continue", "willContinue"))
-        is_cut_short = is_partial or (is_interrupted and part is parts[-1])
-        calls.append(ModelCall(call.get("id"), name, call.get("args"), is_cut_short, call))
+        name, input = alias_of(call.get("name") or ""), call.get("args")
+        is_cut_short = _is_fragment(call) or (part is parts[-1] and is_last_call_cut(input, reason))
+        calls.append(ModelCall(call.get("id"), name, input, is_cut_short, call))
     return Reply(calls, _either(reply, "response_id", "responseId"))
+
+
+def _is_fragment(call: Json) -> bool:
+    """A stream can deliver a call's arguments in pieces, each of which looks like a call."""
+    goes_on = _either(call, "will_continue", "willContinue")
+    return bool(goes_on or _either(call, "partial_args", "partialArgs"))
 
 
 def _write_answers(answers: Sequence[Answer]) -> list[Json]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel._client.dialects.endings import is_last_call_cut
 from toolkernel._client.dialects.formats import (
     Answer,
     Format,
@@ -21,22 +22,13 @@ def function_definition(spec: ToolSpec) -> Json:
     return {"name": spec.alias, "description": spec.description, "parameters": parameters}
 
 
-def shows_its_end(arguments: object) -> bool:
-    """Return whether the kernel would notice if these arguments had been cut short.
-
-    Half of a JSON object is not valid JSON. But a blank text counts as {}, and some gateways send
-    an object that they have parsed from the half.
-    """
-    return isinstance(arguments, str) and bool(arguments.strip())
-
-
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
     return [{"type": "function", "function": function_definition(spec)} for spec in specs]
 
 
-def _read_reply(reply: Any) -> Reply:
+def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
     choice = {"message": reply} if "role" in reply else reply["choices"][0]
-    message, reason = choice["message"], choice.get("finish_reason")
+    message, reason = choice["message"], choice.get("finish_reason") or stop_reason
     refuse_other_dialects(message, "parts")
     blocks = message.get("content")
     if isinstance(blocks, list) and any(block["type"] == "tool_use" for block in blocks):
@@ -46,7 +38,7 @@ def _read_reply(reply: Any) -> Reply:
         function = entry.get("function") or entry.get("custom") or {}
         input = function.get("arguments", function.get("input"))
         is_cut_short = entry is entries[-1] and (
-            reason == "content_filter" or (reason == "length" and not shows_its_end(input))
+            reason == "content_filter" or is_last_call_cut(input, reason)
         )
         calls.append(ModelCall(entry.get("id", ""), function.get("name"), input, is_cut_short))
     return Reply(calls, reply.get("id"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from toolkernel._client.dialects.endings import is_last_call_cut, shows_its_end
 from toolkernel._client.dialects.formats import (
     Answer,
     Format,
@@ -12,11 +13,10 @@ from toolkernel._client.dialects.formats import (
     refuse_other_dialects,
 )
 from toolkernel._client.dialects.media import images
-from toolkernel._client.dialects.openai_chat import function_definition, shows_its_end
+from toolkernel._client.dialects.openai_chat import function_definition
 from toolkernel._shared.calls import ToolSpec
 
 _INPUT_KEYS = {"function_call": "arguments", "custom_tool_call": "input"}
-_UNFINISHED = ("incomplete", "failed", "cancelled", "in_progress")
 
 
 def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
@@ -24,10 +24,10 @@ def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
     return [{"type": "function", **function_definition(spec), "strict": False} for spec in specs]
 
 
-def _read_reply(reply: Any) -> Reply:
+def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
     response: Json = {"output": reply} if isinstance(reply, list) else reply
     items, calls = response["output"], []
-    is_unfinished = response.get("status") in _UNFINISHED
+    reason = response.get("status") or stop_reason
     is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
     for item in items:
         refuse_other_dialects(item, "toolUse", "function_call", "functionCall")
@@ -35,9 +35,11 @@ def _read_reply(reply: Any) -> Reply:
             raise TypeError("the reply is in Anthropic's dialect")
         if (key := _INPUT_KEYS.get(item.get("type"))) is None:
             continue
-        input = item.get(key)
-        is_cut_short = item.get("status") == "incomplete" or (
-            item is items[-1] and (is_filtered or (is_unfinished and not shows_its_end(input)))
+        input, status = item.get(key), item.get("status")
+        is_cut_short = (
+            status == "incomplete"
+            or (status == "in_progress" and not shows_its_end(input))
+            or (item is items[-1] and (is_filtered or is_last_call_cut(input, reason or status)))
         )
         id, name = item.get("call_id", ""), item.get("name")
         calls.append(ModelCall(id, name, input, is_cut_short, item))

@@ -1,16 +1,13 @@
 """Runs the calls of a model's reply as one batch, and pairs each with its result.
 
 The server refuses a whole batch for one bad id or an empty name, so the calls are put right first.
-A call that was cut short is sent with an input that is not valid JSON. The server then records it
-and answers it with an error, as it does any bad input, and the tool does not run.
 
 What is sent depends only on the reply, its session and its turn, so the same reply replays.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
 
-import msgspec
-
+from toolkernel._client.dialects.endings import unclosed
 from toolkernel._client.dialects.formats import Answer, Reply
 from toolkernel._client.dialects.media import attachments, unread_media
 from toolkernel._shared.artifacts import Artifact
@@ -33,7 +30,7 @@ async def run_reply(
     calls = []
     for each in reply.calls:
         name = str(each.name or _NO_NAME)
-        text = _unclosed(each.input_text) if each.is_cut_short else each.input_text
+        text = unclosed(each.input_text) if each.is_cut_short else each.input_text
         call = ToolCall.of(name, text, id=ids.take(each.id), session_id=session_id, turn=turn)
         calls.append(call)
 
@@ -46,12 +43,3 @@ async def run_reply(
         media, caption = attachments(result, read), f"From the tool call {label}:"
         answers.append(Answer(each, result.content, not result.is_success, media, caption))
     return answers
-
-
-def _unclosed(text: str) -> str:
-    """Return a text that no tool accepts as its input, and that is as near to `text` as can be."""
-    try:
-        msgspec.json.decode(text.encode(errors="backslashreplace"))
-    except (msgspec.DecodeError, RecursionError):
-        return text if text.strip() else "{"
-    return text.rstrip()[:-1] if len(text.strip()) > 1 else "{"
