@@ -123,7 +123,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 $(AGENTS)/.installed: client/pyproject.toml tests/interop/agents/constraints.txt
 	$(PYTHON) -m venv $(AGENTS)
 	$(AGENTS)/bin/pip install --quiet --constraint tests/interop/agents/constraints.txt \
-		--editable "client[langgraph,openai-agents,pydantic-ai]" \
+		--editable "client[ag-ui,langgraph,openai-agents,pydantic-ai]" \
 		langchain langchain-mcp-adapters langgraph-checkpoint-sqlite \
 		mypy types-grpcio types-grpcio-health-checking types-grpcio-status types-protobuf
 	touch $@

@@ -26,6 +26,7 @@ from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, para
 from toolkernel._agents.calls import AgentCall, describe_approval
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.blocking import Client
+from toolkernel._client.dialects.endings import is_normal_end
 from toolkernel._client.replies import CallReply
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import ToolSpec
@@ -40,6 +41,14 @@ _log = logging.getLogger("toolkernel")
 
 _Runtime: TypeAlias = ToolRuntime[Any, Any]
 
+# A message's stop reason is under the first of these keys that its provider's integration sets.
+_STOP_REASON_KEYS = (
+    "normalized_finish_reason",
+    "finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+)
 _USE_OUR_CONDITION = "Route to the tool node with toolkernel.langgraph.tools_condition."
 
 
@@ -116,6 +125,7 @@ class _Runner:
             session_id=str(runtime.config.get("configurable", {}).get("thread_id", "")),
             reply_id=reply.id,
             call_id=runtime.tool_call_id or "",
+            is_cut_short=_is_cut_short(reply, runtime.tool_call_id),
         )
 
     async def run(self, name: str, call: AgentCall, runtime: _Runtime) -> ToolMessage:
@@ -170,7 +180,7 @@ async def _ask(
     # LangGraph has stored the value, so an error here would fail every later resume too.
     ignored = "The resume value for the call %s is ignored, and it asks again: %s"
     if not reply.replayed:
-        cause = "it was given for another call, so the model and its tools must be separate nodes"
+        cause = "the call is new, because it was edited or the model shares a node with its tools"
         _log.warning(ignored, reply.call.id, cause)
         raise pause
     try:
@@ -245,6 +255,17 @@ def _messages(state: Any, key: str) -> Sequence[AnyMessage]:
         state.get(key, ()) if isinstance(state, Mapping) else getattr(state, key, ())
     )
     return found
+
+
+def _is_cut_short(reply: AIMessage, call_id: str | None) -> bool:
+    """LangChain parses even half of a streamed input, so only the stop reason shows a cut."""
+    if reply.tool_calls[-1]["id"] != call_id:
+        return False
+    metadata = reply.response_metadata
+    if metadata.get("status") == "incomplete":  # This is how OpenAI's Responses API says it.
+        return True
+    reason = next(filter(None, map(metadata.get, _STOP_REASON_KEYS)), None)
+    return isinstance(reason, str) and not is_normal_end(reason)
 
 
 def _progress_sink(runtime: _Runtime) -> EventSink:

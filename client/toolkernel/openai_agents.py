@@ -41,9 +41,10 @@ from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, para
 from toolkernel._agents.callbacks import call_back
 from toolkernel._agents.calls import AgentCall
 from toolkernel._client.aio import AsyncClient
+from toolkernel._client.dialects.endings import shows_its_end
 from toolkernel._client.replies import Verdict
 from toolkernel._client.sink import EventSink
-from toolkernel._shared.calls import ToolCall
+from toolkernel._shared.calls import ToolCall, ToolSpec
 
 __all__ = ["load_tools", "run"]
 
@@ -79,7 +80,7 @@ async def load_tools(
             # Strict mode takes only a subset of JSON Schema, and the kernel validates anyway.
             strict_json_schema=False,
             needs_approval=_NeedsApproval(bridge, spec.alias),
-            on_invoke_tool=_Invoke(bridge, spec.alias, sink),
+            on_invoke_tool=_Invoke(bridge, spec, sink),
         )
         for spec in await kernel.list_tools()
     ]
@@ -136,9 +137,12 @@ class _NeedsApproval:
 
 
 class _Invoke:
-    def __init__(self, bridge: Bridge[_Run], tool_name: str, sink: EventSink | None) -> None:
+    def __init__(self, bridge: Bridge[_Run], spec: ToolSpec, sink: EventSink | None) -> None:
         self._bridge = bridge
-        self._tool_name = tool_name
+        self._tool_name = spec.alias
+        schema = parameters(spec)
+        is_open = schema.get("additionalProperties", False) is not False
+        self._takes_input = is_open or bool(schema.get("properties"))
         self._sink = sink
 
     async def __call__(self, ctx: ToolContext[Any], arguments: str) -> Any:
@@ -162,11 +166,20 @@ class _Invoke:
 
     async def withdraw(self, wrapper: _Run, item: ToolApprovalItem) -> None:
         call = self._call(wrapper, item.arguments, item.raw_item, item.call_id or "")
+        await call.find()
         await call.cancel("the user declined the call")
 
     def _call(self, wrapper: _Run, arguments: str | None, item: object, id: str) -> AgentCall:
-        reply_id = _reply_id(item, id)
-        return self._bridge.call(wrapper, self._tool_name, arguments, reply_id=reply_id, call_id=id)
+        # The SDK drops the finish reason of Chat Completions, so blank arguments may be cut ones.
+        is_whole = shows_its_end(arguments) or getattr(item, "status", None) == "completed"
+        return self._bridge.call(
+            wrapper,
+            self._tool_name,
+            arguments,
+            reply_id=_reply_id(item, id),
+            call_id=id,
+            is_cut_short=self._takes_input and not is_whole,
+        )
 
 
 def _reply_id(item: object, call_id: str) -> str:

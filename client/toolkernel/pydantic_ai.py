@@ -1,7 +1,9 @@
 """Gives the kernel's tools to a Pydantic AI agent.
 
 It needs the extra `pydantic-ai`. A call's key comes from the conversation id and the timestamp that
-are stored with the model's response, and from the call's id.
+are stored with the model's response, and from the call's id. A history that comes back from a
+user interface has lost both. So each call records the timestamp in its metadata, and an answer to
+an approval finds it there.
 
 The adapter is a capability and not only a toolset, because Pydantic AI answers a denied call
 without asking its toolset. The call would then stay paused at the kernel, where it could still be
@@ -25,6 +27,7 @@ from pydantic_ai import (
     ModelRequestNode,
     ModelResponse,
     RunContext,
+    ToolCallPart,
     ToolDefinition,
     ToolFailed,
     ToolReturnPart,
@@ -38,15 +41,20 @@ from toolkernel._agents.bridge import Bridge, ContextOption, SecretsOption, kern
 from toolkernel._agents.callbacks import call_back
 from toolkernel._agents.calls import AgentCall, describe_approval
 from toolkernel._client.aio import AsyncClient
+from toolkernel._client.dialects.endings import is_last_call_cut
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import CallState
-from toolkernel._shared.errors import Refusal, RefusedError
 from toolkernel._shared.events import ToolProgress
 from toolkernel._shared.results import Effect, ToolResult
 
 __all__ = ["KernelTools", "ProgressEvent"]
 
 _Run: TypeAlias = RunContext[Any]
+
+# These keys of a call's metadata say where in the conversation it was made.
+_MODEL_CALL = "pydantic_ai.call"
+_USES = "pydantic_ai.uses_of_id"
+_RESPONSE = "pydantic_ai.response"
 
 # The kernel validates and repairs the input itself.
 _ANY_INPUT = SchemaValidator(core_schema.any_schema())
@@ -131,7 +139,8 @@ class _Toolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: _Run, tool: ToolsetTool[Any]
     ) -> Any:
-        call = self._call(ctx, name, tool_args, ctx.tool_call_id or "")
+        id = ctx.tool_call_id or ""
+        call = await self._call(ctx, name, tool_args, id, is_answered=ctx.tool_call_approved)
         async with self._progress_sink(ctx) as sink:
             reply = await call.send(sink)
             result = reply.result
@@ -148,35 +157,67 @@ class _Toolset(AbstractToolset[Any]):
 
     async def pass_on_denial(self, ctx: _Run, part: ToolReturnPart) -> None:
         """End a denied call at the kernel. If it was approved elsewhere first, correct `part`."""
-        response = _last_response(ctx)
-        session_id = self._bridge.context(ctx, _conversation(ctx)).session_id
-        id = kernel_id(_reply_id(response), part.tool_call_id)
-        try:
-            stored = await self._bridge.kernel.get_call(id, session_id=session_id)
-        except RefusedError as error:
-            if error.code is Refusal.NOT_FOUND:  # It is a local tool's call, or was never sent.
-                return
-            raise
-        asked = next(each for each in response.tool_calls if each.tool_call_id == part.tool_call_id)
-        call = self._call(ctx, stored.call.tool_name, asked.args, part.tool_call_id)
-        if stored.call.state is CallState.AWAITING_APPROVAL:
+        asked = _asked(ctx, part.tool_call_id)
+        input = asked.args if asked else None
+        call = await self._call(ctx, part.tool_name, input, part.tool_call_id, is_answered=True)
+        stored = await call.find()
+        if stored and stored.call.state is CallState.AWAITING_APPROVAL:
             await call.deny(reason=part.model_response_str())
+            stored = await call.find()
+        if stored is None:  # It is a local tool's call, or was never sent.
+            return
         result = stored.result or await call.wait()
         if result.effect is not Effect.NONE:
             part.content = await _content(call, result)
             part.outcome = "success" if result.is_success else "failed"
 
-    def _call(
-        self, ctx: _Run, name: str, input: Mapping[str, Any] | str | None, call_id: str
+    async def _call(
+        self,
+        ctx: _Run,
+        name: str,
+        input: Mapping[str, Any] | str | None,
+        call_id: str,
+        *,
+        is_answered: bool,
     ) -> AgentCall:
+        response, asked = _last_response(ctx), _asked(ctx, call_id)
+        origin = {
+            _MODEL_CALL: kernel_id(asked.tool_name if asked else name, call_id),
+            _USES: str(_uses_of_id(ctx, call_id)),
+            _RESPONSE: _reply_id(response),
+        }
+        if is_answered and response.conversation_id is None:  # It is from a user interface.
+            origin = await self._origin_of_paused_call(ctx, origin) or origin
         return self._bridge.call(
             ctx,
             name,
             input,
             session_id=_conversation(ctx),
-            reply_id=_reply_id(_last_response(ctx)),
+            reply_id=origin[_RESPONSE],
             call_id=call_id,
+            is_cut_short=_is_cut_short(response, call_id),
+            metadata=origin,
         )
+
+    async def _origin_of_paused_call(
+        self, ctx: _Run, wanted: Mapping[str, str]
+    ) -> dict[str, str] | None:
+        """Find the call that an answer is for, even if an earlier answer has ended it.
+
+        Some providers use an id again. The count of its uses then keeps an answer that is sent
+        twice from reaching a later call. Trimming can change that count, and then the newest wins.
+        """
+        session_id = self._bridge.context(ctx, _conversation(ctx)).session_id
+        newest, token = None, ""
+        while True:
+            page = await self._bridge.kernel.list_calls(session_id=session_id, page_token=token)
+            for call in page.calls:
+                if call.approval and call.metadata.get(_MODEL_CALL) == wanted[_MODEL_CALL]:
+                    if call.metadata[_USES] == wanted[_USES]:
+                        return dict(call.metadata)
+                    newest = newest or dict(call.metadata)
+            if not (token := page.next_page_token):
+                return newest
 
     @asynccontextmanager
     async def _progress_sink(self, ctx: _Run) -> AsyncIterator[EventSink]:
@@ -198,6 +239,25 @@ class _Toolset(AbstractToolset[Any]):
 
 def _last_response(ctx: _Run) -> ModelResponse:
     return next(each for each in reversed(ctx.messages) if isinstance(each, ModelResponse))
+
+
+def _asked(ctx: _Run, call_id: str) -> ToolCallPart | None:
+    calls = _last_response(ctx).tool_calls
+    return next((call for call in calls if call.tool_call_id == call_id), None)
+
+
+def _uses_of_id(ctx: _Run, call_id: str) -> int:
+    parts = (part for message in ctx.messages for part in message.parts)
+    return sum(isinstance(part, ToolCallPart) and part.tool_call_id == call_id for part in parts)
+
+
+def _is_cut_short(response: ModelResponse, call_id: str) -> bool:
+    """Pydantic AI notices half of a JSON text, but not a blank one, or a half that was parsed."""
+    last = response.parts[-1]
+    if not isinstance(last, ToolCallPart) or last.tool_call_id != call_id:
+        return False
+    reason = response.finish_reason or response.state  # A broken stream leaves only its state.
+    return is_last_call_cut(last.args, reason)
 
 
 def _conversation(ctx: _Run) -> str:

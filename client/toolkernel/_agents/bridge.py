@@ -21,6 +21,7 @@ from toolkernel._agents.calls import AgentCall
 from toolkernel._client.aio import AsyncClient
 from toolkernel._client.blocking import Client
 from toolkernel._client.call_rpcs import Operations
+from toolkernel._client.dialects.endings import unclosed
 from toolkernel._shared.calls import ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.model_schemas import portable_schema
@@ -67,11 +68,17 @@ class Bridge(Generic[_Run]):
         session_id: str = "",
         reply_id: str,
         call_id: str,
+        is_cut_short: bool = False,
+        metadata: Mapping[str, str] | None = None,
     ) -> AgentCall:
         context = self.context(run, session_id)
         secrets = self._secrets(run) if callable(self._secrets) else self._secrets
         id = kernel_id(reply_id, call_id)
-        call = ToolCall.of(tool_name, input, id=id, session_id=context.session_id)
+        call = ToolCall.of(
+            tool_name, input, id=id, session_id=context.session_id, metadata=metadata
+        )
+        if is_cut_short:
+            call = replace(call, input_json=unclosed(call.input_json))
         return AgentCall(self.kernel, self._approver, call, context, secrets)
 
 

@@ -2,21 +2,33 @@
 
 Every step is safe to repeat, because a framework repeats them all when it resumes. The code runs
 on either client, so it keeps to the rules that `_shared.rpc.drivers` explains.
+
+An application may edit a call's arguments between two resumes. The kernel refuses another input
+under a key that it has, so the edit becomes the call's next revision, with the id "ID.1", "ID.2"
+and so on. A revision is sent only once the one before it can no longer act, so at most one does.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects import media
 from toolkernel._client.exchange import Exchange
-from toolkernel._client.replies import CallReply
+from toolkernel._client.replies import CallReply, StoredCall
 from toolkernel._client.sink import EventSink
 from toolkernel._shared.calls import CallState, Decision, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.errors import Refusal, RefusedError
-from toolkernel._shared.results import ToolResult
+from toolkernel._shared.results import Effect, Outcome, ToolResult
 from toolkernel.v1 import kernel_pb2 as pb
+
+_WITHDRAWN = "the call was changed while it waited"
+_TOO_LATE = (
+    "This call was changed after it had already started with its earlier arguments, so the changed "
+    "call was not run."
+)
 
 
 class AgentCall:
@@ -33,6 +45,8 @@ class AgentCall:
         self._kernel = kernel
         self._approver = approver
         self._call = call
+        self._first_id = call.id
+        self._revision = 0
         self._context = context
         self._secrets = secrets
         # Every request uses this one cursor, so no event is lost between a decision and the next.
@@ -40,7 +54,30 @@ class AgentCall:
 
     async def send(self, sink: EventSink | None = None) -> CallReply:
         """Run the call or attach to it. The reply has no result if the call awaits approval."""
-        return (await self._exchange(sink, through_approvals=False)).replies()[0]
+        while True:
+            try:
+                reply = (await self._exchange(sink, through_approvals=False)).replies()[0]
+            except RefusedError as error:
+                if error.code is not Refusal.ALREADY_EXISTS:
+                    raise
+                if started := await self._withdraw():
+                    return _too_late(started)
+            else:
+                # An edit may have restored the arguments of a revision that was withdrawn.
+                did_nothing = reply.replayed and reply.result and reply.result.effect is Effect.NONE
+                if not (did_nothing and await self._get(self._revision + 1)):
+                    return reply
+            self._move_to(self._revision + 1)
+
+    async def find(self) -> StoredCall | None:
+        """Turn to the call's latest revision and return it, or None if the call was never sent."""
+        latest = await self._get(self._revision)
+        while latest and (later := await self._get(self._revision + 1)):
+            self._move_to(self._revision + 1)
+            self._call, latest = replace(self._call, input_json=later.call.input_json), later
+        if latest:  # The framework may know the tool by another name.
+            self._call = replace(self._call, tool_name=latest.call.tool_name)
+        return latest
 
     async def wait(self, sink: EventSink | None = None) -> ToolResult:
         """Like `send`, but this also waits for an approval to be decided."""
@@ -67,6 +104,32 @@ class AgentCall:
         unread = media.unread_media([result])
         read = {each: await self._kernel.read_artifact(each) for each in unread}
         return media.images(media.attachments(result, read))
+
+    async def _withdraw(self) -> StoredCall | None:
+        """Keep this revision from starting. If it is too late for that, return the revision."""
+        stored = await self._get(self._revision)
+        if stored and not stored.result and not stored.call.attempt:
+            await self.cancel(_WITHDRAWN)
+            stored = await self._get(self._revision)  # It may have started in the meantime.
+        if stored and stored.result:
+            return None if stored.result.effect is Effect.NONE else stored
+        return stored if stored and stored.call.attempt else None
+
+    async def _get(self, revision: int) -> StoredCall | None:
+        try:
+            return await self._kernel.get_call(self._id(revision), session_id=self._call.session_id)
+        except RefusedError as error:
+            if error.code is not Refusal.NOT_FOUND:
+                raise
+            return None
+
+    def _id(self, revision: int) -> str:
+        return f"{self._first_id}.{revision}" if revision else self._first_id
+
+    def _move_to(self, revision: int) -> None:
+        self._revision = revision
+        self._call = replace(self._call, id=self._id(revision))
+        self._watch.call_id = self._call.id
 
     async def _decide(
         self, approver: Operations, decision: Decision, reason: str, actor: str
@@ -114,6 +177,17 @@ class _AgentExchange(Exchange):
     def awaits_events(self) -> bool:
         is_paused = self.replies()[0].call.state is CallState.AWAITING_APPROVAL
         return super().awaits_events and not (is_paused and self._stops_at_approval)
+
+
+def _too_late(started: StoredCall) -> CallReply:
+    """Tell the model of the call that ran, in place of a result for the edit."""
+    earlier = started.result
+    ending = (
+        f"The earlier call's result: {earlier.content}" if earlier else "That one has not ended."
+    )
+    effect = earlier.effect if earlier else Effect.POSSIBLE
+    result = ToolResult(outcome=Outcome.FAILURE, effect=effect, content=f"{_TOO_LATE} {ending}")
+    return CallReply(call=started.call, result=result, replayed=True)
 
 
 def describe_approval(call: ToolCall) -> dict[str, Any]:

@@ -5,7 +5,14 @@
 
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { generateText, type ModelMessage, stepCountIs, streamText, tool } from "ai";
+import {
+  generateText,
+  type ModelMessage,
+  stepCountIs,
+  streamText,
+  type ToolCallPart,
+  tool,
+} from "ai";
 import { type Client, createClient } from "toolkernel";
 import { type KernelToolProgress, withKernel } from "toolkernel/ai";
 import { z } from "zod";
@@ -20,6 +27,8 @@ interface Run {
   calls?: [string, object][];
   rounds?: number;
   answer?: boolean;
+  edit?: object;
+  cut?: boolean;
   trim?: boolean;
   approver?: string;
   secrets?: Record<string, string>;
@@ -49,6 +58,10 @@ function historyOf(run: Run): ModelMessage[] {
   const stored = existsSync(run.store) ? JSON.parse(readFileSync(run.store, "utf8")) : [];
   const messages: ModelMessage[] = run.trim ? fromLastPrompt(stored) : stored;
   if (run.calls) messages.push({ role: "user", content: JSON.stringify(run.calls) });
+  if (run.edit) {
+    const { content } = messages[messages.map(({ role }) => role).lastIndexOf("assistant")];
+    (content[0] as ToolCallPart).input = run.edit;
+  }
   if (run.answer !== undefined) {
     const answer = { type: "tool-approval-response", approved: run.answer } as const;
     const content = approvalIdsIn(messages).map((approvalId) => ({ ...answer, approvalId }));
@@ -60,7 +73,7 @@ function historyOf(run: Run): ModelMessage[] {
 async function runAgent(run: Run, abortSignal: AbortSignal, kernel: Client, approver?: Client) {
   const save = (messages: ModelMessage[]) => writeFileSync(run.store, JSON.stringify(messages));
   const agent = await withKernel(kernel, {
-    model: scriptedModel(run.rounds, () => write(run.id, { item: { asked: true } })),
+    model: scriptedModel(run.rounds, () => write(run.id, { item: { asked: true } }), run.cut),
     tools: { shout },
     messages: historyOf(run),
     sessionId: run.session,

@@ -27,7 +27,7 @@ function seenIn(prompt: Prompt) {
   });
 }
 
-export function scriptedModel(rounds = 1, onCalls = () => {}) {
+export function scriptedModel(rounds = 1, onCalls = () => {}, isCut = false) {
   const doGenerate: Generate = async ({ prompt }) => {
     const [asked, ...rest] = fromLastPrompt(prompt);
     const saw = seenIn(rest);
@@ -45,8 +45,9 @@ export function scriptedModel(rounds = 1, onCalls = () => {}) {
       type: "tool-call" as const,
       toolCallId: `call_${n}`,
       toolName,
-      input: JSON.stringify(input),
+      input: isCut && n === calls.length - 1 ? "" : JSON.stringify(input),
     }));
+    if (isCut) return { ...common, content, finishReason: { unified: "length", raw: "" } };
     return { ...common, content };
   };
   const model = new MockLanguageModelV3({ doGenerate });

@@ -176,6 +176,8 @@ def test_a_call_that_was_cut_short_is_not_run(session, dialect, stop, input):
     ("dialect", "stop", "input"),
     [
         ("openai", None, ""),
+        ("openai", "stop", ""),
+        ("openai", "tool_callstool_calls", ""),
         ("openai", "length", "{}"),
         ("openai-responses", None, ""),
         ("openai-responses", "max_output_tokens", "{}"),

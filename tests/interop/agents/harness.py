@@ -9,6 +9,8 @@ fields:
     calls?           [[tool, input]], which the program sends as a new prompt
     rounds?          how many replies make those calls, if more than one
     answer?          true or false, for every approval that the stored run has paused for
+    edit?            a new input for the stored reply's first call, given in the framework's own way
+    cut?             whether the model reaches its limit on tokens at the start of the last input
     trim?            whether to drop the history before the latest stored prompt
     approver?, secrets?, abortable?, guard?
 

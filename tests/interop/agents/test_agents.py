@@ -15,6 +15,7 @@ CONFIG = (
     token("agent", roles=["execute", "watch"])
     + token("boss", roles=["execute", "watch", "approve"])
     + rule('tool == "charge" && input.name.startsWith("rent")', "approve", reason="it is large")
+    + rule('tool == "fetch"', "approve")
     + executor("python", module=ROOT / "tests/support/dialect_tools.py")
 )
 
@@ -65,6 +66,19 @@ def agent(process, server, session, tmp_path):
 
 def charge(ledger, name="tea"):
     return ["charge", ledger.held | {"name": name}]
+
+
+def unfinished(session):
+    """Return the name in the input of each call that could still act."""
+    states = ["pending", "awaiting_approval", "running"]
+    page = session.client.list_calls(session_id=session.id, states=states)
+    return [session.get(call.id).call.input["name"] for call in page.calls]
+
+
+def edit(agent, ledger, name):
+    """Change the paused call's input, and resume. Pydantic AI takes an edit with an approval."""
+    answer = None if agent.process.name.startswith("langgraph") else True
+    return agent.run(edit=charge(ledger, name)[1], answer=answer, approver="boss")
 
 
 def kill_once_the_tool_has_acted(agent, session, ledger, after=0):
@@ -157,8 +171,7 @@ def test_each_of_two_paused_calls_gets_its_approval(agent, ledger):
 def test_a_denied_call_can_never_run(agent, session, ledger, approver):
     assert agent.run(charge(ledger, "rent")) == {"paused": 1}
     assert agent.texts(answer=False, approver=approver) != ["rent"]
-    unfinished = ["pending", "awaiting_approval", "running"]
-    assert session.client.list_calls(session_id=session.id, states=unfinished).calls == ()
+    assert unfinished(session) == []
     assert ledger.lines == []
 
 
@@ -195,6 +208,70 @@ def test_the_model_learns_of_a_call_that_ran_before_its_denial(agent, session, l
     assert agent.run(charge(ledger, "rent")) == {"paused": 1}
     session.decide(session.next("approval_requested").call.id, "approve")
     assert agent.texts(answer=False, approver="boss") == ledger.lines == ["rent"]
+
+
+@only("langgraph", "pydantic")
+def test_an_edit_withdraws_a_paused_call_and_is_judged_anew(agent, session, ledger):
+    ledger.release()
+    assert agent.run(charge(ledger, "rent"), ["add", {"a": 1, "b": 1}]) == {"paused": 1}
+    for name in ("rent-b", "rent-c", "rent"):
+        assert edit(agent, ledger, name) == {"paused": 1}
+        assert unfinished(session) == [name]
+    assert texts_in(edit(agent, ledger, "tea")) == ["tea", "2"]
+    assert (ledger.lines, unfinished(session)) == (["tea"], [])
+
+
+@only("langgraph", "pydantic")
+@pytest.mark.parametrize("answer", [True, False])
+def test_an_answer_decides_the_edited_call(agent, session, ledger, answer):
+    ledger.release()
+    assert agent.run(charge(ledger, "rent")) == {"paused": 1}
+    assert edit(agent, ledger, "rent-b") == {"paused": 1}
+    # Pydantic AI does not keep an edit in its history.
+    again = charge(ledger, "rent-b")[1] if agent.process.name == "pydantic-ai" else None
+    [text] = agent.texts(answer=answer, approver="boss", edit=again)
+    assert (text == "rent-b") is answer
+    assert (ledger.lines, unfinished(session)) == (["rent-b"] if answer else [], [])
+
+
+@only("ai")
+def test_an_approval_with_an_edit_withdraws_the_call(agent, session, ledger):
+    ledger.release()
+    assert agent.run(charge(ledger, "rent")) == {"paused": 1}
+    [text] = texts_in(edit(agent, ledger, "rent-b"))
+    assert "was changed" in text and "Call it again" in text
+    assert (ledger.lines, unfinished(session)) == ([], [])
+
+
+@only("langgraph", "pydantic", "ai")
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_an_edit_that_comes_too_late_does_not_run(agent, session, ledger, has_ended):
+    assert agent.run(charge(ledger, "rent")) == {"paused": 1}
+    id = session.decide(session.next("approval_requested").call.id, "approve").id
+    session.next("tool_progress")
+    if has_ended:
+        ledger.release()
+        session.result(id)
+    [text] = texts_in(edit(agent, ledger, "tea"))
+    assert "had already started" in text and ("result: rent" in text) is has_ended
+    ledger.release()
+    assert session.result(id).is_success
+    assert ledger.lines == ["rent"]
+
+
+@only("langgraph", "pydantic", "openai-chat")  # The SDK refuses a cut reply of the Responses API.
+def test_a_call_that_was_cut_short_is_not_run(agent, session, ledger):
+    ledger.release()
+    whole, cut = agent.texts(charge(ledger), ["one_by_one", {}], cut=True)
+    assert whole == "tea" and "not valid JSON" in cut
+    assert [event.kind for event in session.events()].count("tool_started") == 1
+
+
+@only("ai")
+@pytest.mark.parametrize("tool", ["echo", "fetch"])
+def test_a_cut_reply_ends_the_run_with_nothing_to_approve(agent, session, tool):
+    assert agent.run([tool, {}], cut=True) == {"paused": 0}
+    assert session.events() == []
 
 
 @only("openai")

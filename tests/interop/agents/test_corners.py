@@ -13,3 +13,8 @@ def test_a_corner(start_server, ledger, name):
     server = start_server(rule('tool == "echo"', "approve"))
     command = [PYTHON, PROGRAMS / "corners.py", name, server.address, ledger.held["until"]]
     subprocess.check_call(command)
+
+
+def test_pydantic_ais_adapters_for_user_interfaces(start_server):
+    server = start_server(rule('tool == "echo"', "approve"))
+    subprocess.check_call([PYTHON, PROGRAMS / "user_interfaces.py", server.address])

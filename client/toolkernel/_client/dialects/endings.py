@@ -6,20 +6,21 @@ with its defaults in place of what is missing. A call is known to be whole if th
 after it, if its input is JSON text, or if the reply's stop reason is a normal end.
 """
 
+import re
+
 import msgspec
 
 # Gateways pass one provider's words on in another's format, so all dialects share this list.
-_NORMAL_ENDS = frozenset(
-    {
-        *("tool_use", "tool_call", "tool_calls", "function_call"),
-        *("stop", "stop_sequence", "end_turn", "pause_turn"),
-        *("complete", "completed", "eos", "eos_token"),
-    }
+# Merging a stream's chunks can repeat the word, as in "stopstop".
+_NORMAL_END = re.compile(
+    "(tool_use|tool_calls?|function_call|stop|stop_sequence|end_turn|pause_turn"
+    "|completed?|eos|eos_token)+",
+    re.IGNORECASE,
 )
 
 
 def is_normal_end(stop_reason: str) -> bool:
-    return stop_reason.lower() in _NORMAL_ENDS
+    return bool(_NORMAL_END.fullmatch(stop_reason))
 
 
 def shows_its_end(input: object) -> bool:

@@ -7,6 +7,7 @@
 import type { ModelMessage } from "ai";
 import type { Client } from "../client.js";
 import { RefusedError } from "../errors.js";
+import { Effect } from "../gen/toolkernel/v1/call_pb.js";
 import type { Event } from "../gen/toolkernel/v1/event_pb.js";
 import { Verdict } from "../gen/toolkernel/v1/kernel_pb.js";
 import { stringifyJson } from "../json.js";
@@ -17,6 +18,11 @@ import { type KernelToolOutput, type KernelToolProgress, readOutput } from "./ou
 import { keyOf } from "./stamps.js";
 
 const CANCEL_TIMEOUT_MS = 5000;
+const WITHDRAWN =
+  "This call was changed while it waited, so it was not run. Call it again with these arguments.";
+const TOO_LATE =
+  "This call was changed after it had already started with its earlier arguments, so the changed " +
+  "call was not run.";
 
 export type Terms = Pick<ExecuteOptions, "context" | "secrets" | "timeoutMs" | "retry">;
 
@@ -48,10 +54,11 @@ export class KernelCalls {
     const call = this.callOf(use);
     // SDK 6 asks again on a resume, and reports a denial if the answer has become no.
     if (findApproval(use.messages, use.toolCallId)) return true;
-    if (!isCutOff) await this.recorder.ensureSaved(use.messages);
+    // The SDK runs no call of a reply that was cut off, but it would run one that got an approval.
+    if (isCutOff) return false;
+    await this.recorder.ensureSaved(use.messages);
     const { verdict } = await this.kernel.preview(call, { context: terms.context, signal });
     if (verdict !== Verdict.ASK) return false;
-    if (isCutOff) return true;
     return !(await this.kernel.submit(call, { ...terms, signal, until: "pause" })).result;
   }
 
@@ -93,10 +100,35 @@ export class KernelCalls {
     return { ...key, toolName, input: isCurrent ? exact : stringifyJson(input) };
   }
 
+  /**
+   * The kernel refuses a call whose input has been edited in the history. The SDK cannot ask for a
+   * second approval of one call, so the original is withdrawn, and the model is told to call again.
+   */
+  async outputOf(key: CallKey, result: Promise<Result>): Promise<KernelToolOutput> {
+    try {
+      return await readOutput(this.kernel, await result);
+    } catch (error) {
+      if (!(error instanceof RefusedError && error.code === "ALREADY_EXISTS")) throw error;
+      return { ok: false, content: await this.#withdrawEdited(key), outputJson: "", images: [] };
+    }
+  }
+
+  async #withdrawEdited(key: CallKey): Promise<string> {
+    if (!(await this.kernel.getCall(key)).call?.attempt) {
+      await this.kernel.cancel(key, { reason: "the call was changed while it waited" });
+    }
+    const { call, result } = await this.kernel.getCall(key); // It may have started meanwhile.
+    if (result ? result.effect === Effect.NONE : !call?.attempt) return WITHDRAWN;
+    const ending = result
+      ? `The earlier call's result: ${result.content}`
+      : "That one has not ended.";
+    return `${TOO_LATE} ${ending}`;
+  }
+
   async #output(use: ToolUse, options: ExecuteOptions): Promise<KernelToolOutput> {
     try {
       await this.recorder.ensureSaved(use.messages);
-      return await readOutput(this.kernel, await this.#result(use, options));
+      return await this.outputOf(this.callOf(use), this.#result(use, options));
     } catch (error) {
       this.recorder.fail(error);
       throw error;

@@ -10,7 +10,7 @@ import { Decision } from "../gen/toolkernel/v1/call_pb.js";
 import type { CallKey } from "../types.js";
 import { decideIfOpen, type KernelCalls } from "./calls.js";
 import { findApproval, type PartOf, partsOf } from "./history.js";
-import { readOutput, toModelOutput } from "./outputs.js";
+import { toModelOutput } from "./outputs.js";
 import { isStamped } from "./stamps.js";
 
 type ModelOutput = PartOf<"tool-result">["output"];
@@ -48,11 +48,14 @@ async function trueOutput(
   const recorded = await findRecorded(calls, call);
   // A call that the kernel does not have, or that nobody approved, has done nothing.
   if (!recorded || (isDenied && recorded.approval?.decision !== Decision.APPROVE)) return undefined;
-  if (approval?.approved && settings.approver) {
-    await kernel.submit(call, { ...settings.terms, until: "record" }); // It checks the input.
-    await decideIfOpen(settings.approver.approve(call, { reason: approval.reason }));
-  }
-  const output = await readOutput(kernel, await kernel.execute(call, settings.terms));
+  const resume = async () => {
+    if (approval?.approved && settings.approver) {
+      await kernel.submit(call, { ...settings.terms, until: "record" }); // It checks the input.
+      await decideIfOpen(settings.approver.approve(call, { reason: approval.reason }));
+    }
+    return await kernel.execute(call, settings.terms);
+  };
+  const output = await calls.outputOf(call, resume());
   return toModelOutput(output, recorder.model.specificationVersion);
 }
 

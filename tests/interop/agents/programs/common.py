@@ -10,12 +10,18 @@ from types import SimpleNamespace
 from toolkernel import AsyncClient
 
 DEFAULTS = dict.fromkeys(
-    ["approver", "calls", "rounds", "answer", "trim", "secrets", "abortable", "guard"]
+    [
+        *("calls", "rounds", "answer", "edit", "cut", "trim"),
+        *("approver", "secrets", "abortable", "guard"),
+    ]
 )
 
 
 class Run(SimpleNamespace):
     """One request, with its fields."""
+
+    def __init__(self, **fields):
+        super().__init__(**DEFAULTS | fields)
 
     def emit(self, **item):
         print(json.dumps({"id": self.id, "item": item}), flush=True)
@@ -32,8 +38,13 @@ class Run(SimpleNamespace):
         return self.opened[0], self.opened[1] if self.approver else None
 
     def scripted_calls(self, prompt, results):
-        """Return the calls of the model's next reply, which has none once it has all results."""
-        calls = json.loads(prompt)
+        """Return the calls of the model's next reply, which has none once it has all results.
+
+        Each is an id, a name and the input as text.
+        """
+        calls = [[name, json.dumps(input)] for name, input in json.loads(prompt)]
+        if self.cut:
+            calls[-1][1] = ""
         if len(results) >= len(calls) * (self.rounds or 1):
             return []
         self.emit(asked=True)
@@ -63,7 +74,7 @@ def serve(run_agent):
     async def main():
         while line := await asyncio.to_thread(sys.stdin.readline):
             [fields] = json.loads(line)
-            run = Run(**DEFAULTS | fields)
+            run = Run(**fields)
             if run.op == "run":
                 latest = asyncio.create_task(answer(run))
             else:

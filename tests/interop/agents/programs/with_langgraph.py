@@ -8,7 +8,13 @@ from typing import Any
 from common import serve, shout
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    HumanMessage,
+    RemoveMessage,
+    message_chunk_to_message,
+)
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -30,7 +36,10 @@ class Scripted(BaseChatModel):
         start = last_prompt(messages)
         saw = [seen(each) for each in messages[start:] if each.type == "tool"]
         if calls := self.run.scripted_calls(messages[start].content, saw):
-            reply = AIMessage("", tool_calls=[{"id": i, "name": n, "args": a} for i, n, a in calls])
+            chunks = [{"id": id, "name": name, "args": input} for id, name, input in calls]
+            ending = {"stop_reason": "max_tokens" if self.run.cut else "tool_use"}
+            streamed = AIMessageChunk("", tool_call_chunks=chunks, response_metadata=ending)
+            reply = message_chunk_to_message(streamed)
         else:
             reply = AIMessage(json.dumps(saw))
         return ChatResult(generations=[ChatGeneration(message=reply)])
@@ -73,6 +82,10 @@ async def run_agent(run):
             old = state.values["messages"][: last_prompt(state.values["messages"])]
             removals = {"messages": [RemoveMessage(each.id) for each in old]}
             await graph.aupdate_state(config, removals, as_node="model")
+        if run.edit:
+            reply = next(each for each in state.values["messages"][::-1] if each.type == "ai")
+            reply.tool_calls[0]["args"] = run.edit
+            await graph.aupdate_state(config, {"messages": [reply]}, as_node="model")
         if run.calls:
             input = {"messages": [HumanMessage(json.dumps(run.calls))]}
         elif run.answer is not None:

@@ -49,7 +49,7 @@ def responses_api(run, items):
         output = [{"type": "message", "role": "assistant", "content": [text]}]
     else:
         output = [
-            {"type": "function_call", "call_id": id, "name": name, "arguments": json.dumps(input)}
+            {"type": "function_call", "call_id": id, "name": name, "arguments": input}
             for id, name, input in calls
         ]
     output = [item | {"id": uuid.uuid4().hex, "status": "completed"} for item in output]
@@ -65,11 +65,12 @@ def chat_api(run, messages):
         message = {"content": json.dumps(saw)}
     else:
         calls = [
-            {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(x)}}
-            for id, name, x in calls
+            {"id": id, "type": "function", "function": {"name": name, "arguments": input}}
+            for id, name, input in calls
         ]
         message = {"tool_calls": calls}
-    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **message}}
+    ending = "length" if run.cut and calls else "stop"
+    choice = {"index": 0, "finish_reason": ending, "message": {"role": "assistant", **message}}
     return httpx2.Response(200, json={"id": uuid.uuid4().hex, "choices": [choice]})
 
 

@@ -8,6 +8,7 @@ from pydantic_ai import (
     ModelMessagesTypeAdapter,
     ModelResponse,
     TextPart,
+    ToolApproved,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
@@ -35,8 +36,9 @@ def scripted_model(run):
     def reply(messages, _):
         saw = [seen(part) for part in results_in(messages[last_prompt(messages) :])]
         calls = run.scripted_calls(messages[last_prompt(messages)].parts[-1].content, saw)
-        parts = [ToolCallPart(name, json.dumps(input), id) for id, name, input in calls]
-        return ModelResponse(parts or [TextPart(json.dumps(saw))])
+        parts = [ToolCallPart(name, input, id) for id, name, input in calls]
+        ending = "length" if run.cut and calls else "stop"
+        return ModelResponse(parts or [TextPart(json.dumps(saw))], finish_reason=ending)
 
     async def stream(messages, info):
         for n, part in enumerate(reply(messages, info).parts):
@@ -73,13 +75,14 @@ async def run_agent(run):
         last = max(n for n, message in enumerate(history) if message.kind == "response")
         answered = {part.tool_call_id for part in results_in(history[last:])}
         paused = {call.tool_call_id for call in history[last].tool_calls} - answered
-        answers = DeferredToolResults(approvals=dict.fromkeys(paused, run.answer))
+        answer = run.answer and ToolApproved(override_args=run.edit)
+        answers = DeferredToolResults(approvals=dict.fromkeys(paused, answer))
     result = await agent.run(
         run.calls and json.dumps(run.calls),
         message_history=history,
         conversation_id=run.session,
         deferred_tool_results=answers,
-        event_stream_handler=on_events,
+        event_stream_handler=None if run.cut else on_events,  # This stream has no finish reason.
     )
     save(result.all_messages())
     if isinstance(result.output, DeferredToolRequests):
