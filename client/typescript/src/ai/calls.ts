@@ -11,7 +11,9 @@ import { Effect } from "../gen/toolkernel/v1/call_pb.js";
 import type { Event } from "../gen/toolkernel/v1/event_pb.js";
 import { Verdict } from "../gen/toolkernel/v1/kernel_pb.js";
 import { stringifyJson } from "../json.js";
-import type { Call, CallKey, ExecuteOptions, Result } from "../types.js";
+import { required } from "../messages.js";
+import { follow } from "../signals.js";
+import type { Call, CallKey, ExecuteOptions, Result, Watch } from "../types.js";
 import { findApproval, findCall } from "./history.js";
 import type { RecordingModel } from "./model.js";
 import { type KernelToolOutput, type KernelToolProgress, readOutput } from "./outputs.js";
@@ -135,6 +137,28 @@ export class KernelCalls {
     }
   }
 
+  /**
+   * With the client's own `onEvent`, the first request only records the call. Here it waits, so the
+   * kernel knows from the start that the call has a caller, and notices if the agent dies.
+   */
+  async #executeAndWatch(
+    call: Call & CallKey,
+    onEvent: (event: Event) => void,
+    signal: AbortSignal | undefined,
+  ): Promise<Result> {
+    const watching = follow(signal ?? new AbortController().signal);
+    try {
+      const filter = { sessionId: call.sessionId, callId: call.id };
+      const events = await this.kernel.watch({ ...filter, signal: watching.signal });
+      const passing = passOn(events, onEvent);
+      const reply = await this.kernel.submit(call, { ...this.settings.terms, signal });
+      if (!reply.replayed) await passing; // A call that had already ended has no last event.
+      return required(reply.result, "result");
+    } finally {
+      watching.abort();
+    }
+  }
+
   async #result(use: ToolUse, { signal, onEvent }: ExecuteOptions): Promise<Result> {
     const { terms, approver, canWatch } = this.settings;
     const call = this.callOf(use);
@@ -146,8 +170,8 @@ export class KernelCalls {
         if (result) return result;
         await decideIfOpen(approver.approve(call, { reason: approval.reason, signal }));
       }
-      const watching = canWatch ? { onEvent } : {};
-      return await this.kernel.execute(call, { ...terms, signal, ...watching });
+      if (canWatch && onEvent) return await this.#executeAndWatch(call, onEvent, signal);
+      return await this.kernel.execute(call, { ...terms, signal });
     } catch (error) {
       if (!signal?.aborted) throw error;
       // After a timeout of this tool alone the run goes on, and the model must learn how far it got.
@@ -167,6 +191,17 @@ export async function decideIfOpen(deciding: Promise<unknown>): Promise<boolean>
     const code = error instanceof RefusedError && error.code;
     if (code === "FAILED_PRECONDITION" || code === "NOT_FOUND") return false;
     throw error;
+  }
+}
+
+async function passOn(events: Watch, onEvent: (event: Event) => void): Promise<void> {
+  try {
+    for await (const event of events) {
+      if (event.result) return;
+      onEvent(event);
+    }
+  } catch {
+    // Missing progress must not cost the caller the result.
   }
 }
 

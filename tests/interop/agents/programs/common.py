@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import uuid
 from contextlib import AsyncExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from toolkernel import AsyncClient
 
 DEFAULTS = dict.fromkeys(
     [
-        *("calls", "rounds", "answer", "edit", "cut", "trim"),
+        *("calls", "rounds", "answer", "edit", "cut", "new_ids", "trim"),
         *("approver", "secrets", "abortable", "guard"),
     ]
 )
@@ -48,7 +49,8 @@ class Run(SimpleNamespace):
         if len(results) >= len(calls) * (self.rounds or 1):
             return []
         self.emit(asked=True)
-        return [(f"call_{n}", *call) for n, call in enumerate(calls)]
+        prefix = f"call_{uuid.uuid4().hex}" if self.new_ids else "call"
+        return [(f"{prefix}_{n}", *call) for n, call in enumerate(calls)]
 
 
 def shout(text: str) -> str:

@@ -23,7 +23,7 @@ from toolkernel.openai_agents import load_tools
 from toolkernel.openai_agents import run as run_and_save
 
 set_tracing_disabled(True)
-IS_CHAT = sys.argv[1] != "responses"
+IS_CHAT = sys.argv[1:] != ["responses"]
 
 
 @tool_input_guardrail
