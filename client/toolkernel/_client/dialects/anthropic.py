@@ -31,7 +31,7 @@ def _define_tools(specs: Sequence[ToolSpec]) -> list[Json]:
 
 
 def _read_reply(reply: Any, stop_reason: str | None) -> Reply:
-    message = {"content": reply} if isinstance(reply, list) else reply
+    message: Json = {"content": reply} if isinstance(reply, list) else reply
     refuse_other_dialects(message, "tool_calls")
     blocks = [] if isinstance(message["content"], str) else message["content"]
     reason, calls = message.get("stop_reason") or stop_reason, []
