@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import partial
 from itertools import count
 from pathlib import Path
+from types import NoneType
 from typing import TypeVar
 
 from toolkernel._shared.times import microseconds
@@ -46,6 +47,11 @@ _DATA_ERRORS = (
     sqlite3.ProgrammingError,
     *ENCODING_ERRORS,
 )
+
+# The sqlite3 module searches for an adapter for each value of these types. A search that fails
+# costs ten times as much as binding the value.
+for _kind in (bytes, NoneType):
+    sqlite3.register_adapter(_kind, lambda value: value)
 
 
 class Connection(sqlite3.Connection):
