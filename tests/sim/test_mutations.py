@@ -27,7 +27,8 @@ def a_new_call_meets_its_switch_only_before_its_policy(monkeypatch):
             return try_to_record(reservation, *arguments)
 
     monkeypatch.setattr(Reservation, "_try_to_record", blindly)
-    _drop_condition(monkeypatch, "disabled = 1")
+    _drop_condition(monkeypatch, "here.disabled = 1")
+    _drop_condition(monkeypatch, "everywhere.disabled = 1")
 
 
 def a_sessions_cancel_misses_the_calls_that_are_not_recorded_yet(monkeypatch):

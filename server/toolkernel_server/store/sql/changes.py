@@ -23,28 +23,37 @@ from toolkernel_server.store.sql.database import Database, DatabaseClock, Sql, f
 from toolkernel_server.store.sql.dialects import Dialect
 from toolkernel_server.store.sql.rows import KEY
 
+# Each join looks up one key. For a list of keys, SQLite would build a temporary table for each row.
+_JOIN_CANCEL = """
+    LEFT JOIN cancels AS {0} ON arrived_at > 0 AND {0}.scope = expected.scope
+        AND {0}.session_id = expected.session_id AND {0}.turn = {1} AND {0}.id = {2}
+"""
+_JOIN_SWITCH = """
+    LEFT JOIN tool_switches AS {0}
+        ON {0}.tool_name = needed_tool AND {0}.scope = {1} AND {0}.disabled = 1
+"""
+_REASON = "coalesce(of_call.reason, of_turn.reason, of_session.reason)"
+_SWITCH = "coalesce(here.switch, everywhere.switch)"
 # This returns nothing in the usual case, where every change finds what it expects. A session's
 # cancel reaches the calls that had arrived by then. One from the future is ignored, or a clock that
 # was set back would have it reach every later call.
 _FIND_CONFLICTS = f"""
     WITH expected (number, {KEY}, revision, arrived_at, checked_at, needed_tool,
         session, call, wanted, ruled_at, alive_until, epoch) AS (VALUES {{{{}}}})
-    SELECT number, coalesce(cancels.reason, of_session.reason), switch, mark, {{unsure}},
+    SELECT number, {_REASON}, {_SWITCH}, mark, {{unsure}},
         calls.revision != expected.revision, {rows.STATUS_COLUMNS}
     FROM expected
     LEFT JOIN calls USING ({KEY})
-    LEFT JOIN cancels ON arrived_at > 0 AND cancels.scope = expected.scope
-        AND cancels.session_id = expected.session_id AND cancels.turn = expected.turn
-        AND cancels.id IN ('', expected.id)
-    LEFT JOIN cancels AS of_session ON arrived_at > 0 AND of_session.scope = expected.scope
-        AND of_session.session_id = expected.session_id AND of_session.turn = {WHOLE_SESSION}
-        AND of_session.id = '' AND of_session.at > arrived_at AND of_session.at <= checked_at
-    LEFT JOIN tool_switches ON tool_switches.tool_name = needed_tool AND disabled = 1
-        AND tool_switches.scope IN ('', expected.scope)
+    {_JOIN_CANCEL.format("of_call", "expected.turn", "expected.id")}
+    {_JOIN_CANCEL.format("of_turn", "expected.turn", "''")}
+    {_JOIN_CANCEL.format("of_session", WHOLE_SESSION, "''")}
+        AND of_session.at > arrived_at AND of_session.at <= checked_at
+    {_JOIN_SWITCH.format("here", "expected.scope")}
+    {_JOIN_SWITCH.format("everywhere", "''")}
     LEFT JOIN tombstones ON tombstones.session = expected.session
         AND tombstones.call = expected.call
     WHERE coalesce(calls.revision, 0) != expected.revision
-        OR cancels.reason IS NOT NULL OR of_session.reason IS NOT NULL OR switch IS NOT NULL
+        OR {_REASON} IS NOT NULL OR {_SWITCH} IS NOT NULL
         OR mark IS NOT NULL OR {{unsure}} OR (wanted != 0 AND EXISTS (
             SELECT 1 FROM calls WHERE {precedents.BEARING.format("wanted", "ruled_at")}))
 """
