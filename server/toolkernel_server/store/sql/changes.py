@@ -74,11 +74,7 @@ _FIXED = (
     "position, tool_name, created_at, parent, owner, inherited, awaited, fingerprint, "
     "labels, request"
 )
-
-_INSERT_CALLS = f"INSERT INTO calls ({_CHANGING}, {_FIXED}) VALUES {{}}"
-_INSERT_EVENTS = f"""
-    INSERT INTO events ({KEY}, sequence, kind, at, fraction, decided, step, note) VALUES {{}}
-"""
+_EVENT = f"{KEY}, sequence, kind, at, fraction, decided, step, note"
 
 Log = dict[str, list[tuple[int, Change]]]
 
@@ -153,9 +149,10 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
                 "UPDATE runs SET kept_from = ? WHERE scope = ? AND run_id = ? AND finished = 1"
             )
             sql.execute(statement, (sql.clock.began, status.key.scope, status.parent.id))
-    for_rows(sql, _INSERT_CALLS, inserts)
+    insert = f"INSERT {sql.dialect.or_fail} INTO"
+    for_rows(sql, f"{insert} calls ({_CHANGING}, {_FIXED}) VALUES {{}}", inserts)
     for_rows(sql, _update_calls(sql.dialect), updates)
-    for_rows(sql, _INSERT_EVENTS, events)
+    for_rows(sql, f"{insert} events ({_EVENT}) VALUES {{}}", events)
     for_rows(sql, "INSERT INTO large_requests VALUES {}", large_requests)
     precedents.free_claims(sql, freed)
     precedents.put_claims(sql, claims)
@@ -178,7 +175,7 @@ def _update_calls(dialect: Dialect) -> str:
     # Without the cast, PostgreSQL takes a column of nothing but NULLs for text.
     return f"""
         WITH new ({_CHANGING}) AS (VALUES {{}})
-        UPDATE calls
+        UPDATE {dialect.or_fail} calls
         SET state = new.state, finished = new.finished, unresolved = new.unresolved,
             revision = new.revision, cancel_reason = new.cancel_reason,
             kept_from = coalesce(nullif(new.kept_from, 0), calls.kept_from),

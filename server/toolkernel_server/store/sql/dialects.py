@@ -12,6 +12,11 @@ class Dialect(NamedTuple):
     """This is the name of the type that holds bytes."""
     join_in_order: str
     """This inner join makes SQLite loop over its left table. PostgreSQL picks the order itself."""
+    or_fail: str
+    """After INSERT or UPDATE, this spares SQLite a copy of each page that the statement changes.
+
+    Those serve only to undo one statement, and any failure undoes the whole transaction.
+    """
     has_index_hints: bool
 
     def indexed(self, table: str, index: str) -> str:
@@ -19,5 +24,5 @@ class Dialect(NamedTuple):
         return f"{table} INDEXED BY {index}" if self.has_index_hints else table
 
 
-SQLITE = Dialect(blob="BLOB", join_in_order="CROSS JOIN", has_index_hints=True)
-POSTGRES = Dialect(blob="bytea", join_in_order="JOIN", has_index_hints=False)
+SQLITE = Dialect(blob="BLOB", join_in_order="CROSS JOIN", or_fail="OR FAIL", has_index_hints=True)
+POSTGRES = Dialect(blob="bytea", join_in_order="JOIN", or_fail="", has_index_hints=False)
