@@ -14,8 +14,10 @@ class AttemptHandle(Protocol):
     """The attempt behind a context. The server and each worker process have their own kind."""
 
     canceller: Canceller
-    artifacts: Artifacts
     secrets: Mapping[str, str]
+
+    @property
+    def artifacts(self) -> Artifacts: ...
 
     @property
     def trace_headers(self) -> Mapping[str, str]: ...

@@ -150,7 +150,8 @@ class Worker(asyncio.Protocol):
     def unpack(self, answer: messages.Returned, context: AttemptContext) -> ToolResult:
         """Give the attempt its files, and return its result. Raises ForeignError."""
         result = answer.result
-        adopt_files(context.artifacts, answer.files)
+        if answer.files:
+            adopt_files(context.artifacts, answer.files)
         if answer.summary and not self._is_sandboxed:
             _, descriptors, _, _ = socket.recv_fds(self._side, 1, 1)
             if descriptors:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from traceback import format_tb
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -25,6 +25,7 @@ from toolkernel._shared.tracing import trace_headers
 from toolkernel_server.calls.outcomes import AttemptOutcome, Stop, overrule
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.calls.records import Blob, CallRecord
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
@@ -53,13 +54,14 @@ _T = TypeVar("_T")
 # Time enough to reap a killed process group. What is still alive after it cannot be killed.
 _ABANDON_AFTER = 1.0
 _MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
-_making_output = threading.Lock()
+_making_a_part = threading.Lock()
 
 
 class Attempt:
     """It is also the `RunningAttempt` that the executor gets.
 
-    `on_change` is called when there is progress, live output or an outcome.
+    `on_change` is called when there is progress, live output or an outcome. Most tools write no
+    output, report no progress and save no files, so each of those parts is made at its first use.
     """
 
     def __init__(
@@ -75,22 +77,18 @@ class Attempt:
     ) -> None:
         status, request = record
         self.scope = request.key.scope
-        self.credential = request.options.grant.identity
         self.output: LiveOutput | None = None
-        """Most tools write none, so it is made at the first write."""
         self.canceller = Canceller()
-        self.idempotency_key = status.idempotency_key
-        # A call and its repeat can share an idempotency key, and each counts from 1.
-        self.attempt_key = f"{status.own_key}-{call.attempt}"
-        self.artifacts = Artifacts(runtime.limits.max_output_bytes, self.idempotency_key)
         self.secrets = secrets
-        self.needs_whole_output = bool(permit.guards.hooks) or permit.reads_the_output
         self.is_reattaching = is_reattaching
-        self.residence = permit.clearance.settings.residence
         self.outcome: AttemptOutcome | None = None
         self._runtime = runtime
         self._permit = permit
         self._request = request
+        self._status = status
+        self._number = call.attempt
+        self._artifacts: Artifacts | None = None
+        self._reports: ProgressReports | None = None
         self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
         self._spooled: Summarized | None = None
         self._has_new_state = False
@@ -100,21 +98,45 @@ class Attempt:
         self._finishing = 0
         self._deferred_stops: dict[Stop, Callable[[], None]] = {}
         self._on_change = on_change
-        self._reports = ProgressReports(runtime.loop, runtime.world, on_change, self._scrubber)
         self._timeout = permit.clearance.timeout
         self._monotonic = runtime.world.monotonic
         self._spent = 0.0
         self._running_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._pauses = 0
-        fields: dict[str, Any] = asdict(request.context) | {
-            "workspace": workspace,
-            "_attempt": self,
-        }
+        fields = asdict(request.context)
+        fields["workspace"], fields["_attempt"] = workspace, self
         context = AttemptContext(**fields)
-        hooks = permit.guards.hooks
-        invocation = Invocation(permit.tool, hooks, call, context, is_reattaching)
+        invocation = Invocation(permit.tool, permit.guards.hooks, call, context, is_reattaching)
         self.task = runtime.loop.create_task(self._run(invocation))
+
+    @property
+    def credential(self) -> tuple[str, str]:
+        return self._request.options.grant.identity
+
+    @property
+    def idempotency_key(self) -> str:
+        return self._status.idempotency_key
+
+    @property
+    def attempt_key(self) -> str:
+        # A call and its repeat can share an idempotency key, and each counts from 1.
+        return f"{self._status.own_key}-{self._number}"
+
+    @property
+    def needs_whole_output(self) -> bool:
+        return bool(self._permit.guards.hooks) or self._permit.reads_the_output
+
+    @property
+    def residence(self) -> Residence:
+        return self._permit.clearance.settings.residence
+
+    @property
+    def artifacts(self) -> Artifacts:
+        limit = self._runtime.limits.max_output_bytes
+        with _making_a_part:
+            self._artifacts = self._artifacts or Artifacts(limit, self.idempotency_key)
+        return self._artifacts
 
     @property
     def trace_headers(self) -> Mapping[str, str]:
@@ -128,11 +150,13 @@ class Attempt:
 
     def progress(self, message: str, fraction: float | None) -> None:
         if not self._ended:
+            with _making_a_part:
+                self._reports = self._reports or self._new_reports()
             self._reports.add(message, fraction)
 
     def write_output(self, stream: OutputStream, data: bytes) -> None:
         if data and not (self._ended or self._permit.is_for_a_reconciler):
-            with _making_output:
+            with _making_a_part:
                 self.output = self.output or self._new_output()
             self.output.write(stream, data)
 
@@ -156,7 +180,7 @@ class Attempt:
         self._is_abandoned = True
 
     def take_reports(self) -> list[Report]:
-        return self._reports.take(last=self.outcome is not None)
+        return self._reports.take(last=self.outcome is not None) if self._reports else []
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -211,6 +235,10 @@ class Attempt:
             self.canceller.cancel(reason)
         elif grace < self._runtime.kill_grace:
             self._runtime.loop.call_later(grace, self.task.cancel)
+
+    def _new_reports(self) -> ProgressReports:
+        runtime = self._runtime
+        return ProgressReports(runtime.loop, runtime.world, self._on_change, self._scrubber)
 
     def _new_output(self) -> LiveOutput:
         loop, limit = self._runtime.loop, self._runtime.limits.max_output_bytes
@@ -286,7 +314,7 @@ class Attempt:
 
     def _take_output(self, result: ToolResult) -> None:
         # The tool's context may outlive the call, and must not keep its files in memory or on disk.
-        files = take_files(self.artifacts)
+        files = take_files(self._artifacts) if self._artifacts else ()
         spooled, self._spooled = self._spooled, None
         if spooled:
             self._publish(result, spooled)
@@ -352,6 +380,7 @@ class Attempt:
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
 
     def _set_timer(self, delay: float, action: Callable[[], None]) -> None:
         self._cancel_timer()

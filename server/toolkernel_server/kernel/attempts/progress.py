@@ -62,8 +62,6 @@ class ProgressReports:
                 self._release_or_wait()
 
     def take(self, *, last: bool) -> list[Report]:
-        if not (self._held_back or self._ready):  # A report moves in this order.
-            return []
         with self._lock:
             reports, self._ready = self._ready, []
             if last and self._held_back:
