@@ -129,7 +129,7 @@ async def test_a_new_field_is_hidden_in_a_list_and_from_an_approver(add_field):
     view = add_field("ToolCall", PIN)
     view = view._replace(call=replace(view.call, input_json=REQUEST.input_json))
     record = SimpleNamespace(request=REQUEST, status=None, view=lambda: view)
-    approver = ANONYMOUS._replace(roles=frozenset(["approve"]))
+    approver = replace(ANONYMOUS, roles=frozenset(["approve"]))
     call = (await visibility.shown_to(approver, record)).call
     assert (call.input_json, call.note) == (REQUEST.input_json, "[redacted]")
 

@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel._shared.transport import SCOPE_HEADER
@@ -68,7 +69,7 @@ class Authorized:
 
         It may be called several times, and is not called if the request ends before then.
         """
-        self._caller = self._caller._replace(on_recorded=callback)
+        self._caller = replace(self._caller, on_recorded=callback)
 
     async def unary(self, request: Message) -> Message:
         answering = self._begin(request)
@@ -174,7 +175,7 @@ class Api:
             certificate_names = list(certificate_names)  # A stream may have to read them again.
         credential = headers, certificate_names
         caller = await self._identify(credential, OPERATIONS[name].roles)
-        caller = caller.in_trace(headers)._replace(arrived_at=arrived_at)
+        caller = replace(caller.in_trace(headers), arrived_at=arrived_at)
         return Authorized(self, name, caller, credential, version)
 
     async def authorize_reflection(
@@ -198,7 +199,7 @@ def _in_scope(caller: Caller, header: str) -> Caller:
         message = f"only a credential with all_scopes may send {SCOPE_HEADER}"
         raise RefusedError(Refusal.PERMISSION_DENIED, message)
     try:
-        return caller._replace(scope=check_scope(unquote(header, errors="strict")))
+        return replace(caller, scope=check_scope(unquote(header, errors="strict")))
     except ValueError:
         raise invalid(f"{SCOPE_HEADER} does not hold the name of a scope") from None
 

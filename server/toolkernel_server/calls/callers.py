@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, get_args
+from typing import get_args
+
+import msgspec
+from msgspec.structs import replace
 
 from toolkernel._shared.tracing import TRACE_HEADERS
 from toolkernel._shared.value import EMPTY_MAP
@@ -19,7 +22,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACE_HEADER = re.compile(r"[\t -~]{1,512}")
 
 
-class Caller(NamedTuple):
+class Caller(msgspec.Struct, frozen=True):
     """All but the last three fields come from the credential, never from the request."""
 
     scope: str
@@ -38,10 +41,10 @@ class Caller(NamedTuple):
 
     def in_trace(self, headers: Mapping[str, str]) -> "Caller":
         """Return the caller within the trace that these headers name, if they name one."""
-        if not _TRACEPARENT.fullmatch(headers.get("traceparent", "")):
+        if not ((parent := headers.get("traceparent")) and _TRACEPARENT.fullmatch(parent)):
             return self
         valid = (name for name in TRACE_HEADERS if _TRACE_HEADER.fullmatch(headers.get(name, "")))
-        return self._replace(trace={name: headers[name] for name in valid})
+        return replace(self, trace={name: headers[name] for name in valid})
 
     def has_made(self, status: Status) -> bool:
         return "execute" in self.roles and self.grant.identity == status.sender

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
@@ -22,7 +22,7 @@ _CALLS_PER_SLICE, _PAUSE_BETWEEN_SLICES = 200, 0.005
 class Registry:
     def __init__(self) -> None:
         self.runners: dict[CallKey, CallRunner] = {}
-        self.unfinished: Counter[str] = Counter()
+        self.unfinished = defaultdict[str, int](int)
         """This counts each scope's calls, including those that are being recorded."""
         self._on_room: dict[str, asyncio.Event] = {}
         self._loop = asyncio.get_running_loop()

@@ -18,7 +18,7 @@ on one group while the store commits the other.
 
 import asyncio
 import math
-from collections import Counter, deque
+from collections import defaultdict, deque
 
 from toolkernel_server.world import World
 
@@ -40,8 +40,8 @@ class Arrivals:
     def __init__(self, world: World) -> None:
         self._world = world
         self._loop = asyncio.get_running_loop()
-        self._unrecorded: Counter[str] = Counter()
-        self._held: dict[str, deque[tuple[int, Turn]]] = {}
+        self._unrecorded = defaultdict[str, int](int)
+        self._held = defaultdict[str, deque[tuple[int, Turn]]](deque)
         self._were_busy: set[str] = set()
         """The first of a burst finds nothing on its way, but the last group shows the load."""
         self._quiet_turns = 0
@@ -66,7 +66,7 @@ class Arrivals:
         if not self._held:
             self._start_gathering()
         turn = self._loop.create_future()
-        self._held.setdefault(scope, deque()).append((calls, turn))
+        self._held[scope].append((calls, turn))
         return turn
 
     def leave(self, scope: str, turn: Turn | None) -> None:
@@ -102,7 +102,7 @@ class Arrivals:
         is_shared = self._loop.time() < self._shared_until
         earlier_group, self._last_group = self._last_group, set()
         self._awaited = self._last_group if is_shared else earlier_group
-        for queue in self._held.values():
+        for scope, queue in list(self._held.items()):
             room = _SHARE_BESIDE_OTHERS if is_shared else _SHARE_ALONE
             while queue and room > 0:
                 calls, turn = queue.popleft()
@@ -110,7 +110,8 @@ class Arrivals:
                     room -= calls
                     turn.set_result(None)
                     self._last_group.add(turn)
-        self._held = {scope: queue for scope, queue in self._held.items() if queue}
+            if not queue:
+                del self._held[scope]
 
     def _wait_for_idleness(self, deadline: float, worked_before: float = -math.inf) -> None:
         """The deadline is for a loop that other work keeps busy."""
