@@ -87,8 +87,8 @@ class Registry:
             return
         key = runner.status.key
         self.runners[key] = runner
-        self.count(key.scope, 1)
-        self._work[runner] = self._loop.create_task(self._run_to_its_end(runner))
+        self.unfinished[key.scope] += 1
+        self._work[runner] = self._loop.create_task(self._run_to_its_end(key, runner))
 
     def check_room(self, scope: str, count: int, limit: int) -> None:
         """Raise RESOURCE_EXHAUSTED if so many more calls would take the scope past the limit."""
@@ -125,8 +125,7 @@ class Registry:
         finally:
             self._aborting = False
 
-    async def _run_to_its_end(self, runner: CallRunner) -> None:
-        key = runner.status.key
+    async def _run_to_its_end(self, key: CallKey, runner: CallRunner) -> None:
         try:
             await runner.run()
         except Exception:

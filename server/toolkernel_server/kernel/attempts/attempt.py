@@ -274,7 +274,7 @@ class Attempt:
     def _start_clock(self) -> None:
         self._running_since = self._monotonic()
         if self._stopped_by is None:
-            self._set_timer(self.time_left, self._time_out)
+            self._set_timer(self._timeout - self._spent, self._time_out)
 
     def _stop_clock(self) -> None:
         if self._running_since is not None:

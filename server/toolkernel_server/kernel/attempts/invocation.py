@@ -93,7 +93,7 @@ class Invocation:
         if self._context.canceller.cancelled and self._own_result is NEVER_RAN:
             return NEVER_RAN
         self._own_result = STOPPED
-        self._executing = asyncio.current_task()
+        self._executing = asyncio.current_task() if self._hooks else None
         try:
             result = await self._tool.source.executor.execute(self._call, self._context)
             if (size := unchecked_size(result)) <= MAX_BYTES_ON_LOOP:

@@ -1,6 +1,7 @@
 """What a call must hold before its tool starts: its batch's slot, and its tool's slots."""
 
 from collections.abc import Callable
+from functools import partial
 
 from toolkernel_server.calls.request import LARGE_REQUEST_BYTES, CallKey
 from toolkernel_server.calls.status import Status
@@ -30,16 +31,16 @@ class Slots:
 
     def claim(self, status: Status) -> bool:
         """Return whether the call holds every slot. If not, it is now queued for the next one."""
+        batch = self._batch
         # A call whose attempt was lost has had its turn, even if its batch has failed since.
-        batch = None if status.reconciling else self._batch
-        if batch and not batch.admits(self._key, self._on_granted):
+        if batch and not (status.reconciling or batch.admits(self._key, self._on_granted)):
             return False
         if self._ticket and self._ticket.admitted and self._claimed != self._gates(status):
             self.release()  # A reload has changed the tool's limits while the call waited.
-        if self._ticket is None:
-            self._claimed = gates = self._gates(status)
+        if self._ticket is None and (gates := self._gates(status)):
+            self._claimed = gates
             self._ticket = Ticket(gates, self._key.scope, self._on_granted, status.request_size)
-        return self._ticket.admitted
+        return self._ticket is None or self._ticket.admitted
 
     def keep_open(self, permit: Permit) -> bool:
         """Keep the tool's executor open until the slots are released.
@@ -60,8 +61,8 @@ class Slots:
 
     def release(self) -> None:
         """Give up the tool's slots, or the place in their queue. The call may claim them again."""
-        if self._ticket or self._source:
-            self.detach()()
+        ticket, source, self._ticket, self._source = self._ticket, self._source, None, None
+        _release(ticket, source)
 
     def close(self) -> None:
         """Release the slots for good. The callback goes too, since it would keep a cycle alive."""
@@ -73,14 +74,7 @@ class Slots:
     def detach(self) -> Callable[[], None]:
         """Leave the tool's slots taken, and return the function that releases them."""
         ticket, source, self._ticket, self._source = self._ticket, self._source, None, None
-
-        def release() -> None:
-            if ticket:
-                ticket.release()
-            if source:
-                source.release()
-
-        return release
+        return partial(_release, ticket, source)
 
     def _gates(self, status: Status) -> tuple[Gate, ...]:
         tool = self._runtime.catalog.next_tool(status)
@@ -97,3 +91,10 @@ class Slots:
         ):
             return (self._runtime.running_bytes[gates], *gates)
         return gates
+
+
+def _release(ticket: Ticket | None, source: Source | None) -> None:
+    if ticket:
+        ticket.release()
+    if source:
+        source.release()

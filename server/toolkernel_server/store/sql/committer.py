@@ -33,9 +33,10 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from toolkernel_server.calls.records import Change
 from toolkernel_server.errors import RejectedWriteError, StoreError
@@ -64,26 +65,29 @@ class Job(NamedTuple):
     """It is given the job's outcome after the commit, even if nobody waits for the answer."""
 
 
-class _QueuedJob(NamedTuple):
+class _QueuedJob(msgspec.Struct):
     scope: str
     job: Job
     answer: asyncio.Future[Any] | None
 
 
-class _QueuedWrite(NamedTuple):
+class _QueuedWrite(msgspec.Struct):
     scope: str
     changes: Sequence[Change]
     answer: asyncio.Future[Conflicts]
 
 
-@dataclass(slots=True)
-class _Group:
+class _Group(msgspec.Struct):
     """Work that is committed together."""
 
-    jobs: list[_QueuedJob] = field(default_factory=list)
-    writes: list[_QueuedWrite] = field(default_factory=list)
+    jobs: list[_QueuedJob] = msgspec.field(default_factory=list)
+    writes: list[_QueuedWrite] = msgspec.field(default_factory=list)
     notify_owner: bool = False
     weight: int = 0
+
+    @property
+    def work(self) -> list[_QueuedJob | _QueuedWrite]:
+        return [*self.jobs, *self.writes]
 
     def absorb(self, other: "_Group") -> None:
         self.jobs += other.jobs
@@ -92,7 +96,7 @@ class _Group:
         self.weight += other.weight
 
     def halves(self) -> list["_Group"]:
-        jobs = min(middle := (len(self.jobs) + len(self.writes)) // 2, len(self.jobs))
+        jobs = min(middle := len(self.work) // 2, len(self.jobs))
         return [
             _Group(self.jobs[:jobs], self.writes[: middle - jobs], self.notify_owner),
             _Group(self.jobs[jobs:], self.writes[middle - jobs :], self.notify_owner),
@@ -123,7 +127,7 @@ class Committer:
         Set `notify_owner` if they may touch work that another server owns.
         """
         scope = changes[0].status.key.scope
-        group = self._open_group(scope, sum(map(_weight, changes)), notify_owner)
+        group = self._open_group(scope, _weight(changes), notify_owner)
         if job:
             group.jobs.append(_QueuedJob(scope, job, None))
         group.writes.append(_QueuedWrite(scope, changes, answer := self._loop.create_future()))
@@ -200,7 +204,7 @@ class Committer:
 
     def _commit(self, group: _Group) -> Callable[[], None]:
         """This runs on the writer thread, and returns what the event loop is to do next."""
-        scopes = {scope for scope, _, _ in (*group.jobs, *group.writes)}
+        scopes = {queued.scope for queued in group.work}
         work = partial(self._transact, group)
         try:
             written, outcomes = self._database.write(scopes, work, notify_owner=group.notify_owner)
@@ -226,11 +230,11 @@ class Committer:
     def _announce(self, group: _Group, written: Written, outcomes: list[Any]) -> None:
         again = []
         try:
-            for (_, job, answer), outcome in zip(group.jobs, outcomes, strict=True):
-                if answer and not answer.cancelled():
-                    answer.set_result(outcome)
-                if job.announce:
-                    job.announce(outcome)
+            for queued, outcome in zip(group.jobs, outcomes, strict=True):
+                if queued.answer and not queued.answer.cancelled():
+                    queued.answer.set_result(outcome)
+                if queued.job.announce:
+                    queued.job.announce(outcome)
             for write, conflicts in zip(group.writes, written.conflicts, strict=True):
                 if conflicts is None:
                     again.append(write)
@@ -244,7 +248,7 @@ class Committer:
             self._hand_over(_TURNS_TO_GATHER if weight and not self._is_large(weight) else 0)
 
     def _reject(self, group: _Group, error: Exception) -> None:
-        if len(group.jobs) + len(group.writes) > 1:
+        if len(group.work) > 1:
             self._retries.extendleft(reversed(group.halves()))
             self._hand_over()
         else:
@@ -252,16 +256,18 @@ class Committer:
             self._fail(group, RejectedWriteError, str(error))
 
     def _fail(self, group: _Group, kind: type[Exception], cause: str) -> None:
-        for _, _, answer in (*group.jobs, *group.writes):
-            if answer and not answer.cancelled():
-                answer.set_exception(kind(cause))
+        for queued in group.work:
+            if queued.answer and not queued.answer.cancelled():
+                queued.answer.set_exception(kind(cause))
         self._hand_over()
 
 
-def _weight(change: Change) -> int:
-    weight = ROW_WEIGHT if change.replaces else ROW_WEIGHT + change.status.request_size
-    if result := change.status.result:
-        weight += len(result.output_json) + len(result.content)
-        for media in result.media:
-            weight += len(media.data)
+def _weight(changes: Sequence[Change]) -> int:
+    weight = 0
+    for change in changes:
+        weight += ROW_WEIGHT if change.replaces else ROW_WEIGHT + change.status.request_size
+        if result := change.status.result:
+            weight += len(result.output_json) + len(result.content)
+            for media in result.media:
+                weight += len(media.data)
     return weight
