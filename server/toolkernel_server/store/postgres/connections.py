@@ -8,6 +8,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.numeric import Int8BinaryDumper
 
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.store.postgres.encodings import adapt_to_encoding
@@ -57,6 +58,9 @@ def connect(url: str) -> Connection:
     }
     connection = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
     connection.prepared_max = 512  # One statement for each size of group.
+    connection.prepare_threshold = 1
+    # The driver would type each integer by its size, and prepare each mix of sizes separately.
+    connection.adapters.register_dumper(int, Int8BinaryDumper)
     with _closing_on_error(connection):
         connection.execute("; ".join(f"SET {key} = '{value}'" for key, value in _SETTINGS.items()))
         adapt_to_encoding(connection)
@@ -74,9 +78,9 @@ def connect_and_migrate(url: str) -> Connection:
         connection = connect(url)
         with _closing_on_error(connection):
             # The lock is the session's, because a migration takes many transactions.
-            connection.execute("SELECT pg_advisory_lock($1, $2)", _MIGRATION_LOCK)
+            connection.execute("SELECT pg_advisory_lock($1::int, $2::int)", _MIGRATION_LOCK)
             _migrate(connection, migrations)
-            connection.execute("SELECT pg_advisory_unlock($1, $2)", _MIGRATION_LOCK)
+            connection.execute("SELECT pg_advisory_unlock($1::int, $2::int)", _MIGRATION_LOCK)
             _check_rights(connection, migrations)
     return connection
 
