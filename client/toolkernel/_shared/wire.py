@@ -5,6 +5,7 @@ The writers fill in a message that the caller owns, which saves a copy on the se
 
 from datetime import datetime
 from enum import StrEnum
+from math import floor
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
@@ -60,7 +61,7 @@ _BACKOFFS = EnumMap(Backoff, call_pb2.Backoff, "BACKOFF_")
 
 
 def write_time(message: Timestamp, time: datetime) -> None:
-    message.seconds = int(time.timestamp() // 1)
+    message.seconds = floor(time.timestamp())
     message.nanos = time.microsecond * 1000
 
 

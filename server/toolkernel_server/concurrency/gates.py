@@ -11,7 +11,7 @@ of this one's backlog.
 
 import asyncio
 import sys
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from itertools import count
@@ -40,7 +40,7 @@ class Gate:
         self.hold = hold
         self._size = self._free = size
         self._per_scope = per_scope or size
-        self._held: Counter[str] = Counter()
+        self._held: dict[str, int] = {}
         # A scope's tickets are grouped by the gates that they hold, each with its time of arrival.
         self._queues: dict[str, dict[tuple[Gate, ...], OrderedDict[Ticket, int]]] = {}
         self._served_at: dict[str, int] = {}
@@ -92,9 +92,8 @@ class Gate:
 
     def leave(self, scope: str, weight: int) -> None:
         self._free += (cost := self._cost(weight))
-        self._held[scope] -= cost
-        if not self._held[scope]:
-            del self._held[scope]
+        if left := self._held.pop(scope, 0) - cost:
+            self._held[scope] = left
         self._serve_the_queues()
         if not self._held:
             self._served_at.clear()
@@ -103,9 +102,8 @@ class Gate:
         return 1
 
     def _has_room_for(self, ticket: "Ticket") -> bool:
-        return self._cost(ticket.weight) <= min(
-            self._free, self._per_scope - self._held[ticket.scope]
-        )
+        room = min(self._free, self._per_scope - self._held.get(ticket.scope, 0))
+        return self._cost(ticket.weight) <= room
 
     def _serve_the_queues(self) -> None:
         while self._free > 0 and self._queues:
@@ -128,7 +126,7 @@ class Gate:
 
     def _take(self, ticket: "Ticket") -> None:
         self._free -= (cost := self._cost(ticket.weight))
-        self._held[ticket.scope] += cost
+        self._held[ticket.scope] = self._held.get(ticket.scope, 0) + cost
         self._served_at[ticket.scope] = next(self._clock)
 
     def _dequeue(self, ticket: "Ticket") -> None:

@@ -41,6 +41,7 @@ class Invocation:
         # This says what the tool did, whatever a hook makes of it.
         self._own_result = STOPPED if is_reattaching else NEVER_RAN
         self._executing: asyncio.Task[object] | None = None
+        """A hook is running the tool in this task."""
 
     @property
     def effect(self) -> Effect:
