@@ -57,21 +57,22 @@ def _no_effect_twice(effects: list[Call], resumes: list[Resume]) -> Iterator[str
 
 def _keys(calls: list[Call]) -> Iterator[str]:
     """Check the calls that one task, or one compensation, made with its one input."""
-    earlier: Call | None = None
-    is_in_doubt = has_reported = False
+    last_key, spent_keys, is_in_doubt = "", set[str](), False
     for call in calls:
         if call.tool_runs:
-            if earlier:
-                is_same = call.tool_runs[0].idempotency_key == earlier.tool_runs[0].idempotency_key
-                if is_in_doubt and not is_same:
-                    yield f"{call.name} has a new idempotency key, though its tool never reported"
-                if is_same and has_reported and not is_in_doubt:
-                    yield f"{call.name} kept its idempotency key after its tool had reported"
-            earlier, has_reported = call, False
-        if call.tool_runs and call.result and call.result.effect is not Effect.NONE:
-            has_acted = call.result.effect is Effect.APPLIED
-            is_in_doubt = call.never_reported or (is_in_doubt and not has_acted)
-            has_reported = not call.never_reported
+            key = call.tool_runs[0].idempotency_key
+            if is_in_doubt and last_key not in ("", key):
+                yield f"{call.name} has a new idempotency key, though its tool never reported"
+            if key in spent_keys:
+                yield f"{call.name} kept its idempotency key after its tool had reported"
+            last_key = key
+        if call.never_reported:  # If it was lost before its tool began, nobody has seen its key.
+            is_in_doubt = True
+        elif call.result and call.result.effect is not Effect.NONE:
+            is_in_doubt &= call.result.effect is not Effect.APPLIED
+            if not is_in_doubt:
+                spent_keys.add(last_key)
+                last_key = ""
 
 
 def _compensations(history: History, mark: str, run: Run) -> Iterator[str]:
