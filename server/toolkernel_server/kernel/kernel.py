@@ -163,6 +163,7 @@ class Kernel:
             request, verdict = await runtime.admission.judge(request)
             status = new_status(request, submission, batch, self.world.now())
             judged.append((CallRecord(status, request), verdict))
+        await self.presence.catch_up(keys := [request.key for request in sent])
         reservation = Reservation(
             runtime, self._registry, self._batches, judged, submission.secrets, arrived_at
         )
@@ -170,7 +171,7 @@ class Kernel:
             receipts = await reservation.make()
         except asyncio.CancelledError:
             if submission.is_awaited:
-                self.presence.lose([request.key for request in sent], reservation.written)
+                self.presence.lose(keys, reservation.written)
             raise
         self.presence.attach([each.record.status for each in receipts if each.replayed])
         if caller.on_recorded:
@@ -184,6 +185,7 @@ class Kernel:
         if len(request.input_json) > QUICK_BYTES:
             await self.pacer.wait_for_slice(caller.scope)
         request, verdict = await self._runtime.admission.judge(request)
+        await self.presence.catch_up([request.key])
         status = new_status(request, submission, None, self.world.now())
         return await forecast(self._runtime, CallRecord(status, request), verdict)
 

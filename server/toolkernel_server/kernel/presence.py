@@ -2,13 +2,14 @@
 
 Only the loss is stored, so a call whose caller stays needs no commit for this. A server that dies
 cannot record the loss of its callers, so whoever takes its calls over does.
+
+A repeat must not overtake the record of the loss, so a session's new calls wait for it.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from toolkernel_server.calls.request import CallKey
@@ -22,13 +23,35 @@ class Presence:
     def __init__(self, runtime: Runtime, registry: Registry) -> None:
         self._runtime = runtime
         self._registry = registry
+        self._losses: dict[asyncio.Event, set[tuple[str, str]]] = {}
+        """Each loss that is being recorded has the scopes and sessions of its calls."""
 
     def lose(self, keys: Sequence[CallKey], recording: asyncio.Future[Any] | None = None) -> None:
         """If the calls are still being recorded, the mark has to wait for that."""
+        if not keys:
+            return
+        self._losses[tried := asyncio.Event()] = {key[:2] for key in keys}
+
+        def release() -> None:
+            self._losses.pop(tried, None)
+            tried.set()
+
+        def note(_: object = None) -> None:
+            self._registry.in_background(self._note(keys, self._runtime.world.now(), release))
+
         if recording and not recording.done():
-            recording.add_done_callback(lambda _: self.lose(keys))
-        elif keys:
-            self._registry.in_background(self._note(keys, self._runtime.world.now()))
+            recording.add_done_callback(note)
+        else:
+            note()
+
+    async def catch_up(self, keys: Sequence[CallKey]) -> None:
+        """Wait until each loss in these calls' sessions is stored, or has failed to be once.
+
+        After a failure the writer refuses new calls until the loss is stored, and replays go on.
+        """
+        for tried, sessions in list(self._losses.items()):
+            if any(key[:2] in sessions for key in keys):
+                await tried.wait()
 
     def attach(self, statuses: Iterable[Status]) -> None:
         """An unfinished call's runner may not have heard of its mark, so every one is cleared."""
@@ -41,8 +64,18 @@ class Presence:
             with suppress(StoreError):  # A replay is answered even while the store cannot commit.
                 await self._runtime.store.note_caller(keys, None)
 
-    async def _note(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
-        write = partial(self._runtime.store.note_caller, keys, lost_at)
+    async def _note(
+        self,
+        keys: Sequence[CallKey],
+        lost_at: datetime | None,
+        after_each_try: Callable[[], None] = lambda: None,
+    ) -> None:
+        async def write() -> None:
+            try:
+                await self._runtime.store.note_caller(keys, lost_at)
+            finally:
+                after_each_try()
+
         if not self._runtime.draining:
             await self._runtime.writer.write_until_stored(write)
             return

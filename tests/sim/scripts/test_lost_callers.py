@@ -1,0 +1,37 @@
+"""A model's repeat races with the record that its earlier call has lost its caller."""
+
+import asyncio
+
+import pytest
+
+from tests.sim import on_both_stores
+from tests.sim.scripts.shop import Shop
+
+
+@on_both_stores
+@pytest.mark.parametrize("gate", ["commits", "acknowledgements"])
+async def test_a_repeat_waits_for_its_replica_to_record_the_loss(sim, gate):
+    shop = Shop(sim, "slow")
+    a = await sim.start()
+    await asyncio.sleep(1)
+    getattr(a, gate).hold()
+    await shop.abandon(first := shop.call(), after=0.2)
+    preview = asyncio.create_task(shop.client.preview(shop.call()))
+    repeat = asyncio.create_task(shop.ask())
+    await asyncio.sleep(0.2)
+    getattr(a, gate).release()
+
+    assert (await repeat).result.output == "receipt 1" and len(shop.starts) == 1
+    assert (await preview).repeat_of.id == first.id
+
+
+@on_both_stores
+async def test_a_replay_does_not_wait_for_a_loss_that_cannot_be_recorded(sim):
+    shop = Shop(sim, "succeed", "hang")
+    a = await sim.start()
+    answered = await shop.ask({"order_id": "other"})
+    leaving = asyncio.create_task(shop.abandon(shop.call()))
+    await asyncio.sleep(0.5)
+    a.fill_the_disk()
+    await leaving
+    assert (await shop.client.submit(answered.call)).replayed
