@@ -149,11 +149,18 @@ def twin_in(precedents: Precedents) -> Status | None:
 
 
 def _by_the_table(status: Status, terms: Terms, precedents: Precedents, now: datetime) -> Ruling:
-    """The first row that fits any earlier call decides."""
+    """The first row that fits any earlier call decides.
+
+    A repeat that has lost its caller stands in for the call that it repeats. Otherwise its result
+    would be left over, and would answer a later order.
+    """
     if precedents is NO_PRECEDENTS or not _obeys_the_table(status, terms):
         return RUN
+    identical = precedents.identical
+    replaced = {each.repeat_of for each in identical if _unheard(status, each, terms, now)}
+    candidates = [each for each in identical if each.key not in replaced]
     for row in (_unsettled, _in_doubt, _found_to_have_acted, _unheard, _no_longer_held):
-        for earlier in precedents.identical:
+        for earlier in candidates:
             if ruling := row(status, earlier, terms, now):
                 return ruling
     return Ruling(Course.PAUSE) if precedents.is_unsure else RUN

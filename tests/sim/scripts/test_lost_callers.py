@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.sim import on_both_stores
-from tests.sim.scripts.shop import Shop
+from tests.sim.scripts.shop import TIMEOUT, Shop
 
 
 @on_both_stores
@@ -35,3 +35,25 @@ async def test_a_replay_does_not_wait_for_a_loss_that_cannot_be_recorded(sim):
     a.fill_the_disk()
     await leaving
     assert (await shop.client.submit(answered.call)).replayed
+
+
+@on_both_stores
+@pytest.mark.parametrize("first", ["in doubt", "being reconciled"])
+async def test_a_repeat_that_lost_its_caller_leaves_no_result_for_a_second_order(sim, first):
+    async def find(run):
+        await asyncio.sleep(3)
+        return {"applied": True, "output": "found"}
+
+    settings = {"idempotent": True} if first == "in doubt" else {"reconcile": "find"}
+    shop = Shop(sim, "hang", "slow", **settings)
+    sim.add_tool("find", find)
+    await sim.start()
+    await shop.client.submit(shop.call(), wait=False)
+    await asyncio.sleep(TIMEOUT + 0.5)
+    await shop.abandon(shop.call())
+    repeat = await shop.ask()
+    await asyncio.sleep(TIMEOUT)
+    order = await shop.ask()
+
+    assert repeat.result.is_success and not repeat.call.attempt
+    assert order.call.attempt == 1 and len(set(shop.starts)) == 2
