@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 
 from google.rpc import code_pb2
 
+from toolkernel import UnavailableError
 from toolkernel._shared.wire import write_seconds
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
@@ -51,6 +52,9 @@ class ExecuteService:
                 record = await self._kernel.with_request(status, kept)
             except asyncio.CancelledError:
                 self._kernel.presence.lose([status.key])
+                raise
+            except UnavailableError:
+                await self._kernel.presence.turn_away([status.key])
                 raise
             finally:
                 if offer:
@@ -112,16 +116,19 @@ class ExecuteService:
         offer = keep_offering_secrets(receipts)
         del request, receipts
         waiting = self._kernel.waiting.for_many(statuses, wait == pb.WAIT_RESULT)
-        unsent = len(statuses)
+        unsent = set(range(len(statuses)))
         try:
             async for group in waiting:
                 ready = [(n, await self._kernel.with_request(each, kept[n])) for n, each in group]
                 for response in await self._batch_responses(caller, ready, replayed):
-                    unsent -= len(response.items)
+                    unsent -= {item.index for item in response.items}
                     yield response
         except (asyncio.CancelledError, GeneratorExit):
             if unsent:  # A model gets a batch's results together, so it has had none of them.
                 self._kernel.presence.lose([status.key for status in statuses])
+            raise
+        except UnavailableError:  # The client sends only these again.
+            await self._kernel.presence.turn_away([statuses[n].key for n in sorted(unsent)])
             raise
         finally:
             if offer:

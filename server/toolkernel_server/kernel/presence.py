@@ -44,6 +44,15 @@ class Presence:
         else:
             note()
 
+    async def turn_away(self, keys: Sequence[CallKey]) -> None:
+        """Call this before telling a caller that the server has left its calls unfinished.
+
+        A draining server keeps its lease, so no other replica would suspect the loss.
+        """
+        if self._runtime.draining:
+            self.lose(keys)
+            await self.catch_up(keys)
+
     async def catch_up(self, keys: Sequence[CallKey]) -> None:
         """Wait until each loss in these calls' sessions is stored, or has failed to be once.
 

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.sim import on_both_stores
+from tests.sim import on_a_shared_store, on_both_stores
 from tests.sim.scripts.shop import TIMEOUT, Shop
+from toolkernel import AsyncClient, UnavailableError
 
 
 @on_both_stores
@@ -57,3 +58,25 @@ async def test_a_repeat_that_lost_its_caller_leaves_no_result_for_a_second_order
 
     assert repeat.result.is_success and not repeat.call.attempt
     assert order.call.attempt == 1 and len(set(shop.starts)) == 2
+
+
+@on_a_shared_store
+@pytest.mark.parametrize("is_in_a_batch", [False, True])
+async def test_a_call_that_a_drain_leaves_behind_has_lost_its_caller(sim, is_in_a_batch):
+    sim.configure(server={"drain_timeout": TIMEOUT})
+    shop = Shop(sim, "slow", max_concurrency=1)
+    a, b = await sim.start("a"), await sim.start("b")
+    await a.client.submit(shop.call({"order_id": "other"}), wait=False)
+    client = AsyncClient(reconnect_timeout=0, _transport=a.client._transport)
+    call = shop.call()
+    first = asyncio.create_task(
+        client.submit_batch([call]) if is_in_a_batch else client.submit(call)
+    )
+    await asyncio.sleep(0.5)
+    draining = asyncio.create_task(a.drain())
+    with pytest.raises(UnavailableError):
+        await first
+    repeat = await shop.ask(client=b.client)
+    await draining
+
+    assert (repeat.result.output, repeat.call.attempt) == ("receipt 2", 0)
