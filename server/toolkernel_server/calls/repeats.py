@@ -162,8 +162,14 @@ def _by_the_table(status: Status, terms: Terms, precedents: Precedents, now: dat
     for row in (_unsettled, _in_doubt, _found_to_have_acted, _unheard, _no_longer_held):
         for earlier in candidates:
             if ruling := row(status, earlier, terms, now):
-                return ruling
-    return Ruling(Course.PAUSE) if precedents.is_unsure else RUN
+                return _unless_too_early(ruling, precedents)
+    return _unless_too_early(RUN, precedents)
+
+
+def _unless_too_early(ruling: Ruling, precedents: Precedents) -> Ruling:
+    """A call on a dead replica would run after the takeover, or be due the same result."""
+    may_collide = ruling.course is Course.RUN or ruling.cause in (Cause.CALLER_LOST, Cause.RESOLVED)
+    return Ruling(Course.PAUSE) if precedents.is_unsure and may_collide else ruling
 
 
 def _unsettled(status: Status, earlier: Status, terms: Terms, now: datetime) -> Ruling | None:

@@ -80,3 +80,18 @@ async def test_a_call_that_a_drain_leaves_behind_has_lost_its_caller(sim, is_in_
     await draining
 
     assert (repeat.result.output, repeat.call.attempt) == ("receipt 2", 0)
+
+
+@on_a_shared_store
+async def test_a_repeat_does_not_take_the_result_that_a_dead_replicas_repeat_was_due(sim):
+    shop = Shop(sim, "slow")
+    a, b = await sim.start("a"), await sim.start("b")
+    await shop.abandon(shop.call(), a.client)
+    second = asyncio.create_task(shop.abandon(shop.call(), b.client, after=TIMEOUT - 2.5))
+    await asyncio.sleep(TIMEOUT - 3)
+    b.crash()
+    await second
+    third = await shop.ask(client=a.client)
+    await asyncio.sleep(2 * sim.lease)
+
+    assert third.result.output == "receipt 1" and len(shop.starts) == 1
