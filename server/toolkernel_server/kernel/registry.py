@@ -119,9 +119,11 @@ class Registry:
         self._aborting = True
         try:
             await asyncio.sleep(0)  # A task that is cancelled before it starts would not clean up.
-            for work in self._work.values():
-                work.cancel()
-            await self.wait_until_idle()
+            while self._work:  # A write that begins meanwhile would be retried for ever.
+                for work in self._work.values():
+                    work.cancel()
+                await asyncio.wait(self._work.values())
+                await asyncio.sleep(0)
         finally:
             self._aborting = False
 

@@ -95,3 +95,16 @@ async def test_a_repeat_does_not_take_the_result_that_a_dead_replicas_repeat_was
     await asyncio.sleep(2 * sim.lease)
 
     assert third.result.output == "receipt 1" and len(shop.starts) == 1
+
+
+@on_a_shared_store
+async def test_a_loss_that_waits_to_be_recorded_does_not_keep_a_replica_from_a_new_lease(sim):
+    shop = Shop(sim)
+    a = await sim.start()
+    await asyncio.sleep(1)
+    a.commits.hold()
+    await shop.abandon(shop.call(), after=0.2)
+    sim.store.sql.execute("DELETE FROM owners")
+    await asyncio.sleep(sim.lease)
+    a.commits.release()
+    assert (await shop.ask()).result.is_success
