@@ -2,10 +2,12 @@
 
 import json
 import mmap
+import sqlite3
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psycopg
 
@@ -20,12 +22,18 @@ OPERATED_TENANT = "operated"
 OUTSIDE_CHARGES = "bank/outside"
 """Each charge is a file in a directory of `bank`: this one, a workspace, or an account."""
 _TENANTS = (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT, OPERATED_TENANT)
+_PRUNED_TABLES = (
+    *("calls", "events", "large_requests", "batch_members", "artifact_chunks"),
+    *("runs", "cancels", "tombstones"),
+)
 LEASE = 3.0
 DRAIN_TIMEOUT = 0.5
 MAX_UNFINISHED_CALLS = 500
 RETENTION = 60.0
 """A call that is sent again after this would rightly run again, and a watcher that falls this far
 behind would rightly be refused. So it is far longer than any outage that the soak causes."""
+KEY_RETENTION = 90.0
+"""Tombstones, claims and unresolved calls last this long, so a full soak also prunes those."""
 
 
 class Deployment(NamedTuple):
@@ -49,7 +57,13 @@ class Deployment(NamedTuple):
     def address(self, replica: str) -> str:
         return f"unix:{self.directory}/{replica}.sock"
 
-    def configure(self, *, retention: float = RETENTION, lease: float = LEASE) -> Path:
+    def configure(
+        self,
+        *,
+        retention: float = RETENTION,
+        key_retention: float = KEY_RETENTION,
+        lease: float = LEASE,
+    ) -> Path:
         tokens = "".join(
             f'[[tokens]]\nname = "{tenant}"\ntoken = "{tenant}"\nscope = "{tenant}"\n'
             'roles = ["execute", "watch", "approve", "operate"]\n'
@@ -62,6 +76,7 @@ class Deployment(NamedTuple):
             store = {json.dumps(self.store)}
             lease = {lease}
             retention = {retention}
+            key_retention = {key_retention}
             kill_grace = 0.05
             drain_timeout = {DRAIN_TIMEOUT}
 
@@ -126,6 +141,21 @@ class Deployment(NamedTuple):
     def charges(self) -> Iterator[str]:
         """Yield the mark of each charge that `pay` or a tool of another executor has made."""
         return (file.name.split()[0] for file in self.directory.glob("bank/*/*"))
+
+    def expired_rows(self, by: float) -> dict[str, int]:
+        """Count the rows in each table that has any, if all but claims have had their retention."""
+        claims = f"claims WHERE expires_at < {round(by * 1e6)}"
+        store: Any = (
+            psycopg.connect(self.store)
+            if self.is_on_postgres
+            else sqlite3.connect(f"file:{self.directory / self.store}?mode=ro", uri=True)
+        )
+        with closing(store):
+            counts = {
+                rows.split()[0]: store.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
+                for rows in (*_PRUNED_TABLES, claims)
+            }
+        return {table: count for table, count in counts.items() if count}
 
     def places_with(self, text: str) -> Iterator[str]:
         """Search the store and the log. No server may be running."""

@@ -2,6 +2,7 @@
 
 A mark is "TENANT:ID". Each call carries its mark in its input, so that its tool can name it. A
 resume gives a task's call the same mark and the next negative turn, so a call's name has both.
+A model's repeats have one input, which carries the mark of their order: see `tools.own_mark`.
 Times are seconds since 1970, on the one clock that the harness, the servers and the tools share.
 """
 
@@ -15,7 +16,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from soak.tools import TOOLS, Step, Traits
-from toolkernel import Effect, ErrorKind, Event, EventKind, Run, ToolCall, ToolFinished, ToolResult
+from toolkernel import (
+    Effect,
+    ErrorKind,
+    Event,
+    EventKind,
+    Resolution,
+    Run,
+    ToolCall,
+    ToolFinished,
+    ToolResult,
+)
 
 POSTED_TENANT = "acme"
 POSTED_KINDS = (EventKind.TOOL_RECONCILING, EventKind.TOOL_TIMED_OUT, EventKind.TOOL_LOST)
@@ -37,6 +48,34 @@ class Sent(NamedTuple):
     timeout: float | None = None
     run: str = ""
     """For a task or a compensation, this is the mark of its run."""
+    order: str = ""
+    """For a model's call, this is the mark of its order."""
+
+
+@dataclass
+class Try:
+    """A model's call. It is sent once, and may never be answered or even recorded."""
+
+    mark: str
+    effect: Effect | None = None
+    """The model was told this, if it got an answer."""
+    noticed: float = math.inf
+    """By this time, the call's replica knew that the model had gone, or had stopped serving."""
+
+
+@dataclass
+class Finding:
+    """An operator's request to resolve a model's call."""
+
+    effect: Effect
+    answered: float = math.inf
+
+
+class Review(NamedTuple):
+    """How a model's call was listed, once all the calls of its order had ended."""
+
+    resolution: Resolution | None
+    is_unresolved: bool
 
 
 class Report(NamedTuple):
@@ -219,6 +258,19 @@ class Call:
             return False
         return not result.is_failure or result.error.kind is ErrorKind.UNHANDLED_ERROR
 
+    @property
+    def has_started(self) -> bool:
+        return any(event.kind is EventKind.TOOL_STARTED for event in self.events)
+
+    @property
+    def has_borrowed(self) -> bool:
+        """Whether a model's call has ended with an effect, though it never started."""
+        has_an_effect = self.result is not None and self.result.effect is not Effect.NONE
+        return bool(self.sent.order) and has_an_effect and not self.has_started
+
+    def has_the_input_of(self, other: "Call") -> bool:
+        return bool(self.events[0].call.input == other.events[0].call.input)
+
     def is_safe_to_repeat(self, run: Report) -> bool:
         if run.step is Step.BUSY:
             return True
@@ -261,6 +313,13 @@ class History:
     """This has each run as it stood each time that it ended."""
     resumes: list[Resume] = field(default_factory=list)
 
+    orders: dict[str, list[list[Try]]] = field(default_factory=dict)
+    """Each order has its intents, and each intent has the calls that a model made for it."""
+    replies: set[str] | None = None
+    """Where that is seen, the replies to these marks left the kernel."""
+    findings: dict[str, Finding] = field(default_factory=dict)
+    reviews: dict[str, Review] = field(default_factory=dict)
+
     replays: list[Replay] = field(default_factory=list)
     switched: list[SwitchedCall] = field(default_factory=list)
 
@@ -285,6 +344,8 @@ class History:
     probes: list[Probe] = field(default_factory=list)
     usage: dict[int, list[Usage]] = field(default_factory=dict)
     """This has the samples of each server, by its process id."""
+    leftovers: dict[str, int] | None = None
+    """If the store was left to prune everything, these tables still had so many rows."""
     exits: list[str] = field(default_factory=list)
     """Each entry describes a server that exited unasked, or failed to drain."""
     doomed: int = 0
@@ -298,6 +359,29 @@ class History:
 
     def writer_of(self, call: Call, event: Event) -> str:
         return self.writers.get((call.tenant, event.sequence), "")
+
+    def has_acted(self, mark: str) -> bool:
+        """This goes by what has been seen so far."""
+        acts = (each.mark for each in reversed(self.reports) if each.step is Step.ACTED)
+        return self.charges[mark] > 0 or mark in acts
+
+    def earlier(self, call: Call) -> Call | None:
+        """Return the call in an ended call's `repeat_of`, if it is of its order and ended first."""
+        named = call.ending and call.ending.call.repeat_of
+        earlier = named and self.calls.get(CallName(f"{call.tenant}:{named.id}"))
+        if not (earlier and earlier.ending and call.sent.order == earlier.sent.order != ""):
+            return None
+        return earlier if earlier.ending.sequence < call.events[-1].sequence else None
+
+    def first_with_the_key(self, call: Call) -> Call:
+        """A repeat that runs takes the idempotency key of the call in doubt that it names."""
+        while call.has_started and (earlier := self.earlier(call)) and earlier.never_reported:
+            call = earlier
+        return call
+
+    def resolution_of(self, call: Call) -> Resolution | None:
+        review = self.reviews.get(call.name.mark)
+        return review.resolution if review else None
 
     @cached_property
     def calls(self) -> dict[CallName, Call]:

@@ -12,7 +12,8 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, aclosing
-from itertools import product
+from functools import partial
+from itertools import cycle, product
 from pathlib import Path
 
 import psutil
@@ -20,7 +21,7 @@ import psutil
 from benchmarks.postgres import Cluster
 from soak import checkers, endpoints, writers
 from soak.checkers.isolation import probes_outside_faults
-from soak.checkers.usage import describe, early_and_late
+from soak.checkers.usage import FEWEST_SAMPLES, describe, early_and_late
 from soak.deployment import (
     LEASE,
     OUTSIDE_CHARGES,
@@ -38,12 +39,14 @@ from soak.probes import Prober
 from soak.replicas import Replica, is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
-from soak.workload import Lane
+from soak.workload import Lane, ModelLane
 from toolkernel import ToolReconciling
 
-_LANES = 16
+_LANES, _MODELS = 16, 6
+_FULL_SIZE = 20_000
 _STEP_TIMEOUT = 120
 _FINAL_RETENTION = 0.5
+_TIME_TO_PRUNE = 60
 # No fault after this share of the run ends a server, so that any growth in one can be seen.
 _SERVERS_ARE_SPARED_AFTER = 0.6
 
@@ -96,9 +99,15 @@ class Soak:
     async def _load(self, reports: ReportReader, calls: int, faults: int) -> None:
         seeds = (f"{self._seed}/{number}" for number in range(_LANES))
         keeps_state = not self._deployment.is_on_postgres
-        lanes = [
+        lanes: list[Lane | ModelLane] = [
             Lane(self._working, self.history, reports, seed, keeps_state=keeps_state)
             for seed in seeds
+        ]
+        addresses = [replica.address for replica in self._replicas]
+        has_acted = partial(self._has_acted, reports)
+        lanes += [
+            ModelLane(tenant, addresses, self.history, has_acted, f"{self._seed}/model{number}")
+            for number, tenant in zip(range(_MODELS), cycle(self._working))
         ]
         async with asyncio.TaskGroup() as group:
             endless = [group.create_task(replica.supervise()) for replica in self._replicas]
@@ -121,6 +130,12 @@ class Soak:
             for task in endless:
                 task.cancel()
 
+    def _has_acted(self, reports: ReportReader, mark: str) -> bool:
+        if self.history.tools[self.history.sent[mark].tool_name].is_silent:
+            return mark in self._deployment.charges()
+        reports.read()
+        return self.history.has_acted(mark)
+
     async def _await_the_webhook(self) -> None:
         due, deadline = set(self.history.due_posts()), time.time() + RETENTION / 4
         while due.difference(self.history.posts or ()) and time.time() < deadline:
@@ -133,7 +148,8 @@ class Soak:
         for load in loads:
             async with asyncio.timeout(_STEP_TIMEOUT):
                 await self._noisy.send(load)
-        while len(self.history.sent) < calls or struck < faults:
+        life = FEWEST_SAMPLES if calls >= _FULL_SIZE else 0
+        while len(self.history.sent) < calls or struck < faults or self._shortest_life() < life:
             async with asyncio.timeout(_STEP_TIMEOUT):
                 is_late = struck >= faults * _SERVERS_ARE_SPARED_AFTER
                 if is_late and warm_up:
@@ -144,6 +160,10 @@ class Soak:
                     noise = [self._noisy.send(chance.choice(loads))] if struck % 3 == 2 else []
                 await asyncio.gather(self._faults.strike(spares_servers=is_late), *noise)
             struck += 1
+
+    def _shortest_life(self) -> int:
+        """Return how many samples have been taken of the youngest server."""
+        return min(len(self.history.usage.get(each.process.pid, ())) for each in self._replicas)
 
     async def _read_back_before_pruning(self) -> None:
         while True:
@@ -161,12 +181,18 @@ class Soak:
             await tenant.reread(cursor, RETENTION)
         await asyncio.gather(*(replica.stop(signal.SIGKILL) for replica in self._replicas))
         self.history.places_with_secret += self._deployment.places_with(self.history.secret)
-        self._deployment.configure(retention=_FINAL_RETENTION)
+        self._deployment.configure(retention=_FINAL_RETENTION, key_retention=_FINAL_RETENTION)
         await asyncio.gather(*(replica.start() for replica in self._replicas))
         async with asyncio.timeout(_STEP_TIMEOUT):
             for tenant, cursor in cursors.items():
                 while await tenant.reread(cursor, _FINAL_RETENTION):
                     await asyncio.sleep(0.05)
+        began = time.time()
+        while (
+            left := self._deployment.expired_rows(began)
+        ) and time.time() < began + _TIME_TO_PRUNE:
+            await asyncio.sleep(0.2)
+        self.history.leftovers = left
 
     def _recent_cursor(self, tenant: Tenant) -> int:
         """Return a cursor among the events that are recent enough to be kept."""
@@ -186,6 +212,11 @@ def _summarise(store: str, history: History, seconds: float) -> None:
     payments = [call for call in history.calls.values() if call.tool.is_reconciled]
     asked = sum(any(isinstance(e, ToolReconciling) for e in call.events) for call in payments)
     print(f"  {len(payments):,} payments, {asked} reconciled")
+    ordered = [call for call in history.calls.values() if call.sent.order]
+    borrowed = sum(call.has_borrowed for call in ordered)
+    print(
+        f"  {len(history.orders):,} orders in {len(ordered):,} calls, {borrowed} results borrowed"
+    )
     print(f"  {len(history.replays):,} operator's rounds, {len(history.posts or ()):,} posts")
     if probes:
         slowest = max(probe.answered - probe.sent - probe.machine_delay for probe in probes)
@@ -208,7 +239,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=["sqlite", "postgres"], help="both by default")
     parser.add_argument("--seed", type=int, nargs="+", default=[1])
-    parser.add_argument("--calls", type=int, default=20_000)
+    parser.add_argument("--calls", type=int, default=_FULL_SIZE)
     parser.add_argument("--faults", type=int, default=50)
     options = parser.parse_args()
     gc.set_threshold(100_000)  # The history only grows, and collections would delay the probes.

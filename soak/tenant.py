@@ -35,10 +35,7 @@ class Tenant:
         http_sockets: Sequence[str] = (),
     ) -> None:
         self.name = name
-        self.clients = [
-            AsyncClient(address, token=name, reconnect_timeout=RECONNECT_TIMEOUT)
-            for address in addresses
-        ]
+        self.clients = [self.connect(address) for address in addresses]
         self.ports = [HttpPort(socket, name) for socket in http_sockets]
         self.http_clients = [
             AsyncClient(reconnect_timeout=RECONNECT_TIMEOUT, _transport=port) for port in self.ports
@@ -48,6 +45,9 @@ class Tenant:
         self._watched = history.watched[name] = []
         self._stored = history.stored[name] = []
         history.secret = history.secret or f"secret-{secrets.token_hex()}"
+
+    def connect(self, address: str) -> AsyncClient:
+        return AsyncClient(address, token=self.name, reconnect_timeout=RECONNECT_TIMEOUT)
 
     async def aclose(self) -> None:
         await asyncio.gather(*(client.close() for client in (*self.clients, *self.http_clients)))
@@ -131,6 +131,9 @@ class Tenant:
         except RefusedError as error:
             if error.code is not Refusal.FAILED_PRECONDITION:  # A cancel may have come first.
                 raise
+
+    def new_order(self) -> str:
+        return self.mark(f"order{next(self._ids)}#")
 
     def new_run(self) -> str:
         self._history.runs[self.mark(run_id := f"run{next(self._ids)}")] = []

@@ -2,7 +2,7 @@
 
 A call's `script` says how its tool behaves: the first entry for an ordinary call or a task's first
 call, the next for the call that a resume makes, and so on. The last entry repeats. So a task can
-fail and later succeed on the same input.
+fail and later succeed on the same input. A model's repeats go through the script in the same way.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import random
 import signal
 import time
 import uuid
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,8 @@ class Traits(NamedTuple):
     is_silent: bool = False
     """It reports nothing, and is judged by the charges that it leaves."""
     is_reconciled: bool = False
+    is_unique: bool = False
+    """Its business key is the mark."""
     needs_approval: bool = False
     needs_a_secret: bool = False
 
@@ -40,6 +43,8 @@ SHORT_TIMEOUT = 0.05
 TOOLS = {
     "charge": Traits(),
     "fetch": Traits(is_idempotent=True),
+    "book": Traits(is_unique=True),
+    "book_by_key": Traits(is_unique=True, is_idempotent=True),
     "refund": Traits(timeout=SHORT_TIMEOUT),
     "slow_refund": Traits(timeout=1.5),
     "transfer": Traits(needs_approval=True),
@@ -89,6 +94,15 @@ class Step(StrEnum):
     """The answer is `false` with `final`."""
 
 
+def own_mark(mark: str, turn: int) -> str:
+    """An order's mark ends in `#`, and each of its calls adds its turn."""
+    return f"{mark}{turn}" if mark.endswith("#") else mark
+
+
+def behaviour_in(script: Sequence[str], turn: int) -> Behaviour:
+    return Behaviour(script[min(max(abs(turn), 1), len(script)) - 1])
+
+
 def _report(step: Step, mark: str, context: ExecutionContext) -> None:
     line = json.dumps([mark, context.turn, step, context.idempotency_key, os.getpid(), time.time()])
     pipe = os.open(os.environ["SOAK_REPORTS"], os.O_WRONLY | os.O_NONBLOCK)
@@ -106,7 +120,7 @@ def _print_for_the_operator(mark: str, context: ExecutionContext) -> None:
 
 @tool
 async def charge(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
-    behaviour = Behaviour(script[min(max(-context.turn, 1), len(script)) - 1])
+    mark, behaviour = own_mark(mark, context.turn), behaviour_in(script, context.turn)
     if behaviour is Behaviour.BUSY or (behaviour is Behaviour.FLAKY and random.random() < 0.5):
         _report(Step.BUSY, mark, context)
         raise ToolError("The bank is busy.", retryable=True)
@@ -130,6 +144,18 @@ async def charge(mark: str, script: list[str], seconds: float, context: Executio
 
 @tool(idempotent=True)
 async def fetch(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
+    return await charge(mark, script, seconds, context)
+
+
+@tool(unique_by=["/input/mark"])
+async def book(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
+    return await charge(mark, script, seconds, context)
+
+
+@tool(unique_by=["/input/mark"], idempotent=True)
+async def book_by_key(
+    mark: str, script: list[str], seconds: float, context: ExecutionContext
+) -> str:
     return await charge(mark, script, seconds, context)
 
 
@@ -171,6 +197,7 @@ def _account(context: ExecutionContext) -> Path:
 @tool(reconcile="find_payment", timeout=TOOLS["pay"].timeout)
 async def pay(mark: str, script: list[str], seconds: float, context: ExecutionContext) -> str:
     """Each charge is an empty file, which no crash can leave half made. Nothing is reported."""
+    mark = own_mark(mark, context.turn)
     await asyncio.sleep(seconds / 2)
     _account(context).mkdir(parents=True, exist_ok=True)
     (_account(context) / f"{mark} {uuid.uuid4()}").touch()
@@ -183,6 +210,7 @@ async def find_payment(
     mark: str, script: list[str], seconds: float, context: ExecutionContext
 ) -> dict[str, object]:
     """It says only what it sees, and leaves the kernel to judge whether that can be believed."""
+    mark = own_mark(mark, context.turn)
     _report(Step.QUESTIONED, mark, context)
     is_applied = any(_account(context).glob("*"))
     await asyncio.sleep(seconds / 4)

@@ -2,10 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 
 from soak.deployment import DRAIN_TIMEOUT
 from soak.history import History, SentBatch
+from soak.model import Model
 from soak.replicas import is_running
 from soak.reports import ReportReader
 from soak.tenant import Tenant
@@ -15,6 +17,7 @@ from toolkernel import AsyncClient, Decision, KernelError, ToolCall
 
 _TOOLS = {"charge": 70, "fetch": 20, "charge_in_process": 10}
 _ELSEWHERE = ("charge_by_command", "charge_by_http", "charge_by_mcp")
+_ORDERED_TOOLS = ("charge", "charge", "fetch", "fetch", "pay", "book", "book_by_key")
 _CHARGE_SCRIPTS = (
     *[[Does.SUCCEED]] * 4,
     [Does.HANG, Does.SUCCEED],
@@ -29,6 +32,38 @@ _REFUND_SCRIPTS = (
     [Does.HANG, Does.SUCCEED],
     [Does.DECLINE, Does.SUCCEED],
 )
+
+
+class ModelLane:
+    """A model's orders. It has connections of its own, since a shared RPC outlives one caller."""
+
+    def __init__(
+        self,
+        tenant: Tenant,
+        addresses: Sequence[str],
+        history: History,
+        has_acted: Callable[[str], bool],
+        seed: str,
+    ) -> None:
+        self.stopping = False
+        self._tenant = tenant
+        self._addresses = addresses
+        self._history = history
+        self._has_acted = has_acted
+        self._random = random.Random(seed)
+
+    async def run(self) -> None:
+        async with AsyncExitStack() as stack:
+            clients = [
+                await stack.enter_async_context(self._tenant.connect(address))
+                for address in self._addresses
+            ]
+            model = Model(clients, self._history, self._random, self._has_acted)
+            while not self.stopping:
+                try:
+                    await model.order(self._tenant.new_order(), self._random.choice(_ORDERED_TOOLS))
+                except KernelError as error:
+                    self._history.errors.append(f"a model's request met an error: {error}")
 
 
 class Lane:

@@ -14,8 +14,9 @@ from soak.checkers.log import logged, resumable
 from soak.checkers.operations import cancelled, operated, posted, switched
 from soak.checkers.plans import plans
 from soak.checkers.reconcilers import reconciled
+from soak.checkers.repeats import repeats
 from soak.checkers.security import approved, scoped, secrets
-from soak.checkers.usage import early_and_late, flat
+from soak.checkers.usage import early_and_late, flat, pruned
 from soak.history import Call, History
 from toolkernel import ToolReconciling
 
@@ -44,6 +45,7 @@ def _was_reconciled(call: Call) -> bool:
 
 _CHECKERS: dict[Callable[[History], Iterator[str]], tuple[str, Callable[[History], int]]] = {
     once: ("calls", _calls()),
+    repeats: ("orders of a model", lambda history: len(history.orders)),
     answered: ("calls", _calls()),
     honest: ("results", _calls(lambda call: call.result)),
     stopped: ("processes that had to end", lambda history: history.doomed),
@@ -62,6 +64,7 @@ _CHECKERS: dict[Callable[[History], Iterator[str]], tuple[str, Callable[[History
     operated: ("operator's rounds", lambda history: len(history.replays)),
     posted: ("events due at a webhook", lambda history: len(history.due_posts())),
     flat: ("long lives of a server", lambda history: len(list(early_and_late(history)))),
+    pruned: ("stores that were left to prune", lambda history: int(history.leftovers is not None)),
 }
 
 

@@ -20,6 +20,7 @@ _LEGAL_ORDER = re.compile(
     )""",
     re.VERBOSE,
 )
+_ORDER_OF_A_BORROWER = re.compile("queued (completed|failed|timed_out)")
 _OUTCOMES = {
     EventKind.TOOL_COMPLETED: Outcome.SUCCESS,
     EventKind.TOOL_FAILED: Outcome.FAILURE,
@@ -48,7 +49,8 @@ def once(history: History) -> Iterator[str]:
         if len(keys) > 1:
             yield f"{name} ran under {len(keys)} idempotency keys"
         for key in keys:
-            if owners.setdefault(key, name.mark) != name.mark:
+            owner = history.first_with_the_key(call).name.mark
+            if owners.setdefault(key, owner) != owner:
                 yield f"{name} has the idempotency key of {owners[key]}"
 
 
@@ -89,21 +91,25 @@ def _may_be_retried(attempt: Attempt) -> bool:
 def answered(history: History) -> Iterator[str]:
     told = {CallName(mark) for mark, _ in history.answers}
     told |= {CallName(answer.mark) for answer in history.mcp_answers}
+    tries = (each for intents in history.orders.values() for some in intents for each in some)
+    abandoned = {CallName(each.mark) for each in tries if not each.effect}
     for name, call in history.calls.items():
+        if name in abandoned and not call.events:
+            continue
         order = " ".join(event.kind.removeprefix("tool_") for event in call.events)
-        if not _LEGAL_ORDER.fullmatch(order):
+        if not (_ORDER_OF_A_BORROWER if call.has_borrowed else _LEGAL_ORDER).fullmatch(order):
             yield f"{name} has its events in an illegal order: {order or 'there are none'}"
         elif call.ending and call.ending.result.outcome is not _OUTCOMES[call.ending.kind]:
             yield f"{name} has the outcome {call.ending.result.outcome} in {call.ending.kind}"
-        if not call.sent.run and name not in told:
+        if not call.sent.run and name not in told and name not in abandoned:
             yield f"the caller of {name} got no answer"
     yield from (f"the run {run} never ended" for run, ends in history.runs.items() if not ends)
 
 
 def honest(history: History) -> Iterator[str]:
     for name, call in history.calls.items():
-        if not (result := call.result):
-            continue
+        if not (result := call.result) or call.has_borrowed:
+            continue  # `repeats` holds a borrowed result against the earlier call's.
         if result.effect not in _honest_effects(history, call):
             steps = ", ".join(report.step for report in call.reports) or "nothing"
             steps = f"{history.charges[name.mark]} charges" if call.tool.is_silent else steps

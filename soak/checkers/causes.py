@@ -42,6 +42,19 @@ def may_be_switched_off(history: History, call: Call) -> bool:
     )
 
 
+def may_be_held(history: History, call: Call) -> bool:
+    """Return whether the call that it names was in doubt, or had its business key by then."""
+    earlier = history.earlier(call)
+    if not (earlier and earlier.result):
+        return False
+    finding = history.findings.get(earlier.name.mark)
+    is_settled = finding and finding.answered < time_of(call.events[0])
+    if call.has_the_input_of(earlier):
+        return earlier.never_reported and not is_settled and not call.tool.is_idempotent
+    may_have_acted = earlier.never_reported or earlier.result.effect is Effect.APPLIED
+    return call.tool.is_unique and may_have_acted
+
+
 def has_waited_out_its_secrets(history: History, call: Call) -> bool:
     """Return whether a replica that held its secrets was lost, `secrets_timeout` before its end."""
     if not call.tool.needs_a_secret:

@@ -70,12 +70,16 @@ def _may_delay(fault: Fault, probe: Probe) -> bool:
 
 def _has_a_reason(history: History, call: Call) -> bool:
     assert call.result and call.result.error
+    if call.has_borrowed:
+        return True  # The earlier call needs the reason.
     last, never_acted = last_attempt(history, call), call.result.effect is Effect.NONE
     if never_acted and causes.has_waited_out_its_secrets(history, call):
         return True
     match call.result.error.kind:
         case ErrorKind.CANCELLED | ErrorKind.WORKER_LOST:
             return True  # Honest asks for the cause of these.
+        case ErrorKind.DENIED if call.sent.order:
+            return causes.may_be_held(history, call)
         case ErrorKind.DENIED:
             return call.name.mark in history.denials or causes.may_be_switched_off(history, call)
         case _ if last is None:

@@ -2,19 +2,34 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from soak.history import CallName, History, time_of
-from toolkernel import ToolFinished
+from toolkernel import Effect, ToolFinished, ToolResult
+
+_FINDINGS = {
+    Effect.APPLIED: "found to have taken effect",
+    Effect.NONE: "found to have had no effect",
+}
 
 
 def logged(history: History) -> Iterator[str]:
     for mark, result in history.answers:
         call = history.calls.get(CallName(mark))
-        if call is None or call.result != result:
+        found = call and history.resolution_of(call)
+        is_retold = call and found and is_told_as_resolved(call.result, found.effect, result)
+        if call is None or not (call.result == result or is_retold):
             yield f"{mark} was given a result that the store does not have"
     for mark, *told in history.mcp_answers:
         stored = (call := history.calls.get(CallName(mark))) and call.result
         if not stored or told != [stored.outcome, stored.effect, stored.content]:
             yield f"{mark} was given a result over MCP that the store does not have"
+
+
+def is_told_as_resolved(stored: ToolResult | None, found: Effect, told: ToolResult) -> bool:
+    """The answer for a resolved call is its result, with a content that gives the finding."""
+    is_the_same = stored and replace(stored, content=told.content) == told
+    return bool(is_the_same) and _FINDINGS[found] in told.content
 
 
 def resumable(history: History) -> Iterator[str]:

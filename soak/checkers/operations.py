@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from soak.history import Call, Cancel, History, time_of
+from soak.checkers.log import is_told_as_resolved
+from soak.history import Call, Cancel, History, Operated, time_of
 from soak.tools import Step
-from toolkernel import ErrorKind, ToolCompleted, ToolStarted
+from toolkernel import ErrorKind, ToolCompleted, ToolResult, ToolStarted
 
 
 def cancelled(history: History) -> Iterator[str]:
@@ -47,20 +48,27 @@ def switched(history: History) -> Iterator[str]:
 
 def operated(history: History) -> Iterator[str]:
     runs = Counter(report.mark for report in history.reports if report.step is Step.ACTED)
-    for (mark, first, resolution, is_erased, followed), again, call, output in history.replays:
+    for operated, again, call, output in history.replays:
+        mark, first, resolution, is_erased, followed = operated
         if runs[mark] > 1:
             yield f"{mark} ran again when it was replayed"
         if (call.resolution and call.resolution.effect) != resolution:
             yield f"{mark} was resolved as {resolution}, and has {call.resolution}"
         if bool(call.erasure) != is_erased or (mark in call.input_json) == is_erased:
             yield f"{mark} {'is not erased' if is_erased else 'was erased unasked'}"
-        is_same_end = again and (again.outcome, again.effect) == (first.outcome, first.effect)
-        if not (is_same_end if is_erased else again == first):
+        if not (again and _is_replayed_truly(operated, again)):
             yield f"{mark} was replayed with another result"
         # A crash may lose what had not been stored, but then nobody has read it either.
         is_whole = followed == f"{mark}\n".encode() or (first.is_unknown and not followed)
         if output != (b"" if is_erased else followed) or (runs[mark] and not is_whole):
             yield f"{mark} had the live output {followed!r}, and later {output!r}"
+
+
+def _is_replayed_truly(operated: Operated, again: ToolResult) -> bool:
+    _, first, resolution, is_erased, _ = operated
+    if is_erased:
+        return (again.outcome, again.effect) == (first.outcome, first.effect)
+    return is_told_as_resolved(first, resolution, again) if resolution else again == first
 
 
 def posted(history: History) -> Iterator[str]:

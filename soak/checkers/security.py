@@ -5,19 +5,25 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from soak.history import History
+from soak.history import CallName, History
+from soak.tools import own_mark
 from toolkernel import Decision, ToolStarted
 
 
 def scoped(history: History) -> Iterator[str]:
     for tenant, events in history.watched.items():
         for event in events:
-            mark = event.call.input["mark"]
+            mark = own_mark(event.call.input["mark"], event.call.turn)
             if mark != f"{tenant}:{event.call.id}" or mark not in history.sent:
                 yield f"{tenant} saw the call {mark}, which it did not send"
     for mark, result in history.answers:
-        words = re.findall(r"[\w:]+", result.output_json)
-        if result.is_success and mark not in words:
+        words = re.findall(r"[\w:#]+", result.output_json)
+        call = history.calls.get(CallName(mark))
+        if call and call.has_borrowed:  # `repeats` checks which of its order's outputs it has.
+            is_its_own = any(word.startswith(call.sent.order) for word in words)
+        else:
+            is_its_own = mark in words
+        if result.is_success and not is_its_own:
             yield f"{mark} was given the output of {' '.join(words)}"
 
 

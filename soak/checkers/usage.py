@@ -1,4 +1,7 @@
-"""A server that lives long holds no more at its end than it did once it had warmed up."""
+"""A server that lives long holds no more at its end than it did once it had warmed up.
+
+Its store keeps nothing beyond `retention` and `key_retention`.
+"""
 
 from collections.abc import Iterator
 from statistics import median
@@ -18,6 +21,11 @@ def flat(history: History) -> Iterator[str]:
             or late.processes > early.processes + _PROCESSES
         ):
             yield f"a server grew from {describe(early)} to {describe(late)}"
+
+
+def pruned(history: History) -> Iterator[str]:
+    for table, rows in (history.leftovers or {}).items():
+        yield f"the table {table} kept {rows:,} rows that had expired"
 
 
 def early_and_late(history: History) -> Iterator[tuple[Usage, Usage]]:

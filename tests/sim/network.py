@@ -55,6 +55,8 @@ class Link:
         try:
             if is_unary:
                 messages.put_nowait(await transport.unary(method, request))
+                if method == "Execute":
+                    self._sim.history.replies.add(f"{self._tenant}:{request.call.id}")
             else:
                 async with aclosing(transport.stream(method, request)) as responses:
                     async for response in responses:

@@ -27,11 +27,15 @@ class Outcome(NamedTuple):
         return "\n".join([self.trace, *verdict, f"to repeat it: {command}"])
 
 
+def has_orders(seed):
+    return seed % 6 == 5
+
+
 def run_seed(seed):
     """Two seeds in five have an exclusive store."""
 
     async def script(sim):
-        found, history = await seeded(sim), sim.history
+        found, history = await seeded(sim, has_orders=has_orders(seed)), sim.history
         seen = repr((sim.trace.entries, history.stored, history.answers, history.reports))
         return Outcome(seed, found, str(sim.trace), hashlib.sha256(seen.encode()).hexdigest())
 

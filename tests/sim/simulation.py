@@ -54,7 +54,7 @@ class Simulation:
         self._loop = asyncio.get_running_loop()
         traits = {name: each.traits for name, each in TOOLS.items()}
         self.history = History(tools=traits, now=self.now, secret="secret-of-the-simulation")
-        self.history.dispatches = {}
+        self.history.dispatches, self.history.replies = {}, set()
         self._tables = _SETTINGS
         self.configure()
         self.store = Store(self)

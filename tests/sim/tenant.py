@@ -5,6 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from soak.history import CallName, Cancel, Outage
+from soak.model import Model
 from soak.tenant import Tenant
 
 
@@ -32,6 +33,13 @@ class SimTenant(Tenant):
                 del step["input_from"]
                 step["input"]["mark"] = self.mark(f"{run_id}/{path}")
         return task
+
+    async def order(self, tool_name, chance):
+        sim = self._sim
+        clients = [sim.client_of(self.name, lambda r=r: r) for r in sim.replicas.values()]
+        await Model(clients, sim.history, chance, sim.history.has_acted).order(
+            self.new_order(), tool_name
+        )
 
     async def result_of(self, call, client=None):
         """Send the call, or send it again, and return its result."""

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from soak.history import Report
-from soak.tools import Behaviour, Step, Traits
+from soak.tools import Behaviour, Step, Traits, behaviour_in, own_mark
 from tests.sim.loop import Process
 from toolkernel import ErrorKind, ToolError, ToolResult
 from toolkernel_server.calls.residence import Residence
@@ -46,6 +46,7 @@ def tool(function, home=Home.LOOP, *, traits=None, **settings):
         is_remote=home is Home.REMOTE,
         is_silent="reconcile" in settings,
         is_reconciled="reconcile" in settings,
+        is_unique="unique_by" in settings,
     )
     return Tool(function, home, settings, known._replace(**traits or {}))
 
@@ -56,7 +57,7 @@ class Run:
     def __init__(self, sim, server, call, context, is_idempotent):
         self.sim, self.call, self.context = sim, call, context
         self.input = call.input
-        self.mark = self.input.get("mark", call.id)
+        self.mark = own_mark(self.input.get("mark", call.id), call.turn)
         self.dispatched = sim.now()
         self.deadline = self.dispatched + context.attempt.time_left
         self._server = server
@@ -71,8 +72,7 @@ class Run:
 
 async def _charge(run):
     """It follows its script, as the soak's `charge` does."""
-    script = run.input["script"]
-    behaviour = Behaviour(script[min(max(-run.context.turn, 1), len(script)) - 1])
+    behaviour = behaviour_in(run.input["script"], run.call.turn)
     if behaviour is Behaviour.BUSY or (
         behaviour is Behaviour.FLAKY and run.sim.random.random() < 0.5
     ):
@@ -102,7 +102,7 @@ async def _log_in(run):
 
 async def _pay(run):
     await run.sim.bank.charge(run, run.input["seconds"])
-    if run.input["script"] == [Behaviour.HANG]:
+    if behaviour_in(run.input["script"], run.call.turn) is Behaviour.HANG:
         await asyncio.Event().wait()
     return run.mark
 
@@ -131,6 +131,8 @@ TOOLS = {
     "charge_in_line": tool(_charge, max_concurrency=1),
     "fetch": tool(_charge, idempotent=True),
     "upload": tool(_charge, traits={"is_idempotent": True, "is_reloaded": True}),
+    "book": tool(_charge, unique_by=["/input/mark"]),
+    "book_by_key": tool(_charge, unique_by=["/input/mark"], idempotent=True),
     "refund": tool(_charge, timeout=TIMEOUT / 2),
     "transfer": tool(_charge, traits={"needs_approval": True}),
     "log_in": tool(_log_in, traits={"needs_a_secret": True}),
@@ -140,6 +142,7 @@ TOOLS = {
     "pay_remotely": _payment(Home.REMOTE),
     "pay_or_void": _payment(Home.REMOTE, "void_payment"),
     "pay_by_key": _payment(Home.WORKER, idempotent=True),
+    "pay_once": _payment(Home.WORKER, unique_by=["/input/mark"]),
     "find_payment": tool(_find_payment),
     "void_payment": tool(_void_payment),
 }

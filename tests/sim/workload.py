@@ -2,7 +2,8 @@
 
 Each seed draws a few kinds of work and of fault, and leaves the others out. A race needs two things
 to meet, and they meet more often in a run that has little else. A double charge needs the most to
-coincide, so one seed in five has only payments, and aims its faults at their dispatch.
+coincide, so one seed in five has only payments, and aims its faults at their dispatch. Some seeds
+have a model's orders in place of all other work.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from functools import partial
 from soak.tools import Behaviour as Does
 from tests.sim.luck import SeededLuck
 from tests.sim.simulation import TENANTS
-from tests.sim.tools import TIMEOUT, TOOLS
+from tests.sim.tools import TIMEOUT
 from toolkernel import Decision, KernelError
 
 _SPAN = 2.0
@@ -20,7 +21,14 @@ _SPAN = 2.0
 _PATIENCE = 120
 _MOMENTS = (None, None, "arrival", "commit", "dispatch")
 _PLAIN_TOOLS = ("charge", "charge", "charge_in_process", "charge_in_line", "fetch")
-_PAYMENTS = ("pay", "pay", *(name for name, each in TOOLS.items() if each.traits.is_reconciled))
+_PAYMENTS = (
+    *("pay", "pay", "pay", "pay_on_a_thread", "pay_by_mcp"),
+    *("pay_remotely", "pay_or_void", "pay_by_key"),
+)
+_ORDERED_TOOLS = (
+    *("charge", "charge", "charge_in_process", "charge_in_line", "fetch", "fetch"),
+    *("pay", "pay_remotely", "pay_or_void", "book", "book_by_key", "pay_once"),
+)
 _CHARGE_SCRIPTS = (
     *[[Does.SUCCEED]] * 3,
     [Does.HANG, Does.SUCCEED],
@@ -29,7 +37,7 @@ _CHARGE_SCRIPTS = (
 )
 
 
-async def seeded(sim):
+async def seeded(sim, *, has_orders):
     """Return the violations. The simulation's own `random` is left to its delays and its tools."""
     chance = random.Random(sim.random.getrandbits(64))
     sim.luck = SeededLuck(sim.random)
@@ -37,10 +45,11 @@ async def seeded(sim):
     for name in "abc"[: chance.choice([1, 2, 2, 2, 3]) if sim.is_shared else 1]:
         await sim.start(name, skew=chance.uniform(-5, 5) if is_skewed else 0)
     tenants = [sim.tenant(name) for name in TENANTS[: chance.choice([1, 1, 1, 2])]]
-    is_aimed = chance.random() < 0.2
+    is_aimed = chance.random() < (0.5 if has_orders else 0.2)
     work = _Work(sim, chance)
     faults = _Faults(sim, chance, is_aimed=is_aimed)
-    jobs = [work.do(kind, chance.choice(tenants)) for kind in work.draw(only_payments=is_aimed)]
+    kinds = work.orders() if has_orders else work.payments() if is_aimed else work.mixture()
+    jobs = [work.do(kind, chance.choice(tenants)) for kind in kinds]
     jobs += [faults.strike(replica) for replica in sim.replicas.values()]
     # The checkers report whatever has not ended.
     await asyncio.wait(map(asyncio.create_task, jobs), timeout=_PATIENCE)
@@ -54,13 +63,21 @@ class _Work:
         self._pick = chance.choice
         self._switched = set()
 
-    def draw(self, *, only_payments):
+    def payments(self):
+        return self._some_of([self._payment])
+
+    def orders(self):
+        return [self._order] * 2
+
+    def mixture(self):
         kinds = [
             *(self._plain_call, self._retried_call, self._batch, self._attaching_batch),
             *(self._approval, self._secret, self._lost_secret, self._plan),
             *(self._payment, self._cancelled_session, self._switched_tool, self._reloaded_tool),
         ]
-        kinds = [self._payment] if only_payments else self._chance.sample(kinds, self._pick([2, 3]))
+        return self._some_of(self._chance.sample(kinds, self._pick([2, 3])))
+
+    def _some_of(self, kinds):
         return self._chance.choices(kinds, k=self._chance.randint(3, 5))
 
     async def do(self, kind, tenant):
@@ -123,6 +140,9 @@ class _Work:
         )
         call = tenant.call(self._pick(_PAYMENTS), behaviour, seconds=seconds, attempts=attempts)
         await self._send(tenant, [call])
+
+    async def _order(self, tenant):
+        await tenant.order(self._pick(_ORDERED_TOOLS), self._chance)
 
     async def _plan(self, tenant):
         run_id, pick = tenant.new_run(), self._pick

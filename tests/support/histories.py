@@ -158,19 +158,26 @@ class Planter:
         change(self)
         return self
 
+    def _success(self, mark):
+        return ToolResult.success(mark)
+
+    def _describe(self, id, turn):
+        """Return the call as its events show it."""
+        mark = f"acme:{id}"
+        return ToolCall.of(self.history.sent[mark].tool_name, {"mark": mark}, id=id, turn=turn)
+
     def _log(self, word, effect, id, turn):
         mark, at, result = f"acme:{id}", datetime.fromtimestamp(self.now, UTC), None
         kind, error = ENDINGS.get(word) or (EVENTS[word], None)
         if word in ENDINGS:
-            result = ToolResult.failure(word, kind=error) if error else ToolResult.success(mark)
+            result = ToolResult.failure(word, kind=error) if error else self._success(mark)
             result = replace(result, effect=Effect(effect or result.effect))
             if not turn:
                 self.history.answers.append((mark, result))
         if kind is EventKind.APPROVAL_DECIDED:
             decision = Decision.APPROVE if word == "approved" else Decision.DENY
             self._approvals[id] = Approval(reason="", expires_at=at, decision=decision)
-        call = ToolCall.of(self.history.sent[mark].tool_name, {"mark": mark}, id=id, turn=turn)
-        call = replace(call, approval=self._approvals.get(id))
+        call = replace(self._describe(id, turn), approval=self._approvals.get(id))
         event = make_event(kind, self.now, at, call, ExecutionContext(), result, "", None)
         self.events.append(event)
 

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from soak.history import Operated, Outage, Replay, SwitchedCall
 from tests.support.histories import HUNG, SUCCESS, Planter, call, check, rules
 from toolkernel import Effect, Erasure, ErrorKind, Resolution, ToolCall, ToolResult
@@ -9,6 +11,8 @@ from toolkernel import Effect, Erasure, ErrorKind, Resolution, ToolCall, ToolRes
 NOW, MARK = datetime.now(UTC), "operated:1"
 LINE = b"operated:1\n"
 LATE = ToolResult.failure("late", kind=ErrorKind.TIMEOUT)
+RETOLD = replace(LATE, content="It has been found to have had no effect.")
+MISTOLD = replace(LATE, content="It has been found to have taken effect.")
 REWORDED = ToolResult.failure("erased", kind=ErrorKind.TIMEOUT)
 STOPPED = ToolResult.failure("stopped", kind=ErrorKind.CANCELLED)
 LOST = ToolResult.failure("lost", kind=ErrorKind.WORKER_LOST)
@@ -49,7 +53,7 @@ def replay(
     marked=False,
     input=MARK,
     first=LATE,
-    again=LATE,
+    again=RETOLD,
     runs=1,
     followed=LINE,
     output=LINE,
@@ -76,15 +80,19 @@ ERASED = replay(is_erased=True, marked=True, input="", again=REWORDED, output=b"
     ("was resolved as applied", replay(asked=Effect.APPLIED), replay()),
     ("is not erased", replay(is_erased=True, marked=True), ERASED),
     ("erased unasked", replay(marked=True, input=""), ERASED),
-    ("another result", replay(again=REWORDED), ERASED),
+    ("another result", replay(again=replace(REWORDED, content=RETOLD.content)), ERASED),
+    ("another result", replay(again=LATE), replay()),
+    ("another result", replay(again=MISTOLD), replay()),
     ("another result", replay(is_erased=True, marked=True, input="", again=DONE), ERASED),
     ("live output", replay(output=b""), replay()),
     ("live output", replay(followed=b"", output=b""), replay(followed=b"", output=b"", runs=0)),
     ("live output", replay(is_erased=True, marked=True, input="", again=REWORDED), ERASED),
     (
         "live output",
-        replay(first=STOPPED, again=STOPPED, followed=b"", output=b""),
-        replay(first=LOST, again=LOST, followed=b"", output=b""),
+        replay(
+            first=STOPPED, again=replace(STOPPED, content=RETOLD.content), followed=b"", output=b""
+        ),
+        replay(first=LOST, again=replace(LOST, content=RETOLD.content), followed=b"", output=b""),
     ),
 )
 def test_operated(sign, planted, sound):

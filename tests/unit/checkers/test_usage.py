@@ -20,3 +20,10 @@ def holding(memory=0, descriptors=0, processes=0):
 )
 def test_flat(sign, planted, sound):
     check("flat", sign, planted, sound)
+
+
+@rules(
+    ("tombstones kept 3", holding().set(leftovers={"tombstones": 3}), holding().set(leftovers={}))
+)
+def test_pruned(sign, planted, sound):
+    check("pruned", sign, planted, sound)
