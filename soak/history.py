@@ -268,6 +268,13 @@ class Call:
         has_an_effect = self.result is not None and self.result.effect is not Effect.NONE
         return bool(self.sent.order) and has_an_effect and not self.has_started
 
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the call acted, and ended as a timeout or a failure all the same."""
+        result = self.result
+        has_failed = result and result.error and not result.is_cancelled
+        return bool(has_failed and result and result.effect is Effect.APPLIED)
+
     def has_the_input_of(self, other: "Call") -> bool:
         return bool(self.events[0].call.input == other.events[0].call.input)
 

@@ -6,6 +6,7 @@ order of events. Timers go through the event loop, which a simulation replaces t
 
 import itertools
 import random
+import secrets
 import time
 from datetime import UTC, datetime
 
@@ -29,6 +30,9 @@ class World:
     def chance(self) -> float:
         """Return a random number from 0 to 1."""
         return self._random.random()
+
+    def new_secret(self) -> str:
+        return secrets.token_hex()
 
     def new_id(self) -> str:
         return f"{next(self._ids):016x}"

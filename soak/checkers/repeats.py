@@ -28,13 +28,19 @@ def repeats(history: History) -> Iterator[str]:
         else:
             yield from _once_for_each_intent(history, intents, acting)
             yield from _lent_once(history, calls)
-            done = sum(tries[-1].effect is Effect.APPLIED for tries in intents)
+            done = sum(_is_owed_an_effect(history, tries[-1]) for tries in intents)
             if len(acting) < done:
                 yield f"{mark} was ordered {done} times, and only {_names(acting)} acted"
         for call in calls:
             if call.has_borrowed and not _has_the_earlier_result(history, call):
                 yield f"{call.name} did not run, and its result is not that of an identical call"
             yield from _is_listed_truly(history, call, calls)
+
+
+def _is_owed_an_effect(history: History, last: Try) -> bool:
+    """An order that follows a call which acted and still failed is taken for its retry."""
+    earlier = history.earlier(history.calls[CallName(last.mark)])
+    return last.effect is Effect.APPLIED and not (earlier and earlier.is_overruled)
 
 
 def _acting(history: History, calls: Sequence[Call]) -> list[Call]:
@@ -84,12 +90,12 @@ def _is_lost_unknowably(history: History, sent: Try) -> bool:
 
 
 def _lent_once(history: History, calls: Iterable[Call]) -> Iterator[str]:
-    """Only the calls that have waited for a reconciler may share a result."""
+    """Calls share a result only if they waited for its reconciler, or if it was overruled."""
     loans = Counter(
         earlier.name
         for call in calls
         if call.has_borrowed and (earlier := history.earlier(call))
-        if not _waited_for_the_reconciler(call, earlier)
+        if not (earlier.is_overruled or _waited_for_the_reconciler(call, earlier))
     )
     yield from (f"{name} gave its result to {n} repeats" for name, n in loans.items() if n > 1)
 

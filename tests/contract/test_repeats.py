@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.calls import Session, eventually
-from tests.support.servers import executor
+from tests.support.servers import TOOLS, executor
 from toolkernel import Effect, ErrorKind, UnavailableError
 from toolkernel.v1.call_pb2 import ToolCall
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
+from toolkernel_server import ConfigError, embed
 
 UNIQUE = (
     '[tools.charge]\nunique_by = ["/input/name"]\n[tools.fail]\nunique_by = ["/input/ledger"]\n'
@@ -47,6 +48,14 @@ def test_a_retry_gets_the_result_that_a_deadline_cut_off(server, session, ledger
     assert (retry.result.output, retry.call.repeat_of.id) == ("done", "first")
     assert len(ledger.lines) == 1
     assert session.submit("charge", ledger.held).call.attempt == 1
+
+
+async def test_a_business_key_that_no_input_can_have_is_refused(tmp_path):
+    config = executor("python", module=str(TOOLS)) + '\n[tools.charge]\nunique_by = ["/input/nmae"]'
+    (tmp_path / "toolkernel.toml").write_text(config)
+    with pytest.raises(ConfigError, match="has no 'nmae'; did you mean 'name'"):
+        async with embed(tmp_path / "toolkernel.toml"):
+            pass
 
 
 def test_spelling_makes_no_difference(session):

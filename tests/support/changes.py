@@ -18,7 +18,7 @@ PACKAGING = Packaging(Limits())
 def new_record(call, at=None, scope="default"):
     submission = Submission([call])
     [request] = draft_requests(replace(ANONYMOUS, scope=scope), submission, Limits(), WORLD)
-    return CallRecord(new_status(request, submission, None, at or WORLD.now()), request)
+    return CallRecord(new_status(request, submission, None, at or WORLD.now(), "salt"), request)
 
 
 def started(call, at=None, scope="default"):

@@ -1053,7 +1053,11 @@ type WatchEventsRequest struct {
 	StopAtEnd bool `protobuf:"varint,6,opt,name=stop_at_end,json=stopAtEnd,proto3" json:"stop_at_end,omitempty"`
 	// Only the events of exactly this call, in place of `session_id` and `call_id`. The server then
 	// skips the log before the call.
-	Call          *CallRef `protobuf:"bytes,7,opt,name=call,proto3" json:"call,omitempty"`
+	Call *CallRef `protobuf:"bytes,7,opt,name=call,proto3" json:"call,omitempty"`
+	// The caller has sent these calls with WAIT_NONE, and waits for them with this watch. If it breaks
+	// before their terminal events, their caller counts as lost, as if an Execute had been cut off.
+	// It filters nothing, and calls of another credential are ignored. At most 1,000.
+	Awaited       []*CallRef `protobuf:"bytes,8,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1133,6 +1137,13 @@ func (x *WatchEventsRequest) GetStopAtEnd() bool {
 func (x *WatchEventsRequest) GetCall() *CallRef {
 	if x != nil {
 		return x.Call
+	}
+	return nil
+}
+
+func (x *WatchEventsRequest) GetAwaited() []*CallRef {
+	if x != nil {
+		return x.Awaited
 	}
 	return nil
 }
@@ -2713,7 +2724,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\n" +
 	"error_kind\x18\x03 \x01(\x0e2\x18.toolkernel.v1.ErrorKindR\terrorKind\x123\n" +
 	"\trepeat_of\x18\x04 \x01(\v2\x16.toolkernel.v1.CallRefR\brepeatOf\x12(\n" +
-	"\x10can_be_confirmed\x18\x05 \x01(\bR\x0ecanBeConfirmed\"\xb9\x02\n" +
+	"\x10can_be_confirmed\x18\x05 \x01(\bR\x0ecanBeConfirmed\"\xf2\x02\n" +
 	"\x12WatchEventsRequest\x12*\n" +
 	"\x0eafter_sequence\x18\x01 \x01(\x03H\x00R\rafterSequence\x88\x01\x01\x12$\n" +
 	"\n" +
@@ -2722,7 +2733,8 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\ttool_name\x18\x04 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\btoolName\x12.\n" +
 	"\x05kinds\x18\x05 \x03(\x0e2\x18.toolkernel.v1.EventKindR\x05kinds\x12\x1e\n" +
 	"\vstop_at_end\x18\x06 \x01(\bR\tstopAtEnd\x12*\n" +
-	"\x04call\x18\a \x01(\v2\x16.toolkernel.v1.CallRefR\x04callB\x11\n" +
+	"\x04call\x18\a \x01(\v2\x16.toolkernel.v1.CallRefR\x04call\x127\n" +
+	"\aawaited\x18\b \x03(\v2\x16.toolkernel.v1.CallRefB\x05\x80\xf3\xa2\x1c\x03R\aawaitedB\x11\n" +
 	"\x0f_after_sequence\"_\n" +
 	"\x13WatchEventsResponse\x12,\n" +
 	"\x06events\x18\x01 \x03(\v2\x14.toolkernel.v1.EventR\x06events\x12\x1a\n" +
@@ -2995,79 +3007,80 @@ var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	47, // 27: toolkernel.v1.PreviewResponse.repeat_of:type_name -> toolkernel.v1.CallRef
 	48, // 28: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
 	47, // 29: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
-	49, // 30: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	47, // 31: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	47, // 32: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	47, // 33: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	41, // 34: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	42, // 35: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	45, // 36: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	50, // 37: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	51, // 38: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	52, // 39: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	53, // 40: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	51, // 41: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
-	41, // 42: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	54, // 43: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	47, // 44: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
-	2,  // 45: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
-	47, // 46: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	55, // 47: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	41, // 48: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	56, // 49: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	57, // 50: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	58, // 51: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	3,  // 52: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	5,  // 53: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	8,  // 54: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
-	13, // 55: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	15, // 56: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	17, // 57: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	19, // 58: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	21, // 59: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	23, // 60: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	25, // 61: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	27, // 62: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
-	29, // 63: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	31, // 64: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	33, // 65: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	35, // 66: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	37, // 67: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	59, // 68: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	60, // 69: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	61, // 70: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	62, // 71: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	63, // 72: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	64, // 73: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	65, // 74: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	4,  // 75: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	6,  // 76: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	10, // 77: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
-	14, // 78: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	16, // 79: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	18, // 80: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	20, // 81: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	22, // 82: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	24, // 83: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	26, // 84: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	28, // 85: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
-	30, // 86: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	32, // 87: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	34, // 88: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	36, // 89: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	38, // 90: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	66, // 91: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	67, // 92: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	68, // 93: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	69, // 94: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	70, // 95: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	71, // 96: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	72, // 97: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	75, // [75:98] is the sub-list for method output_type
-	52, // [52:75] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	47, // 30: toolkernel.v1.WatchEventsRequest.awaited:type_name -> toolkernel.v1.CallRef
+	49, // 31: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	47, // 32: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	47, // 33: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	47, // 34: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	41, // 35: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	42, // 36: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	45, // 37: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	50, // 38: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	51, // 39: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	52, // 40: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	53, // 41: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	51, // 42: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	41, // 43: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	54, // 44: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	47, // 45: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
+	2,  // 46: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
+	47, // 47: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	55, // 48: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	41, // 49: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	56, // 50: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	57, // 51: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	58, // 52: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	3,  // 53: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	5,  // 54: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	8,  // 55: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
+	13, // 56: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	15, // 57: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	17, // 58: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	19, // 59: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	21, // 60: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	23, // 61: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	25, // 62: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	27, // 63: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	29, // 64: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	31, // 65: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	33, // 66: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	35, // 67: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	37, // 68: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	59, // 69: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	60, // 70: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	61, // 71: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	62, // 72: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	63, // 73: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	64, // 74: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	65, // 75: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 76: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 77: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	10, // 78: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
+	14, // 79: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	16, // 80: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	18, // 81: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	20, // 82: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	22, // 83: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	24, // 84: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	26, // 85: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	28, // 86: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	30, // 87: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	32, // 88: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	34, // 89: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	36, // 90: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	38, // 91: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	66, // 92: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	67, // 93: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	68, // 94: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	69, // 95: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	70, // 96: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	71, // 97: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	72, // 98: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	76, // [76:99] is the sub-list for method output_type
+	53, // [53:76] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }

@@ -134,6 +134,7 @@ class Exchange:
         return pb.WatchEventsRequest(
             session_id=sessions.pop() if len(sessions) == 1 else "",
             call_id=ids.pop() if len(ids) == 1 else "",
+            awaited=self._refs(),
         )
 
     @property
@@ -167,8 +168,10 @@ class Exchange:
         return bool(self._request.secrets and self._unanswered and (may_have_moved or is_overdue))
 
     def cancel_request(self) -> pb.CancelRequest:
-        refs = [call_pb2.CallRef(id=c.id, session_id=c.session_id, turn=c.turn) for c in self.calls]
-        return pb.CancelRequest(calls=refs, reason="the caller was interrupted")
+        return pb.CancelRequest(calls=self._refs(), reason="the caller was interrupted")
+
+    def _refs(self) -> list[call_pb2.CallRef]:
+        return [call_pb2.CallRef(id=c.id, session_id=c.session_id, turn=c.turn) for c in self.calls]
 
     def replies(self) -> list[CallReply]:
         return [

@@ -187,7 +187,7 @@ class PreviewResponse(_message.Message):
     def __init__(self, verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[str] = ..., error_kind: _Optional[_Union[_call_pb2.ErrorKind, str]] = ..., repeat_of: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., can_be_confirmed: bool = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
-    __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end", "call")
+    __slots__ = ("after_sequence", "session_id", "call_id", "tool_name", "kinds", "stop_at_end", "call", "awaited")
     AFTER_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
@@ -195,6 +195,7 @@ class WatchEventsRequest(_message.Message):
     KINDS_FIELD_NUMBER: _ClassVar[int]
     STOP_AT_END_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     after_sequence: int
     session_id: str
     call_id: str
@@ -202,7 +203,8 @@ class WatchEventsRequest(_message.Message):
     kinds: _containers.RepeatedScalarFieldContainer[_event_pb2.EventKind]
     stop_at_end: bool
     call: _call_pb2.CallRef
-    def __init__(self, after_sequence: _Optional[int] = ..., session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., kinds: _Optional[_Iterable[_Union[_event_pb2.EventKind, str]]] = ..., stop_at_end: bool = ..., call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ...) -> None: ...
+    awaited: _containers.RepeatedCompositeFieldContainer[_call_pb2.CallRef]
+    def __init__(self, after_sequence: _Optional[int] = ..., session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., kinds: _Optional[_Iterable[_Union[_event_pb2.EventKind, str]]] = ..., stop_at_end: bool = ..., call: _Optional[_Union[_call_pb2.CallRef, _Mapping]] = ..., awaited: _Optional[_Iterable[_Union[_call_pb2.CallRef, _Mapping]]] = ...) -> None: ...
 
 class WatchEventsResponse(_message.Message):
     __slots__ = ("events", "sequence")

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 
 from google.rpc import code_pb2
 
@@ -17,7 +17,8 @@ from toolkernel_server.api.visibility import shown_to
 from toolkernel_server.calls import wording
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord, CallView
-from toolkernel_server.calls.request import Request
+from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.calls.status import Status as CallStatus
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
@@ -51,15 +52,15 @@ class ExecuteService:
                 status = await self._kernel.waiting.for_one(status, wait == pb.WAIT_RESULT)
                 record = await self._kernel.with_request(status, kept)
             except asyncio.CancelledError:
-                self._kernel.presence.lose([status.key])
+                self._kernel.presence.lose(_own_keys(caller, [status]))
                 raise
             except UnavailableError:
-                await self._kernel.presence.turn_away([status.key])
+                await self._kernel.presence.turn_away(_own_keys(caller, [status]))
                 raise
             finally:
                 if offer:
                     offer.cancel()
-        if record.status.caller_lost_at:
+        if record.status.caller_lost_at and caller.has_made(record.status):
             await self._kernel.presence.deliver([record.status])
         return with_call(response, await self._for_the_model(caller, record))
 
@@ -116,19 +117,19 @@ class ExecuteService:
         offer = keep_offering_secrets(receipts)
         del request, receipts
         waiting = self._kernel.waiting.for_many(statuses, wait == pb.WAIT_RESULT)
-        unsent = set(range(len(statuses)))
+        unsent = len(statuses)
         try:
             async for group in waiting:
                 ready = [(n, await self._kernel.with_request(each, kept[n])) for n, each in group]
                 for response in await self._batch_responses(caller, ready, replayed):
-                    unsent -= {item.index for item in response.items}
+                    unsent -= len(response.items)
                     yield response
         except (asyncio.CancelledError, GeneratorExit):
             if unsent:  # A model gets a batch's results together, so it has had none of them.
-                self._kernel.presence.lose([status.key for status in statuses])
+                self._kernel.presence.lose(_own_keys(caller, statuses))
             raise
-        except UnavailableError:  # The client sends only these again.
-            await self._kernel.presence.turn_away([statuses[n].key for n in sorted(unsent)])
+        except UnavailableError:
+            await self._kernel.presence.turn_away(_own_keys(caller, statuses))
             raise
         finally:
             if offer:
@@ -156,7 +157,9 @@ class ExecuteService:
     async def _batch_responses(
         self, caller: Caller, ready: Sequence[tuple[int, CallRecord]], replayed: Sequence[bool]
     ) -> Iterator[pb.ExecuteBatchResponse]:
-        await self._kernel.presence.deliver([record.status for _, record in ready])
+        await self._kernel.presence.deliver(
+            filter(caller.has_made, (each.status for _, each in ready))
+        )
         shown = {index: await self._for_the_model(caller, record) for index, record in ready}
         items = (
             with_call(pb.BatchItem(index=index, replayed=replayed[index]), view)
@@ -170,6 +173,10 @@ class ExecuteService:
             return view
         max_bytes = self._kernel.limits.max_content_bytes
         return view._replace(result=wording.resolved(view.result, found, max_bytes))
+
+
+def _own_keys(caller: Caller, statuses: Iterable[CallStatus]) -> list[CallKey]:
+    return [status.key for status in statuses if caller.has_made(status)]
 
 
 def _request_to_keep(receipt: Receipt) -> Request | None:

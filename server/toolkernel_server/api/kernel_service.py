@@ -52,10 +52,16 @@ class KernelService:
     ) -> AsyncGenerator[pb.WatchEventsResponse, None]:
         filter = requests.event_filter(request)
         after = request.after_sequence if request.HasField("after_sequence") else None
-        async with aclosing(
-            self._kernel.watch(caller.scope, filter, after, request.stop_at_end)
-        ) as feed:
+        awaited = [requests.key(caller.scope, ref) for ref in request.awaited]
+        async with (
+            self._kernel.presence.watching(caller, awaited) as unended,
+            aclosing(self._kernel.watch(caller.scope, filter, after, request.stop_at_end)) as feed,
+        ):
             async for logged, cursor in feed:
+                if unended:
+                    unended.difference_update(
+                        each.request.key for each in logged if each.view.result
+                    )
                 events = await shown_events(caller.scope, logged)
                 if not events:
                     yield pb.WatchEventsResponse(sequence=cursor)

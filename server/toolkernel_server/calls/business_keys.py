@@ -1,8 +1,9 @@
 """A business key is the values of an input by which at most one call of a tool may act.
 
 A call claims the key as it starts. The claim lasts for the tool's `unique_for`, unless the call
-turns out not to have acted, which frees it. The idempotency key comes from the values, so a service
-recognises the work even if the store has lost the claim.
+turns out not to have acted, which frees it. An idempotent repeat of a call in doubt takes the claim
+over, and hands it back if it does not act itself. The idempotency key comes from the values, so a
+service recognises the work even if the store has lost the claim.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ class BusinessKey(NamedTuple):
     """This is a hash of the scope, the tool and the values."""
     input_digest: int
     seconds: float
+    salt: str
 
 
 class Claim(NamedTuple):
@@ -41,10 +43,12 @@ class Claim(NamedTuple):
     is_free: bool = False
 
     def idempotency_key(self, key: BusinessKey) -> str:
-        return digests.text(key.digest, self.period, self.times_freed)
+        return digests.text(key.digest, self.period, self.times_freed, key.salt)
 
 
-def business_key(request: Request, pointers: Sequence[str], seconds: float) -> BusinessKey | None:
+def business_key(
+    request: Request, pointers: Sequence[str], seconds: float, salt: str
+) -> BusinessKey | None:
     """A call that has none of the values has no key, as a row of NULLs is unique in SQL."""
     input = decode_plainly(request.input_json)
     values = [follow_pointer({"input": input}, pointer) for pointer in pointers]
@@ -52,7 +56,8 @@ def business_key(request: Request, pointers: Sequence[str], seconds: float) -> B
         return None
     named = encode_sorted(dict(zip(pointers, values, strict=True)))
     digest = digests.number(request.key.scope, request.tool_name, named)
-    return BusinessKey(pointers, digest, digests.number(encode_sorted(input)), seconds)
+    input_digest = digests.number(encode_sorted(input))
+    return BusinessKey(pointers, digest, input_digest, seconds, salt if request.is_masked else "")
 
 
 def next_claim(key: BusinessKey, status: Status, last: Claim | None, now: datetime) -> Claim:
@@ -63,7 +68,7 @@ def next_claim(key: BusinessKey, status: Status, last: Claim | None, now: dateti
     return Claim(status.key, key.input_digest, period, 0, expires_at)
 
 
-def frees_its_key(status: Status) -> bool:
+def gives_up_its_claim(status: Status) -> bool:
     """The call has ended, and it did not act or its tool reported a failure."""
     if not (status.business_key and status.finished_at):
         return False

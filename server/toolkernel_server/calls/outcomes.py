@@ -30,6 +30,12 @@ class AttemptOutcome(msgspec.Struct, frozen=True, kw_only=True):
     """This many seconds of its timeout were unused."""
 
 
+def is_an_answer(failure: ToolResult) -> bool:
+    """An attempt that was turned away, or never began, says nothing of one in doubt before it."""
+    error = failure.error
+    return bool(error and error.kind is ErrorKind.EXECUTION_ERROR and not error.retryable)
+
+
 def overrule(result: ToolResult, kind: ErrorKind, message: str) -> ToolResult:
     """Change why an attempt ended, and keep what it did and produced."""
     verdict = ToolResult.failure(message, kind=kind)

@@ -48,9 +48,9 @@ class Packaging(NamedTuple):
         return self._replace(sentences=_FINDING_SENTENCES)
 
     def advising(self, advice: str) -> "Packaging":
-        """Add to what the model reads if the effect is POSSIBLE."""
-        possible = f"{self.sentences[Effect.POSSIBLE]} {advice}"
-        return self._replace(sentences={**self.sentences, Effect.POSSIBLE: possible})
+        """Add to what the model reads of a call that did not succeed."""
+        sentences = {effect: f"{text} {advice}" for effect, text in self.sentences.items()}
+        return self._replace(sentences=sentences)
 
 
 def package(

@@ -62,6 +62,7 @@ class Cause(StrEnum):
     CALLER_LOST = auto()
     CANCELLED = auto()
     RESOLVED = auto()
+    OVERRULED = auto()
     BUSINESS_KEY = auto()
 
 

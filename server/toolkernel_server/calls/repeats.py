@@ -23,10 +23,12 @@ has a `finished_at`.
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 from toolkernel import CallRef, Effect
-from toolkernel_server.calls.business_keys import BusinessKey, Claim, next_claim
+from toolkernel_server.calls import digests
+from toolkernel_server.calls.business_keys import BusinessKey, Claim, gives_up_its_claim, next_claim
 from toolkernel_server.calls.phases import AttemptSettings, Cause, Following, Repeats, Running
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Doubt, Status
@@ -120,10 +122,18 @@ def bears_until(status: Status) -> datetime | None:
             return WHILE_IN_DOUBT
         return WHILE_UNFINISHED if status.caller_lost_at or status.approval else None
     if status.is_in_doubt:
-        return WHILE_IN_DOUBT
-    if status.effect is Effect.NONE or not (status.caller_lost_at or status.approval):
+        return status.resolution.resolved_at + _HOLD if status.resolution else WHILE_IN_DOUBT
+    is_notable = status.caller_lost_at or status.approval or status.is_overruled
+    if status.effect is Effect.NONE or not is_notable:
         return None
     return max(ended_at, status.caller_lost_at or ended_at) + RECENT
+
+
+def hold_ends_at(status: Status) -> datetime:
+    assert status.finished_at
+    if status.doubt is not Doubt.LOST:
+        return status.finished_at + RECENT
+    return status.finished_at + (_HOLD if status.key.session_id else _HOLD_WITHOUT_A_SESSION)
 
 
 def rule(status: Status, terms: Terms, precedents: Precedents, now: datetime) -> Ruling:
@@ -132,13 +142,14 @@ def rule(status: Status, terms: Terms, precedents: Precedents, now: datetime) ->
         return _by_the_table(status, terms, precedents, now)
     _, last, holder, _ = precedents
     is_under_way = holder is not None and not holder.finished_at
-    if last and not last.is_free and (now < last.expires_at or is_under_way):
-        return _by_the_claim(terms, key, last, holder)
+    is_free = bool(last and last.is_free) or bool(holder and gives_up_its_claim(holder))
+    if last and not is_free and (now < last.expires_at or is_under_way):
+        return _by_the_claim(status, terms, last, holder)
     ruling = _by_the_table(status, terms, precedents, now)
     if ruling.course is not Course.RUN:  # A hold can outlast a claim.
         return ruling
     claim = next_claim(key, status, last, now)
-    if ruling.earlier and not (last and last.is_free):
+    if ruling.earlier and not is_free:
         return ruling._replace(claim=claim)
     return Ruling(idempotency_key=claim.idempotency_key(key), claim=claim)
 
@@ -159,11 +170,20 @@ def _by_the_table(status: Status, terms: Terms, precedents: Precedents, now: dat
     identical = precedents.identical
     replaced = {each.repeat_of for each in identical if _unheard(status, each, terms, now)}
     candidates = [each for each in identical if each.key not in replaced]
-    for row in (_unsettled, _in_doubt, _found_to_have_acted, _unheard, _no_longer_held):
+    if len(candidates) > 1:  # Many repeats of many lost calls would otherwise all want the same.
+        candidates.sort(key=partial(_preference, status))
+    for row in (_unsettled, _in_doubt, _found_to_have_acted, _unheard, _overruled, _no_longer_held):
         for earlier in candidates:
             if ruling := row(status, earlier, terms, now):
                 return _unless_too_early(ruling, precedents)
     return _unless_too_early(RUN, precedents)
+
+
+def _preference(status: Status, earlier: Status) -> tuple[bool, int]:
+    is_unheard = earlier.caller_lost_at and not earlier.is_in_doubt
+    return earlier.key != status.repeat_of, digests.number(
+        status.key, earlier.key
+    ) if is_unheard else 0
 
 
 def _unless_too_early(ruling: Ruling, precedents: Precedents) -> Ruling:
@@ -218,21 +238,30 @@ def _unheard(status: Status, earlier: Status, terms: Terms, now: datetime) -> Ru
     return Ruling(Course.ANSWER, earlier.key, cause) if has_a_result else None
 
 
+def _overruled(status: Status, earlier: Status, terms: Terms, now: datetime) -> Ruling | None:
+    """The model read an error of a call that acted, such as one that returned a moment too late."""
+    if not earlier.is_overruled or earlier.is_superseded or not _is_held(earlier, terms, now):
+        return None
+    if _is_idempotent(earlier, terms):
+        return _with_the_key_of(earlier)
+    return Ruling(Course.ANSWER, earlier.key, Cause.OVERRULED)
+
+
 def _no_longer_held(status: Status, earlier: Status, terms: Terms, now: datetime) -> Ruling | None:
-    """The key of a call that is known to have acted would make a service drop a second order."""
-    is_open = earlier.is_in_doubt and earlier.resolved_effect is not Effect.APPLIED
-    return _with_the_key_of(earlier) if is_open and not earlier.is_superseded else None
+    is_open = earlier.is_in_doubt and not earlier.is_superseded
+    return _with_the_key_of(earlier) if is_open else None
 
 
-def _by_the_claim(terms: Terms, key: BusinessKey, claim: Claim, holder: Status | None) -> Ruling:
+def _by_the_claim(status: Status, terms: Terms, claim: Claim, holder: Status | None) -> Ruling:
+    assert terms.business_key
     if holder and not holder.finished_at:  # It may yet free the key.
         return Ruling(Course.WAIT, claim.holder, Cause.BUSINESS_KEY)
-    if holder is None or claim.input_digest != key.input_digest:
+    if holder is None or claim.input_digest != terms.business_key.input_digest:
         return Ruling(Course.REFUSE, claim.holder, Cause.BUSINESS_KEY)
     if not holder.is_in_doubt or holder.resolution:
         return Ruling(Course.ANSWER, claim.holder, Cause.BUSINESS_KEY)
     if _is_idempotent(holder, terms):
-        return _with_the_key_of(holder)
+        return _with_the_key_of(holder)._replace(claim=claim._replace(holder=status.key))
     return Ruling(Course.HOLD, claim.holder, Cause.BUSINESS_KEY)
 
 
@@ -265,9 +294,5 @@ def _is_idempotent(earlier: Status, terms: Terms) -> bool:
 
 
 def _is_held(earlier: Status, terms: Terms, now: datetime) -> bool:
-    assert earlier.finished_at
-    if earlier.doubt is Doubt.LOST:
-        length = _HOLD if earlier.key.session_id else _HOLD_WITHOUT_A_SESSION
-        return now < earlier.finished_at + length
     is_same_code = (earlier.settings or terms.settings).version == terms.settings.version
-    return is_same_code and now < earlier.finished_at + RECENT
+    return now < hold_ends_at(earlier) and (is_same_code or earlier.doubt is Doubt.LOST)

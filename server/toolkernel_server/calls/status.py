@@ -87,8 +87,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     """This is the identity of the credential that made the call."""
     digest: int = 0
     """This is `Request.digest`, or 0 once the call is erased."""
-    is_awaited: bool = False
-    """The request that made the call waited for its result."""
+    salted_key: str = ""
+    """A masked call has this as its own key, so that no guess at its input can be confirmed."""
     request_size: int = 0
     is_masked: bool = False
     needs_secrets: bool = False
@@ -106,6 +106,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     settings: AttemptSettings | None = None
     """The last attempt that has ended began with these."""
     doubt: Doubt | None = None
+    is_overruled: bool = False
+    """The tool returned a success, and the call ended as a timeout or a failure all the same."""
     given_key: str = ""
     """The call has this idempotency key in place of its own."""
     business_key: int = 0
@@ -165,8 +167,9 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_unresolved(self) -> bool:
-        """The call is in doubt, nobody has settled it, and nobody chose to stop it."""
-        return self.doubt not in (None, Doubt.CANCELLED) and self.resolution is None
+        """A person should settle the call. After a cancel, that is so only if it has a claim."""
+        is_dismissed = self.doubt is Doubt.CANCELLED and not self.business_key
+        return self.is_in_doubt and not is_dismissed and self.resolution is None
 
     @property
     def latest_settings(self) -> AttemptSettings | None:
@@ -177,7 +180,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def own_key(self) -> str:
         """The input counts, because a pruned call's key may be used again for another."""
-        return digests.text(self.key, self.digest) if self.digest else ""
+        return self.salted_key or (digests.text(self.key, self.digest) if self.digest else "")
 
     @property
     def idempotency_key(self) -> str:

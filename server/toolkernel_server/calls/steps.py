@@ -30,7 +30,7 @@ from toolkernel import (
     ToolResult,
 )
 from toolkernel import EventKind as Kind
-from toolkernel_server.calls.outcomes import overrule
+from toolkernel_server.calls.outcomes import is_an_answer, overrule
 from toolkernel_server.calls.packaging import Packaging, package
 from toolkernel_server.calls.phases import (
     QUEUED,
@@ -205,22 +205,30 @@ def end(
     files: tuple[Blob, ...] = (),
 ) -> Change:
     effect, settings = _greater(status.effect, result.effect), status.latest_settings
-    doubt = None
-    if effect is Effect.POSSIBLE and settings and settings.read_only:
+    doubt, is_overruled = None, False
+    if result.error is None or effect is Effect.NONE:  # Only the tombstone needs any settings.
+        settings = _IDEMPOTENT if settings and settings.idempotent else None
+    elif settings and settings.read_only:
         packaging = packaging.advising("It changes nothing, so it is safe to call again.")
-    elif effect is Effect.POSSIBLE and (doubt := _doubt(status, result)):
-        if _holds_repeats(status, settings):
-            packaging = packaging.advising("Do not send it again before a person has checked.")
-    elif settings:  # All that still matters is whether the call needs a tombstone.
-        settings = _IDEMPOTENT if settings.idempotent else None
+    else:
+        doubt = _doubt(status, result) if effect is Effect.POSSIBLE else None
+        is_overruled = effect is Effect.APPLIED and not result.is_cancelled
+        if (doubt or is_overruled) and _holds_repeats(status, settings):
+            until = " before a person has checked" if doubt else ""
+            packaging = packaging.advising(f"Do not send it again{until}.")
     result, blobs = package(status.key, result, effect, files, packaging)
-    fields: dict[str, Any] = {
-        "effect": effect,
-        "finished_at": now,
-        "doubt": doubt,
-        "settings": settings,
-    }
-    return _step(status, Done(result), _ENDINGS[result.outcome], now, blobs=blobs, **fields)
+    return _step(
+        status,
+        Done(result),
+        _ENDINGS[result.outcome],
+        now,
+        blobs=blobs,
+        effect=effect,
+        finished_at=now,
+        doubt=doubt,
+        is_overruled=is_overruled,
+        settings=settings,
+    )
 
 
 def take_result(status: Status, result: ToolResult, now: datetime) -> Change:
@@ -229,32 +237,8 @@ def take_result(status: Status, result: ToolResult, now: datetime) -> Change:
     return _step(status, Done(result), kind, now, effect=result.effect, finished_at=now)
 
 
-def settle(earlier: Status, repeat: Status, now: datetime) -> Change | None:
-    """Mark an earlier call whose result or whose place the repeat has taken as it ends."""
-    assert repeat.result
-    if not repeat.attempt:
-        takes_over = repeat.effect is not Effect.NONE and not repeat.predates_restore
-    else:
-        takes_over = repeat.effect is Effect.APPLIED or repeat.is_in_doubt
-    if not (takes_over and earlier.result):
-        return None
-    is_idempotent = repeat.attempt and repeat.settings and repeat.settings.idempotent
-    if (
-        is_idempotent
-        and repeat.result.is_success
-        and earlier.is_in_doubt
-        and not earlier.resolution
-    ):
-        found = Resolution(effect=Effect.APPLIED, resolved_by="toolkernel", resolved_at=now)
-        if not earlier.erasure:
-            reason = f"It was repeated with its idempotency key by {repeat.key}, which succeeded."
-            found = replace(found, reason=reason, output_json=repeat.result.output_json)
-        return resolve(replace(earlier, is_superseded=True), found)
-    return (
-        None
-        if earlier.is_superseded
-        else _step(earlier, earlier.phase, None, now, is_superseded=True)
-    )
+def supersede(status: Status, now: datetime) -> Change:
+    return _step(status, status.phase, None, now, is_superseded=True)
 
 
 def resolve(status: Status, resolution: Resolution) -> Change | None:
@@ -280,12 +264,9 @@ def resolve(status: Status, resolution: Resolution) -> Change | None:
 def _doubt(status: Status, result: ToolResult) -> Doubt | None:
     """Say why nobody knows whether a call whose effect is POSSIBLE has acted."""
     assert result.error
-    kind = result.error.kind
-    # An attempt that was turned away, or never began, says nothing of one in doubt before it.
-    is_an_answer = kind is ErrorKind.EXECUTION_ERROR and not result.error.retryable
-    return _DOUBTS.get(kind) or (
-        Doubt.LOST if status.needs_idempotence and not is_an_answer else None
-    )
+    if doubt := _DOUBTS.get(result.error.kind):
+        return doubt
+    return Doubt.LOST if status.needs_idempotence and not is_an_answer(result) else None
 
 
 def _holds_repeats(status: Status, settings: AttemptSettings | None) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from toolkernel import ExecutionContext, RetryPolicy, ToolCall
 from toolkernel._shared.text import capped
 from toolkernel._shared.value import EMPTY_MAP
+from toolkernel_server.calls import digests
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.request import (
     NO_CONTEXT,
@@ -85,16 +86,17 @@ def batch_options(submission: Submission, world: World) -> BatchOptions | None:
 
 
 def new_status(
-    request: Request, submission: Submission, batch: BatchOptions | None, now: datetime
+    request: Request, submission: Submission, batch: BatchOptions | None, now: datetime, salt: str
 ) -> Status:
     """Return the status from which a judged call takes its first step."""
+    digest = request.digest()
     return Status(
         key=request.key,
         tool_name=request.tool_name,
         created_at=now,
         sender=request.options.grant.identity,
-        digest=request.digest(),
-        is_awaited=submission.is_awaited,
+        digest=digest,
+        salted_key=digests.text(request.key, digest, salt) if request.is_masked else "",
         given_key=submission.idempotency_key,
         request_size=request.size,
         is_masked=request.is_masked,

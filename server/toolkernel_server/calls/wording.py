@@ -14,6 +14,7 @@ _WHY_NOT_RUN = {
     Cause.RECONCILED: "was interrupted, and has been followed up",
     Cause.CALLER_LOST: "was made earlier, and its result never reached its caller",
     Cause.RESOLVED: "was in doubt, and has been found to have taken effect",
+    Cause.OVERRULED: "has already taken effect, although it did not end well",
     Cause.BUSINESS_KEY: "has already been made, and the tool acts only once for these values",
 }
 
@@ -31,11 +32,13 @@ def doubt(ruling: Ruling) -> str:
     return f"This repeats {ruling.earlier}, which may have taken effect."
 
 
-def taken(ruling: Ruling, terms: Terms, differences: str) -> ToolResult:
+def taken(ruling: Ruling, terms: Terms, differences: str, is_unresolved: bool) -> ToolResult:
     """Refuse a call whose business key is taken. Without `differences`, that input is gone."""
     assert terms.business_key
     values = " and ".join(terms.business_key.pointers)
     rest = f"This input differs from that one at {differences}." if differences else _GONE
+    if is_unresolved:
+        rest += " Nobody knows yet whether it acted; a person can say so with `toolkernel resolve`."
     message = f"The tool acts only once for the same {values}, and {ruling.earlier} had it. {rest}"
     return ToolResult.failure(message, kind=ErrorKind.DENIED)
 

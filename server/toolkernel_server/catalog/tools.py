@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
-from toolkernel._shared.text import utf8_size, well_formed
+from toolkernel._shared.text import pointer_steps, utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
 from toolkernel_server.calls.phases import AttemptSettings, Repeats
 from toolkernel_server.calls.status import Status
@@ -23,7 +23,7 @@ from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.concurrency.signals import Signal
 from toolkernel_server.config.settings import Limits, ToolSettings, resolve_settings
-from toolkernel_server.errors import ConfigError
+from toolkernel_server.errors import ConfigError, suggestion
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import BuiltinTool, Capacity
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
@@ -35,6 +35,7 @@ _log = logging.getLogger("toolkernel")
 
 _MAX_SPEC_BYTES = 2 * MIB  # One must fit in a page of ListTools.
 _NAMES_TO_SUGGEST = 5
+_MAY_ADD_PROPERTIES = {"patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref"}
 _PLAIN = BuiltinTool(name="")
 
 
@@ -195,6 +196,10 @@ class Catalog:
             spec = _specify(definition, settings, self._limits)
         except (SchemaError, OutputError, RecursionError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
+        if settings.unique_by:  # A glob's setting may be meant for others of its tools.
+            named = {key: each for key, each in self._overrides.items() if key == name}
+            for pointer in resolve_settings(name, definition.settings, named).unique_by:
+                _check_pointer(name, pointer, definition.input_schema)
         retry = RetryPolicy(**dict(settings.retry or ()))
         bounds = tuple(self._bounds(definition, settings))
         gates = tuple(map(self._gate, bounds))
@@ -227,6 +232,21 @@ class Catalog:
         gate = self._gates.setdefault(bound.name, Gate(bound.size, bound.hold))
         gate.resize(bound.size, bound.hold)
         return gate
+
+
+def _check_pointer(tool_name: str, pointer: str, schema: Any) -> None:
+    """Refuse a business key that no input can have, since every call would then run."""
+    for step in pointer_steps(pointer)[1:]:
+        if not isinstance(schema, Mapping) or not (known := schema.get("properties")):
+            return
+        if step not in known:
+            if schema.get("additionalProperties", False) or schema.keys() & _MAY_ADD_PROPERTIES:
+                return
+            raise ConfigError(
+                f"the tool {tool_name!r} has unique_by = {pointer!r}, and its input has no "
+                f"{step!r}; {suggestion(step, known)}"
+            )
+        schema = known[step]
 
 
 def _specify(definition: ToolDefinition, settings: ToolSettings, limits: Limits) -> ToolSpec:

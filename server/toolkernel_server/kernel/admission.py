@@ -49,6 +49,8 @@ class Admission:
         self._switches = switches
         self._limits = limits
         self._server = server
+        self.salt = ""
+        """This is the store's, once the kernel has started."""
 
     async def judge(self, sent: Request) -> tuple[Request, Verdict]:
         """The request that is returned has the tool's real name, and the input that it will see."""
@@ -131,7 +133,8 @@ class Admission:
         patience = decision.expires_in or self._limits.approval_timeout
         key, own = None, tool.settings
         if own.unique_by:
-            key = business_key(request, own.unique_by, own.unique_for or self._server.key_retention)
+            seconds = own.unique_for or self._server.key_retention
+            key = business_key(request, own.unique_by, seconds, self.salt)
         confirmed, lease = request.options.confirmed_repeat_of, self._server.lease
         terms = Terms(tool.attempt_settings, key, confirmed, reason is not None, lease)
         return Clearance(terms, timeout, retry, reason, patience)

@@ -118,6 +118,7 @@ class Kernel:
 
     async def start(self) -> None:
         """Take over what an earlier server left unfinished, and begin to prune."""
+        self._runtime.admission.salt = await self._store.salt(self.world.new_secret())
         await self.switches.refresh()
         await self.replica.take_over()
         self._upkeep.append(asyncio.create_task(self._prune()))
@@ -161,11 +162,13 @@ class Kernel:
                 await self.pacer.wait_for_slice(caller.scope)
                 slice_began = monotonic()
             request, verdict = await runtime.admission.judge(request)
-            status = new_status(request, submission, batch, self.world.now())
+            status = new_status(
+                request, submission, batch, self.world.now(), runtime.admission.salt
+            )
             judged.append((CallRecord(status, request), verdict))
         await self.presence.catch_up(keys := [request.key for request in sent])
         reservation = Reservation(
-            runtime, self._registry, self._batches, judged, submission.secrets, arrived_at
+            runtime, self._registry, self._batches, judged, submission, arrived_at
         )
         try:
             receipts = await reservation.make()
@@ -173,7 +176,8 @@ class Kernel:
             if submission.is_awaited:
                 self.presence.lose(keys, reservation.written)
             raise
-        self.presence.attach([each.record.status for each in receipts if each.replayed])
+        if attached := [each.record.status for each in receipts if each.replayed]:
+            self.presence.attach(filter(caller.has_made, attached), submission.is_awaited)
         if caller.on_recorded:
             caller.on_recorded()
         return receipts
@@ -186,7 +190,7 @@ class Kernel:
             await self.pacer.wait_for_slice(caller.scope)
         request, verdict = await self._runtime.admission.judge(request)
         await self.presence.catch_up([request.key])
-        status = new_status(request, submission, None, self.world.now())
+        status = new_status(request, submission, None, self.world.now(), salt="")
         return await forecast(self._runtime, CallRecord(status, request), verdict)
 
     @asynccontextmanager

@@ -3,15 +3,17 @@
 Only the loss is stored, so a call whose caller stays needs no commit for this. A server that dies
 cannot record the loss of its callers, so whoever takes its calls over does.
 
-A repeat must not overtake the record of the loss, so a session's new calls wait for it.
+A repeat must not overtake the record of the loss, so a session's new calls wait for it. Only the
+credential that made a call counts as its caller.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
+from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
 from toolkernel_server.errors import StoreError
@@ -37,7 +39,8 @@ class Presence:
             tried.set()
 
         def note(_: object = None) -> None:
-            self._registry.in_background(self._note(keys, self._runtime.world.now(), release))
+            write = partial(self._runtime.store.note_loss, keys, self._runtime.world.now())
+            self._registry.in_background(self._note(write, release))
 
         if recording and not recording.done():
             recording.add_done_callback(note)
@@ -62,26 +65,42 @@ class Presence:
             if any(key[:2] in sessions for key in keys):
                 await tried.wait()
 
-    def attach(self, statuses: Iterable[Status]) -> None:
+    @asynccontextmanager
+    async def watching(
+        self, caller: Caller, keys: Sequence[CallKey]
+    ) -> AsyncIterator[set[CallKey]]:
+        """Wrap a watch that waits for calls. It takes each that it sees end out of the set."""
+        found = [await self._runtime.store.status(key) for key in keys]
+        own = [status for status in found if status and caller.has_made(status)]
+        self.attach(own, is_waiting=True)
+        unended = {status.key for status in own if not status.result}
+        try:
+            yield unended
+        finally:
+            if unended:
+                self.lose([status.key for status in own])
+
+    def attach(self, statuses: Iterable[Status], is_waiting: bool) -> None:
         """An unfinished call's runner may not have heard of its mark, so every one is cleared."""
         if keys := [status.key for status in statuses if not status.result]:
-            self._registry.in_background(self._note(keys, None))
+            self._registry.in_background(
+                self._note(partial(self._runtime.store.note_return, keys, is_waiting))
+            )
 
     async def deliver(self, statuses: Iterable[Status]) -> None:
         """Call this before their results go out, so that the caller's next call is not held."""
         if keys := [status.key for status in statuses if status.caller_lost_at and status.result]:
             with suppress(StoreError):  # A replay is answered even while the store cannot commit.
-                await self._runtime.store.note_caller(keys, None)
+                await self._runtime.store.note_return(keys, False)
 
     async def _note(
         self,
-        keys: Sequence[CallKey],
-        lost_at: datetime | None,
+        mark: Callable[[], Awaitable[None]],
         after_each_try: Callable[[], None] = lambda: None,
     ) -> None:
         async def write() -> None:
             try:
-                await self._runtime.store.note_caller(keys, lost_at)
+                await mark()
             finally:
                 after_each_try()
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolkernel import ToolResult
+from toolkernel import Effect, ToolResult
 from toolkernel._shared.text import capped
 from toolkernel_server.calls import repeats, steps, wording
 from toolkernel_server.calls.business_keys import differences
 from toolkernel_server.calls.records import CallRecord, Change
 from toolkernel_server.calls.repeats import Course, Ruling, Terms
 from toolkernel_server.calls.request import CallKey, Request
+from toolkernel_server.calls.settling import settle
 from toolkernel_server.calls.status import Status
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.kernel.admission import Permit, Verdict
@@ -71,7 +72,9 @@ async def answer(
     instead = policy.checks_outputs and await policy.after(request, result, bool(result.artifacts))
     if instead or not result.content:  # A resolution's output has yet to be packaged.
         return steps.finish(status, instead or result, now(), packaging._replace(notice=notice))
-    content = capped(f"{notice}\n{result.content}", runtime.limits.max_content_bytes)
+    # A result that the earlier call took from yet another already says so.
+    content = f"{notice}\n{result.content}" if earlier.status.attempt else result.content
+    content = capped(content, runtime.limits.max_content_bytes)
     return steps.take_result(status, replace(result, content=content, duration=0), now())
 
 
@@ -80,15 +83,14 @@ async def settlements(runtime: Runtime, repeat: Status) -> list[Change]:
 
     A repeat that ran may be the last of several that all ended in doubt, under one idempotency key.
     """
-    changes: list[Change] = []
-    key, seen = repeat.repeat_of, {repeat.key}
-    while key and key not in seen and len(changes) < _LONGEST_CHAIN:
-        earlier = await until_read(partial(runtime.store.status, key))
-        if not (earlier and (change := steps.settle(earlier, repeat, runtime.world.now()))):
+    changes, key, seen = [], repeat.repeat_of, {repeat.key}
+    while key and key not in seen and len(seen) <= _LONGEST_CHAIN:
+        if not (earlier := await until_read(partial(runtime.store.status, key))):
             break
-        changes.append(change)
+        if change := settle(earlier, repeat, runtime.world.now()):
+            changes.append(change)
         seen.add(key)
-        key = earlier.repeat_of if change.kind else None
+        key = earlier.repeat_of if repeat.attempt and repeat.effect is Effect.APPLIED else None
     return changes
 
 
@@ -108,4 +110,4 @@ async def _refusal(runtime: Runtime, request: Request, terms: Terms, ruling: Rul
         compare = partial(differences, earlier.request.input_json, request.input_json)
         is_large = earlier.request.is_large or request.is_large
         places = await run_on_thread(request.key.scope, compare) if is_large else compare()
-    return wording.taken(ruling, terms, places)
+    return wording.taken(ruling, terms, places, bool(earlier and earlier.status.is_unresolved))

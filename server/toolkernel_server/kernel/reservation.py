@@ -14,7 +14,7 @@ Invariants:
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 
 import msgspec
@@ -26,6 +26,7 @@ from toolkernel_server.calls.records import CallRecord, Change
 from toolkernel_server.calls.repeats import NO_PRECEDENTS, Precedents
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
+from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.calls.tombstones import Tombstone, replay
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.errors import RejectedWriteError, StoreError
@@ -54,7 +55,7 @@ class Reservation:
         registry: Registry,
         batches: BatchTracker,
         judged: Iterable[tuple[CallRecord, Verdict]],
-        secrets: Mapping[str, str],
+        submission: Submission,
         arrived_at: float,
     ) -> None:
         self.written: asyncio.Future[Conflicts] | None = None
@@ -62,7 +63,8 @@ class Reservation:
         self._runtime = runtime
         self._registry = registry
         self._batches = batches
-        self._secrets = secrets
+        self._secrets = submission.secrets
+        self._is_awaited = submission.is_awaited
         self._arrived_at = arrived_at
         self._sent: dict[CallKey, CallRecord] = {}
         self._verdicts: dict[CallKey, Verdict] = {}
@@ -173,6 +175,8 @@ class Reservation:
             may_start = not (unique and unique.digest in claimed)
             drafts.append((runner, change := runner.first_step(verdict, precedents, may_start)))
             change.arrived_at = self._arrived_at
+            if self._is_awaited:
+                change.awaited_with = (len(drafts) - 1, len(new) - len(drafts))
             claimed.add(change.status.business_key)
             if change.status.approval:
                 asking[status.fingerprint] = change.status

@@ -209,10 +209,16 @@ class Store(Protocol):
         only those that had arrived before it.
         """
 
-    async def note_caller(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
+    async def note_loss(self, keys: Sequence[CallKey], at: datetime) -> None:
         """Set `caller_lost_at` of some calls of one scope, and raise their revisions."""
 
+    async def note_return(self, keys: Sequence[CallKey], is_waiting: bool) -> None:
+        """Undo that. If their caller now waits, a takeover of the calls will count it as lost."""
+
     async def precedents(self, status: Status, terms: Terms, now: datetime) -> Precedents: ...
+
+    async def salt(self, proposal: str) -> str:
+        """Return the store's own secret. The first server's proposal becomes it."""
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         """Keep the bytes for as long as the call. Putting the same artifact again does nothing."""

@@ -1,10 +1,12 @@
 """A tool whose every start follows a script, and a model that calls it under new ids."""
 
 import asyncio
+from contextlib import aclosing
 from itertools import count
 
 from tests.sim import Home
 from toolkernel import Effect, ErrorKind, ToolCall, ToolError
+from toolkernel._shared import wire
 from toolkernel.v1 import kernel_pb2 as pb
 
 TIMEOUT = 5
@@ -30,8 +32,13 @@ class Shop:
                 raise RuntimeError("the script asks for this exception")
             case "decline":
                 raise ToolError("The card was declined.")
+            case "slowly decline":
+                await asyncio.sleep(TIMEOUT - 1)
+                raise ToolError("The card was declined.")
             case "busy":
                 raise ToolError("The bank is busy.", retryable=True)
+            case "late":
+                await run.context.canceller.wait_async()
             case "slow":
                 await asyncio.sleep(TIMEOUT - 1)
         return f"receipt {number}"
@@ -47,13 +54,19 @@ class Shop:
 
     async def abandon(self, call, client=None, after=1):
         """Wait for the call and then go away without a cancel, as an agent that is killed does."""
-        request = pb.ExecuteRequest()
-        request.call.id, request.call.session_id = call.id, call.session_id
-        request.call.tool_name, request.call.input_json = call.tool_name, call.input_json
-        waiting = asyncio.create_task((client or self.client)._transport.unary("Execute", request))
-        await asyncio.sleep(after)
-        waiting.cancel()
-        await asyncio.gather(waiting, return_exceptions=True)
+        wire.write_call((request := pb.ExecuteRequest()).call, call)
+        await _give_up((client or self.client)._transport.unary("Execute", request), after)
+
+    async def abandon_batch(self, calls, after=1):
+        async def read():
+            async with aclosing(self.client._transport.stream("ExecuteBatch", request)) as items:
+                async for _ in items:
+                    pass
+
+        request = pb.ExecuteBatchRequest()
+        for call in calls:
+            wire.write_call(request.calls.add(), call)
+        await _give_up(read(), after)
 
     async def resolve(self, reply, effect, **more):
         call = reply.call
@@ -61,6 +74,13 @@ class Shop:
 
     async def unresolved(self):
         return [call.id for call in (await self.client.list_calls(unresolved=True)).calls]
+
+
+async def _give_up(work, after):
+    waiting = asyncio.create_task(work)
+    await asyncio.sleep(after)
+    waiting.cancel()
+    await asyncio.gather(waiting, return_exceptions=True)
 
 
 def let_pass(replica, seconds):

@@ -138,3 +138,45 @@ async def test_a_colleague_gets_the_first_result_as_it_may_see_it(sim):
     theirs, own = await shop.ask(client=sim.client_of("colleague")), await shop.ask()
     assert theirs.result.is_success and "receipt" not in repr(theirs)
     assert own.result.output == "receipt 1"
+
+
+@on_an_exclusive_store
+async def test_a_colleagues_success_settles_a_call_without_showing_its_output(sim):
+    colleague = {"name": "colleague", "token": "colleague", "scope": "acme", "roles": ["execute"]}
+    sim.configure(tokens=[*sim._tables["tokens"], colleague])
+    shop = Shop(sim, "hang", idempotent=True, redact=["/output"], **UNIQUE)
+    await sim.start()
+    first = await shop.ask()
+    assert (await shop.ask(client=sim.client_of("colleague"))).result.output == "receipt 2"
+
+    replay, later = await shop.client.submit(first.call), await shop.ask()
+    assert replay.call.resolution.effect is Effect.APPLIED and later.result.is_success
+    assert "receipt" not in repr((replay, later))
+
+
+@on_both_stores
+@pytest.mark.parametrize(("ending", "keys"), [("slow", 1), ("slowly decline", 2)])
+async def test_a_resolution_does_not_free_the_values_under_a_repeat_that_runs(sim, ending, keys):
+    shop = Shop(sim, "hang", ending, idempotent=True, **UNIQUE)
+    await sim.start()
+    first = await shop.ask()
+    await shop.client.submit(shop.call(), wait=False)
+    await shop.resolve(first, Effect.NONE)
+    assert (await shop.ask()).result.output == f"receipt {keys + 1}"
+    assert len(set(shop.starts)) == keys
+
+
+@on_an_exclusive_store
+async def test_a_cancelled_call_that_keeps_the_values_is_listed_for_a_person(sim):
+    sim.configure(server={"retention": 20})
+    shop = Shop(sim, "hang", **UNIQUE)
+    await sim.start()
+    first = await shop.client.submit(shop.call(), wait=False)
+    await asyncio.sleep(1)
+    await shop.client.cancel(first.call.id, session_id="chat")
+    await asyncio.sleep(60)
+
+    assert await shop.unresolved() == [first.call.id]
+    assert "toolkernel resolve" in (await shop.ask({"order_id": "A1"})).result.content
+    await shop.resolve(first, Effect.NONE)
+    assert (await shop.ask()).result.is_success

@@ -38,4 +38,4 @@ async def test_a_runner_that_raises_still_ends_its_call(
     assert "A fault in the server" in result.content
     assert (await stage.get()).result == result
     assert "RuntimeError: a bug" in "".join(sim.trace.exceptions)
-    assert (await stage.execute("act", id="next")).is_success
+    assert (await stage.execute("act", does("save"), id="next")).is_success

@@ -6,7 +6,17 @@ import pytest
 
 from tests.sim import on_a_shared_store, on_an_exclusive_store, on_both_stores
 from tests.sim.scripts.shop import HOUR, MINUTE, TIMEOUT, Shop, is_held, let_pass
-from toolkernel import CallRef, CallState, Decision, Effect, ExecutionContext, RetryPolicy, Verdict
+from toolkernel import (
+    CallRef,
+    CallState,
+    Decision,
+    Effect,
+    Event,
+    EventSink,
+    ExecutionContext,
+    RetryPolicy,
+    Verdict,
+)
 
 
 @on_both_stores
@@ -142,13 +152,15 @@ async def test_one_repeat_gets_the_output_of_a_call_that_was_found_to_have_acted
 
 
 @on_an_exclusive_store
-@pytest.mark.parametrize(("effect", "keys"), [(Effect.NONE, 1), (Effect.APPLIED, 2)])
-async def test_a_repeat_runs_after_a_resolution_that_leaves_it_nothing(sim, effect, keys):
+@pytest.mark.parametrize("effect", [Effect.NONE, Effect.APPLIED])
+@pytest.mark.parametrize(("pause", "keys"), [(0, 1), (25 * HOUR, 2)])
+async def test_a_repeat_runs_after_a_resolution_that_leaves_it_nothing(sim, effect, pause, keys):
     shop = Shop(sim, "hang")
     a = await sim.start()
     first = await shop.ask()
     let_pass(a, 25 * HOUR if effect is Effect.APPLIED else 0)
     await shop.resolve(first, effect)
+    let_pass(a, pause)
 
     assert (await shop.ask()).result.output == "receipt 2"
     assert len(set(shop.starts)) == keys
@@ -429,3 +441,163 @@ async def test_an_erasure_ends_a_hold(sim):
     assert sim.store.sql.execute("SELECT fingerprint FROM calls").fetchall() == [(0,)]
     assert await shop.unresolved() == [first.call.id]
     assert (await shop.ask()).result.is_success
+
+
+@on_both_stores
+async def test_repeats_get_the_result_of_a_call_that_returned_just_after_its_timeout(sim):
+    shop = Shop(sim, "late")
+    a = await sim.start()
+    first, *repeats = [await shop.ask() for _ in range(3)]
+
+    assert (first.result.outcome, first.result.effect) == ("timeout", "applied")
+    assert "Do not send it again." in first.result.content
+    for repeat in repeats:
+        assert (repeat.call.attempt, repeat.result.output) == (0, "receipt 1")
+    let_pass(a, 10 * MINUTE)
+    assert (await shop.ask()).result.is_success and len(set(shop.starts)) == 2
+
+
+@on_an_exclusive_store
+async def test_an_idempotent_repeat_has_the_key_of_a_call_that_returned_too_late(sim):
+    shop = Shop(sim, "late", idempotent=True)
+    await sim.start()
+    assert [(await shop.ask()).result.is_success for _ in range(3)] == [False, True, True]
+    assert shop.starts[0] == shop.starts[1] != shop.starts[2]
+
+
+@on_both_stores
+async def test_a_batch_that_a_crash_cut_short_has_lost_its_finished_calls_too(sim):
+    shop = Shop(sim, "succeed", "succeed", "hang", "succeed")
+    a = await sim.start()
+    heard = await shop.ask({"order_id": "before"})
+    inputs = [{"order_id": "quick"}, {"order_id": "slow"}]
+    waiting = asyncio.create_task(shop.abandon_batch(list(map(shop.call, inputs)), after=3))
+    await asyncio.sleep(1)
+    a.crash()
+    await waiting
+    await a.start()
+    quick, slow = await shop.client.submit_batch(map(shop.call, inputs))
+
+    assert (quick.result.output, quick.call.attempt, slow.call.attempt) == ("receipt 2", 0, 0)
+    assert (await shop.ask(heard.call.input)).call.attempt == 1
+
+
+@on_both_stores
+async def test_a_restart_does_not_lose_a_caller_that_was_told_of_a_pause(sim):
+    shop = Shop(sim, traits={"needs_approval": True})
+    a = await sim.start()
+    first = await shop.client.submit(shop.call(), through_approvals=False)
+    await a.drain()
+    await a.start()
+    await shop.client.decide(first.call.id, Decision.APPROVE, session_id="chat")
+    await asyncio.sleep(1)
+    assert (await shop.client.submit(shop.call(), through_approvals=False)).call.approval
+
+
+@on_an_exclusive_store
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_an_answer_retires_the_key_of_a_call_whose_hold_is_over(sim, idempotent):
+    shop = Shop(sim, "hang", "busy", "decline", idempotent=idempotent)
+    a = await sim.start()
+    await shop.ask()
+    let_pass(a, 25 * HOUR)
+    for _ in range(3):
+        await shop.ask()
+    assert len(set(shop.starts[:3])) == 1 and shop.starts[3] != shop.starts[0]
+
+
+@on_an_exclusive_store
+async def test_a_confirmed_repeat_that_raises_does_not_shorten_the_hold(sim):
+    shop = Shop(sim, "hang", "raise")
+    a = await sim.start()
+    first = await shop.ask()
+    await shop.ask(confirmed_repeat_of=CallRef(id=first.call.id, session_id="chat"))
+    let_pass(a, 11 * MINUTE)
+    assert is_held(await shop.ask(), by=first)
+    let_pass(a, 24 * HOUR)
+    await shop.ask(), await shop.ask()
+    assert len(set(shop.starts[:3])) == 1 and shop.starts[3] != shop.starts[0]
+
+
+@on_an_exclusive_store
+async def test_each_of_many_repeats_gets_another_of_many_lost_results(sim):
+    shop = Shop(sim, *["slow"] * 40)
+    await sim.start()
+    await shop.abandon_batch([shop.call() for _ in range(40)])
+    await asyncio.sleep(TIMEOUT)
+    results = await shop.client.execute_batch([shop.call() for _ in range(40)])
+    assert len({result.output for result in results}) == len(shop.starts) == 40
+
+
+@on_an_exclusive_store
+@pytest.mark.parametrize("unique_by", [[], ["/input/pin"]])
+async def test_an_idempotency_key_confirms_no_guess_at_a_redacted_input(sim, unique_by):
+    shop = Shop(sim, redact=["/input/pin"], unique_by=unique_by)
+    a = await sim.start()
+    for salt in ("one", "another", "one"):
+        await a.drain()
+        sim.store.sql.executescript("DELETE FROM calls; DELETE FROM claims")
+        sim.store.sql.execute("UPDATE salts SET salt = ?", [salt])
+        await a.start()
+        await shop.ask({"pin": 1234}, id="same")
+    assert shop.starts[0] == shop.starts[2] != shop.starts[1]
+
+
+@on_both_stores
+@pytest.mark.parametrize("end", ["crash", "drain"])
+async def test_a_caller_that_resends_the_rest_of_its_batch_has_had_every_result(sim, end):
+    shop = Shop(sim, "succeed", "hang")
+    a = await sim.start()
+    calls = [shop.call({"order_id": "quick"}), shop.call({"order_id": "slow"})]
+    waiting = asyncio.create_task(shop.client.execute_batch(calls))
+    await asyncio.sleep(1)
+    a.crash() if end == "crash" else await a.drain()
+    await a.start()
+    await waiting
+    assert (await shop.ask({"order_id": "quick"})).call.attempt == 1
+
+
+@on_both_stores
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_a_caller_that_waits_by_watching_can_be_lost(sim, is_killed):
+    shop = Shop(sim, "slow")
+    await sim.start()
+    (sink := EventSink()).on(Event, lambda event: None)
+    client = sim.client_of("acme")
+    client._requester._cancel = lambda exchange: asyncio.sleep(0)  # A killed agent sends nothing.
+    waiting = asyncio.create_task(client.submit(shop.call(), sink=sink))
+    await asyncio.sleep(1)
+    if is_killed:
+        waiting.cancel()
+    await asyncio.sleep(TIMEOUT)
+    assert (await shop.ask()).call.attempt == (0 if is_killed else 1)
+
+
+@on_both_stores
+async def test_a_call_that_is_first_recorded_and_then_awaited_loses_its_caller_in_a_crash(sim):
+    shop = Shop(sim, "hang", max_concurrency=1)
+    a = await sim.start()
+    await shop.client.submit(shop.call({"order_id": "other"}), wait=False)
+    await shop.client.submit(first := shop.call(), wait=False)
+    leaving = asyncio.create_task(shop.abandon(first, after=2))
+    await asyncio.sleep(1)
+    a.crash()
+    await leaving
+    await a.start()
+    assert (await shop.ask()).result.output == "receipt 2" and len(shop.starts) == 2
+
+
+@on_an_exclusive_store
+async def test_a_colleague_is_not_a_calls_caller(sim):
+    colleague = {"name": "colleague", "token": "colleague", "scope": "acme", "roles": ["execute"]}
+    sim.configure(tokens=[*sim._tables["tokens"], colleague])
+    shop, other = Shop(sim, "slow", "slow"), sim.client_of("colleague")
+    await sim.start()
+    await shop.abandon(lost := shop.call())
+    await other.submit(lost)
+    await other.get_call(lost.id, session_id="chat")
+    assert (await shop.ask()).call.attempt == 0
+
+    await shop.client.submit(unawaited := shop.call(), wait=False)
+    await shop.abandon(unawaited, client=other)
+    assert (await shop.ask()).call.attempt == 1

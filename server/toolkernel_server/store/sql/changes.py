@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from toolkernel import CallState, EventKind
+from toolkernel import EventKind
 from toolkernel._shared.times import microseconds
-from toolkernel_server.calls.business_keys import frees_its_key
+from toolkernel_server.calls.business_keys import gives_up_its_claim
 from toolkernel_server.calls.records import Change
 from toolkernel_server.calls.repeats import RUN, bears_until, is_checked
 from toolkernel_server.calls.request import CallKey
@@ -39,8 +39,8 @@ _SWITCH = "coalesce(here.switch, everywhere.switch)"
 # was set back would have it reach every later call.
 _FIND_CONFLICTS = f"""
     WITH expected (number, {KEY}, revision, arrived_at, checked_at, needed_tool,
-        session, call, wanted, ruled_at, alive_until, epoch) AS (VALUES {{{{}}}})
-    SELECT number, {_REASON}, {_SWITCH}, mark, {{unsure}},
+        session, call, wanted, ruled_at, epoch) AS (VALUES {{{{}}}})
+    SELECT number, {_REASON}, {_SWITCH}, mark,
         calls.revision != expected.revision, {rows.STATUS_COLUMNS}
     FROM expected
     LEFT JOIN calls USING ({KEY})
@@ -54,25 +54,24 @@ _FIND_CONFLICTS = f"""
         AND tombstones.call = expected.call
     WHERE coalesce(calls.revision, 0) != expected.revision
         OR {_REASON} IS NOT NULL OR {_SWITCH} IS NOT NULL
-        OR mark IS NOT NULL OR {{unsure}} OR (wanted != 0 AND EXISTS (
+        OR mark IS NOT NULL OR ({{elsewhere}}) OR (wanted != 0 AND EXISTS (
             SELECT 1 FROM calls WHERE {precedents.BEARING.format("wanted", "ruled_at")}))
 """
-# An identical call is under way on a replica that has not renewed its lease since this one arrived.
-# If that replica is dead, the call has lost its caller, and nobody has been able to record that.
-_UNSURE = f"""
-    (wanted != 0 AND expected.revision = 0 AND EXISTS (
-        SELECT 1 FROM calls WHERE fingerprint = wanted AND finished = 0 AND fingerprint != 0
-            AND (owner < expected.epoch OR owner > expected.epoch)
-            AND state != '{CallState.AWAITING_APPROVAL}' AND NOT EXISTS (
-                SELECT 1 FROM owners WHERE owners.epoch = owner AND expires_at > alive_until)))
-"""
+# An identical call is under way on another replica. Each of these costs one step in an index.
+_ELSEWHERE = "wanted != 0 AND expected.revision = 0 AND ({} OR {})".format(
+    *(
+        f"""(SELECT {end}(owner) FROM calls WHERE fingerprint = wanted AND {precedents.UNDER_WAY})
+            != expected.epoch"""
+        for end in ("min", "max")
+    )
+)
 _CHANGING = (
     f"{KEY}, state, finished, unresolved, revision, kept_from, cancel_reason, caller_lost, "
     "bears_until, status, result"
 )
 _FIXED = (
-    "position, tool_name, created_at, parent, owner, inherited, awaited, fingerprint, "
-    "labels, request"
+    "position, tool_name, created_at, parent, owner, inherited, awaited_from, awaited_to, "
+    "fingerprint, labels, request"
 )
 _EVENT = f"{KEY}, sequence, kind, at, fraction, decided, step, note"
 
@@ -132,14 +131,16 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
                 request = b""
             parent = status.parent and rows.parent_column(status.parent)
             fixed = (sequence, status.tool_name, microseconds(status.created_at), parent, epoch, 0)
-            rest = (int(status.is_awaited), status.fingerprint, labels, request)
+            others = change.awaited_with
+            awaited = (sequence - others[0], sequence + others[1]) if others else (0, 0)
+            rest = (*awaited, status.fingerprint, labels, request)
             inserts.append((*_changing_columns(change, sql.clock.began), *fixed, *rest))
         elif status.revision != change.replaces:
             updates.append(_changing_columns(change, sql.clock.began))
         if status.business_key:
             if change.premise and change.premise.ruling.claim:
                 claims.append((status.business_key, change.premise.ruling.claim))
-            elif frees_its_key(status):
+            elif gives_up_its_claim(status):
                 freed.append(status)
         if change.members:
             _add_members(sql, change)
@@ -154,7 +155,7 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
     for_rows(sql, _update_calls(sql.dialect), updates)
     for_rows(sql, f"{insert} events ({_EVENT}) VALUES {{}}", events)
     for_rows(sql, "INSERT INTO large_requests VALUES {}", large_requests)
-    precedents.free_claims(sql, freed)
+    precedents.give_up_claims(sql, freed)
     precedents.put_claims(sql, claims)
     return log
 
@@ -205,13 +206,13 @@ def _find_conflicts(
     ]
     found: list[Conflicts] = [{} for _ in writes]
     to_rule_on = {
-        number: False
+        number
         for number, (_, change) in enumerate(placed)
         if change.premise and change.premise.ruling is not RUN
     }
     statement = _statement(_FIND_CONFLICTS, database.is_shared)
     for answer in for_rows(sql, statement, expected):
-        for number, reason, switch, mark, is_unsure, is_another_revision, *stored in answer:
+        for number, reason, switch, mark, is_another_revision, *stored in answer:
             place, change = placed[number]
             key = change.status.key
             if is_another_revision:
@@ -223,31 +224,27 @@ def _find_conflicts(
             elif switch or (change.replaces and is_another_revision is None):
                 found[place][key] = switch and rows.read_switch(switch)
             elif change.premise:
-                to_rule_on[number] = bool(is_unsure)
+                to_rule_on.add(number)
     if to_rule_on:
-        _check_premises(
-            sql, [(*placed[n], is_unsure) for n, is_unsure in to_rule_on.items()], found
-        )
+        _check_premises(sql, [placed[number] for number in sorted(to_rule_on)], found, database)
     return list(found)
 
 
 @cache
 def _statement(template: str, is_shared: bool) -> str:
-    return template.format(unsure=_UNSURE if is_shared else "FALSE")
+    return template.format(elsewhere=_ELSEWHERE if is_shared else "FALSE")
 
 
 def _expectations(change: Change, clock: DatabaseClock, checked_at: int) -> tuple[Any, ...]:
     status, is_new, premise = change.status, not change.replaces, change.premise
-    arrived_at = clock.at(change.arrived_at) if is_new else 0
     needs_its_tool = change.kind is EventKind.TOOL_STARTED or (is_new and not status.result)
-    for_repeats = (0, 0, 0)
+    for_repeats = (0, 0)
     if premise and is_checked(premise.status, premise.terms):
-        alive_until = arrived_at + round(premise.terms.lease * 1e6)
-        for_repeats = (status.fingerprint, microseconds(change.at), alive_until)
+        for_repeats = (status.fingerprint, microseconds(change.at))
     return (
         *status.key,
         change.replaces,
-        arrived_at if status.cancel_reason is None else 0,
+        clock.at(change.arrived_at) if is_new and status.cancel_reason is None else 0,
         checked_at,
         status.tool_name if needs_its_tool else "",
         *(tombstones.place(status.key) if is_new else (0, 0)),
@@ -256,11 +253,21 @@ def _expectations(change: Change, clock: DatabaseClock, checked_at: int) -> tupl
 
 
 def _check_premises(
-    sql: Sql, placed: Sequence[tuple[int, Change, bool]], found: Sequence[Conflicts]
+    sql: Sql, placed: Sequence[tuple[int, Change]], found: Sequence[Conflicts], database: Database
 ) -> None:
-    premises = [change.premise for _, change, _ in placed if change.premise]
-    now = min(change.at for _, change, _ in placed)
+    """A replica that has not renewed its lease since a new call arrived may be dead.
+
+    Its calls have then lost their callers, and nobody has been able to record that.
+    """
+    premises = [change.premise for _, change in placed if change.premise]
+    now = min(change.at for _, change in placed)
     known = precedents.find(sql, [premise[:2] for premise in premises], now)
-    for (place, change, is_unsure), premise, earlier in zip(placed, premises, known, strict=True):
-        if not premise.holds(earlier := earlier._replace(is_unsure=is_unsure), change.at):
+    new = {each.status.fingerprint for each in premises if not each.status.revision}
+    expiries = precedents.first_expiries(sql, new, database.epoch) if database.is_shared else {}
+    for (place, change), premise, stored in zip(placed, premises, known, strict=True):
+        earlier = stored
+        if not change.replaces and (expiry := expiries.get(change.status.fingerprint)) is not None:
+            renewed_at = expiry - round(premise.terms.lease * 1e6)
+            earlier = earlier._replace(is_unsure=renewed_at <= sql.clock.at(change.arrived_at))
+        if not premise.holds(earlier, change.at):
             found[place].setdefault(change.status.key, earlier)

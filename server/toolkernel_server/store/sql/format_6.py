@@ -68,7 +68,11 @@ def _insert(sql: Sql, old_rows: Sequence[Any]) -> None:
         last_step = call.get("resolution", {}).get("resolved_at") or call.get("finished_at")
         kept_from = microseconds(datetime.fromisoformat(last_step or call["created_at"]))
         blobs = (_encode(status), _encode(labels), result, b"" if large_request else inline_request)
-        derived = (parent and f"run:{parent['id']}", kept_from, *_for_repeats(key, status))
+        derived = (
+            parent and f"run:{parent['id']}",
+            kept_from,
+            *_for_repeats(key, plain[0], status),
+        )
         calls.append((*key, *plain, *derived, *blobs))
     columns = f"{_KEY}, {_PLAIN_COLUMNS}, {_DERIVED_COLUMNS}, status, labels, result, request"
     for_rows(sql, f"INSERT INTO calls ({columns}) VALUES {{}}", calls)
@@ -103,12 +107,13 @@ def _status(
     }
 
 
-def _for_repeats(key: Sequence[Any], status: dict[str, Any]) -> tuple[int, int, int, int]:
+def _for_repeats(key: Sequence[Any], position: int, status: dict[str, Any]) -> tuple[int, ...]:
     """Most callers wait, so an unfinished call is taken to have lost its caller to the upgrade."""
     digest, phase = status["digest"], status["phase"]
     fingerprint = digests.fingerprint(key[0], key[1], status["sender"], digest) if digest else 0
     bears = digest and (status["doubt"] or (phase and phase["type"] == "reconciling"))
-    return int(not status["parent"]), 0, fingerprint, _WHILE_IN_DOUBT if bears else 0
+    awaited = 0 if status["parent"] else position
+    return awaited, awaited, 0, fingerprint, _WHILE_IN_DOUBT if bears else 0
 
 
 def _phase(old: dict[str, Any]) -> dict[str, Any]:
@@ -135,7 +140,9 @@ _PLAIN_COLUMNS = (
     "position, tool_name, created_at, owner, inherited, state, finished, unresolved, revision, "
     "cancel_reason"
 )
-_DERIVED_COLUMNS = "parent, kept_from, awaited, caller_lost, fingerprint, bears_until"
+_DERIVED_COLUMNS = (
+    "parent, kept_from, awaited_from, awaited_to, caller_lost, fingerprint, bears_until"
+)
 
 CONVERSION = Conversion(
     format=6,

@@ -21,7 +21,7 @@ from toolkernel import CallState
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.store.protocol import Claim
-from toolkernel_server.store.sql import precedents, queries, rows
+from toolkernel_server.store.sql import callers, queries, rows
 from toolkernel_server.store.sql.database import Sql, for_rows, in_slices
 
 ORPHANED = "finished = 0 AND owner NOT IN (SELECT epoch FROM owners)"
@@ -46,9 +46,12 @@ def claim(sql: Sql, scope: str, epoch: int | None) -> Claim:
     """
     where = f"WHERE scope = ? AND {ORPHANED}"
     unfinished = sql.dialect.indexed("calls", "calls_unfinished")
-    lost = precedents.lose_caller(sql.clock.world.now())
-    statement = f"UPDATE {unfinished} SET {lost} {where} AND awaited = 1 AND caller_lost = 0"
-    sql.execute(statement, (scope,))
+    # The caller of a call that is paused has been told so. A batch's has had none of its results.
+    query = f"""
+        SELECT DISTINCT scope, awaited_from, awaited_to FROM {unfinished} {where}
+            AND awaited_from > 0 AND caller_lost = 0 AND state != '{CallState.AWAITING_APPROVAL}'
+    """
+    callers.lose_callers(sql, sql.execute(query, (scope,)).fetchall())
     if epoch is None:
         found = sql.execute(f"SELECT position FROM {unfinished} {where}", (scope,))
     else:

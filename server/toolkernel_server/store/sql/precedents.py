@@ -1,11 +1,12 @@
-"""Finds the earlier calls that `calls/repeats.py` rules by, and keeps the marks that it reads."""
+"""Finds the earlier calls that `calls/repeats.py` rules by, and keeps the business keys' claims."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from toolkernel import CallState
 from toolkernel._shared.times import from_microseconds, microseconds
 from toolkernel_server.calls.business_keys import Claim
-from toolkernel_server.calls.repeats import RECENT, WHILE_UNFINISHED, Precedents, Terms, is_checked
+from toolkernel_server.calls.repeats import Precedents, Terms, is_checked
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
 from toolkernel_server.store.sql import rows
@@ -17,6 +18,7 @@ _CLAIMS_PER_STEP = 1000
 
 # A query can use a partial index only if it repeats the index's condition.
 BEARING = "fingerprint = {} AND bears_until > 0 AND bears_until > {}"
+UNDER_WAY = f"finished = 0 AND fingerprint != 0 AND state != '{CallState.AWAITING_APPROVAL}'"
 _IDENTICAL = f"""
     SELECT * FROM (
         SELECT fingerprint, {rows.PRECEDENT_COLUMNS} FROM calls WHERE {BEARING.format("?", "?")}
@@ -28,34 +30,25 @@ _PUT_CLAIMS = f"""
         excluded.scope, excluded.session_id, excluded.turn, excluded.id, excluded.input_digest,
         excluded.period, excluded.times_freed, excluded.expires_at, 0)
 """
-_FREE_CLAIMS = f"""
-    WITH ended (digest, {KEY}) AS (VALUES {{}})
-    UPDATE claims SET is_free = 1 FROM ended WHERE claims.digest = ended.digest
+_GIVE_UP_CLAIMS = f"""
+    WITH ended (digest, {KEY}, is_free, next_session, next_turn, next_id) AS (VALUES {{}})
+    UPDATE claims
+    SET is_free = ended.is_free, session_id = next_session, turn = next_turn, id = next_id
+    FROM ended WHERE claims.digest = ended.digest
         AND (claims.session_id, claims.turn, claims.id) = (ended.session_id, ended.turn, ended.id)
 """
 
 
-def lose_caller(at: datetime) -> str:
-    """Return the assignments that mark a call's caller as lost, as `repeats.bears_until` would."""
-    lost, until = microseconds(at), microseconds(at + RECENT)
-    return f"""
-        caller_lost = {lost}, revision = revision + 1, bears_until = CASE
-            WHEN bears_until >= {microseconds(WHILE_UNFINISHED)} THEN bears_until
-            WHEN finished = 0 THEN {microseconds(WHILE_UNFINISHED)} ELSE {until} END
+def first_expiries(sql: Sql, fingerprints: Collection[int], epoch: int) -> dict[int, int]:
+    """For the calls under way on other replicas, return when the first of their leases expires."""
+    query = f"""
+        SELECT fingerprint, min(coalesce(expires_at, 0)) FROM (
+            SELECT DISTINCT fingerprint, owner FROM calls
+            WHERE owner != ? AND {UNDER_WAY} AND fingerprint IN {{}}) AS others
+        LEFT JOIN owners ON epoch = owner GROUP BY fingerprint
     """
-
-
-def note_caller(sql: Sql, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
-    """Record that these calls' caller has gone, or with None that it has come back."""
-    if lost_at:
-        change, condition = lose_caller(lost_at), "fingerprint != 0"
-    else:
-        change, condition = "caller_lost = 0, revision = revision + 1", "caller_lost > 0"
-    statement = f"""
-        WITH noted ({KEY}) AS (VALUES {{}})
-        UPDATE calls SET {change} FROM noted WHERE {rows.SAME_CALL.format("noted")} AND {condition}
-    """
-    for_rows(sql, statement, keys)
+    pages = in_slices(sql, query, (epoch,), sorted(fingerprints))
+    return {fingerprint: expiry for page in pages for fingerprint, expiry in page}
 
 
 def find(sql: Sql, wanted: Sequence[tuple[Status, Terms]], now: datetime) -> list[Precedents]:
@@ -118,9 +111,13 @@ def put_claims(sql: Sql, claims: Sequence[tuple[int, Claim]]) -> None:
     for_rows(sql, _PUT_CLAIMS, table)
 
 
-def free_claims(sql: Sql, holders: Sequence[Status]) -> None:
-    """A claim that has expired may have gone to another call since."""
-    for_rows(sql, _FREE_CLAIMS, [(status.business_key, *status.key) for status in holders])
+def give_up_claims(sql: Sql, holders: Sequence[Status]) -> None:
+    """Free each claim, or hand it back to the call in doubt, unless it has expired and moved on."""
+    table = [
+        (each.business_key, *each.key, int(not each.repeat_of), *(each.repeat_of or each.key)[1:])
+        for each in holders
+    ]
+    for_rows(sql, _GIVE_UP_CLAIMS, table)
 
 
 def prune_claims(sql: Sql, now: int) -> bool:

@@ -29,12 +29,14 @@ from toolkernel_server.store.protocol import (
 )
 from toolkernel_server.store.sql import (
     artifacts,
+    callers,
     cancels,
     listing,
     ownership,
     precedents,
     pruning,
     queries,
+    salts,
     views,
 )
 from toolkernel_server.store.sql.changes import Log
@@ -88,13 +90,23 @@ class SqlStore:
         weight = len(targets) * ROW_WEIGHT
         return len(await self._committer.run(scope, *job, notify_owner=True, weight=weight))
 
-    async def note_caller(self, keys: Sequence[CallKey], lost_at: datetime | None) -> None:
-        job = partial(precedents.note_caller, keys=keys, lost_at=lost_at)
+    async def note_loss(self, keys: Sequence[CallKey], at: datetime) -> None:
+        job = partial(callers.note_loss, keys=keys, at=at)
+        await self._committer.run(keys[0].scope, job, weight=len(keys) * ROW_WEIGHT)
+
+    async def note_return(self, keys: Sequence[CallKey], is_waiting: bool) -> None:
+        job = partial(callers.note_return, keys=keys, is_waiting=is_waiting)
         await self._committer.run(keys[0].scope, job, weight=len(keys) * ROW_WEIGHT)
 
     async def precedents(self, status: Status, terms: Terms, now: datetime) -> Precedents:
         [found] = await self._read(status.key.scope, precedents.find, [(status, terms)], now)
         return found
+
+    async def salt(self, proposal: str) -> str:
+        # The read comes first, so that a server can start on a store that cannot commit.
+        while not (salt := await self._read(NO_SCOPE, salts.read)):
+            await self._committer.run(NO_SCOPE, partial(salts.propose, salt=proposal))
+        return salt
 
     async def put_artifact(self, owner: CallKey, blob: Blob) -> None:
         # Each chunk has a commit of its own, so that a large output holds nobody up for long.

@@ -34,7 +34,8 @@ CREATE TABLE calls (
     revision      bigint NOT NULL,
     kept_from     bigint NOT NULL,
     cancel_reason text COLLATE "C",
-    awaited       bigint NOT NULL,
+    awaited_from  bigint NOT NULL,
+    awaited_to    bigint NOT NULL,
     caller_lost   bigint NOT NULL,
     fingerprint   bigint NOT NULL,
     bears_until   bigint NOT NULL,
@@ -56,7 +57,8 @@ CREATE INDEX calls_unsuccessful ON calls (scope, state, position)
 WHERE finished = 1 AND state != 'completed';
 CREATE INDEX calls_that_bear ON calls (fingerprint, bears_until, position) WHERE bears_until > 0;
 -- Only replicas need this, to find an identical call whose owner may have died.
-CREATE INDEX calls_under_way ON calls (fingerprint, owner) WHERE finished = 0 AND fingerprint != 0;
+CREATE INDEX calls_under_way ON calls (fingerprint, owner)
+WHERE finished = 0 AND fingerprint != 0 AND state != 'awaiting_approval';
 
 CREATE TABLE tombstones (
     session  bigint NOT NULL,
@@ -66,6 +68,11 @@ CREATE TABLE tombstones (
     PRIMARY KEY (session, call)
 );
 CREATE INDEX tombstones_by_age ON tombstones (ended_at);
+
+CREATE TABLE salts (
+    id   bigint PRIMARY KEY,
+    salt text NOT NULL
+);
 
 CREATE TABLE claims (
     digest       bigint PRIMARY KEY,

@@ -28,7 +28,8 @@ CREATE TABLE calls (
     revision      INTEGER NOT NULL,  -- every write names the one that it replaces
     kept_from     INTEGER NOT NULL,  -- the time of its last step, by the database's clock
     cancel_reason TEXT,
-    awaited       INTEGER NOT NULL,  -- whether the request that made it waited for its result
+    awaited_from  INTEGER NOT NULL,  -- the positions of the calls that its request made, if that
+    awaited_to    INTEGER NOT NULL,  -- waited for their results, and otherwise 0
     caller_lost   INTEGER NOT NULL,  -- when a caller that waited went away, or 0
     fingerprint   INTEGER NOT NULL,  -- its repeats have the same
     bears_until   INTEGER NOT NULL,  -- until when it may matter to them, or 0
@@ -63,6 +64,12 @@ CREATE TABLE tombstones (
     PRIMARY KEY (session, call)
 ) WITHOUT ROWID;
 CREATE INDEX tombstones_by_age ON tombstones (ended_at);
+
+-- Its one row is made by the first server, and goes into the idempotency keys of masked calls.
+CREATE TABLE salts (
+    id   INTEGER PRIMARY KEY,
+    salt TEXT NOT NULL
+);
 
 -- The latest claim on each business key, as in calls/business_keys.py.
 CREATE TABLE claims (
