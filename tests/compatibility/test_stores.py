@@ -27,7 +27,7 @@ RELEASED_MIGRATIONS = {
         "ec7c78cfc37712fa",
         "62f27120497364cd",
         "e04a1e9189ee47e8",
-        "9823b86d0aee0751",
+        "0ab641421ee3ee0f",
     ],
     "postgres": [
         "30a28c7103227de3",
@@ -35,7 +35,7 @@ RELEASED_MIGRATIONS = {
         "382f9df90ae661b7",
         "c08c340e8d83faa3",
         "cb84bc4e3525cea6",
-        "3942ed5b220c1910",
+        "68d4b83993eda476",
     ],
 }
 

@@ -1,5 +1,6 @@
 """Once: a model's own retry does not act twice. tests/sim/scripts/ has the orders of events."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -134,3 +135,20 @@ def test_keys_and_unresolved_calls_outlive_retention(start_server, ledger):
     server.crash_and_restart()
     eventually(lambda: server.sql("SELECT 1 FROM calls UNION SELECT 1 FROM tombstones") == [])
     assert server.sql("SELECT 1 FROM events") == []
+
+
+def test_a_tombstone_takes_under_100_bytes(start_server):
+    """SQLite's figure includes the index by age. PostgreSQL's leaves out both of its indexes."""
+    server, count, hashes = start_server(), 30_000, random.Random(0)
+    sessions = [hashes.getrandbits(63) for _ in range(count // 10)]
+    rows = [
+        (sessions[n // 10], hashes.getrandbits(63), hashes.getrandbits(31), 2**30 + n // 1000)
+        for n in range(count)
+    ]
+    size = "SELECT pg_table_size('tombstones')"
+    if "://" not in server.store:
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    [[before]] = server.sql(size)
+    server.sql(f"INSERT INTO tombstones VALUES {', '.join(map(str, rows))}")
+    [[after]] = server.sql(size)
+    assert 20 < (after - before) / count < 100

@@ -46,7 +46,6 @@ def embedded(tmp_path):
     ("name", "kind", "effect"),
     [
         ("CurrentCall", ErrorKind.UNHANDLED_ERROR, Effect.NONE),
-        ("take_files", ErrorKind.OUTPUT_ERROR, Effect.APPLIED),
         ("checked_files", ErrorKind.OUTPUT_ERROR, Effect.APPLIED),
     ],
 )
@@ -61,6 +60,14 @@ async def test_a_fault_of_the_server_ends_the_call(
     assert "MemoryError" in result.error.message
     assert "out_of_memory" in caplog.text
     assert SECRETS["key"] not in caplog.text
+
+
+async def test_a_fault_in_taking_its_files_ends_a_call_that_has_acted(embedded, monkeypatch):
+    monkeypatch.setattr(attempt, "take_files", out_of_memory)
+    async with embedded(TOOLS) as kernel:
+        result = await kernel.execute("save", {"data": "x"})
+    assert (result.error.kind, result.effect) == (ErrorKind.OUTPUT_ERROR, Effect.APPLIED)
+    assert "MemoryError" in result.error.message
 
 
 async def test_a_fault_in_reporting_a_failure_leaves_the_effect_possible(embedded, monkeypatch):

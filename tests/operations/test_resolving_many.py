@@ -53,6 +53,7 @@ def test_off_a_terminal_it_only_lists_without_yes(resolve, session, raised):
     listed = resolve("none", "--tool", "crash")
     assert (listed.returncode, listed.stdout.count("crash")) == (2, 3) and "--yes" in listed.stderr
     assert len(json.loads(resolve("none", "--tool", "crash", "--json").stdout)) == 3
+    assert "no tool" in resolve("none", "--tool", "crsah").stderr
     assert unresolved(session) == ["a", "b", "c"]
 
 

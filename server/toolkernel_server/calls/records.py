@@ -83,8 +83,9 @@ class Change(msgspec.Struct):
     """A new call needs it. Later, it only saves the call's watchers a read of the store."""
     arrived_at: float = 0
     """A new call arrived at this monotonic time, so a later cancel of its session reaches it."""
-    awaited_with: tuple[int, int] | None = None
-    """A new call's request waits for it, and for this many other new calls before and after it."""
+    siblings: tuple[int, int] = (0, 0)
+    """A new call's request records this many others before it, and this many after it."""
+    is_awaited: bool = False
     members: Sequence[BatchMember] = ()
     """The first change of a new batch has the batch's members, in order."""
 

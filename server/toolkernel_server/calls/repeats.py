@@ -180,10 +180,11 @@ def _by_the_table(status: Status, terms: Terms, precedents: Precedents, now: dat
 
 
 def _preference(status: Status, earlier: Status) -> tuple[bool, int]:
-    is_unheard = earlier.caller_lost_at and not earlier.is_in_doubt
-    return earlier.key != status.repeat_of, digests.number(
-        status.key, earlier.key
-    ) if is_unheard else 0
+    """A followed call comes first. Each repeat has its own order of those that lost callers."""
+    is_followed = earlier.key == status.repeat_of
+    if earlier.caller_lost_at and not earlier.is_in_doubt:
+        return not is_followed, digests.number(status.key, earlier.key)
+    return not is_followed, 0
 
 
 def _unless_too_early(ruling: Ruling, precedents: Precedents) -> Ruling:

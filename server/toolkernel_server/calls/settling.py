@@ -29,8 +29,8 @@ def _takes_over(earlier: Status, repeat: Status, now: datetime) -> bool:
     if repeat.effect is Effect.APPLIED:
         return True
     is_over = earlier.resolution is not None or hold_ends_at(earlier) <= now
-    if repeat.is_in_doubt:  # A repeat must not shorten the hold.
-        return is_over or _is_idempotent(repeat) or hold_ends_at(earlier) <= hold_ends_at(repeat)
+    if repeat.is_in_doubt:  # A hold must outlast a repeat that is found not to have acted.
+        return is_over or _is_idempotent(repeat)
     return is_over and is_an_answer(repeat.result)
 
 

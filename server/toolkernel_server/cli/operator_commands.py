@@ -61,6 +61,8 @@ def resolve(
     if id:
         return resolve_one(client, find_call(client, id, session, turn), finding, as_json=as_json)
     times = {"created_after": since, "created_before": until}
+    if not client.list_calls(tool_name=tool, page_size=1).calls:
+        client.get_tool(tool)  # This refuses a misspelt name.
     calls = calls_in(client, session, turn, tool_name=tool, unresolved=True, **times)
     return resolve_many(client, calls, finding, yes=yes, as_json=as_json)
 

@@ -174,9 +174,8 @@ class Reservation:
             unique = verdict.clearance.terms.business_key if type(verdict) is Permit else None
             may_start = not (unique and unique.digest in claimed)
             drafts.append((runner, change := runner.first_step(verdict, precedents, may_start)))
-            change.arrived_at = self._arrived_at
-            if self._is_awaited:
-                change.awaited_with = (len(drafts) - 1, len(new) - len(drafts))
+            change.arrived_at, change.is_awaited = self._arrived_at, self._is_awaited
+            change.siblings = (len(drafts) - 1, len(new) - len(drafts))
             claimed.add(change.status.business_key)
             if change.status.approval:
                 asking[status.fingerprint] = change.status

@@ -195,14 +195,14 @@ class RunService:
         if schedule.is_behind and not retry_lost:
             message = (
                 "the run was restored from a backup, and its later tasks may have run since; check "
-                "that, resolve its calls, and to go on regardless, set retry_lost"
+                "that, resolve its calls, and to go on regardless, set retry_lost (--retry-lost)"
             )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         if found.risky and not retry_lost:
             task = min(found.risky)
             message = (
                 f"{ids[task]!r} may have taken effect, by {found.risky[task]}; if that is in "
-                "doubt, resolve its call, and to repeat it regardless, set retry_lost"
+                "doubt, resolve its call, and to repeat it anyway, set retry_lost (--retry-lost)"
             )
             raise RefusedError(Refusal.FAILED_PRECONDITION, message)
         corrections = [entries.correction(ids[n], state) for n, state in found.misjudged.items()]

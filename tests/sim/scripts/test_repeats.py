@@ -15,6 +15,7 @@ from toolkernel import (
     EventSink,
     ExecutionContext,
     RetryPolicy,
+    UnavailableError,
     Verdict,
 )
 
@@ -601,3 +602,32 @@ async def test_a_colleague_is_not_a_calls_caller(sim):
     await shop.client.submit(unawaited := shop.call(), wait=False)
     await shop.abandon(unawaited, client=other)
     assert (await shop.ask()).call.attempt == 1
+
+
+@on_both_stores
+@pytest.mark.parametrize("first_acted", [False, True])
+async def test_settling_a_confirmed_repeat_does_not_settle_the_first_call(sim, first_acted):
+    shop = Shop(sim, "hang", "hang")
+    await sim.start()
+    first = await shop.ask()
+    second = await shop.ask(confirmed_repeat_of=CallRef(id=first.call.id, session_id="chat"))
+    await shop.resolve(second, Effect.NONE)
+    if first_acted:
+        await shop.resolve(first, Effect.APPLIED, output="found")
+    third = await shop.ask()
+    assert third.result.output == "found" if first_acted else is_held(third, by=first)
+    assert len(shop.starts) == 2
+
+
+@on_both_stores
+async def test_a_watch_that_breaks_and_reconnects_has_lost_none_of_its_batch(sim):
+    shop = Shop(sim, "succeed", "slow")
+    a = await sim.start()
+    (sink := EventSink()).on(Event, lambda event: None)
+    calls = [shop.call({"order_id": "quick"}), shop.call({"order_id": "slow"})]
+    waiting = asyncio.create_task(shop.client.execute_batch(calls, sink=sink))
+    await asyncio.sleep(1)
+    for messages in a.server.connections:
+        messages.put_nowait(UnavailableError("the connection has closed"))
+    await waiting
+    assert (await shop.ask({"order_id": "quick"})).call.attempt == 1

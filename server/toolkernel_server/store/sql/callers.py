@@ -35,13 +35,12 @@ def note_return(sql: Sql, keys: Sequence[CallKey], is_waiting: bool) -> None:
     """A client resends only the unanswered calls of a batch, so it is back for them all."""
     if is_waiting:  # They may first have been sent without waiting.
         statement = f"""
-            {_WANTED} UPDATE calls SET awaited_from = position, awaited_to = position
-            FROM wanted WHERE {rows.SAME_CALL.format("wanted")} AND awaited_from = 0
+            {_WANTED} UPDATE calls SET awaited = 1
+            FROM wanted WHERE {rows.SAME_CALL.format("wanted")} AND awaited = 0
         """
         for_rows(sql, statement, keys)
     query = f"""
-        {_WANTED} SELECT scope, coalesce(nullif(awaited_from, 0), position),
-            coalesce(nullif(awaited_to, 0), position)
+        {_WANTED} SELECT scope, first_sibling, last_sibling
         FROM wanted {sql.dialect.join_in_order} calls USING ({KEY}) WHERE caller_lost > 0
     """
     spans = {span for page in for_rows(sql, query, keys) for span in page}

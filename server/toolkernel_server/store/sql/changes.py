@@ -70,8 +70,8 @@ _CHANGING = (
     "bears_until, status, result"
 )
 _FIXED = (
-    "position, tool_name, created_at, parent, owner, inherited, awaited_from, awaited_to, "
-    "fingerprint, labels, request"
+    "position, tool_name, created_at, parent, owner, inherited, first_sibling, last_sibling, "
+    "awaited, fingerprint, labels, request"
 )
 _EVENT = f"{KEY}, sequence, kind, at, fraction, decided, step, note"
 
@@ -131,9 +131,9 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
                 request = b""
             parent = status.parent and rows.parent_column(status.parent)
             fixed = (sequence, status.tool_name, microseconds(status.created_at), parent, epoch, 0)
-            others = change.awaited_with
-            awaited = (sequence - others[0], sequence + others[1]) if others else (0, 0)
-            rest = (*awaited, status.fingerprint, labels, request)
+            before, after = change.siblings
+            caller = (sequence - before, sequence + after, int(change.is_awaited))
+            rest = (*caller, status.fingerprint, labels, request)
             inserts.append((*_changing_columns(change, sql.clock.began), *fixed, *rest))
         elif status.revision != change.replaces:
             updates.append(_changing_columns(change, sql.clock.began))

@@ -112,8 +112,8 @@ def _for_repeats(key: Sequence[Any], position: int, status: dict[str, Any]) -> t
     digest, phase = status["digest"], status["phase"]
     fingerprint = digests.fingerprint(key[0], key[1], status["sender"], digest) if digest else 0
     bears = digest and (status["doubt"] or (phase and phase["type"] == "reconciling"))
-    awaited = 0 if status["parent"] else position
-    return awaited, awaited, 0, fingerprint, _WHILE_IN_DOUBT if bears else 0
+    awaited = int(not status["parent"])
+    return position, position, awaited, 0, fingerprint, _WHILE_IN_DOUBT if bears else 0
 
 
 def _phase(old: dict[str, Any]) -> dict[str, Any]:
@@ -141,7 +141,7 @@ _PLAIN_COLUMNS = (
     "cancel_reason"
 )
 _DERIVED_COLUMNS = (
-    "parent, kept_from, awaited_from, awaited_to, caller_lost, fingerprint, bears_until"
+    "parent, kept_from, first_sibling, last_sibling, awaited, caller_lost, fingerprint, bears_until"
 )
 
 CONVERSION = Conversion(

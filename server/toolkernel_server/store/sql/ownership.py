@@ -48,8 +48,8 @@ def claim(sql: Sql, scope: str, epoch: int | None) -> Claim:
     unfinished = sql.dialect.indexed("calls", "calls_unfinished")
     # The caller of a call that is paused has been told so. A batch's has had none of its results.
     query = f"""
-        SELECT DISTINCT scope, awaited_from, awaited_to FROM {unfinished} {where}
-            AND awaited_from > 0 AND caller_lost = 0 AND state != '{CallState.AWAITING_APPROVAL}'
+        SELECT DISTINCT scope, first_sibling, last_sibling FROM {unfinished} {where}
+            AND awaited = 1 AND caller_lost = 0 AND state != '{CallState.AWAITING_APPROVAL}'
     """
     callers.lose_callers(sql, sql.execute(query, (scope,)).fetchall())
     if epoch is None:

@@ -28,8 +28,9 @@ CREATE TABLE calls (
     revision      INTEGER NOT NULL,  -- every write names the one that it replaces
     kept_from     INTEGER NOT NULL,  -- the time of its last step, by the database's clock
     cancel_reason TEXT,
-    awaited_from  INTEGER NOT NULL,  -- the positions of the calls that its request made, if that
-    awaited_to    INTEGER NOT NULL,  -- waited for their results, and otherwise 0
+    first_sibling INTEGER NOT NULL,  -- the positions of the first and the last of the calls that
+    last_sibling  INTEGER NOT NULL,  -- one request has recorded
+    awaited       INTEGER NOT NULL,  -- whether a caller has waited for its result
     caller_lost   INTEGER NOT NULL,  -- when a caller that waited went away, or 0
     fingerprint   INTEGER NOT NULL,  -- its repeats have the same
     bears_until   INTEGER NOT NULL,  -- until when it may matter to them, or 0
