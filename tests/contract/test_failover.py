@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.balancer import Balancer
 from tests.support.calls import Session, eventually
-from toolkernel import AsyncClient, Client, Event, EventSink, UnavailableError
+from toolkernel import AsyncClient, Client, Event, EventSink, ToolCall, UnavailableError
 
 
 class OnThreads:
@@ -56,6 +56,8 @@ async def test_new_calls_move_while_running_ones_finish(
     draining, sink = start_server(drain_timeout=600), EventSink()
     sink.on(Event, lambda event: None)
     addresses = [draining.address, server.address]
+    # The two stand for replicas, but have a log each. A cursor from the first must be in the past.
+    server.client().execute_batch([ToolCall.of("echo")] * 10)
     with Balancer(addresses) as balancer:
         target = balancer.address if route == "balancer" else f"ipv4:{','.join(addresses)}"
         client = connect(target, reconnect_timeout=10)

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,7 +51,8 @@ def server(request, tmp_path_factory):
 
 def large(client, isolation, shape):
     arguments = {"arguments": {"shape": shape, "lines": LINES}}
-    return client.execute(f"large_{isolation}", arguments, secrets={"key": SECRET})
+    options = {"session_id": uuid.uuid4().hex, "secrets": {"key": SECRET}}  # It is no repeat.
+    return client.execute(f"large_{isolation}", arguments, **options)
 
 
 def command(client, name, code, **options):
@@ -142,7 +144,7 @@ def test_no_spool_outlives_its_call(server):
         for shape in ("text", "raise"):
             assert large(client, isolation, shape).effect is not Effect.NONE
     assert command(client, "text", "print(text)").is_success
-    client.execute("die_in_mid_transfer")
+    assert client.execute("die_in_mid_transfer", session_id="spools").is_unknown
     deadline = time.monotonic() + 30
     while spools := open_spools(server):  # They are closed just after the answer.
         assert time.monotonic() < deadline, spools

@@ -122,7 +122,7 @@ def test_metrics_for_prometheus(start_server):
     assert value("toolkernel", "invented") == []
 
     for id in "abc":
-        session.execute("die", id=id)
+        session.execute("die", id=id, context=ExecutionContext(caller_id=id))
     session.client.resolve("a", "none", session_id="s")
     session.submit("order", {"qty": 1}, wait=False)
     eventually(lambda: value("toolkernel_calls_awaiting_approval") == ["1.0"])

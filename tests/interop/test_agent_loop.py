@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.calls import eventually
 from tests.support.pages import DOCS, blocks
 from toolkernel import EventKind
 
@@ -35,12 +36,12 @@ with Client(address) as kernel:
 """
 
 
-@pytest.mark.parametrize(("stores_the_reply", "effects"), [(True, 1), (False, 2)])
+@pytest.mark.parametrize("stores_the_reply", [True, False])
 def test_an_agent_that_is_killed_after_its_tool_acted(
-    server, session, ledger, tmp_path, stores_the_reply, effects
+    server, session, ledger, tmp_path, stores_the_reply
 ):
     [loop] = blocks(DOCS / "models.md", "python")
-    if not stores_the_reply:  # This is the mistake that the page warns of.
+    if not stores_the_reply:  # The model is then asked again, and repeats its call.
         loop = loop.replace('steps.save(turn, "reply", reply)', "")
     input = json.dumps(ledger.held | {"name": "paid"})
     command = [sys.executable, "-c", loop + SCRIPTED_MODEL, server.address, session.id, input]
@@ -51,7 +52,10 @@ def test_an_agent_that_is_killed_after_its_tool_acted(
         finally:
             agent.kill()
     assert ledger.lines == ["paid"]
+    is_lost = f"SELECT 1 FROM calls WHERE session_id = '{session.id}' AND caller_lost > 0"
+    eventually(lambda: server.sql(is_lost))
     ledger.release()
 
-    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "paid\n"
-    assert ledger.lines == ["paid"] * effects
+    *notice, said = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert (said, len(notice)) == ("paid", 0 if stores_the_reply else 1)
+    assert ledger.lines == ["paid"]

@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.sim.seeds import SEEDS_IN_MAKE_TEST, has_orders, run_seed
-from toolkernel_server.calls import after_question, repeats, steps
+from toolkernel_server.calls import after_question, repeats
+from toolkernel_server.kernel import repeating
 from toolkernel_server.calls.facts import Facts
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.kernel.presence import Presence
@@ -28,8 +29,8 @@ def a_new_call_meets_its_switch_only_before_its_policy(monkeypatch):
             return try_to_record(reservation, *arguments)
 
     monkeypatch.setattr(Reservation, "_try_to_record", blindly)
-    _drop_condition(monkeypatch, "here.disabled = 1")
     _drop_condition(monkeypatch, "everywhere.disabled = 1")
+    _drop_condition(monkeypatch, "here.disabled = 1")
 
 
 def a_sessions_cancel_misses_the_calls_that_are_not_recorded_yet(monkeypatch):
@@ -69,7 +70,7 @@ def a_business_key_that_is_taken_stops_no_call(monkeypatch):
 
 
 def a_lost_callers_result_answers_every_repeat(monkeypatch):
-    monkeypatch.setattr(steps, "settle", lambda *_: None)
+    monkeypatch.setattr(repeating, "settle", lambda *_: None)
 
 
 SIGNS = {

@@ -19,7 +19,7 @@ const aborted = { id: "aborted", sessionId, toolName: "charge", input: { ...held
 await report(await kernel.execute(aborted, { signal: controller.signal, onEvent }).catch(String));
 
 // The test kills the server while this call runs, and while the watch is open.
-const lost = kernel.execute({ ...aborted, id: "lost" });
+const lost = kernel.execute({ ...aborted, id: "lost", input: { ...held, name: "b" } });
 void lost.then(async ({ outcome }) => {
   await report(Outcome[outcome]);
   await kernel.execute({ sessionId, toolName: "echo" });

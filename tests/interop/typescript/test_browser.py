@@ -98,4 +98,4 @@ def test_a_page_calls_cancels_and_watches_through_a_crash(start_server, ledger, 
             server.crash_and_restart()
             assert reports.get(timeout=60) == "UNKNOWN"
             assert reports.get(timeout=60) == "add,charge,charge,echo"
-    assert ledger.lines == ["a", "a"]
+    assert ledger.lines == ["a", "b"]
