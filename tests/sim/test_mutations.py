@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from tests.sim.seeds import SEEDS_IN_MAKE_TEST, has_orders, run_seed
 from toolkernel_server.calls import after_question, repeats
-from toolkernel_server.kernel import repeating
 from toolkernel_server.calls.facts import Facts
 from toolkernel_server.calls.residence import Residence
+from toolkernel_server.kernel import repeating
 from toolkernel_server.kernel.presence import Presence
 from toolkernel_server.kernel.reservation import Reservation
 from toolkernel_server.kernel.switches import Switches

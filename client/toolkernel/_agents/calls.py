@@ -13,16 +13,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolkernel._agents.events import EventFeed
 from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects import media
 from toolkernel._client.exchange import Exchange
 from toolkernel._client.replies import CallReply, StoredCall
 from toolkernel._client.sink import EventSink
-from toolkernel._shared.calls import CallState, Decision, ToolCall
+from toolkernel._shared.calls import Decision, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.errors import Refusal, RefusedError
 from toolkernel._shared.results import Effect, Outcome, ToolResult
-from toolkernel.v1 import kernel_pb2 as pb
 
 _WITHDRAWN = "the call was changed while it waited"
 _TOO_LATE = (
@@ -49,8 +49,7 @@ class AgentCall:
         self._revision = 0
         self._context = context
         self._secrets = secrets
-        # Every request uses this one cursor, so no event is lost between a decision and the next.
-        self._watch = pb.WatchEventsRequest(session_id=call.session_id, call_id=call.id)
+        self._events = EventFeed(kernel._requester)
 
     async def send(self, sink: EventSink | None = None) -> CallReply:
         """Run the call or attach to it. The reply has no result if the call awaits approval."""
@@ -129,7 +128,6 @@ class AgentCall:
     def _move_to(self, revision: int) -> None:
         self._revision = revision
         self._call = replace(self._call, id=self._id(revision))
-        self._watch.call_id = self._call.id
 
     async def _decide(
         self, approver: Operations, decision: Decision, reason: str, actor: str
@@ -144,42 +142,13 @@ class AgentCall:
                 raise
 
     async def _exchange(self, sink: EventSink | None, *, through_approvals: bool) -> Exchange:
-        exchange = _AgentExchange(
-            self._call, self._context, self._secrets, sink, self._watch, through_approvals
-        )
-        return await self._kernel._requester.complete(exchange)
-
-
-class _AgentExchange(Exchange):
-    """Unlike a client's own exchange, this one can both feed a sink and stop at an approval."""
-
-    def __init__(
-        self,
-        call: ToolCall,
-        context: ExecutionContext,
-        secrets: Mapping[str, str] | None,
-        sink: EventSink | None,
-        watch: pb.WatchEventsRequest,
-        through_approvals: bool,
-    ) -> None:
-        self._watch = watch if sink and sink.listening() else None
-        self._stops_at_approval = not through_approvals
-        # With a sink, the request only records the call, and `awaits_events` decides when to stop.
-        through_approvals = through_approvals or self._watch is not None
-        super().__init__(
-            [call], context, None, None, secrets, through_approvals=through_approvals, sink=sink
-        )
-
-    def watch_request(self) -> pb.WatchEventsRequest | None:
-        if self._watch:  # A later request of the call may be for an edited one, under another id.
-            del self._watch.awaited[:]
-            self._watch.awaited.extend(self._refs())
-        return self._watch
-
-    @property
-    def awaits_events(self) -> bool:
-        is_paused = self.replies()[0].call.state is CallState.AWAITING_APPROVAL
-        return super().awaits_events and not (is_paused and self._stops_at_approval)
+        terms = (self._context, None, None, self._secrets)
+        exchange = Exchange([self._call], *terms, through_approvals=through_approvals)
+        if sink and sink.listening():
+            await self._events.complete(exchange, sink)
+        else:
+            await self._kernel._requester.complete(exchange)
+        return exchange
 
 
 def _too_late(started: StoredCall) -> CallReply:
