@@ -381,8 +381,10 @@ class History:
         return earlier if earlier.ending.sequence < call.events[-1].sequence else None
 
     def first_with_the_key(self, call: Call) -> Call:
-        """A repeat that runs takes the idempotency key of the call in doubt that it names."""
-        while call.has_started and (earlier := self.earlier(call)) and earlier.never_reported:
+        """A repeat that runs takes the key of the call in doubt, or overruled, that it names."""
+        while call.has_started and (earlier := self.earlier(call)):
+            if not (earlier.never_reported or earlier.is_overruled):
+                break
             call = earlier
         return call
 

@@ -40,7 +40,9 @@ def repeats(history: History) -> Iterator[str]:
 def _is_owed_an_effect(history: History, last: Try) -> bool:
     """An order that follows a call which acted and still failed is taken for its retry."""
     earlier = history.earlier(history.calls[CallName(last.mark)])
-    return last.effect is Effect.APPLIED and not (earlier and earlier.is_overruled)
+    while earlier and not earlier.is_overruled:
+        earlier = history.earlier(earlier)
+    return last.effect is Effect.APPLIED and not earlier
 
 
 def _acting(history: History, calls: Sequence[Call]) -> list[Call]:
@@ -128,14 +130,22 @@ def _is_listed_truly(history: History, call: Call, order: Iterable[Call]) -> Ite
     found, is_unresolved = review
     if is_unresolved != (call.never_reported and not found):
         yield f"{call.name} is {'wrongly' if is_unresolved else 'not'} listed as unresolved"
-    settlers = {each.name.mark for each in order if _settles(history, each, call)}
+    settlers = [each for each in order if _settles(history, each, call)]
     if found and found.resolved_by == _THE_KERNEL:
-        if found.effect is not Effect.APPLIED or found.output not in settlers:
+        # A repeat in another session keeps its output to itself.
+        outputs = [
+            each.name.mark if _session_of(each) == _session_of(call) else None for each in settlers
+        ]
+        if found.effect is not Effect.APPLIED or found.output not in outputs:
             yield f"{call.name} was resolved by the kernel, and no repeat's success explains that"
     elif (found and found.effect) != _finding_on(history, call):
         yield f"{call.name} has a resolution other than the operator's"
-    elif not found and any(history.earlier(history.calls[CallName(m)]) is call for m in settlers):
+    elif not found and any(history.earlier(each) is call for each in settlers):
         yield f"{call.name} was not resolved by its repeat's success"
+
+
+def _session_of(call: Call) -> str:
+    return call.events[0].call.session_id
 
 
 def _settles(history: History, repeat: Call, call: Call) -> bool:

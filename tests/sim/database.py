@@ -29,6 +29,8 @@ def _empty_store():
         closing(open_for_writing(Path(directory, "empty.db"), migrations)) as file,
     ):
         file.backup(template)
+    with template:  # A first server that could not commit it would exit.
+        template.execute("INSERT INTO salts VALUES (0, 'salt')")
     return template
 
 

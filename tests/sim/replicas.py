@@ -29,9 +29,6 @@ class _World(World):
     def now(self):
         return datetime.fromtimestamp(self._sim.now() + self._replica.skew, UTC)
 
-    def new_secret(self):
-        return self.new_id()
-
     def thread_time(self):
         return 0
 

@@ -198,6 +198,9 @@ def _unsettled(status: Status, earlier: Status, terms: Terms, now: datetime) -> 
         return Ruling(Course.WAIT, earlier.key, Cause.RECONCILED)
     if _is_being_stopped(earlier):  # It is about to be in doubt.
         return Ruling(Course.WAIT, earlier.key, _follows(status, earlier) or Cause.CANCELLED)
+    if terms.settings.idempotent and not earlier.finished_at:
+        # If this call ran first and settled a doubt, that one would then run under a new key.
+        return _unheard(status, earlier, terms, now)
     return None
 
 

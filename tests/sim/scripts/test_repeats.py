@@ -631,3 +631,15 @@ async def test_a_watch_that_breaks_and_reconnects_has_lost_none_of_its_batch(sim
         messages.put_nowait(UnavailableError("the connection has closed"))
     await waiting
     assert (await shop.ask({"order_id": "quick"})).call.attempt == 1
+
+
+@on_both_stores
+async def test_an_idempotent_repeat_does_not_overtake_one_that_has_lost_its_caller(sim):
+    shop = Shop(sim, "hang", "slow", idempotent=True, max_concurrency=1)
+    await sim.start()
+    await shop.ask()
+    await shop.client.submit(shop.call({"order_id": "other"}), wait=False)
+    await shop.abandon(second := shop.call())
+    third = await shop.ask()
+    assert (third.call.attempt, third.call.repeat_of.id) == (0, second.id)
+    assert len(shop.starts) == 3 and shop.starts[0] == shop.starts[2]
