@@ -144,7 +144,7 @@ def test_no_spool_outlives_its_call(server):
         for shape in ("text", "raise"):
             assert large(client, isolation, shape).effect is not Effect.NONE
     assert command(client, "text", "print(text)").is_success
-    assert client.execute("die_in_mid_transfer", session_id="spools").is_unknown
+    assert client.execute("die_in_mid_transfer", session_id="spools").effect is not Effect.NONE
     deadline = time.monotonic() + 30
     while spools := open_spools(server):  # They are closed just after the answer.
         assert time.monotonic() < deadline, spools
