@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from soak.checkers.attempts import last_attempt, server_faults
 from soak.history import Call, CallName, History, time_of
+from soak.tools import Step
 from toolkernel import ApprovalRequested, Effect
 
 
@@ -77,15 +78,19 @@ def _batch_mates(history: History, call: Call) -> Iterator[Call]:
 
 
 def _fails_its_batch(history: History, other: Call, call: Call) -> bool:
-    """A mate's failure can be logged after the cancel that it causes, in two cases.
+    """A mate's failure can be logged after the cancel that it causes, in three cases.
 
     The two calls may end as they are recorded, in one commit. Or the mate's own cancel may have
-    raced with its failure, which then had to be written again.
+    raced with its failure, which then had to be written again. So may the mark of its lost caller.
     """
     if other is call or not other.result or other.result.is_success:
         return False
     is_born_failed = len(other.events) == len(call.events) == 1 and not other.result.is_cancelled
-    return _failed_before(other, call) or is_born_failed or _has_a_cancel(history, other.name, call)
+    if _failed_before(other, call) or is_born_failed or _has_a_cancel(history, other.name, call):
+        return True
+    ended = time_of(call.events[-1])
+    has_declined = any(report.at <= ended for report in other.reported(Step.DECLINED))
+    return has_declined and any(fault.began <= ended <= fault.recovered for fault in history.faults)
 
 
 def _failed_before(other: Call, call: Call) -> bool:
