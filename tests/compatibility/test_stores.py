@@ -28,6 +28,7 @@ RELEASED_MIGRATIONS = {
         "62f27120497364cd",
         "e04a1e9189ee47e8",
         "0ab641421ee3ee0f",
+        "d23e865376ccbb9d",
     ],
     "postgres": [
         "30a28c7103227de3",
@@ -36,6 +37,7 @@ RELEASED_MIGRATIONS = {
         "c08c340e8d83faa3",
         "cb84bc4e3525cea6",
         "68d4b83993eda476",
+        "e73e7e5eb678354f",
     ],
 }
 
