@@ -1,3 +1,4 @@
+import grpc
 import pytest
 from google.protobuf.json_format import ParseDict
 
@@ -14,6 +15,14 @@ def test_whole_numbers_in_a_struct_arrive_as_integers(server):
     call = {"tool_name": "echo", "input": {"n": 2, "x": [0.5, None, True]}}
     reply = server.stub().Execute(ParseDict({"call": call}, ExecuteRequest()))
     assert reply.result.output_json == '{"n":2,"x":[0.5,null,true]}'
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, -(2**53), 12345678901234567.89, 1e300])
+def test_a_number_that_a_struct_may_have_rounded_is_refused(server, number):
+    call = {"tool_name": "echo", "input": {"fits": 2**53 - 1, "rows": [{"id": number}]}}
+    with pytest.raises(grpc.RpcError, match="input_json") as refusal:
+        server.stub().Execute(ParseDict({"call": call}, ExecuteRequest()))
+    assert refusal.value.code() is grpc.StatusCode.INVALID_ARGUMENT
 
 
 @pytest.mark.parametrize("text", ["", "  "])

@@ -22,6 +22,8 @@ from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget, Fil
 
 _E = TypeVar("_E")
 
+_EXACT_DOUBLES_END = 2**53
+
 
 def single(request: pb.ExecuteRequest) -> Submission:
     if not request.HasField("call"):
@@ -87,6 +89,11 @@ def _value(value: Value) -> Any:
             return [_value(item) for item in value.list_value.values]
         case "number_value":
             number = value.number_value
+            if number.is_integer() and abs(number) >= _EXACT_DOUBLES_END:
+                raise invalid(
+                    "call.input has a number of 2^53 or more, which a Struct may have rounded; "
+                    "send the input as text, in call.input_json"
+                )
             return int(number) if number.is_integer() else number
         case "string_value":
             return value.string_value
