@@ -128,17 +128,19 @@ DIES_AT_A_STEP = """
 import os, signal
 from pathlib import Path
 from toolkernel_server.store.sql import erasures
+from toolkernel_server.store.sqlite.cleaning import FileCleaner
 
-step, steps = erasures._step, []
+def or_die(step, name, steps):
+    def step_or_die(*arguments, **options):
+        steps.append(None)
+        if Path("die_at").read_text() == f"{name} {len(steps)}":
+            Path("die_at").write_text("")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return step(*arguments, **options)
+    return step_or_die
 
-def step_or_die(*arguments, **options):
-    steps.append(None)
-    if Path("die_at").read_text() == str(len(steps)):
-        Path("die_at").write_text("")
-        os.kill(os.getpid(), signal.SIGKILL)
-    return step(*arguments, **options)
-
-erasures._step = step_or_die
+erasures._step = or_die(erasures._step, "step", [])
+FileCleaner._zero_gaps = or_die(FileCleaner._zero_gaps, "slice", [])
 
 async def hook(call, context, proceed):
     return await proceed()
@@ -146,12 +148,20 @@ async def hook(call, context, proceed):
 
 
 @pytest.mark.parametrize(
-    "step", [4, *(pytest.param(step, marks=pytest.mark.slow) for step in (1, 6, 8))]
+    "step",
+    [
+        "step 4",
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ("step 1", "step 6", "step 8", "slice 1")
+        ),
+    ],
 )
 def test_the_next_server_finishes_an_erasure_unasked(start_server, config, tmp_path, step):
     (tmp_path / "dying.py").write_text(DIES_AT_A_STEP)
-    (tmp_path / "die_at").write_text(str(step))
-    server = start_server(config + RULES, directory=tmp_path, hooks=["dying.py:hook"])
+    (tmp_path / "die_at").write_text(step)
+    store = {"store": "toolkernel.db"} if "slice" in step else {}
+    server = start_server(config + RULES, directory=tmp_path, hooks=["dying.py:hook"], **store)
     session = Session(server.client(token="agent"), "s")
     oncall = server.client(token="oncall", reconnect_timeout=0)
     fill(server, session, oncall)
@@ -184,12 +194,12 @@ def test_no_piece_stays_among_other_sessions_rows(start_server):
 
 
 @pytest.mark.slow
-def test_a_large_store_says_that_it_needs_a_vacuum(start_server, tmp_path):
+def test_a_large_store_needs_no_vacuum_but_one_shrinks_it(start_server, tmp_path):
     server = start_server(directory=tmp_path, store="toolkernel.db")
     session = Session(server.client(), "s")
     session.execute("echo", {"v": MARK * 100_000})
     session.client.execute("text", {"size": 70_000_000})
-    assert session.client.delete_session("s").needs_vacuum
+    assert not session.client.delete_session("s").needs_vacuum
     assert MARK.encode() not in server.stored_bytes()
     store = tmp_path / "toolkernel.db"
     assert "in use" in run_cli("store", "vacuum", store).stderr

@@ -143,6 +143,9 @@ class SimDatabase:
     def clean_files(self):
         return not self.is_shared
 
+    def make_room(self):
+        return None
+
     def close(self):
         if self.is_shared and not self.refusal:
             self._store.sql.execute("DELETE FROM owners WHERE epoch = ?", [self.epoch])

@@ -242,6 +242,7 @@ type KernelServiceClient interface {
 	// Errors:
 	//   - INVALID_ARGUMENT: the id is empty.
 	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+	//   - RESOURCE_EXHAUSTED: the store's disk has too little room. The erasure goes on once it has.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
 	// Lists the scopes. If the server has credentials, this needs one with `all_scopes`.
 	ListScopes(ctx context.Context, in *ListScopesRequest, opts ...grpc.CallOption) (*ListScopesResponse, error)
@@ -742,6 +743,7 @@ type KernelServiceServer interface {
 	// Errors:
 	//   - INVALID_ARGUMENT: the id is empty.
 	//   - FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+	//   - RESOURCE_EXHAUSTED: the store's disk has too little room. The erasure goes on once it has.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
 	// Lists the scopes. If the server has credentials, this needs one with `all_scopes`.
 	ListScopes(context.Context, *ListScopesRequest) (*ListScopesResponse, error)

@@ -668,7 +668,7 @@ type DeleteSessionResponse struct {
 	// How many model views were deleted.
 	ViewCount int64 `protobuf:"varint,3,opt,name=view_count,json=viewCount,proto3" json:"view_count,omitempty"`
 	// No RPC can show the data any more, but pieces of it may stay in the database's files until it is
-	// vacuumed. This is so on PostgreSQL, and for a SQLite store that is too large to rewrite at once.
+	// vacuumed. This is so on PostgreSQL, and for a large SQLite store from before format 7.
 	NeedsVacuum   bool `protobuf:"varint,4,opt,name=needs_vacuum,json=needsVacuum,proto3" json:"needs_vacuum,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

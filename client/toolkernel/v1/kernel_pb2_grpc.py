@@ -481,6 +481,7 @@ class KernelServiceServicer(object):
         Errors:
         * INVALID_ARGUMENT: the id is empty.
         * FAILED_PRECONDITION: one of its calls or runs is unfinished. Cancel that first.
+        * RESOURCE_EXHAUSTED: the store's disk has too little room. The erasure goes on once it has.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -3,8 +3,10 @@
 Each is carried out and logged even if the request that asked for it has gone.
 """
 
+import asyncio
 import logging
 from functools import partial
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -23,7 +25,7 @@ from toolkernel_server.calls import steps
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status, found_success
-from toolkernel_server.errors import not_recorded
+from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.store.switches import SwitchKey
@@ -54,9 +56,14 @@ class OperatorActions:
         return await self._detached(self._erase(scope, session_id, erasure))
 
     async def finish_erasures(self) -> None:
-        """Finish those that a server left when it stopped. This raises StoreError."""
-        for scope, session_id in await self._store.erasures.unfinished():
+        """Finish those that a server left, or that had no room. This raises StoreError."""
+        await asyncio.gather(*starmap(self._try_to_finish, await self._store.erasures.unfinished()))
+
+    async def _try_to_finish(self, scope: str, session_id: str) -> None:
+        try:
             await self._store.erasures.finish(scope, session_id)
+        except (RefusedError, StoreError) as error:
+            _log.warning("the session %r in %r is not erased yet: %s", session_id, scope, error)
 
     async def _decide(self, key: CallKey, decision: Decision, by: str, reason: str) -> CallRecord:
         if not (record := await self._store.get(key)):

@@ -9,6 +9,7 @@ from pathlib import Path
 from toolkernel_server.errors import ConfigError, StoreError
 from toolkernel_server.store.sql.database import Database, Sql
 from toolkernel_server.store.sql.restoring import note_restore
+from toolkernel_server.store.sqlite import vacuuming
 from toolkernel_server.store.sqlite.database import (
     Connection,
     SqliteDatabase,
@@ -61,9 +62,8 @@ def mark_restored(store: Path | str) -> None:
 
 def vacuum(store: Path) -> None:
     """Write the store anew, which leaves no trace of what was erased or pruned."""
-    with _reading(store) as connection, closing(SqliteDatabase(store, World())):
-        connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with _reading(store), closing(SqliteDatabase(store, World())):
+        vacuuming.vacuum(store)
 
 
 def copy_to_postgres(store: Path, url: str) -> dict[str, int]:

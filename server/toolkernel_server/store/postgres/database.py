@@ -103,6 +103,9 @@ class PostgresDatabase:
     def clean_files(self) -> bool:
         return False  # Old versions of rows stay until the database's own vacuum reuses their room.
 
+    def make_room(self) -> None:
+        return None  # Its disk is its own.
+
     def close(self) -> None:
         """Give up the lease, so that another replica takes over now."""
         self.closed.set()

@@ -94,6 +94,9 @@ class Database(Protocol):
     def clean_files(self) -> bool:
         """Clear deleted data out of the database's files, and return whether none can be left."""
 
+    def make_room(self) -> int | None:
+        """If the disk is nearly full, give the log's room back and return the bytes now free."""
+
     def close(self) -> None: ...
 
 

@@ -12,6 +12,8 @@ Invariants:
   stay, so its key is still taken and the log has no gap.
 - What the session gains after the erasure was recorded is left alone.
 - The record goes last, after the database's files have been cleaned.
+- However many erasures are under way, this server takes one step at a time, and they share the
+  passes that clean the files. So together they delay a call no more than one does.
 """
 
 import asyncio
@@ -20,15 +22,19 @@ from functools import partial
 
 import msgspec
 
-from toolkernel import DeletedSession, Erasure
+from toolkernel import DeletedSession, Erasure, Refusal, RefusedError
 from toolkernel_server.calls.erasing import erased
+from toolkernel_server.concurrency.gates import Gate
+from toolkernel_server.errors import StoreError
 from toolkernel_server.store.sql import precedents, pruning, rows, tombstones
 from toolkernel_server.store.sql.committer import Committer
 from toolkernel_server.store.sql.database import Database, Sql, for_rows
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
 from toolkernel_server.store.sql.rows import KEY
+from toolkernel_server.units import MIB
 
+_ROOM_FOR_A_STEP = pruning.BYTES_PER_STEP + 4 * MIB
 _CALLS_PER_STEP, _EVENTS_PER_STEP, _SEQUENCES_PER_STEP = 200, 1000, 20_000
 _IN_SESSION = "scope = ? AND session_id = ?"
 _ERASED = 0  # A model view that is to be erased has this time, so no two clocks are compared.
@@ -62,16 +68,21 @@ class SqlErasureStore:
         self._database = database
         self._committer = committer
         self._read = readers.read
+        self._turns = Gate(1)
+        self._cleaning = asyncio.Lock()
+        self._passes_begun = self._last_pass_done = 0
+        self._is_clean = False
 
     async def begin(self, scope: str, session_id: str, erasure: Erasure) -> DeletedSession | None:
-        job = partial(_begin, session=(scope, session_id), erasure=erasure)
-        return await self._committer.run(scope, job)
+        async with self._turns.slot(scope):
+            job = partial(_begin, session=(scope, session_id), erasure=erasure)
+            return await self._committer.run(scope, job)
 
     async def finish(self, scope: str, session_id: str) -> bool:
         session = (scope, session_id)
-        while not (last := await self._committer.run(scope, partial(_step, session=session))):
+        while not (last := await self._take_step(session)):
             await asyncio.sleep(pruning.PAUSE_BETWEEN_STEPS)
-        is_clean = await asyncio.to_thread(self._database.clean_files)
+        is_clean = await self._clean_files()
         # If the session is being erased anew, that record has other progress, and stays.
         statement = f"DELETE FROM erasures WHERE {_IN_SESSION} AND progress = ?"
         await self._committer.run(scope, lambda sql: bool(sql.execute(statement, (*session, last))))
@@ -80,6 +91,34 @@ class SqlErasureStore:
     async def unfinished(self) -> list[tuple[str, str]]:
         query = "SELECT scope, session_id FROM erasures"
         return await self._read(NO_SCOPE, lambda sql: sql.execute(query).fetchall())
+
+    async def _take_step(self, session: _Session) -> bytes | None:
+        """Deleting writes zeros, which go through SQLite's log, so even that can fill a disk."""
+        scope, step = session[0], partial(_step, session=session)
+        async with self._turns.slot(scope):
+            await asyncio.to_thread(self._database.make_room)
+            try:
+                # With this weight it is committed alone, so no call's write fails with it.
+                return await self._committer.run(scope, step, weight=pruning.BYTES_PER_STEP)
+            except StoreError:
+                if (free := await asyncio.to_thread(self._database.make_room)) is None:
+                    raise
+        raise RefusedError(
+            Refusal.RESOURCE_EXHAUSTED,
+            f"the erasure has begun, but the store's disk has only {free // MIB} MiB free; it goes "
+            f"on by itself once there are {_ROOM_FOR_A_STEP // MIB} MiB, or room for the session's "
+            "largest input if that is more",
+        )
+
+    async def _clean_files(self) -> bool:
+        """Wait for a pass that begins after this call. One that is under way may be too far on."""
+        needed = self._passes_begun + 1
+        async with self._cleaning:
+            if self._last_pass_done < needed:
+                self._passes_begun += 1
+                self._is_clean = await asyncio.to_thread(self._database.clean_files)
+                self._last_pass_done = self._passes_begun
+            return self._is_clean
 
 
 def _begin(sql: Sql, session: _Session, erasure: Erasure) -> DeletedSession | None:

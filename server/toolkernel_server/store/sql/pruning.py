@@ -31,7 +31,7 @@ from toolkernel_server.units import MIB
 _FEWEST_CALLS_PER_STEP, _MOST_CALLS_PER_STEP = 100, 5000
 _ROWS_PER_STEP = 1000
 _FOREVER = 2**62
-_BYTES_PER_STEP = 16 * MIB
+BYTES_PER_STEP = 16 * MIB
 _VIEWS_PER_STEP = _RUNS_PER_STEP = 20
 _TIME_TO_SET_A_CLOCK = 3600
 _OUTCOMES = {state: outcome for outcome, state in FINAL_STATES.items()}
@@ -153,7 +153,7 @@ def delete_views(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
         chunks = "DELETE FROM artifact_chunks WHERE scope = ? AND artifact_id = ? RETURNING start"
         size += max((start for (start,) in sql.execute(chunks, (scope, id))), default=0)
         sql.execute("DELETE FROM model_views WHERE at = ? AND artifact_id = ?", (at, id))
-        if size > _BYTES_PER_STEP:
+        if size > BYTES_PER_STEP:
             break
     return bool(expired)
 
@@ -325,4 +325,4 @@ def delete_artifacts(sql: Sql, condition: str, values: Sequence[Any]) -> bool:
 def first_few(found: list[Any]) -> list[Any]:
     """Return as many rows as one step may delete, and at least one. Each ends with its size."""
     totals = accumulate(row[-1] for row in found)
-    return found[: max(1, sum(total <= _BYTES_PER_STEP for total in totals))]
+    return found[: max(1, sum(total <= BYTES_PER_STEP for total in totals))]

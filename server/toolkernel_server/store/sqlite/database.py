@@ -5,11 +5,8 @@ import logging
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
 from functools import partial
-from itertools import count
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar
@@ -26,7 +23,8 @@ from toolkernel_server.store.sql.database import (
 from toolkernel_server.store.sql.dialects import SQLITE
 from toolkernel_server.store.sql.restoring import note_restore
 from toolkernel_server.store.sql.writer_thread import WriterThread
-from toolkernel_server.units import MIB
+from toolkernel_server.store.sqlite import vacuuming
+from toolkernel_server.store.sqlite.cleaning import FileCleaner
 from toolkernel_server.world import World
 
 _log = logging.getLogger("toolkernel")
@@ -35,10 +33,6 @@ _T = TypeVar("_T")
 
 _APPLICATION_ID = int.from_bytes(b"TKRN")
 _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
-# A vacuum stops every write, and one of this size takes well under a second.
-_MAX_BYTES_TO_VACUUM = 64 * MIB
-_WAIT_FOR_READERS, _TRY_AGAIN_AFTER = 0.1, 0.5
-_TRIES_BEFORE_A_WARNING = 3
 _BACKUP_MARK = -1
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
@@ -73,6 +67,8 @@ class SqliteDatabase:
         """SQLite's own lock is polled for, so `clean_files` could starve behind a busy writer."""
         try:
             self._writer = open_for_writing(path, bundled_migrations(__package__))
+            if vacuuming.is_due(self._writer):
+                vacuuming.vacuum_if_quick(path)
             # The file has one owner at a time, so all that an earlier one left unfinished is ours.
             self.epoch = self.write((), _replace_owners, notify_owner=False)
         except BaseException as error:
@@ -81,6 +77,7 @@ class SqliteDatabase:
                 raise ConfigError(f"cannot write to the store {path}: {error}") from None
             raise
         self._idle_readers: list[Connection] = []
+        self._cleaner = FileCleaner(path, self._writer, self._writing)
 
     def write(
         self, scopes: Collection[str], work: Callable[[Sql], _T], *, notify_owner: bool
@@ -107,37 +104,17 @@ class SqliteDatabase:
             self._idle_readers.append(reader)
 
     def clean_files(self) -> bool:
-        """`secure_delete` has zeroed the free pages, and a checkpoint empties the log.
+        return self._cleaner.clean()
 
-        But when SQLite moves rows between pages, it can leave pieces of them in a page's unused
-        middle. Only a vacuum removes those.
-        """
-        try:
-            with closing(connect(self._path)) as connection:
-                connection.execute(f"PRAGMA busy_timeout = {_WAIT_FOR_READERS * 1000:.0f}")
-                [[pages]], [[page_size]] = (
-                    connection.execute(f"PRAGMA {name}") for name in ("page_count", "page_size")
-                )
-                if is_small := pages * page_size <= _MAX_BYTES_TO_VACUUM:
-                    with self._writing:
-                        connection.execute("VACUUM")
-                tries = count(1)
-                while not self._is_closed:
-                    with self._writing:
-                        [[is_in_use, _, _]] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                    if not is_in_use:
-                        return bool(is_small)
-                    if next(tries) == _TRIES_BEFORE_A_WARNING:
-                        _log.warning("an erasure waits for a reader of the store, such as a backup")
-                    time.sleep(_TRY_AGAIN_AFTER)
-        except sqlite3.Error as error:
-            raise StoreError(str(error)) from error
-        raise StoreError("the store is closed")
+    def make_room(self) -> int | None:
+        return self._cleaner.make_room()
 
     def close(self) -> None:
         self._is_closed = True
+        self._cleaner.stop()
         for connection in (*self._idle_readers, self._writer):
             connection.close()
+        self._cleaner.close()
         os.close(self._lock)
 
     def _write_error(self, error: Exception) -> Exception:
@@ -206,6 +183,8 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
         connection.execute("PRAGMA wal_autocheckpoint = 4096")
         connection.execute("PRAGMA journal_size_limit = 67108864")
         _migrate(connection, version, migrations)
+        if not version:
+            vacuuming.drop_mark(connection)
     except (OSError, sqlite3.Error, ConfigError) as error:
         if connection:
             connection.close()
