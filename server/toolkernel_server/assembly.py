@@ -16,6 +16,7 @@ from toolkernel_server.model_views.service import ViewService
 from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.policy.protocol import PolicyEngine
+from toolkernel_server.processes.workspace_roots import make_default_root
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import ReplicaListener
 from toolkernel_server.store.sql.database import Database
@@ -73,6 +74,7 @@ async def open_kernel(
             if database
             else open_store(server.store, config.base_dir, server.lease, replica_listeners, world)
         )
+        make_default_root(config)
         toolset = await stack.enter_async_context(open_toolset(config, hooks, policy))
         for executor in executors:
             kind = type(executor).__name__

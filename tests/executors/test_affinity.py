@@ -23,7 +23,7 @@ def config(**keys):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("affinity"), config(), test_tools=False)
-    (server.directory / "sub").mkdir()
+    (server.directory / "workspace/sub").mkdir(parents=True)
     yield server.start()
     server.close()
 

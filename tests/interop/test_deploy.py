@@ -33,5 +33,6 @@ def test_the_files_of_the_image_exist_and_make_a_valid_config(tmp_path):
             assert (ROOT / source).exists()
             if destination == "/app/":
                 shutil.copy(ROOT / source, tmp_path)
-    env = os.environ | {"AGENT_TOKEN": "a", "TOOLKERNEL_WORKSPACE": str(tmp_path)}
+    (workspace := tmp_path / "workspace").mkdir()
+    env = os.environ | {"AGENT_TOKEN": "a", "TOOLKERNEL_WORKSPACE": str(workspace)}
     assert "read_file" in run_cli("check", cwd=tmp_path, env=env).stdout

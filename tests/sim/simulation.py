@@ -36,7 +36,7 @@ TENANTS = ("acme", "rival")
 _START = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
 _ROLES = ["execute", "watch", "approve", "operate"]
 _SETTINGS = {
-    "server": {"lease": 3, "kill_grace": 0.1, "drain_timeout": 0.5},
+    "server": {"lease": 3, "kill_grace": 0.1, "drain_timeout": 0.5, "workspace_root": "proto"},
     "limits": {"secrets_timeout": 3},
     "tokens": [{"name": name, "token": name, "scope": name, "roles": _ROLES} for name in TENANTS],
 }

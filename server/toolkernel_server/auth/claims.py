@@ -5,7 +5,7 @@ from typing import Any
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.callers import READING, Caller
 from toolkernel_server.calls.request import Grant
-from toolkernel_server.config.credentials import Jwt, check_scope
+from toolkernel_server.config.credentials import ANY_SCOPE, Jwt, check_scope
 
 _MAX_NAME_BYTES = 256
 
@@ -21,7 +21,7 @@ def caller_of(claims: dict[str, Any], settings: Jwt) -> Caller:
         Grant(
             capped(claims["sub"], _MAX_NAME_BYTES),
             tuple(settings.allowed_tools or ()),
-            settings.workspace_root.replace("{scope}", scope),
+            settings.workspace_root.replace(ANY_SCOPE, scope),
             settings.issuer,
         ),
         (*settings.capabilities, *claimed),

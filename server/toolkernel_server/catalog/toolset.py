@@ -18,12 +18,13 @@ from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.host import Host, KeepsSessions
 from toolkernel_server.executors.loading import load_object
 from toolkernel_server.executors.protocol import Hook
-from toolkernel_server.executors.registry import create_executors
+from toolkernel_server.executors.registry import create_executors, env_files
 from toolkernel_server.policy.enforcer import PolicyEnforcer
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.policy.rules import rule_evaluators
 from toolkernel_server.processes.sandbox.launcher import Launcher
 from toolkernel_server.processes.spawner import Spawner
+from toolkernel_server.processes.workspace_roots import WorkspaceRoots
 
 # A server that takes longer holds up no other's tools. Its own are added when it answers.
 _WAIT_FOR_REMOTES = 10.0
@@ -44,7 +45,11 @@ class Toolset:
         self.sources: list[Source] = []
         self.spawner = Spawner()
         self._launcher = Launcher()
+        self.workspace_roots: WorkspaceRoots
         self._config = config
+        # The store stays open where it is, even if its path is a link that comes to lead elsewhere.
+        store = config.settings.server.store
+        self._store_files = [] if "://" in store else [(config.base_dir / store).resolve()]
         self._own_hooks, self._own_policy = hooks, policy
         self._evaluators = rule_evaluators(self.spawner)
         self._unclosed: list[Source] = []
@@ -54,6 +59,8 @@ class Toolset:
 
         With `python_only` the config must be the one in use, and only its Python tools are loaded.
         """
+        config = config._replace(secret_files=(*self._store_files, *env_files(config)))
+        roots = WorkspaceRoots(config)
         guards = Guards(*self.guards) if python_only else self._build_guards(config)
         sources = [each for each in self.sources if python_only and each.kind != "python"]
         try:
@@ -64,6 +71,7 @@ class Toolset:
             raise
         self.catalog.adopt(staged, sources)
         self.guards, self.sources, self._config = guards, sources, config
+        self.workspace_roots = roots
         self._retire_all_but(sources)
 
     def warnings(self) -> list[str]:
@@ -120,8 +128,6 @@ async def open_toolset(
     config: Config, hooks: Sequence[Hook] = (), policy: PolicyEngine | None = None
 ) -> AsyncIterator[Toolset]:
     """Start the executors and list their tools, or raise ConfigError."""
-    if not (workspace_root := config.base_dir / config.settings.server.workspace_root).is_dir():
-        raise ConfigError(f"the workspace root {workspace_root} is not a directory")
     toolset = Toolset(config, hooks, policy)
     try:
         await toolset.load(config)

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, Field, model_validator
 from toolkernel_server.config.settings import Section
 
 DEFAULT_SCOPE = "default"
+ANY_SCOPE = "{scope}"
+"""In the `workspace_root` of [jwt], this stands for the caller's scope."""
 Role = Literal["execute", "watch", "approve", "operate"]
 
 
@@ -81,6 +83,10 @@ class Credentials(Section):
     @property
     def are_required(self) -> bool:
         return bool(self.tokens or self.certificates or self.jwt)
+
+    @property
+    def all_rights(self) -> list[Rights]:
+        return [*self.tokens, *self.certificates, *filter(None, [self.jwt])]
 
     @property
     def known_scopes(self) -> set[str]:

@@ -52,6 +52,7 @@ class ServerSettings(Section):
     mcp_elicitation: bool = False
     store: str = "toolkernel.db"
     workspace_root: str = "."
+    """With credentials it has another default, so read `Config.workspace_root`."""
     retention: PositiveSeconds = 7 * 86400
     key_retention: PositiveSeconds = 90 * 86400
     kill_grace: Seconds = 1
@@ -76,6 +77,18 @@ class Config(NamedTuple):
     base_dir: Path
     """The config's paths are relative to this directory."""
     file: Path | None = None
+    secret_files: tuple[Path, ...] = ()
+    """No tool may reach these, though no setting names them."""
+
+    @property
+    def has_default_workspace(self) -> bool:
+        """Whether the root is a folder that the server makes, away from its store and config."""
+        settings = self.settings
+        return settings.are_required and "workspace_root" not in settings.server.model_fields_set
+
+    @property
+    def workspace_root(self) -> str:
+        return "workspace" if self.has_default_workspace else self.settings.server.workspace_root
 
     def with_server(self, **values: str) -> "Config":
         server = self.settings.server.model_copy(update=values)

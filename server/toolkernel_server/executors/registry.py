@@ -1,10 +1,13 @@
 """Finds the factory for an executor's `kind`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError, suggestion
 from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.loading import load_object
@@ -23,6 +26,7 @@ _BUILT_IN = {
     "temporal": "toolkernel_server.executors.temporal:TemporalExecutor",
     "grpc": "toolkernel_server.executors.provider:ProviderExecutor",
 }
+_SERVERS_FILE = "toolkernel_server.executors.mcp.desktop:ServersFile"
 
 
 def create_executors(table: Mapping[str, Any], host: Host) -> list[ToolExecutor]:
@@ -35,6 +39,15 @@ def create_executors(table: Mapping[str, Any], host: Host) -> list[ToolExecutor]
     reference = kind if ":" in kind else _BUILT_IN.get(kind) or _plug_in(kind)
     made = load_object(reference, host.base_dir)(options, host)
     return made if isinstance(made, list) else [made]
+
+
+def env_files(config: Config) -> Iterator[Path]:
+    """Yield the files of variables that the config's files of MCP servers name."""
+    for table in config.settings.executors:
+        if table.get("kind") == "mcp" and isinstance(name := table.get("servers_file"), str):
+            read = load_object(_SERVERS_FILE, config.base_dir)
+            with suppress(ConfigError):  # Its executor reports that.
+                yield from read(config.base_dir / Path(name).expanduser()).env_files()
 
 
 def _plug_in(kind: str) -> str:

@@ -89,7 +89,7 @@ class Kernel:
             catalog=toolset.catalog,
             admission=Admission(toolset, self.switches, limits, server),
             switches=self.switches,
-            workspaces=Workspaces(config.base_dir, server.workspace_root),
+            workspaces=Workspaces(toolset),
             observer=observer,
             limits=limits,
             packaging=Packaging(limits),

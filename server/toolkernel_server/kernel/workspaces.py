@@ -6,22 +6,27 @@ from pathlib import Path
 from toolkernel import ErrorKind, Refusal, RefusedError, ToolResult
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.request import Request
+from toolkernel_server.catalog.toolset import Toolset
 from toolkernel_server.errors import invalid
 
 
 class Workspaces:
-    def __init__(self, base_dir: Path, root: str) -> None:
-        self._base_dir = base_dir
-        self._root = os.path.realpath(base_dir / root)
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset = toolset
 
     def find(self, request: Request) -> str:
         """This raises RefusedError."""
         own_root, asked = request.options.grant.workspace_root, request.context.workspace
+        roots = self._toolset.workspace_roots
         if not own_root and not asked:
-            return self._root
+            return roots.shared
         if "\0" in asked:
             raise invalid("context.workspace cannot hold a NUL character")
-        root = os.path.realpath(self._base_dir / own_root) if own_root else self._root
+        root = roots.real(own_root) if own_root else roots.shared
+        # The call may have come under an earlier config, or its root may have become a link.
+        if roots.fault_in(root):
+            message = "the credential's workspace root holds the server's own files"
+            raise RefusedError(Refusal.PERMISSION_DENIED, message)
         path = Path(os.path.realpath(Path(root, asked)))
         shown = repr(capped(asked, 256))
         if not path.is_relative_to(root):

@@ -20,6 +20,7 @@ from toolkernel_server.config.environment import exported_afresh
 from toolkernel_server.config.loading import Config, Settings
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
+from toolkernel_server.processes.workspace_roots import make_default_root
 
 _log = logging.getLogger("toolkernel")
 
@@ -112,6 +113,7 @@ class Reloader:
         config = self._config._replace(settings=_without_those_keys(old, wanted))
         credentials = Authenticator(config.settings, config.base_dir)
         senders = self._running.webhooks.prepare(config.settings.webhooks)
+        make_default_root(config)
         with user_modules.imported_afresh(), exported_afresh():
             await self._running.toolset.load(config)
         self._config = config

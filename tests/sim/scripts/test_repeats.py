@@ -48,7 +48,7 @@ async def test_a_hold_is_for_one_input_in_one_conversation(sim):
         await shop.ask(session_id="another"),
         await shop.ask(session_id=""),
         await shop.ask(context=ExecutionContext(caller_id="someone")),
-        await shop.ask(context=ExecutionContext(workspace="tests")),
+        await shop.ask(context=ExecutionContext(workspace="toolkernel")),
         await shop.ask(client=sim.client_of("colleague")),
         await shop.ask(client=sim.client_of("rival")),
     ]

@@ -11,6 +11,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,13 @@ class ServersFile:
         for name in self._servers:
             if name not in excluded and all(name in each for each in allowed):
                 yield name
+
+    def env_files(self) -> Iterator[Path]:
+        """Yield each server's `envFile`, which holds secrets even while that server is off."""
+        for entry in map(_object, self._servers.values()):
+            if isinstance(name := (entry | _object(entry.get("transport"))).get("envFile"), str):
+                with suppress(ConfigError):  # `table_for` reports a placeholder that is not set.
+                    yield from filter(os.path.isfile, [self._file(name)])
 
     def table_for(self, name: str) -> dict[str, Any] | None:
         """Return a server's entry in our own keys, or None if it is off. Raises ConfigError."""

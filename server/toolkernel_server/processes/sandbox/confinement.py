@@ -28,10 +28,12 @@ def start(request: Request, descriptors: Mapping[int, int], scratch: str, server
     bwrap mounts by name, so it fails if a path is removed or replaced while it sets up. It is then
     tried again with the paths opened anew, and in the end without those that keep changing.
     """
+    # A link may have been pointed elsewhere since the config was read, as when a secret is rotated.
+    secrets = [glob for path in request.secrets for glob in paths.hiding(path)]
     readable = [
         path
         for wanted in request.read
-        for path in paths.without(wanted, request.hidden.get(wanted, ()))
+        for path in paths.without(wanted, [*request.hidden.get(wanted, ()), *secrets])
     ]
     tries = 0
     while True:

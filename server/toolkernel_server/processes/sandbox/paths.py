@@ -1,12 +1,15 @@
 """Works out which files a set of paths really covers. Every path here is absolute."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from glob import escape
 from typing import NamedTuple
 
 _MAX_LINKS = 40
+_VERSION = re.compile(r"[0-9](.*[0-9])?")
 
 
 class Granted(NamedTuple):
@@ -45,6 +48,24 @@ def resolve(path: str) -> tuple[str, dict[str, str]]:
     return real, links
 
 
+def hiding(secret: str) -> list[str]:
+    """Return the globs that hide a file, under each name that leads to it.
+
+    SQLite's log, a backup and an editor's copy are named like the file. And a link leads to one of
+    several versions, as in `..2026_01_01/token` or `privkey1.pem`. The next is there before the
+    link is pointed at it, and the last stays for a while, so a number in a link's target stands
+    for any.
+    """
+    real, links = resolve(secret)
+    chosen = {name for target in links.values() for name in target.split("/")}
+    versions = "/".join(
+        _VERSION.sub("[0-9]*", escape(name)) if name in chosen else escape(name)
+        for name in real.split("/")
+    )
+    names = [versions, *(escape(link) for link in links if not os.path.isdir(link))]
+    return [name + ending for name in names for ending in ("", "[-.~]*")]
+
+
 def overlaps(path: str, glob: str) -> bool:
     """Return whether the path matches the glob, or is above or below a path that does."""
     steps = zip(path.rstrip("/").split("/"), glob.rstrip("/").split("/"), strict=False)
@@ -59,6 +80,9 @@ def without(path: str, hidden: Sequence[str]) -> Iterator[str]:
     if not (near := [glob for glob in hidden if overlaps(path, glob)]):
         yield path
     elif all(glob.rstrip("/").count("/") > path.rstrip("/").count("/") for glob in near):
+        if os.path.islink(path):  # It gives no right to where it leads.
+            yield path
+            return
         with suppress(OSError):
             for name in os.listdir(path):
                 yield from without(os.path.join(path, name), near)

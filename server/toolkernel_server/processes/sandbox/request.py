@@ -31,6 +31,8 @@ class Request(NamedTuple):
     """These symbolic links lead to those paths."""
     hidden: Mapping[str, Sequence[str]]
     """For some paths in `read`, these are the globs of what must be left out."""
+    secrets: Sequence[str]
+    """Whatever these paths lead to as the program starts is left out too."""
     network: bool
     memory_bytes: int
     max_processes: int

@@ -39,7 +39,7 @@ class Sandbox:
         self._layout = layout = Layout(config)
         read = _existing("read", options.read, config.base_dir)
         write = _existing("write", options.write, config.base_dir)
-        layout.protect_links([*read, *write])
+        layout.files.add_links([*read, *write])
         layout.check_workspace_roots()
         writable, links = _resolve(write)
         for path in writable:
@@ -59,6 +59,7 @@ class Sandbox:
             write=writable,
             links=links | system_links | more_links,
             hidden={path: near for path in readable if (near := layout.hidden_near(path))},
+            secrets=layout.files.secrets,
             network=options.network,
             memory_bytes=options.memory_bytes,
             max_processes=options.max_processes,
