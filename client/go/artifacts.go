@@ -55,7 +55,7 @@ func (r *artifactReader) Close() error {
 
 // DecodeOutput decodes a tool's output into v, like [json.Unmarshal]. It reads the artifact if the
 // output was too large for the result. A number that goes into an interface becomes a
-// [json.Number], so that no integer is rounded. If the output is gone, the error is [ErrPruned].
+// [json.Number], so that none is rounded. If the output is gone, the error is [ErrPruned].
 func (c *Client) DecodeOutput(ctx context.Context, result *Result, v any) error {
 	var output io.Reader
 	switch {

@@ -13,8 +13,9 @@ approved and run after the model had been told that it did not.
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC
 from typing import Any, TypeAlias
@@ -191,7 +192,7 @@ class _Toolset(AbstractToolset[Any]):
         return self._bridge.call(
             ctx,
             name,
-            input,
+            _as_the_model_wrote(input, asked),
             session_id=_conversation(ctx),
             reply_id=origin[_RESPONSE],
             call_id=call_id,
@@ -244,6 +245,17 @@ def _last_response(ctx: _Run) -> ModelResponse:
 def _asked(ctx: _Run, call_id: str) -> ToolCallPart | None:
     calls = _last_response(ctx).tool_calls
     return next((call for call in calls if call.tool_call_id == call_id), None)
+
+
+def _as_the_model_wrote(
+    input: Mapping[str, Any] | str | None, asked: ToolCallPart | None
+) -> Mapping[str, Any] | str | None:
+    """Prefer the model's text, which has every digit, unless the input has been edited since."""
+    text = asked.args if asked else None
+    with suppress(ValueError):
+        if isinstance(text, str) and json.loads(text) == input:
+            return text
+    return input
 
 
 def _uses_of_id(ctx: _Run, call_id: str) -> int:

@@ -22,6 +22,7 @@ from toolkernel._client.aio import AsyncClient
 from toolkernel._client.blocking import Client
 from toolkernel._client.call_rpcs import Operations
 from toolkernel._client.dialects.endings import unclosed
+from toolkernel._client.dialects.rounding import flag_rounded
 from toolkernel._shared.calls import ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.model_schemas import portable_schema
@@ -77,6 +78,8 @@ class Bridge(Generic[_Run]):
         call = ToolCall.of(
             tool_name, input, id=id, session_id=context.session_id, metadata=metadata
         )
+        if not isinstance(input, str):
+            call = replace(call, input_json=flag_rounded(call.input_json))
         if is_cut_short:
             call = replace(call, input_json=unclosed(call.input_json))
         return AgentCall(self.kernel, self._approver, call, context, secrets)

@@ -11,6 +11,7 @@ and so on. A revision is sent only once the one before it can no longer act, so 
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from toolkernel._agents.events import EventFeed
@@ -19,6 +20,7 @@ from toolkernel._client.dialects import media
 from toolkernel._client.exchange import Exchange
 from toolkernel._client.replies import CallReply, StoredCall
 from toolkernel._client.sink import EventSink
+from toolkernel._shared import exact_json
 from toolkernel._shared.calls import Decision, ToolCall
 from toolkernel._shared.context import ExecutionContext
 from toolkernel._shared.errors import Refusal, RefusedError
@@ -169,7 +171,16 @@ def describe_approval(call: ToolCall) -> dict[str, Any]:
         "id": call.id,
         "session_id": call.session_id,
         "tool_name": call.tool_name,
-        "input": call.input,
+        "input": _for_a_person(call.input_json.strip() or "{}"),
         "reason": call.approval.reason,
         "expires_at": call.approval.expires_at.isoformat(),
     }
+
+
+def _float_or_digits(text: str) -> float | str:
+    """A framework or a browser would round a long number, so a person is shown it as a string."""
+    number = exact_json.read_float(text)
+    return text if type(number) is exact_json.ExactFloat else number
+
+
+_for_a_person = msgspec.json.Decoder(float_hook=_float_or_digits).decode

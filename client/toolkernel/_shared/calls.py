@@ -4,11 +4,12 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum, auto
-from functools import partial
 from typing import Any, Self
 
 import msgspec
 
+from toolkernel._shared import exact_json
+from toolkernel._shared.output import as_builtin
 from toolkernel._shared.results import Effect
 from toolkernel._shared.value import EMPTY_MAP, FrozenMap, Value, freeze_map
 
@@ -51,7 +52,7 @@ class Resolution(Value, frozen=True, kw_only=True):
 
     @property
     def output(self) -> Any:
-        return msgspec.json.decode(self.output_json or "null")
+        return exact_json.decode(self.output_json or "null")
 
 
 class Erasure(Value, frozen=True, kw_only=True):
@@ -131,22 +132,16 @@ class ToolCall(Value, frozen=True, kw_only=True):
     @property
     def input(self) -> dict[str, Any]:
         """Return a fresh copy of the arguments. Raises ValueError if the text is not JSON."""
-        arguments: dict[str, Any] = msgspec.json.decode(self.input_json.strip() or "{}")
+        arguments: dict[str, Any] = exact_json.decode(self.input_json.strip() or "{}")
         return arguments
 
 
-def _plain_mapping(value: object) -> dict[Any, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"a tool's input cannot hold a {type(value).__name__}")
+def _encode_input(input: Mapping[str, Any]) -> str:
+    return exact_json.restore(_to_json(msgspec.to_builtins(input, enc_hook=as_builtin)))
 
 
 # msgspec's encoder would send NaN as null, and the server could then not refuse it.
-_encode_input = json.JSONEncoder(
-    ensure_ascii=False,
-    separators=(",", ":"),
-    default=partial(msgspec.to_builtins, enc_hook=_plain_mapping),
-).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Backoff(StrEnum):

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import Media, MediaOutput, describe, label
 from toolkernel._shared.text import PIECE, pieces_of, pointer_step, well_formed
 
@@ -50,7 +51,7 @@ def _encode(output: object) -> tuple[str, tuple[Media, ...]]:
         return _simpler(value)
 
     plain = msgspec.to_builtins(output, builtin_types=_UNCONVERTED, enc_hook=convert)
-    return well_formed(_to_json(plain)), tuple(media)
+    return well_formed(exact_json.restore(_to_json(plain))), tuple(media)
 
 
 def _simpler(value: Any) -> object:
@@ -61,12 +62,21 @@ def _simpler(value: Any) -> object:
         return dump if _has_non_finite(dump) else value.model_dump(mode="json", by_alias=True)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    return as_builtin(value)
+
+
+def as_builtin(value: object) -> object:
+    """Convert a mapping, or a subclass of a scalar. The JSON must then go through `restore`."""
+    if type(value) is exact_json.ExactFloat:
+        return exact_json.stand_in(value)
     if isinstance(value, Mapping):
         return dict(value)
-    for builtin in (str, int, float):
+    if isinstance(value, str):
+        return str.__str__(value)
+    for builtin in (int, float):
         if isinstance(value, builtin):
             return builtin(value)
-    raise TypeError(type(value).__name__)
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
 
 def _is_pydantic_model(value: object) -> bool:

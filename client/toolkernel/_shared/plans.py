@@ -6,8 +6,7 @@ from datetime import datetime
 from enum import StrEnum, auto
 from typing import Any
 
-import msgspec
-
+from toolkernel._shared import exact_json
 from toolkernel._shared.calls import CallRef, Erasure, RetryPolicy
 from toolkernel._shared.times import microseconds
 from toolkernel._shared.value import EMPTY_MAP, Value, freeze_map, freeze_names
@@ -145,7 +144,7 @@ class LedgerEntry(Value, frozen=True, kw_only=True):
 
     @property
     def details(self) -> dict[str, Any]:
-        details: dict[str, Any] = msgspec.json.decode(self.details_json)
+        details: dict[str, Any] = exact_json.decode(self.details_json)
         return details
 
 

@@ -3,8 +3,7 @@
 from enum import StrEnum, auto
 from typing import Any, Self
 
-import msgspec
-
+from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import Artifact, Media
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import capped
@@ -121,7 +120,7 @@ class ToolResult(Value, frozen=True, kw_only=True):
         does if the output is gone: see `is_pruned`.
         """
         if self.output_json:
-            return msgspec.json.decode(self.output_json)
+            return exact_json.decode(self.output_json)
         if self.output_artifact:
             raise ValueError(
                 f"the output is {self.output_artifact.size:,} bytes, too large to be inline; "

@@ -23,5 +23,5 @@ export {
 } from "./gen/toolkernel/v1/kernel_pb.js";
 export type { ToolSwitch } from "./gen/toolkernel/v1/operator_pb.js";
 export { RunState, type RunSummary } from "./gen/toolkernel/v1/plan_pb.js";
-export { type Json, parseJson, stringifyJson } from "./json.js";
+export { ExactNumber, type Json, parseJson, stringifyJson } from "./json.js";
 export type * from "./types.js";

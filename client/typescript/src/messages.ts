@@ -14,12 +14,13 @@ import {
   ToolCallSchema,
   type ToolResult,
 } from "./gen/toolkernel/v1/call_pb.js";
-import { parseJson, stringifyJson } from "./json.js";
+import { escapeLoneSurrogates, parseJson, stringifyJson } from "./json.js";
 import type { Call, CallKey, Result, Retry } from "./types.js";
 
 export function writeCall(call: Call): ToolCall {
   const { id, sessionId, turn, toolName, input, metadata } = call;
-  const value = typeof input === "string" ? input : stringifyJson(input ?? {});
+  const value =
+    typeof input === "string" ? escapeLoneSurrogates(input) : stringifyJson(input ?? {});
   const key = { id, sessionId, turn };
   const text = { case: "inputJson", value } as const;
   const confirmedRepeatOf = call.confirmedRepeatOf && writeKey(call.confirmedRepeatOf);

@@ -21,6 +21,7 @@ import {
   RefusedError,
   type Reply,
   RunState,
+  stringifyJson,
   UnavailableError,
   Verdict,
 } from "toolkernel";
@@ -124,6 +125,12 @@ const operations = {
   async add({ a, b }: Request) {
     const input = { a: BigInt(a), b: BigInt(b) };
     return String((await kernel().execute({ toolName: "add", input })).output);
+  },
+
+  async echo_twice({ call }: Request) {
+    const first = await kernel().execute(readCall(call));
+    const input = first.output as Record<string, unknown>;
+    return stringifyJson((await kernel().execute({ toolName: "echo", input })).output);
   },
 
   read_output: async ({ call }: Request) =>

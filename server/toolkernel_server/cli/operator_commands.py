@@ -14,6 +14,7 @@ from toolkernel_server.cli.options import text_option, utf8
 from toolkernel_server.cli.read_commands import calls_in
 from toolkernel_server.cli.resolving import Finding, resolve_many, resolve_one
 from toolkernel_server.cli.show_command import find_call
+from toolkernel_server.config.files import read_json
 
 if TYPE_CHECKING:
     from toolkernel import Client
@@ -53,7 +54,7 @@ def resolve(
     if bool(id) == bool(tool) or (id and (since or until)):
         raise typer.BadParameter("name a call's id, or pass --tool with any --since and --until")
     try:
-        value = None if output is None else json.loads(output, parse_constant=_refuse_constant)
+        value = None if output is None else read_json(output)
     except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--output") from None
     actor = options.actor_or_user(actor)
@@ -140,10 +141,6 @@ def reload(client: "Client", actor: options.Actor = "", as_json: options.Json = 
     lines += [f"{key} keeps its old value until a restart" for key in report.needs_restart]
     lines += [f"warning: {warning}" for warning in report.warnings]
     return print(*map(terminal.one_line, lines), sep="\n")
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"JSON has no {name}")
 
 
 def _print_switch(switch: ToolSwitch | None, as_json: bool) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import msgspec
 
 from toolkernel import CallRef, Event, ToolCall, ToolResult, ToolSwitch
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import inert
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def print_content(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=_jsonable), flush=True)
+    print(exact_json.restore(json.dumps(value, default=_jsonable)), flush=True)
 
 
 def _jsonable(value: object) -> Any:
@@ -122,5 +123,5 @@ def _jsonable(value: object) -> Any:
     if isinstance(value, Event):
         return {"kind": value.kind, **fields}
     if isinstance(value, ToolResult):
-        return {**fields, "output": value.output if value.output_json else None}
+        return {**fields, "output": exact_json.decode_with_stand_ins(value.output_json or "null")}
     return fields

@@ -1,10 +1,12 @@
 """Reads the text files that users write."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NoReturn
 
+from toolkernel._shared.exact_json import read_float, unique_keys
 from toolkernel_server.errors import ConfigError
 
 
@@ -22,3 +24,14 @@ def reading(path: Path, *mistakes: type[Exception]) -> Iterator[str]:
         raise ConfigError(f"{path} is not JSON: {error}") from None
     except faults as error:
         raise ConfigError(f"{path}: {' '.join(map(str.strip, str(error).splitlines()))}") from None
+
+
+def read_json(text: str, parse_float: Callable[[str], float] = read_float) -> Any:
+    """Keep every digit, and drop no key's value. This raises ValueError."""
+    return json.loads(
+        text, parse_float=parse_float, parse_constant=_refuse, object_pairs_hook=unique_keys
+    )
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number in JSON")

@@ -21,12 +21,14 @@ from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import Count, Section, parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import command_output
+from toolkernel_server.executors.command_arguments import Arguments
 from toolkernel_server.executors.command_pipes import Pipes
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.handle import Worker, WorkerStartError
-from toolkernel_server.executors.templates import Schema, Template, schema_for
+from toolkernel_server.executors.templates import Schema, Template
+from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.processes.sandbox.options import SandboxKey
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
 from toolkernel_server.processes.spawner import Child, Start
@@ -42,7 +44,7 @@ _KILLED_CHILD_CODES = {128 + n for n in range(1, 32) if n not in (signal.SIGHUP,
 class _Options(Section):
     name: str
     description: str = ""
-    argv: Annotated[list[str], Field(min_length=1)]
+    argv: Annotated[list[str | list[str]], Field(min_length=1)]
     input_schema: Schema = None
     output: Literal["text", "json"] = "text"
     env: dict[str, str] = Field(default_factory=dict)
@@ -54,23 +56,25 @@ class CommandExecutor:
     def __init__(self, options: Mapping[str, Any], host: Host) -> None:
         self._options = parse(_Options, options)
         self._host = host
-        program, *arguments = self._options.argv
+        program, *entries = self._options.argv
+        if not isinstance(program, str):
+            raise ConfigError("the program, argv[0], cannot be a list")
         if Template(program).names:
             raise ConfigError("the program, argv[0], cannot come from the input")
         # A relative path would be looked up in the workspace, where a model may have written.
         self._program = str(host.base_dir / program) if "/" in program else program
-        self._arguments = [Template(argument) for argument in arguments]
+        self._arguments = Arguments(entries, self._options.input_schema)
         self.sandbox = None
         if sandbox := self._options.sandbox:
             # A relative argument names a file in the workspace.
-            argv = [self._program, *filter(os.path.isabs, arguments)]
+            argv = [self._program, *filter(os.path.isabs, self._arguments.texts)]
             self.sandbox = Sandbox.around(
                 sandbox, host.config, host.launcher, argv, self._options.env, host.base_dir
             )
         self._tool = BuiltinTool(
             name=self._options.name,
             description=self._options.description,
-            input_schema=schema_for(self._arguments, self._options.input_schema),
+            input_schema=self._arguments.schema,
             settings=self.sandbox.tool_settings if self.sandbox else {},
             capacity=Capacity(self._options.max_processes),
             residence=Residence.ATTEMPT,
@@ -80,11 +84,10 @@ class CommandExecutor:
         return [self._tool]
 
     async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
-        values = call.input
-        arguments = [each.fill(values) for each in self._arguments if each.can_fill(values)]
-        if any("\0" in argument for argument in arguments):
-            message = "A command's argument cannot hold a NUL character."
-            return ToolResult.failure(message, kind=ErrorKind.VALIDATION_ERROR)
+        try:
+            arguments = self._arguments.fill(call.input)
+        except InputError as error:
+            return ToolResult.failure(str(error), kind=ErrorKind.VALIDATION_ERROR)
         start: Start = self._host.spawner.start
         if self.sandbox:
             start = self.sandbox.starter(context.attempt.scope, context.workspace)
@@ -142,7 +145,9 @@ class CommandExecutor:
         )
         rest = pipes.take()
         if not overflow.is_used:
-            job = partial(command_output.result_of, exited, rest.stdout, rest.stderr)
+            job = partial(
+                command_output.result_of, exited, rest.stdout, rest.stderr, context.artifacts
+            )
             return await context.attempt.convert_output(len(rest.stdout) + len(rest.stderr), job)
         with context.attempt.finishing():
             return await overflow.result(rest, exited, context)

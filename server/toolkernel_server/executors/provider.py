@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
-from toolkernel._shared import wire
+from toolkernel._shared import exact_json, wire
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import provider_pb2 as pb
@@ -171,7 +171,7 @@ def _result_of(message: call_pb2.ToolResult, context: AttemptContext) -> ToolRes
     for media in message.media:
         parts.add_bytes(media.data, media.artifact.media_type, media.artifact.name)
     try:
-        output = msgspec.json.decode(message.output_json) if message.output_json else None
+        output = exact_json.decode(message.output_json) if message.output_json else None
     except (msgspec.DecodeError, RecursionError) as error:
         why = f"The tool's output is not JSON: {error}."
         return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import AfterValidator, BeforeValidator
 
+from toolkernel._shared import exact_json
 from toolkernel_server.errors import ConfigError, suggestion
 
 # {name} fills in; {{name}} is the text {name}. All other braces, as in awk or JSON, are just text.
@@ -47,9 +48,9 @@ class Template:
 
 
 def as_text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
         value = int(value)  # JSON Schema takes 2.0 for an integer, and few programs do.
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else exact_json.encode(value).decode()
 
 
 def schema_for(templates: Iterable[Template], schema: dict[str, Any] | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The `temporal` executor: a tool is a standalone activity on a task queue."""
 
 import asyncio
+import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import common, exceptions
+from temporalio.api.common.v1 import Payload
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import ActivityFailureError, ActivityHandle, Client
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from toolkernel import ErrorKind, Tls, ToolCall, ToolResult
+from toolkernel._shared.exact_json import read_float
 from toolkernel._shared.tls import read_pem
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.config.settings import PositiveSeconds, Section, parse, resolve_settings
@@ -31,6 +34,7 @@ _log = logging.getLogger("toolkernel")
 
 _CHECK_TIMEOUT = timedelta(seconds=5)
 _TRY_AGAIN_AFTER = 0.5
+_JSON = b"json/plain"
 # The remote deadline is this much later, so that the kernel's own timer ends an attempt.
 _DEADLINE_SLACK = 0.1
 # A namespace remembers an id for at least this long. After that, "not found" proves nothing.
@@ -155,11 +159,11 @@ class TemporalExecutor:
         if not (may_exist and (context.canceller.cancelled or age > _SHORTEST_RETENTION)):
             with suppress(exceptions.ActivityAlreadyStartedError):
                 await self._start(client, id, call, context)
-        activity = client.get_activity_handle(id)
+        activity = client.get_activity_handle(id, result_type=common.RawValue)
         # Only the canceller cancels the activity. If this server stops, the next one attaches.
         cancelling = asyncio.create_task(_cancel_when_asked(activity, context))
         try:
-            return ToolResult.success(await activity.result())
+            return ToolResult.success(_output_in(await activity.result(), client))
         except ActivityFailureError as error:
             return self._failure(error.cause)
         except RPCError as error:
@@ -177,7 +181,7 @@ class TemporalExecutor:
         heartbeat = options.heartbeat_timeout
         await client.start_activity(
             options.activity or options.name,
-            call.input,
+            common.RawValue(Payload(metadata={"encoding": _JSON}, data=call.input_json.encode())),
             id=id,
             task_queue=options.task_queue,
             schedule_to_close_timeout=timedelta(seconds=seconds),
@@ -206,6 +210,16 @@ class TemporalExecutor:
             return ToolResult.failure("The tool ran past its timeout.", kind=ErrorKind.TIMEOUT)
         _log.warning("%s: the activity ended with %r", self._options.name, cause)
         return _LOST
+
+
+def _output_in(result: common.RawValue | None, client: Client) -> object:
+    """The SDK's own converter would round a long number."""
+    if result is None:
+        return None
+    if result.payload.metadata.get("encoding") == _JSON:
+        with suppress(ValueError):  # A number past a double's range fails as infinity, below.
+            return json.loads(result.payload.data, parse_float=read_float)
+    return client.data_converter.payload_converter.from_payload(result.payload)
 
 
 def _was_meant(error: exceptions.ApplicationError) -> bool:

@@ -5,7 +5,6 @@ from itertools import combinations
 from typing import Any
 
 import jsonschema_rs
-import msgspec
 
 from toolkernel._shared.text import capped, follow_pointer, pointer_step, pointer_steps
 from toolkernel_server.config.settings import Limits
@@ -50,7 +49,7 @@ class InputSchema:
 
     def accept(self, text: str, strict: bool, limits: Limits) -> tuple[str, tuple[str, ...]]:
         """Return the input as the tool will see it, and its repairs. Raises InputError."""
-        value = decoding.decode(text, limits)
+        value, stored = decoding.decode(text, limits)
         repaired: list[str] = []
         if type(value) is str and not strict and type(inner := _decoded(value, limits)) is dict:
             value, repaired = inner, [""]
@@ -63,8 +62,8 @@ class InputSchema:
                 raise InputError(_report(faults))
             value = repair[0]
             repaired += repair[1]
-        # Encoded afresh, so that a repeated key cannot mean one thing here and another to a tool.
-        stored = msgspec.json.encode(value).decode()
+        if repaired:
+            stored = decoding.encode(value)
         decoding.check_size(stored, limits)
         if not repaired:
             return stored, ()
@@ -133,7 +132,7 @@ def _choices(pointers: list[str]) -> Iterator[Sequence[str]]:
 def _decoded(text: str, limits: Limits) -> Any:
     """Return the JSON value in the string, or the string itself if that is not JSON."""
     try:
-        return decoding.decode(text, limits) if text.strip() else text
+        return decoding.decode(text, limits)[0] if text.strip() else text
     except InputError:
         return text
 

@@ -145,7 +145,7 @@ class _Checker:
         if not self._is_tool(call.tool_name):
             yield f"there is no tool {_shown(call.tool_name)}"
         try:
-            is_object = type(decoding.decode(call.input_json, self._limits)) is dict
+            is_object = type(decoding.decode(call.input_json, self._limits)[0]) is dict
             yield "" if is_object else "its input must be a JSON object"
         except decoding.InputError as error:
             yield str(error)

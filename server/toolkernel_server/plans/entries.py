@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from toolkernel import CallState, Edge, Effect, ErrorKind, Outcome, Task, TaskState
 from toolkernel import LedgerEntryType as Type
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallView
 from toolkernel_server.plans.schedule import CallInput, Progress
@@ -26,14 +25,14 @@ _TASK_STATES = {
 def size_of(draft: DraftEntry) -> int:
     """Return about how many bytes the entry's row takes."""
     texts = len(draft.hidden) + sum(map(len, draft.carried.values))
-    return _ROW_BYTES + len(msgspec.json.encode(draft.details)) + texts
+    return _ROW_BYTES + len(exact_json.encode(draft.details)) + texts
 
 
 def starting(
     details: dict[str, Any], undo: bool, input: CallInput, shown_json: str | None
 ) -> DraftEntry:
     if shown_json is not None:
-        details["input"] = msgspec.json.decode(shown_json)
+        details["input"] = exact_json.decode(shown_json)
     hidden = "" if shown_json == input.json else input.json
     return DraftEntry(
         Type.COMPENSATION if undo else Type.TASK_START, details, hidden, input.carried

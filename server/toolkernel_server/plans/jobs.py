@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from toolkernel._shared import exact_json
 from toolkernel._shared.output import OutputError, encode_output
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.plans.graph import mentions
+from toolkernel_server.plans.long_numbers import LongNumbers
 from toolkernel_server.policy.evaluator_process import Values
 from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
 from toolkernel_server.redaction.scrubbing import MASK, Scrubber, occurring_in
@@ -117,11 +119,12 @@ def build_input(
                 evaluated[name] = variables.evaluate(formula)
                 if variables.differs_on_decoys(formula, evaluated[name]):
                     dependent.add(name)
+                evaluated[name] = variables.with_every_digit(formula, evaluated[name])
             except ExpressionError as error:
                 return Fault(str(error), step)
             if len(job.input_from) > 1:  # One brace stands in for the comma after it.
                 size += utf8_size(encode_output({name: evaluated[name]})[0]) - 1
-        fixed = msgspec.json.decode(job.fixed_json.strip() or "{}")
+        fixed = exact_json.decode(job.fixed_json.strip() or "{}")
         text, _ = encode_output(fixed | evaluated)
     except OutputError as error:
         if isinstance(error.__context__, MemoryError):
@@ -151,6 +154,8 @@ class _Variables:
         self._unexamined: list[str] = []
         self._redacted: list[RedactedOutput] = []
         self._decoys: dict[str, Any] = {}
+        self._long_numbers = LongNumbers()
+        self._nudged: dict[str, Any] = {}
 
     def evaluate(self, formula: Formula) -> Any:
         """This raises ExpressionError, with a message that holds no redacted value."""
@@ -169,6 +174,17 @@ class _Variables:
             return bool(outcome != _evaluate(formula, self._named_by(formula.text, self._decoy)))
         except ExpressionError as error:
             return not (isinstance(outcome, ExpressionError) and str(outcome) == str(error))
+
+    def with_every_digit(self, formula: Formula, value: object) -> Any:
+        """Undo CEL's rounding in the formula's value. This raises ExpressionError."""
+        nudged = self._named_by(formula.text, self._nudged_value)
+        if all(each is None for each in self._nudged.values()):
+            return value
+        try:
+            on_nudged = _evaluate(formula, nudged)
+        except ExpressionError as error:
+            on_nudged = error
+        return self._long_numbers.restore(formula.text, value, on_nudged)
 
     def scrub(self, text: str) -> str:
         sought = (value for output in self.redacted() for value in output.sought)
@@ -212,6 +228,14 @@ class _Variables:
             if self._texts.get(f"call/{name}"):
                 self._unexamined.append(name)
         return self._decoded[name]
+
+    def _nudged_value(self, name: str) -> Any:
+        value = self._value(name)
+        if name not in self._nudged:
+            may_have_one = isinstance(value, dict | list | float)
+            text = self._texts[name]
+            self._nudged[name] = self._long_numbers.nudged(text) if may_have_one else None
+        return value if self._nudged[name] is None else self._nudged[name]
 
     def _decoy(self, name: str) -> Any:
         return self._decoys[name] if name in self._decoys else self._value(name)

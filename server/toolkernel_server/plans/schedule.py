@@ -37,10 +37,9 @@ from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
-import msgspec
-
 from toolkernel import Effect, Join, RunState, TaskState
 from toolkernel import LedgerEntryType as Type
+from toolkernel._shared import exact_json
 from toolkernel_server.calls.request import Carried
 from toolkernel_server.plans.graph import Graph
 from toolkernel_server.store.runs import DraftEntry
@@ -399,5 +398,5 @@ class Schedule:
 
 
 def input_in(draft: DraftEntry) -> CallInput:
-    text = draft.hidden or msgspec.json.encode(draft.details["input"]).decode()
+    text = draft.hidden or exact_json.encode(draft.details["input"]).decode()
     return CallInput(text, draft.carried)

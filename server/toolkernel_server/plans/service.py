@@ -275,7 +275,7 @@ class RunService:
             request.plan, caller.scope, is_tool, self.limits, self._resources
         )
         try:
-            if type(decoding.decode(request.facts_json, kernel.limits)) is not dict:
+            if type(decoding.decode(request.facts_json, kernel.limits)[0]) is not dict:
                 faults.append("the facts must be a JSON object")
         except decoding.InputError as error:
             faults.append(f"the facts: {error}")

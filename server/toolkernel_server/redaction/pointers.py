@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import pointer_steps
 from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.redaction.growth import MASK_JSON, has_outgrown, scrub_json
@@ -37,7 +38,7 @@ def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[
     if not paths or not text:
         return text, []
     try:
-        document = {root: msgspec.json.decode(text)}
+        document = {root: exact_json.decode(text)}
         if not (taken := [value for path in paths for value in _take(document, path)]):
             return text, []
         found, shown = scalars(taken), as_json(document[root])
@@ -101,3 +102,5 @@ def _leaves(values: Iterable[Any], with_keys: bool) -> Iterator[str]:
             yield from _leaves(value, with_keys)
         elif value is not None and type(value) is not bool:
             yield str(value)
+            if type(value) is exact_json.ExactFloat:  # A tool may repeat it rounded.
+                yield str(float(value))

@@ -12,10 +12,10 @@ from functools import cached_property
 from itertools import accumulate, islice
 from urllib.parse import quote, quote_plus
 
-import msgspec
 from msgspec.structs import replace
 
 from toolkernel import ToolResult
+from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import describe
 from toolkernel._shared.text import PIECE, pieces_of, well_formed
 from toolkernel_server.redaction.search import Matcher
@@ -174,7 +174,7 @@ def occurring_in(text: str, values: Iterable[str]) -> Iterator[str]:
 
 
 def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+    return exact_json.encode(value).decode()
 
 
 def _forms_of(value: str) -> Iterator[str]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import pointer_step, pointer_steps
 from toolkernel_server.calls.request import Carried, Request
 from toolkernel_server.redaction.pointers import WHOLE_RESULT, places, redacted_inputs, scalars
@@ -27,7 +28,7 @@ class RedactedOutput:
     def __init__(self, request: Request, output_json: bytes | bytearray) -> None:
         paths = map(pointer_steps, request.redact + request.options.carried.pointers)
         paths_in_output = [path for path in paths if path[0] == "output"]
-        document = {"output": msgspec.json.decode(output_json)} if paths_in_output else {}
+        document = {"output": exact_json.decode(output_json)} if paths_in_output else {}
         redacted = [place for path in paths_in_output for place in places(document, path)]
         held = [parent[key] for parent, key in redacted]
         # Keys come last, so that the values which the call's own mask seeks are sought here too.
@@ -42,7 +43,8 @@ class RedactedOutput:
         ]
         for parent, key, replacement in changes:
             parent[key] = replacement
-        self.decoy = document["output"] if changes else None
+        # CEL takes only plain floats.
+        self.decoy = msgspec.json.decode(exact_json.encode(document["output"])) if changes else None
         """This is the output with each redacted place changed that a search could miss, if any."""
 
 

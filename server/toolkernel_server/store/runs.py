@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
-import msgspec
-
 from toolkernel import (
     Checkpoint,
     ExecutionContext,
@@ -16,6 +14,7 @@ from toolkernel import (
     RunState,
     RunSummary,
 )
+from toolkernel._shared import exact_json
 from toolkernel._shared.plans import digest_of
 from toolkernel._shared.value import Value
 from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Grant
@@ -146,7 +145,7 @@ def restore_entry() -> DraftEntry:
 def chain(key: RunKey, head: LedgerHead, notes: Iterable[DraftEntry], now: datetime) -> list[Entry]:
     entries, digest = [], head.digest or key.run_id
     for index, (type, details, hidden, carried) in enumerate(notes, start=head.size + 1):
-        text = msgspec.json.encode(details).decode()
+        text = exact_json.encode(details).decode()
         digest = digest_of(digest, index, type, now, text)
         public = LedgerEntry(
             index=index, type=type, timestamp=now, details_json=text, digest=digest

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolkernel._client.dialects.media import Attachment
+from toolkernel._client.dialects.rounding import flag_rounded
 from toolkernel._shared.calls import ToolSpec
 
 Json = dict[str, Any]
@@ -23,7 +24,9 @@ class ModelCall(NamedTuple):
 
     @property
     def input_text(self) -> str:
-        return self.input if isinstance(self.input, str) else json.dumps(self.input or {})
+        if isinstance(self.input, str):
+            return self.input
+        return flag_rounded(json.dumps(self.input or {}))
 
 
 class Reply(NamedTuple):

@@ -2,7 +2,7 @@
 
 import { base64Encode } from "@bufbuild/protobuf/wire";
 import type { AssistantContent, ModelMessage } from "ai";
-import { mayHoldLargeInteger } from "../json.js";
+import { mayHoldLongNumber } from "../json.js";
 import type { Content, Generated, ModelToolCall, StreamPart } from "./sdk.js";
 import { stamp } from "./stamps.js";
 
@@ -12,10 +12,10 @@ type Prose = Extract<Content, { type: "text" | "reasoning" }>;
 // These parts are the same in a stream and in a whole reply.
 const WHOLE_PARTS = ["tool-result", "tool-approval-request", "file", "reasoning-file", "custom"];
 
-/** The SDK's JSON.parse rounds a large integer, so the model's own text is stored with the call. */
+/** The SDK's JSON.parse rounds a long number, so the model's own text is stored with the call. */
 export function stampCall(call: ModelToolCall, toolCallId = stamp(call.toolCallId)): ModelToolCall {
   if (call.providerExecuted) return call;
-  if (!mayHoldLargeInteger(call.input)) return { ...call, toolCallId };
+  if (!mayHoldLongNumber(call.input)) return { ...call, toolCallId };
   const providerMetadata = { ...call.providerMetadata, toolkernel: { input: call.input } };
   return { ...call, toolCallId, providerMetadata };
 }

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-import msgspec
-
+from toolkernel._shared import exact_json
 from toolkernel_server.executors.templates import as_text
 
 JSON, FORM, MULTIPART = (
@@ -45,7 +44,7 @@ def encode(fields: Mapping[str, Any], content_type: str) -> Body:
         )
     if media_type_of(content_type) == MULTIPART:
         return multipart(part_of(name, value) for name, value in items_of(fields))
-    return Body(content_type, msgspec.json.encode(fields))
+    return Body(content_type, exact_json.encode(fields))
 
 
 def items_of(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

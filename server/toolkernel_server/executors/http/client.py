@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import anyio
 import httpx2
 
+from toolkernel._shared import exact_json
 from toolkernel_server.errors import ConfigError
 
 _T = TypeVar("_T")
@@ -36,6 +37,8 @@ class Delivery:
     content_type: str = ""
     saw_other: bool = False
     """An answer was 303 See Other, so any later one is about another resource."""
+    body: list[bytes] | None = None
+    """If this is a list, it gets the pieces of the latest answer's body."""
     _abandoned: bool = False
     _waits: set[anyio.CancelScope] = field(default_factory=set)
 
@@ -74,7 +77,9 @@ class _BoundedBody(httpx2.AsyncByteStream):
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = self._bounded(aiter(self._body))
-        return self._bounded(_decompressed(chunks)) if self._is_compressed else chunks
+        chunks = self._bounded(_decompressed(chunks)) if self._is_compressed else chunks
+        noted = delivery.get()
+        return _kept(chunks, noted.body) if noted and noted.body is not None else chunks
 
     async def _bounded(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         size, noted = 0, delivery.get() or Delivery()
@@ -85,6 +90,13 @@ class _BoundedBody(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._body.aclose()
+
+
+async def _kept(chunks: AsyncIterator[bytes], body: list[bytes]) -> AsyncIterator[bytes]:
+    body.clear()
+    async for chunk in chunks:
+        body.append(chunk)
+        yield chunk
 
 
 async def _decompressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -107,6 +119,12 @@ async def _decompressed(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 class _Client(httpx2.AsyncClient):
+    def build_request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Request:
+        """The MCP SDK gives its message as `json`, with stand-ins for the long numbers."""
+        if (message := options.pop("json", None)) is not None:
+            options["content"] = exact_json.restore(exact_json.encode(message).decode())
+        return super().build_request(method, url, **options)
+
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         send = partial(super().send, request, **options)
         return await (delivery.get() or Delivery()).unless_abandoned(send)

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import httpx2
 import msgspec
 
-from toolkernel import ErrorKind, ExecutionContext, ToolResult
+from toolkernel import Artifacts, ErrorKind, ExecutionContext, ToolResult
+from toolkernel._shared import exact_json
+from toolkernel_server.executors import undecodable
 from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.http.client import Delivery
 
@@ -30,7 +32,7 @@ def result_of(response: httpx2.Response, context: ExecutionContext, sent: Sent) 
     status, parts = response.status_code, Parts(context)
     if location := _location_of_the_result(response):
         return ToolResult.success({"location": location})
-    output = _body(response, parts)
+    output = _body(response, parts, context.artifacts)
     if response.is_success:
         return parts.attach_to(ToolResult.success(output))
     failure = ToolResult.failure(
@@ -83,16 +85,19 @@ def _location_of_the_result(response: httpx2.Response) -> str | None:
     return response.headers.get("location") if has_acted or has_no_more else None
 
 
-def _body(response: httpx2.Response, parts: Parts) -> object:
+def _body(response: httpx2.Response, parts: Parts, artifacts: Artifacts) -> object:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    is_json = media_type.endswith("json")
-    errors = "replace" if is_json or media_type.startswith("text/") else "strict"
-    if not media_type.startswith(("image/", "audio/", "application/pdf")):
-        with suppress(UnicodeError, LookupError):
-            text = response.content.decode(response.charset_encoding or "utf-8", errors)
+    is_json, charset = media_type.endswith("json"), response.charset_encoding or "UTF-8"
+    with suppress(UnicodeError, LookupError):
+        if is_json or media_type.startswith("text/"):
+            text, notice = undecodable.decode(response.content, "body", artifacts, charset)
+            if notice:
+                return f"{notice}\n{text}"
             with suppress(msgspec.DecodeError, RecursionError):
-                return msgspec.json.decode(text) if is_json else text
+                return exact_json.decode(text) if is_json else text
             return text
+        if not media_type.startswith(("image/", "audio/", "application/pdf")):
+            return response.content.decode(charset)
     parts.add_bytes(response.content, media_type or "application/octet-stream")
     return parts.text
 

@@ -14,12 +14,14 @@ from mcp.client import InputRequiredRoundsExceededError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from toolkernel import ErrorKind, ToolCall, ToolResult
+from toolkernel._shared import exact_json
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Capacity
 from toolkernel_server.executors.http.client import Delivery, delivery
 from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
+from toolkernel_server.executors.mcp.as_written import Written
 from toolkernel_server.executors.mcp.connection import Connection, InputRequiredError
 from toolkernel_server.executors.mcp.options import Server
 from toolkernel_server.executors.mcp.per_session import OwnServers
@@ -127,11 +129,14 @@ class McpExecutor(RemoteCatalog):
             context.progress(message or "", progress / total if total else None)
 
         meta: Any = {"toolkernel/idempotencyKey": context.idempotency_key, **context.trace_headers}
-        delivery.set(noted := Delivery())
+        arguments = exact_json.decode_with_stand_ins(
+            call.input_json
+        )  # Each transport restores them.
+        delivery.set(noted := Delivery(body=[]))
         connection.calls.add(report)
         try:
             answer = await connection.client.call_tool(
-                self._own_name(call), call.input, progress_callback=report, meta=meta
+                self._own_name(call), arguments, progress_callback=report, meta=meta
             )
         except SessionNotFoundError:
             raise
@@ -159,9 +164,10 @@ class McpExecutor(RemoteCatalog):
         finally:
             connection.calls.remove(report)
         self._failures = 0
+        written = Written.of(answer, noted)
         return await context.attempt.convert_output(
-            mapping.size_of(answer),
-            lambda: self._scrub(mapping.result_of(answer, context)),
+            len(written.data),
+            lambda: self._scrub(mapping.result_of(answer, written, context)),
         )
 
     async def _stay_connected(self) -> None:

@@ -15,10 +15,12 @@ from msgspec.structs import replace
 from toolkernel import Effect, ErrorKind, ExecutionContext, ToolResult
 from toolkernel._shared.results import MAX_ERROR_BYTES
 from toolkernel._shared.text import utf8_size
+from toolkernel_server.executors import undecodable
 from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.host import BuiltinTool
 from toolkernel_server.executors.http.client import Delivery, TooLargeError
 from toolkernel_server.executors.http.responses import leaves_in_doubt, seconds_in, was_turned_away
+from toolkernel_server.executors.mcp.as_written import Written
 
 # With these codes a server says that its handler raised, or that it lost touch with another server.
 # The Python SDK has long sent 0 for an exception.
@@ -61,22 +63,21 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def size_of(answer: types.CallToolResult) -> int:
-    """Return the size of the content blocks, which as a rule repeat any structured content."""
-    holders = [getattr(block, "resource", block) for block in answer.content]
-    return sum(
-        len(getattr(each, name, "")) for each in holders for name in ("text", "data", "blob")
-    )
-
-
-def result_of(answer: types.CallToolResult, context: ExecutionContext) -> ToolResult:
+def result_of(
+    answer: types.CallToolResult, written: Written, context: ExecutionContext
+) -> ToolResult:
     parts = Parts(context)
+    source, notice = undecodable.decode(written.data, "answer", context.artifacts)
+    if notice:
+        parts.add_text(notice)
     try:
         for block in answer.content:
             _add(block, parts)
     except (binascii.Error, ValueError):
         return unreadable("it has bad base64")
     text, structured = parts.text, answer.structured_content
+    if structured is not None:
+        structured = written.structure(source, structured)
     if answer.is_error:
         whole = text if structured is None and utf8_size(text) > MAX_ERROR_BYTES else structured
         result = ToolResult.failure(text or "The tool failed.", output=whole)

@@ -17,8 +17,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import well_formed
 from toolkernel_server.executors.http.client import make_client
+from toolkernel_server.executors.mcp.as_written import keep_line
 from toolkernel_server.processes.spawner import Child, Start, kill_all
 
 _log = logging.getLogger("toolkernel")
@@ -98,6 +100,7 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
                 # `readline` does not wait while it has lines, so a flood would hold the loop.
                 await asyncio.sleep(0)
                 if message := _parse(line):
+                    keep_line(message.message, line)
                     return message
             exited, _ = await asyncio.wait([self._child.exited], timeout=_EXIT_GRACE)
             self._on_lost(f"it {self._child.describe_exit() if exited else 'hung up'}")
@@ -120,7 +123,7 @@ class _Outgoing(ObjectSendStream[SessionMessage]):
         if self._pipe.is_closing():
             return self._child.kill()  # The reading side then reports the loss, with its cause.
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        return self._pipe.write(f"{text}\n".encode())
+        return self._pipe.write(f"{exact_json.restore(text)}\n".encode())
 
     async def aclose(self) -> None:
         pass

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 import httpx2
-import msgspec
 
+from toolkernel._shared import exact_json
 from toolkernel_server.executors.http import bodies
 from toolkernel_server.executors.http.bodies import FORM, MULTIPART, Body, Part, media_type_of
 from toolkernel_server.executors.http.headers import header_value, with_secrets
@@ -46,7 +46,7 @@ def build(
         value = fixed[name] if argument is None else arguments.get(argument)
         if value is None:
             continue
-        value = msgspec.json.encode(value).decode() if is_json else value
+        value = exact_json.encode(value).decode() if is_json else value
         if place == "path":
             in_path[name] = styles.in_a_path(name, value, style)
         elif place == "header":
@@ -96,7 +96,7 @@ def _body(
     if body.fixed:
         value = {**(value or {}), **{name: fixed[name] for name in body.fixed}}
     if bodies.is_json(media_type):
-        return Body(body.content_type, msgspec.json.encode(value))
+        return Body(body.content_type, exact_json.encode(value))
     if media_type == FORM:
         return Body(body.content_type, "&".join(_form(body, value or {}, reserved)).encode())
     if media_type == MULTIPART:

@@ -13,17 +13,34 @@ Python 3.11 and two shared cores, the medians and ranges were:
 """
 
 from collections.abc import Sequence
+from decimal import Decimal
 from inspect import Parameter
 from typing import Any, get_args
 
+import msgspec
+
 from toolkernel import ToolError
+from toolkernel._shared.exact_json import read_float
 
 _PLAIN_HINTS = (str, int, bool, str | None, int | None, bool | None)
 _EXACT_FLOATS_END = 2**53
+_CONVERTED_FLOATS_END = 2**63  # pydantic makes no `int` of a larger float.
 
 
 class UnfitInputError(ToolError):
     """The input does not fit the function's signature, so the function was not called."""
+
+
+def _read_number(text: str) -> float:
+    """An `int` parameter must not get the double nearest to, say, 9007199254740993.0."""
+    number = read_float(text)
+    if _EXACT_FLOATS_END <= abs(number) <= _CONVERTED_FLOATS_END:
+        whole = int(written := Decimal(text))
+        return whole if whole == written and whole != number else number
+    return number
+
+
+read_arguments = msgspec.json.Decoder(dict[str, Any], float_hook=_read_number).decode
 
 
 class PlainParameters:

@@ -19,7 +19,6 @@ second run.
 """
 
 import asyncio
-import json
 import logging
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -71,6 +70,7 @@ class CallRequest:
     def __init__(self, access: Access, call: Call, peer: Peer, questions: Questions) -> None:
         self._access = access
         self._params = params = call.params
+        self._input_json = call.input_json
         self._peer = peer
         self._is_modern = call.is_modern
         self._meta: dict[str, Any] = dict(params.meta or {})
@@ -201,7 +201,7 @@ class CallRequest:
         call = request.call
         call.id, call.session_id, call.turn = key.id, key.session_id, key.turn
         call.tool_name = self._params.name
-        call.input_json = _encode(self._params.arguments or {})
+        call.input_json = self._input_json
         if self._confirmed_repeat_of:
             call.confirmed_repeat_of.CopyFrom(self._confirmed_repeat_of)
         return request
@@ -253,9 +253,6 @@ class CallRequest:
             helper.cancel()
         if self._helpers:
             await asyncio.wait(self._helpers)
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def _abandon(task: asyncio.Task[Any]) -> None:

@@ -50,7 +50,7 @@ def find_call(request: Request, body: bytes) -> tuple[types.RequestId, Call] | N
         route = classify_inbound_request(decoded, headers=headers)
         if not isinstance(route, InboundModernRoute):
             return None
-        call = read_call(route.protocol_version, message.params, route.client_capabilities)
+        call = read_call(route.protocol_version, message.params, route.client_capabilities, body)
     except ValueError:
         return None
     return message.id, call

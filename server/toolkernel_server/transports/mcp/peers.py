@@ -8,6 +8,7 @@ import mcp_types as types
 from mcp_types.methods import validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from toolkernel_server.transports.mcp import arguments
 from toolkernel_server.transports.mcp.access import Access, Connection, Context, hang_up_of
 
 TOOLS_CALL = "tools/call"
@@ -17,19 +18,24 @@ class Call(NamedTuple):
     version: str
     params: types.CallToolRequestParams
     capabilities: types.ClientCapabilities
+    input_json: str
 
     @property
     def is_modern(self) -> bool:
         return self.version in MODERN_PROTOCOL_VERSIONS
 
 
-def read_call(version: str, params: Mapping[str, Any] | None, capabilities: object) -> Call:
+def read_call(
+    version: str, params: Mapping[str, Any] | None, capabilities: object, body: bytes | None
+) -> Call:
     """Raises ValidationError."""
     validate_client_request(TOOLS_CALL, version, params)
+    parsed = types.CallToolRequestParams.model_validate(params, by_name=False)
     return Call(
         version,
-        types.CallToolRequestParams.model_validate(params, by_name=False),
+        parsed,
         types.ClientCapabilities.model_validate(capabilities),
+        arguments.input_json(parsed.arguments, body),
     )
 
 

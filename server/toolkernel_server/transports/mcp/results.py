@@ -4,11 +4,12 @@ import base64
 from contextlib import aclosing
 from typing import Any
 
-import pydantic_core
+import msgspec
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST
 
 from toolkernel import KernelError
+from toolkernel._shared.exact_json import ExactFloat, read_float
 from toolkernel._shared.transport import Transport
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
@@ -84,13 +85,22 @@ def _word(enum: Any, number: int, prefix: str) -> str:
     return str(value.name).removeprefix(prefix).lower() if value else "unspecified"
 
 
+def _double(text: str) -> float:
+    if type(number := read_float(text)) is ExactFloat:
+        raise ValueError("the SDK or the client would round it, and `content` has every digit")
+    return number
+
+
+_decode_doubles = msgspec.json.Decoder(float_hook=_double).decode
+
+
 def _structure(output_json: str) -> Any:
     """Return the output if it is an object that clients can read, and otherwise None."""
     if not output_json.startswith("{"):
         return None
     try:
-        structure = pydantic_core.from_json(output_json)
-    except ValueError:  # It is nested too deeply, or has a number with thousands of digits.
+        structure = _decode_doubles(output_json)
+    except (ValueError, RecursionError):
         return None
     level = [structure]
     for _ in range(_MAX_STRUCTURE_DEPTH):

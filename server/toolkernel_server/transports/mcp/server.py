@@ -78,6 +78,7 @@ class KernelServer(Server[Any]):
                 await self._lister.check_headers(access.kernel, call.params, headers)
             except KernelError as error:
                 raise protocol_error(error) from None
+        call.params.arguments = None  # The call may wait for hours, and needs only their text.
         request = calls.CallRequest(access, call, peer, self._questions)
         result = await request.serve(self.shutting_down)
         if not call.is_modern:  # This drops the fields that the client's version lacks.
@@ -95,7 +96,8 @@ class KernelServer(Server[Any]):
             capabilities = params["_meta"][types.CLIENT_CAPABILITIES_META_KEY]
         elif (capabilities := ctx.session.client_capabilities) is None:
             raise MCPError(types.INVALID_PARAMS, f"{TOOLS_CALL} came before initialize")
-        call = read_call(ctx.protocol_version, params, capabilities)
+        body = None if ctx.request is None else await ctx.request.body()  # The SDK has read it.
+        call = read_call(ctx.protocol_version, params, capabilities, body)
         return await self.call_tool(access_of(ctx), call, ConnectedPeer(ctx))
 
 

@@ -19,9 +19,10 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
 from toolkernel import KernelError
-from toolkernel_server.transports.mcp import tools
+from toolkernel_server.transports.mcp import arguments, tools
 from toolkernel_server.transports.mcp.access import Access, Connection, Context
 from toolkernel_server.transports.mcp.calls import Questions
+from toolkernel_server.transports.mcp.peers import TOOLS_CALL
 from toolkernel_server.transports.mcp.server import KernelServer
 
 _PAUSE_BETWEEN_WATCHES = 1.0
@@ -77,7 +78,8 @@ class StdioServer:
                 self._settle(message.params.request_id)
             elif message.id is not None and message.method not in ("", "subscriptions/listen"):
                 self._expect_answer(message.id)
-            yield line.decode(errors="replace")
+            passed_on = arguments.wrap(line) if message.method == TOOLS_CALL else line
+            yield passed_on.decode(errors="replace")
         self.input_ended.set()
         await anyio.sleep_forever()
 
