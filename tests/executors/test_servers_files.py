@@ -38,7 +38,7 @@ def read(tmp_path, monkeypatch):
 
 
 def test_vs_code(read, tmp_path):
-    (tmp_path / ".env").write_text('# Settings\nKEY=lost\nexport FROM_FILE="a b ${x}"\n')
+    (tmp_path / ".env").write_text("# Settings\nKEY=lost\nexport FROM_FILE='a b ${x}'\n")
     shop, home = read(VS_CODE, ".vscode/mcp.json")["shop"], Path.home()
     assert shop["command"] == [
         f"{home}/bin/server",
@@ -86,6 +86,36 @@ def test_each_clients_remote_server(read, name, entry):
 def test_what_cannot_be_done_is_named(read, entry, cause):
     with pytest.raises(ConfigError, match=cause):
         read({"mcpServers": {"shop": {"command": "server", **entry}}})
+
+
+WITH_ENV_FILE = {"mcpServers": {"shop": {"command": "server", "envFile": "app.env"}}}
+
+
+def test_an_env_file_is_expanded(read, tmp_path):
+    lines = ["HOST=db", "URL=postgres://${HOST}:${UNSET:-5432}/app", 'KEY="${SHOP_KEY} pa$word"']
+    (tmp_path / "app.env").write_text("\n".join([*lines, "TEXT=$${HOST}", "EMPTY="]))
+    assert read(WITH_ENV_FILE)["shop"]["env"] == {
+        "HOST": "db",
+        "URL": "postgres://db:5432/app",
+        "KEY": "${not_again} pa$word",
+        "TEXT": "${HOST}",
+        "EMPTY": "",
+    }
+
+
+@pytest.mark.parametrize("line", ["KEY: hush", 'KEY="hush', "hush", "=hush", "KEY=hush${UNSET}"])
+def test_a_line_of_an_env_file_that_cannot_be_used_is_named(read, tmp_path, line):
+    (tmp_path / "app.env").write_text(f"A=1\n\n\n{line}\nB=2\n")
+    with pytest.raises(ConfigError, match=r"app\.env: line 4") as refusal:
+        read(WITH_ENV_FILE)
+    assert "hush" not in str(refusal.value)
+
+
+def test_a_number_stays_as_typed_and_a_repeated_key_is_refused(read):
+    entry = '{"command": "server", "args": [1.10, 1e3]}'
+    assert read(f'{{"servers": {{"a": {entry}}}}}')["a"]["command"] == ["server", "1.10", "1e3"]
+    with pytest.raises(ConfigError, match="'a' is given twice"):
+        read(f'{{"servers": {{"a": {entry}, "a": {{"command": "other"}}}}}}')
 
 
 def test_no_restriction_is_ignored_in_silence(tmp_path):

@@ -1,6 +1,5 @@
 """`toolkernel plan`."""
 
-import json
 import sys
 from collections import Counter
 from functools import partial
@@ -16,7 +15,7 @@ from toolkernel_server.cli.connection import connected
 from toolkernel_server.cli.diagrams import mermaid
 from toolkernel_server.cli.exits import Exit
 from toolkernel_server.cli.options import MAX_INT32, text_option, utf8
-from toolkernel_server.config.files import reading
+from toolkernel_server.config.files import read_json, reading
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -46,7 +45,7 @@ def run(
 ) -> None:
     """Start a run, and follow it to its end. Ctrl-C leaves it running."""
     try:
-        known = json.loads(facts)
+        known = read_json(facts)
     except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}", param_hint="--facts") from None
     started = client.plans.run(
@@ -163,12 +162,10 @@ def graph(client: "Client", run_id: RunId) -> None:
 
 
 def _read_plan(file: Path) -> Plan:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+    from toolkernel_server.cli.plan_yaml import read_yaml  # Its library is slow to import.
 
-    # The loader reads YAML 1.2, in which `no`, `on` and 12:30 stay text.
-    load = json.loads if file.suffix.lower() == ".json" else YAML(typ="safe", pure=True).load
-    with reading(file, TypeError, YAMLError) as text:
+    load = read_json if file.suffix.lower() == ".json" else read_yaml
+    with reading(file, TypeError, RecursionError) as text:
         return plan_from(load(text))
 
 

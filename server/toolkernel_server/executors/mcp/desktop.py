@@ -6,19 +6,20 @@ as it is. And a key that it does not apply is reported, since that key may have 
 """
 
 import io
-import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
+from toolkernel._shared.exact_json import ExactFloat, encode
+from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.config.environment import own_environment
-from toolkernel_server.config.files import reading
+from toolkernel_server.config.files import read_json, reading
 from toolkernel_server.config.variables import expand
 from toolkernel_server.errors import ConfigError
 
@@ -28,6 +29,7 @@ _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
 _PLACEHOLDER = re.compile(r"\$\$?\{([^}]*)\}|\$([A-Za-z_]\w*)")
+_SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 _IN_A_WORKSPACE = (".vscode", ".cursor", ".gemini", ".roo")
 _ONLY = ("includeTools", "enabledTools", "allowedTools", "tools")
 _NEVER = ("excludeTools", "disabledTools")
@@ -46,7 +48,7 @@ class ServersFile:
         with reading(path) as text:
             for extra in (_COMMENT, _TRAILING_COMMA):
                 text = extra.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-            self._document = _object(json.loads(text))
+            self._document = _object(read_json(text, ExactFloat))  # So 1.10 stays as typed.
         self._mcp = _object(self._document.get("mcp"))
         found = (
             self._document.get("mcpServers"),
@@ -121,9 +123,20 @@ class ServersFile:
     def _env_file(self, name: str | None) -> dict[str, str]:
         if not name:
             return {}
+        values: dict[str, str] = {}
         with reading(self._file(name)) as text:
-            values = dotenv_values(stream=io.StringIO(text), interpolate=False)
-        return {key: value for key, value in values.items() if value is not None}
+            for key, value, (source, line), is_malformed in parse_stream(io.StringIO(text)):
+                line += source.removesuffix(source.lstrip()).count("\n")  # Blank lines come first.
+                if is_malformed or (key and value is None):  # The line may hold a secret.
+                    raise ConfigError(f"line {line} is not NAME=value; correct it, or put # first")
+                if key and value is not None:
+                    try:
+                        is_literal = _SINGLE_QUOTED.match(source)
+                        values[key] = value if is_literal else self._filled(value, values)
+                    except ConfigError as error:
+                        advice = "a value in single quotes is not expanded"
+                        raise ConfigError(f"line {line}: {error}; {advice}") from None
+        return values
 
     def _file(self, name: str) -> Path:
         return self._workspace / _at_home(self._filled(name))
@@ -131,7 +144,9 @@ class ServersFile:
     def _values(self, table: dict[str, Any] | None) -> dict[str, str]:
         return {key: self._filled(each) for key, each in (table or {}).items() if each is not None}
 
-    def _filled(self, value: object, *, is_argument: bool = False) -> str:
+    def _filled(
+        self, value: object, variables: Mapping[str, str] = EMPTY_MAP, *, is_argument: bool = False
+    ) -> str:
         own = {
             "workspaceFolder": str(self._workspace),
             "workspaceFolderBasename": self._workspace.name,
@@ -139,7 +154,7 @@ class ServersFile:
             **dict.fromkeys(("pathSeparator", "/"), os.sep),
         }
 
-        environment = own_environment()
+        environment = {**own_environment(), **variables}
 
         def look_up(match: re.Match[str]) -> str:
             braced, bare = match.groups()
@@ -155,7 +170,9 @@ class ServersFile:
                 raise ConfigError(f"only its client can fill in {match[0]}; use ${{env:NAME}}")
             return str(expand(text, environment))
 
-        return _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else json.dumps(value)
+        return (
+            _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else encode(value).decode()
+        )
 
 
 def _object(value: object) -> dict[str, Any]:
