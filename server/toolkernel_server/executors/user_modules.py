@@ -11,7 +11,7 @@ import marshal
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -109,6 +109,14 @@ def _user_modules() -> dict[str, ModuleType]:
         if name in _named or not (name in _imported_earlier or file.startswith(_libraries())):
             found[name] = module
     return found
+
+
+def is_users(namespace: Mapping[str, object]) -> bool:
+    """Tell whether the module that has these globals is the user's own."""
+    name, file = str(namespace.get("__name__")), namespace.get("__file__")
+    if _is_ours(name) or not isinstance(file, str):
+        return False
+    return name in _named or not file.startswith(_libraries())
 
 
 def _is_ours(name: str) -> bool:

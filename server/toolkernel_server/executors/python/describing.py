@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.messages import DescribedTool
+
+
+def describe_all(functions: Mapping[str, ToolFunction]) -> list[DescribedTool]:
+    from toolkernel_server.executors.python.state import shared_state  # Only one worker needs it.
+
+    state = shared_state({name: function.source for name, function in functions.items()})
+    return [replace(describe(name, each), state=state[name]) for name, each in functions.items()]
 
 
 def describe(name: str, function: ToolFunction) -> DescribedTool:

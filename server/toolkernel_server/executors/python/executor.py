@@ -4,10 +4,14 @@ A worker imports the module first and describes its tools, so a module that cras
 take the server down. That worker then stays on as the first of the pool. The server imports the
 module too only if one of its tools runs there.
 
+Tools that keep state in their process have a second pool, of one worker, unless the config sets
+`max_workers`.
+
 With a sandbox or affinity there is no pool. Each call runs in a worker of its workspace or session.
 """
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
@@ -31,6 +35,7 @@ from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.loading import add_to_path, load_module
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.python import messages
+from toolkernel_server.executors.python.arguments import read_arguments
 from toolkernel_server.executors.python.describing import describe
 from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
@@ -39,6 +44,8 @@ from toolkernel_server.executors.python.per_session import OwnWorkers
 from toolkernel_server.executors.python.pool import WorkerPool
 from toolkernel_server.processes.sandbox.needs import of_a_python_worker
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
+
+_log = logging.getLogger("toolkernel")
 
 _Running = Coroutine[Any, Any, ToolResult]
 _Runner = Callable[[ToolCall, AttemptContext], _Running]
@@ -70,7 +77,13 @@ class PythonExecutor:
             if settings.needs_own_processes
             else WorkerPool(start, settings.min_workers, settings.max_workers)
         )
+        self._shares_a_worker = not (
+            settings.needs_own_processes or "max_workers" in settings.model_fields_set
+        )
+        self._stateful_pool = WorkerPool(start, 1, 1)
+        self._state_in_workers: frozenset[int] = frozenset()
         self._capacities = {
+            "stateful": Capacity(1),
             "process": Capacity(settings.max_workers),
             "thread": Capacity(settings.max_threads),
         }
@@ -87,10 +100,10 @@ class PythonExecutor:
         return self._runners[call.tool_name](call, context)
 
     async def reach(self) -> str | None:
-        return self._pool.fault
+        return self._pool.fault or self._stateful_pool.fault
 
     async def close(self) -> None:
-        await self._pool.close()
+        await asyncio.gather(self._pool.close(), self._stateful_pool.close())
 
     async def end_session(self, scope: str, session_id: str) -> None:
         if isinstance(self._pool, OwnWorkers):
@@ -108,6 +121,7 @@ class PythonExecutor:
         worker, fault = await self._start_describing()
         try:
             described = {each.name: each for each in worker.ready.tools}
+            self._find_state_in_workers(worker.ready.tools)
             in_workers = [
                 name for name, each in described.items() if self._isolation(each) == "process"
             ]
@@ -118,18 +132,46 @@ class PythonExecutor:
                 )
             user_modules.note_files(worker.ready.code)
             self._code_digest = user_modules.digest_of(worker.ready.code)
+            stateful = [name for name in in_workers if self._is_stateful(described[name])]
             for name in in_workers:
-                self._add(described[name], self._pool.run)
+                pool = self._stateful_pool if name in stateful else self._pool
+                self._add(described[name], pool.run)
             if len(in_workers) < len(described):
                 self._import_here(described)
         except BaseException:
             worker.kill()
             raise
         self._load.tool_names, self._load.code = in_workers, worker.ready.code
-        if in_workers and isinstance(self._pool, WorkerPool):
+        if not (in_workers and isinstance(self._pool, WorkerPool)):
+            return worker.kill()
+        if has_others := len(stateful) < len(in_workers):
             self._pool.open(worker)
-        else:
-            worker.kill()
+        if stateful:
+            self._stateful_pool.open(None if has_others else worker)
+            _log.info(
+                "these tools keep state, so they share one worker and run one at a time: %s; "
+                "if each worker may have its own copy, set the executor's max_workers",
+                ", ".join(stateful),
+            )
+        return None
+
+    def _find_state_in_workers(self, tools: Sequence[messages.DescribedTool]) -> None:
+        """Note the state that the one worker will hold, and warn of any that stays divided."""
+        if self._options.affinity or "max_workers" in self._options.model_fields_set:
+            return
+        in_workers = [tool.state for tool in tools if self._isolation(tool) == "process"]
+        self._state_in_workers = state = frozenset[int]().union(*in_workers)
+        apart = [t.name for t in tools if t.state & state and not self._is_stateful(t)]
+        if apart:
+            cure = 'set affinity = "session"' if self.sandbox else "give them all one isolation"
+            _log.warning(
+                "these tools use state of which other processes have their own copies: %s; %s",
+                ", ".join(apart),
+                cure,
+            )
+
+    def _is_stateful(self, tool: messages.DescribedTool) -> bool:
+        return self._shares_a_worker and bool(tool.state) and self._isolation(tool) == "process"
 
     async def _start_describing(self) -> tuple[Worker, Exception | None]:
         """Return a worker that has read the tools, and why a minimal environment did not do.
@@ -171,7 +213,8 @@ class PythonExecutor:
         *_, own = msgspec.json.decode(tool.details)
         chosen = resolve_settings(tool.name, own, self._host.overrides).isolation
         if not self._options.needs_own_processes:
-            return chosen or ("inline" if tool.is_async else "process")
+            is_inline = tool.is_async and not tool.state & self._state_in_workers
+            return chosen or ("inline" if is_inline else "process")
         if chosen not in (None, "process"):
             raise ConfigError(
                 f"{tool.name!r} has isolation = {chosen!r}, so it would run in the server, without "
@@ -182,6 +225,7 @@ class PythonExecutor:
     def _add(self, tool: messages.DescribedTool, runner: _Runner) -> None:
         input_schema, output_schema, settings = msgspec.json.decode(tool.details)
         self._runners[tool.name] = runner
+        place = "stateful" if self._is_stateful(tool) else self._isolation(tool)
         self._tools.append(
             BuiltinTool(
                 name=tool.name,
@@ -189,7 +233,7 @@ class PythonExecutor:
                 input_schema=input_schema,
                 output_schema=output_schema,
                 settings=(self.sandbox.tool_settings if self.sandbox else {}) | settings,
-                capacity=self._capacities.get(self._isolation(tool)),
+                capacity=self._capacities.get(place),
                 residence=Residence.ATTEMPT,
                 affinity=self._options.module if self._options.affinity else "",
                 has_unicode_patterns=True,
@@ -200,14 +244,14 @@ class PythonExecutor:
 
 def _run_inline(function: ToolFunction, call: ToolCall, context: AttemptContext) -> _Running:
     if function.is_async:
-        return function.call_async(call.input, context)
+        return function.call_async(read_arguments(call.input_json), context)
     return _run_blocking_the_loop(function, call, context)
 
 
 async def _run_blocking_the_loop(
     function: ToolFunction, call: ToolCall, context: AttemptContext
 ) -> ToolResult:
-    return function.call(call.input, context)
+    return function.call(read_arguments(call.input_json), context)
 
 
 async def _run_on_thread(
@@ -221,9 +265,11 @@ async def _run_on_thread(
     def run() -> None:
         try:
             if function.is_async:
-                outcome.set_result(asyncio.run(function.call_async(call.input, context)))
+                outcome.set_result(
+                    asyncio.run(function.call_async(read_arguments(call.input_json), context))
+                )
             else:
-                outcome.set_result(function.call(call.input, context))
+                outcome.set_result(function.call(read_arguments(call.input_json), context))
         except BaseException as error:
             raised.append(error)
             outcome.set_result(None)

@@ -24,6 +24,8 @@ class ToolFunction:
         """This raises TypeError, ValueError or NameError if the function cannot be a tool."""
         self.mark = mark
         self._function = function
+        self.source: object = function
+        """The user's own code starts here."""
         body: Any = function
         bound: set[str] = set()
         while isinstance(body, partial):  # What it has bound is not the model's to see or to set.

@@ -31,6 +31,7 @@ class LangChainFunction(ToolFunction):
 
         is_only_async = getattr(tool, "coroutine", None) and not getattr(tool, "func", None)
         super().__init__(arun if is_only_async else run, mark)
+        self.source = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
     def describe(self) -> Description:
         tool, schema = self._tool, self._tool.tool_call_schema

@@ -55,6 +55,8 @@ class DescribedTool(msgspec.Struct, array_like=True):
     is_async: bool
     details: bytes
     """This has its input schema, output schema and settings, as JSON, which holds any integer."""
+    state: frozenset[int] = frozenset()
+    """Tools that have a number in common here use the same state, which some tool changes."""
 
 
 class Ready(Message):

@@ -42,8 +42,9 @@ class WorkerPool:
         self.fault: str | None = None
         """This says why the latest worker could not start, if it could not."""
 
-    def open(self, first: Worker) -> None:
-        self._adopt(first)
+    def open(self, first: Worker | None) -> None:
+        if first:
+            self._adopt(first)
         self._replenish()
 
     async def run(self, call: ToolCall, context: AttemptContext) -> ToolResult:

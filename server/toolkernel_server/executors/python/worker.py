@@ -15,7 +15,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from toolkernel import Artifacts, Canceller, OutputStream, ToolResult
@@ -26,8 +25,9 @@ from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.loading import load_module
 from toolkernel_server.executors.python import messages
+from toolkernel_server.executors.python.arguments import read_arguments
 from toolkernel_server.executors.python.channel import Channel
-from toolkernel_server.executors.python.describing import describe
+from toolkernel_server.executors.python.describing import describe_all
 from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.output_buffer import OutputBuffer
@@ -83,7 +83,7 @@ class _Worker:
         user_modules.import_from(load.code)
         try:
             functions = find_functions(load_module(load.module, Path(load.base_dir)))
-            described = [describe(*each) for each in functions.items() if load.describes]
+            described = describe_all(functions) if load.describes else []
             for name in load.tool_names:
                 if name not in functions:
                     raise ConfigError(f"{load.module} no longer has the tool {name!r}")
@@ -129,7 +129,7 @@ class _Worker:
         self, function: ToolFunction, request: messages.RunTool, run: _WorkerAttempt
     ) -> ToolResult | messages.Raised:
         context = replace(request.context, _attempt=run)
-        input = msgspec.json.decode(request.input_json)
+        input = read_arguments(request.input_json)
         try:
             with continuing(request.trace_headers):
                 if function.is_async:
