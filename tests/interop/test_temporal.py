@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from tests.support import values
 from tests.support.calls import Session, eventually
 from tests.support.certificates import Certificates
 from tests.support.servers import TOOLS, Program, closed_port, executor, run_cli
@@ -31,7 +32,7 @@ def tables():
                 sys.executable, TOOLS.with_name("temporal_worker.py"), f"127.0.0.1:{port}"
             ) as worker:
                 shared = {"target": worker.address, "task_queue": "tools", "heartbeat_timeout": 2}
-                yield [{"name": name, **shared} for name in ("double", "refuse", "block")]
+                yield [{"name": name, **shared} for name in ("double", "echo", "refuse", "block")]
         finally:
             temporal.kill()
 
@@ -154,3 +155,9 @@ def test_a_fleet_that_is_down_never_got_the_call(start_server):
         config = executor("temporal", name="t", task_queue="q", target=f"127.0.0.1:{port}")
         result = Session(start_server(config).client(), "s").execute("t")
     assert (result.error.kind, result.effect) == (ErrorKind.UNAVAILABLE, Effect.NONE)
+
+
+def test_values_keep_their_meaning(server):
+    client = server.client()
+    for text in values.documents():
+        assert values.meaning(client.execute("echo", text).output_json) == values.meaning(text)

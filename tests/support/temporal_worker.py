@@ -6,6 +6,7 @@ from pathlib import Path
 
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
@@ -19,6 +20,11 @@ def note(input, word):
 @activity.defn
 async def double(input: dict) -> int | str:
     return 2 * input["n"]
+
+
+@activity.defn
+async def echo(input: RawValue) -> RawValue:
+    return input
 
 
 @activity.defn
@@ -49,7 +55,7 @@ async def main():
             break
         except RuntimeError:  # The server is still starting.
             await asyncio.sleep(0.1)
-    async with Worker(client, task_queue="tools", activities=[double, refuse, block]):
+    async with Worker(client, task_queue="tools", activities=[double, echo, refuse, block]):
         print("listening on", sys.argv[1], flush=True)
         await asyncio.Event().wait()
 

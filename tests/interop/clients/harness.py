@@ -16,6 +16,7 @@ program writes, null means the same as absent. Times are in seconds.
                    traceparent?
     batch          calls, max_concurrency?, fail_fast?, secrets? [REPLY], in the order of `calls`
     add            a, b                                          the sum
+    echo_twice     call                                          JSON text
     read_output    call                                          the output of executing it
     abort          request                                       null
     cancel         call                                          how many calls it reached
@@ -44,7 +45,8 @@ and a URL for HTTP. With `token_file`, the token is a function that reads that f
 paths ca_file, cert_file and key_file. `wait` is "result" (the default), "approval" (return also if
 the call pauses) or "none". `add` gets and gives decimal strings: it passes them to the tool `add`
 as the language's own integers, and reads the output as one. `abort` cancels the context, signal or
-task of the request with that id.
+task of the request with that id. `echo_twice` executes the call, decodes its output into the
+language's own values, passes those to the tool `echo`, and gives that output.
 
     call   {tool_name, input_json, session_id, id?, turn?, confirmed_repeat_of?}; some operations
            get only the key

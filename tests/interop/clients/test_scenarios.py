@@ -8,6 +8,7 @@ from itertools import repeat
 import pytest
 
 from tests.interop.clients.harness import fails
+from tests.support import values
 from tests.support.balancer import Balancer
 from tests.support.calls import Session, eventually
 from tests.support.certificates import Certificates
@@ -115,6 +116,12 @@ def test_big_integers_stay_whole(client, session):
     assert client.do("add", a=str(2**53 + 1), b=str(2**70)) == str(2**53 + 1 + 2**70)
     text = f'{{"n":{2**64 + 1}}}'
     assert client.do("execute", call=call(session, "echo", text))["result"]["output_json"] == text
+
+
+def test_values_keep_their_meaning_in_the_languages_own_types(client, session):
+    for text in values.documents():
+        echoed = client.do("echo_twice", call=call(session, "echo", text, id=uuid.uuid4().hex))
+        assert values.meaning(echoed) == values.meaning(text)
 
 
 @pytest.mark.parametrize("events", [False, True], ids=["plain", "with events"])

@@ -207,6 +207,20 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 		var sum any
 		err = client.DecodeOutput(ctx, reply.Result, &sum)
 		return fmt.Sprint(sum), err
+	case "echo_twice":
+		first, err := client.Execute(ctx, r.Call.read(), nil)
+		if err != nil {
+			return nil, err
+		}
+		var output any
+		if err := client.DecodeOutput(ctx, first.Result, &output); err != nil {
+			return nil, err
+		}
+		second, err := client.Execute(ctx, toolkernel.Call{Tool: "echo", Input: must(json.Marshal(output))}, nil)
+		if err != nil {
+			return nil, err
+		}
+		return string(second.Result.Output), nil
 	case "read_output":
 		reply, err := client.Execute(ctx, r.Call.read(), nil)
 		if err != nil {

@@ -90,6 +90,10 @@ class Operations:
     async def add(self, id, a, b):
         return str((await self.client.execute("add", {"a": int(a), "b": int(b)})).output)
 
+    async def echo_twice(self, id, call):
+        first = await self.client.submit(read_call(**call))
+        return (await self.client.execute("echo", first.result.output)).output_json
+
     async def read_output(self, id, call):
         return (await self.client.submit(read_call(**call))).result.output
 
