@@ -95,7 +95,7 @@ def test_each_way_that_a_run_ends(start_server, endpoint, decided_by):
     assert seen["frontEnd"]["last"]["outcome"]["pendingToolCallIds"] == ["call_0"]
     assert len(seen["frontEnd"]["results"]) == 1
     assert [len(seen[name]["results"]) for name in ("split", "splitResume")] == [1, 2]
-    done = (server.directory / "shop.log").read_text().splitlines()
+    done = (server.directory / "workspace/shop.log").read_text().splitlines()
     assert done == [
         "refund small 35",
         "refund large 320",
