@@ -156,3 +156,26 @@ def test_an_argument_that_can_be_left_out_safely(entries, without):
 def test_an_options_value_cannot_be_null_where_the_schema_does_not_say():
     with pytest.raises(InputError, match="'skip' cannot be null"):
         Arguments(["--exclude", "{skip}", "-i"], {"required": ["skip"]}).fill({"skip": None})
+
+
+@pytest.mark.parametrize("value", ["--output=/etc/passwd", "-v", "--"])
+@pytest.mark.parametrize(
+    "entries", [["log", "{x}"], ["-n", "{x}", "."], [["{x}"]], ["{x}.txt"], ["{x}", "--", "."]]
+)
+def test_a_value_cannot_pass_for_an_option(entries, value):
+    with pytest.raises(InputError, match=r"'x' cannot begin with '-'.*\[\"-e\", \"{x}\"\]"):
+        Arguments(entries, None).fill({"x": value})
+
+
+@pytest.mark.parametrize(
+    ("entries", "schema", "value"),
+    [
+        (["--", "{x}"], {}, "-v"),
+        ([["-e", "{x}"]], {}, "-v"),
+        (["{x}"], {"enum": ["-v"]}, "-v"),
+        (["{x}"], {}, "-5"),
+        (["-m", "{x}"], {}, "- a bullet"),
+    ],
+)
+def test_a_value_may_begin_with_a_hyphen_where_that_is_harmless(entries, schema, value):
+    assert Arguments(entries, {"properties": {"x": schema}}).fill({"x": value})[-1] == value

@@ -1,8 +1,8 @@
-"""Fills in a command's arguments, so that leaving one out never changes what another means."""
+"""Fills in a command's arguments, so that no value, given or left out, changes what they mean."""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,12 @@ from toolkernel_server.executors.templates import Template, schema_for
 from toolkernel_server.inputs.decoding import InputError
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*")
+_PASSES_FOR_AN_OPTION = re.compile(r"-[-A-Za-z]")  # A negative number and a bullet do not.
+_LIKE_AN_OPTION = (
+    "The argument {0!r} cannot begin with '-', because the program could take it for an option. "
+    'For a path, write ./ first. The tool\'s author can allow it with "--" before it in argv, or '
+    'by writing an option and its value as a list there, as in ["-e", "{{{0}}}"].'
+)
 
 
 class Arguments:
@@ -21,6 +27,7 @@ class Arguments:
         self.texts = [text for group in groups for text in group]
         self._groups = [[Template(text) for text in group] for group in groups]
         self.schema = schema_for([each for group in self._groups for each in group], schema)
+        self._operands = [each for each in _operands(groups) if not self._is_a_choice(each)]
         self._option_values: list[str] = []
         """If one of these were left out, its option would take the next argument instead."""
         for option, value in pairwise(entries[:-1]):
@@ -35,11 +42,28 @@ class Arguments:
         for name in self._option_values:
             if values.get(name) is None:  # A schema that names no type allows null.
                 raise InputError(f"The argument {name!r} cannot be null.")
+        for operand in self._operands:
+            if operand.can_fill(values) and _PASSES_FOR_AN_OPTION.match(operand.fill(values)):
+                raise InputError(_LIKE_AN_OPTION.format(operand.names[0]))
         given = [group for group in self._groups if all(each.can_fill(values) for each in group)]
         arguments = [each.fill(values) for group in given for each in group]
         if any("\0" in argument for argument in arguments):
             raise InputError("A command's argument cannot hold a NUL character.")
         return arguments
+
+    def _is_a_choice(self, template: Template) -> bool:
+        schemas = [self.schema.get("properties", {}).get(name) for name in template.names]
+        return all(isinstance(each, Mapping) and "enum" in each for each in schemas)
+
+
+def _operands(groups: Sequence[list[str]]) -> Iterator[Template]:
+    """Yield the arguments that a value could turn into options."""
+    for group in groups:
+        for before, text in pairwise(["", *group]):
+            if text == "--":
+                return
+            if text.startswith("{") and not _OPTION.fullmatch(before):
+                yield Template(text)
 
 
 def _is_its_value(option: str, following: str) -> bool:
