@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from tests.support import mcp_sdk_server, stateful_tools
+from tests.support import mcp_odd_server, mcp_sdk_server, stateful_tools
 from tests.support.calls import Session, eventually, is_running
 from tests.support.servers import Server, executor, token
 from toolkernel import ExecutionContext
@@ -103,3 +103,22 @@ def test_each_session_has_its_own_mcp_server(start_server):
     assert first.execute("about").content.startswith(LOST)
     server.signal(signal.SIGTERM)
     assert server.wait() == 0 and not is_running(pids[1])
+
+
+@pytest.mark.slow
+def test_a_reload_that_adds_a_tenant_gives_each_its_own_mcp_server(start_server):
+    def config(tokens):
+        command = [sys.executable, mcp_odd_server.__file__]
+        own, shared = {"prefix": "own."}, {"prefix": "all.", "shared": True}
+        return tokens + "".join(executor("mcp", command=command, **each) for each in (own, shared))
+
+    def pids(tool):
+        return [server.client(token=each).execute(tool, {"pid": True}).output for each in "abc"]
+
+    colleagues = token("a") + token("b") + token("root", roles=["operate"], all_scopes=True)
+    server = start_server(config(colleagues), test_tools=False)
+    server.configure(config(colleagues + token("c", "rival")), test_tools=False)
+    server.client(token="root").reload()
+    a, b, rival = pids("own.fs_read")
+    assert a == b != rival
+    assert len(set(pids("all.fs_read"))) == 1

@@ -160,6 +160,16 @@ def test_each_callers_token_has_a_connection_of_its_own(start_server, site):
     assert b"anns-token" not in server.stored_bytes() and "stolen-token" not in server.log
 
 
+@pytest.mark.parametrize(("keys", "connections"), [({}, 3), ({"shared": True}, 1)])
+def test_tenants_share_no_session_with_an_mcp_server(start_server, site, keys, connections):
+    site.valid = {""}
+    tokens = token("ann") + token("bob") + token("rival", "rival")
+    server = start_server(tokens + executor("mcp", url=f"{site.url}/mcp", **keys), test_tools=False)
+    for name in ("ann", "bob", "rival") * 2:
+        assert server.client(token=name).execute("who").is_success
+    assert sum(b"server/discover" in body for *_, body in site.requests) == connections
+
+
 def test_an_mcp_server_that_is_busy_or_asks_for_input(start_server, site):
     site.valid = {""}
     client = start_server(executor("mcp", url=f"{site.url}/mcp"), test_tools=False).client()

@@ -43,6 +43,8 @@ def answer(method, params):
             os.close(1)
         time.sleep(params["arguments"].get("wedge", 0))
         text = params["name"] + "\ud800" * params["arguments"].get("surrogates", 0)
+        if params["arguments"].get("pid"):
+            text = str(os.getpid())
         return params["arguments"].get("result", {"content": [{"type": "text", "text": text}]})
     return None
 

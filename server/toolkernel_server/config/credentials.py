@@ -89,6 +89,12 @@ class Credentials(Section):
         return [*self.tokens, *self.certificates, *filter(None, [self.jwt])]
 
     @property
+    def has_several_tenants(self) -> bool:
+        identities = (*self.tokens, *self.certificates)
+        scopes = {each.scope for each in identities if "execute" in each.roles}
+        return bool(self.jwt) or len(scopes) > 1
+
+    @property
     def known_scopes(self) -> set[str]:
         """Return the scopes that the config names. A JWT can name any other."""
         named = {each.scope for each in (*self.tokens, *self.certificates) if not each.all_scopes}

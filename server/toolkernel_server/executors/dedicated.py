@@ -1,7 +1,8 @@
-"""Processes that belong to one owner, because of a sandbox or of `affinity`.
+"""Processes that belong to one owner, so that what one call leaves in them reaches no stranger.
 
-A sandbox is fixed when its process starts, so the process can serve only that scope and workspace.
-With affinity it holds a session's state, so it serves only that credential's calls in that session.
+Each serves one scope. A sandbox is fixed when its process starts, and the code in it could stay to
+read later calls' secrets, so that process serves one workspace and one credential. With affinity it
+holds a session's state, so it serves only that session too.
 
 Invariants:
 
@@ -139,12 +140,14 @@ class DedicatedProcesses(Generic[_P]):
 
     def _owner_of(self, context: AttemptContext) -> Owner:
         attempt = context.attempt
-        owner = Owner(attempt.scope, context.workspace)
+        if not self._options.needs_own_processes:
+            return Owner(attempt.scope, "")
+        owner = Owner(attempt.scope, context.workspace, credential=attempt.credential)
         if self._options.sandbox:
             with suppress(OSError):  # The process then fails to start, and says why.
                 owner = owner._replace(inode=Path(context.workspace).stat().st_ino)
         if self._options.affinity:
-            owner = owner._replace(session_id=context.session_id, credential=attempt.credential)
+            owner = owner._replace(session_id=context.session_id)
         return owner
 
     def _find(self, owner: Owner) -> _Entry[_P] | None:

@@ -73,6 +73,7 @@ class ServerFiles:
             self._add(server.store, "the store", is_secret=True)
         if config.file:
             self._add(str(config.file), "the config", is_secret=True)
+            self._add(".env", "the config's variables", is_secret=True)
         for file in config.secret_files:
             self._add(str(file), f"{file}, which the server uses", is_secret=True)
         for address in (server.listen, server.http_listen or ""):

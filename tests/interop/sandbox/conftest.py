@@ -23,7 +23,7 @@ def server(request, tmp_path_factory):
     home = tmp_path_factory.mktemp("sandbox")
     for folder in ("tenants/acme/a", "tenants/acme/b", "tenants/rival", "cache", "docs"):
         (home / folder).mkdir(parents=True)
-    for file in ("tenants/rival/plans", ".env", "docs/manual", "toolkernel.toml.bak"):
+    for file in ("tenants/rival/plans", ".env", "notes", "docs/manual", "toolkernel.toml.bak"):
         (home / file).write_text("readable")
     (home / "reviewer.token").write_text("reviewer")
     shutil.copy(stateful_tools.__file__, home / "stateful.py")
@@ -37,6 +37,7 @@ def server(request, tmp_path_factory):
     config = "".join(
         [
             *(token(name, name, workspace_root=f"tenants/{name}") for name in ("acme", "rival")),
+            token("colleague", workspace_root="tenants/acme"),
             '[[tokens]]\nname = "reviewer"\ntoken_file = "reviewer.token"\nroles = ["approve"]\n',
             executor("command", name="sh", argv=SH, sandbox=box()),
             executor("command", name="wide", argv=SH, sandbox=wide),

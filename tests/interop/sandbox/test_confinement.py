@@ -55,7 +55,7 @@ def test_it_reads_the_system_and_writes_its_workspace(server, sh):
 def test_no_table_shows_the_store_the_config_or_another_tenant(server, sh):
     home, pid = server.directory, server.process.pid
     hidden = ["toolkernel.db", "toolkernel.db-wal", "toolkernel.toml", "toolkernel.toml.bak"]
-    for name in [*hidden, "reviewer.token", "tenants/rival/plans"]:
+    for name in [*hidden, ".env", "reviewer.token", "tenants/rival/plans"]:
         assert (home / name).exists()
         for script in (
             f"cat {home / name}",
@@ -66,7 +66,7 @@ def test_no_table_shows_the_store_the_config_or_another_tenant(server, sh):
             assert sh(script, "wide").output["stdout"] == "", script
     assert "plans" not in sh(f"ls {home}/tenants/rival", "wide").output["stdout"]
     assert sh(f"cat /proc/{pid}/environ /proc/{pid}/cmdline", "wide").output["stdout"] == ""
-    assert sh(f"cat {home}/.env", "wide").output["stdout"] == "readable"
+    assert sh(f"cat {home}/notes", "wide").output["stdout"] == "readable"
 
 
 def test_it_holds_no_capability_and_no_descriptor_of_the_servers(session, sh):
@@ -156,12 +156,13 @@ def test_usual_programs_run(sh):
     assert result.is_success, result.content
 
 
-def test_a_worker_belongs_to_one_scope_and_workspace(server, session):
+def test_a_worker_belongs_to_one_credential_and_workspace(server, session):
     def remember(session, workspace=""):
         context = ExecutionContext(workspace=workspace)
         return session.execute("remember", {"note": workspace}, context=context).output
 
     assert [remember(session, name) for name in "aba"] == [["a"], ["b"], ["a", "a"]]
+    assert remember(Session(server.client(token="colleague"), "s"), "a") == ["a"]
     assert remember(Session(server.client(token="rival"), "s")) == [""]
     for name in ("toolkernel.db", ".env", "tenants/rival/plans"):
         assert session.execute("run", {"code": f"open('{server.directory / name}')"}).error
@@ -186,7 +187,7 @@ def test_variables_reach_the_program_and_nothing_outside_its_sandbox(session):
     assert "libc.so" in output["stderr"] and "bwrap" not in output["stderr"]
 
 
-def test_an_mcp_server_belongs_to_one_scope_and_workspace(server, session):
+def test_an_mcp_server_belongs_to_one_credential_and_workspace(server, session):
     def write(session, path):
         return session.execute("mcp.write", {"path": str(path)})
 

@@ -89,9 +89,10 @@ class McpExecutor(RemoteCatalog):
         return self._unavailable()
 
     def is_same_as(self, other: RemoteCatalog | None) -> bool:
-        """A sandbox also depends on the rest of the config."""
-        is_same_entry = super().is_same_as(other)
-        return is_same_entry and isinstance(other, McpExecutor) and other.sandbox == self.sandbox
+        """The sandbox, and whether scopes share a connection, depend on the rest of the config."""
+        if not (super().is_same_as(other) and isinstance(other, McpExecutor)):
+            return False
+        return (other.sandbox, bool(other._personal)) == (self.sandbox, bool(self._personal))
 
     async def end_session(self, scope: str, session_id: str) -> None:
         if isinstance(self._personal, OwnServers):
@@ -196,7 +197,7 @@ class McpExecutor(RemoteCatalog):
                 await self._follow_changes(connection)
         except Exception:
             if noted.status >= HTTPStatus.MULTIPLE_CHOICES and not counted:
-                hint = "; it may need listing_secrets" * bool(self._personal)
+                hint = "; it may need listing_secrets" * self._options.takes_secrets
                 connection.lose(f"it answers HTTP {noted.status}{hint}")
             if not connection.lost:
                 raise

@@ -8,7 +8,7 @@ from pydantic import Field
 from toolkernel_server.config.settings import Count
 from toolkernel_server.executors.dedicated import DedicatedOptions
 from toolkernel_server.executors.discovery import Discovery
-from toolkernel_server.executors.http.headers import HeadersWithoutArguments
+from toolkernel_server.executors.http.headers import SECRET, HeadersWithoutArguments
 from toolkernel_server.executors.http.oauth import OAuth
 
 
@@ -24,6 +24,11 @@ class Options(Discovery, DedicatedOptions):
     ca_file: str | None = None
     trust_hints: bool = False
     max_servers: Count = 32
+    shared: bool = False
+
+    @property
+    def takes_secrets(self) -> bool:
+        return any(map(SECRET.search, self.headers.values()))
 
 
 class Server(Options):

@@ -1,4 +1,4 @@
-"""Copies of a stdio MCP server, each of which belongs to one workspace or one session."""
+"""Copies of a stdio MCP server, each of which belongs to one scope, workspace or session."""
 
 import asyncio
 import logging

@@ -1,8 +1,8 @@
-"""The connections to a remote MCP server whose headers hold each call's own secrets.
+"""The connections to a remote MCP server that several scopes use, or that takes calls' secrets.
 
 A connection is opened for one scope and one set of headers, and no other call ever uses it, so
-neither a session nor a socket is shared between tokens. It is closed when it has been idle for a
-minute, which is also how long its secrets stay in memory.
+neither a session nor a socket is shared between tenants or tokens. One with secrets is closed when
+it has been idle for a minute, which is how long they stay in memory.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from toolkernel_server.executors.protocol import AttemptContext
 
 _log = logging.getLogger("toolkernel")
 
-_IDLE_FOR = 60.0
+_IDLE_WITH_SECRETS = 60.0
 _MAX_IDLE = 100
 _CLOSE_TIMEOUT = 5.0
 
@@ -39,16 +39,17 @@ class _Held:
         self.status = 0
         self.tried = asyncio.Event()
 
-    async def keep(self, label: str, connect_timeout: float) -> None:
+    async def keep(self, label: str, options: Server) -> None:
         connection = self.connection
+        idle_for = _IDLE_WITH_SECRETS if options.takes_secrets else options.idle_timeout
         delivery.set(noted := Delivery())
         try:
-            async with asyncio.timeout(connect_timeout) as limit, connection.client:
+            async with asyncio.timeout(options.connect_timeout) as limit, connection.client:
                 limit.reschedule(None)
                 self.tried.set()
                 while self.users or not connection.lost:
                     try:
-                        await asyncio.wait_for(connection.changed.wait(), _IDLE_FOR)
+                        await asyncio.wait_for(connection.changed.wait(), idle_for)
                         connection.changed.clear()
                     except TimeoutError:
                         if not self.users:
@@ -82,7 +83,8 @@ class PersonalConnections:
         try:
             with context.attempt.timeout_paused():
                 await held.tried.wait()
-            if held.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            is_refused = held.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+            if is_refused and self._options.takes_secrets:
                 raise CredentialRefusedError(
                     f"The tool's server refuses the call's secret ({held.status})."
                 )
@@ -109,6 +111,6 @@ class PersonalConnections:
         return held
 
     async def _keep(self, key: tuple[str, ...], held: _Held) -> None:
-        await held.keep(self._label, self._options.connect_timeout)
+        await held.keep(self._label, self._options)
         if self._held.get(key) is held:
             del self._held[key]

@@ -37,6 +37,8 @@ def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
             raise ConfigError(f"{misplaced[0]} can be used only together with {kind}")
     if options.url is not None and options.needs_own_processes:
         raise ConfigError("sandbox and affinity are for a server that the kernel starts, not a url")
+    if options.shared and (options.needs_own_processes or options.takes_secrets):
+        raise ConfigError("shared cannot be used with sandbox, affinity or {secrets.NAME}")
     options.check_affinity(host)
     if options.servers_file is None:
         return [_executor(parse(Server, table), host)]
@@ -73,7 +75,8 @@ def _executor(options: Server, host: Host) -> McpExecutor:
         env = options.env | ({"TOOLKERNEL_WORKSPACE": owner.workspace} if owner.workspace else {})
         return partial(transports.stdio, start, argv, env, cwd, max_bytes)
 
-    own = OwnServers(label, options, connect_for) if options.needs_own_processes else None
+    has_copies = options.needs_own_processes or _is_for_each_scope(options, host)
+    own = OwnServers(label, options, connect_for) if has_copies else None
     return McpExecutor(label, options, connect_for(NOBODY), own, sandbox=sandbox)
 
 
@@ -86,10 +89,15 @@ def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor
         return partial(transports.http, str(url), headers, ca_file, max_bytes, auth)
 
     label = _label(options, url.netloc.decode())
-    is_personal = any(map(SECRET.search, options.headers.values()))
+    is_personal = options.takes_secrets or _is_for_each_scope(options, host)
     personal = PersonalConnections(label, options, connect_with) if is_personal else None
     connect = connect_with(_headers_for_listing(options))
     return McpExecutor(label, options, connect, personal, oauth=auth)
+
+
+def _is_for_each_scope(options: Server, host: Host) -> bool:
+    """Most servers are written for one user, and keep state such as a browser's cookies."""
+    return host.config.settings.has_several_tenants and not options.shared
 
 
 def _headers_for_listing(options: Server) -> dict[str, str]:
