@@ -143,7 +143,7 @@ def _masking(noisy: Client, scale: Scale) -> None:
     noisy.execute_batch(calls, context=context)
     endings = (event for event in events if isinstance(event, ToolFinished))
     require(all(next(endings).result.is_success for _ in calls), "a masked call failed")
-    result = noisy.execute("produce", {"size": scale.of(36_000_000)}, secrets={"key": "hush"})
+    result = noisy.execute("produce", {"size": scale.of(36_000_000)}, secrets={"key": "hush-hush"})
     require(result.content.endswith("x[redacted]"), "the secret was not masked")
 
 

@@ -17,6 +17,7 @@ from toolkernel_server.plans.resources import Resources
 from toolkernel_server.plans.service import RunService
 from toolkernel_server.policy.protocol import PolicyEngine
 from toolkernel_server.processes.workspace_roots import make_default_root
+from toolkernel_server.redaction.keyring import keep_out_of_messages
 from toolkernel_server.store.opening import open_store
 from toolkernel_server.store.protocol import ReplicaListener
 from toolkernel_server.store.sql.database import Database
@@ -66,6 +67,7 @@ async def open_kernel(
     A simulation passes its own world, and a database in place of the config's store.
     """
     server, world = config.settings.server, world or World()
+    keep_out_of_messages(config.credentials())
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(*map(close_executor, executors)))
         replica_listeners: list[ReplicaListener] = []
@@ -89,7 +91,7 @@ async def open_kernel(
         stack.callback(resources.evaluators.close)
         runs = RunService(kernel, store.runs, writer, resources)
         stack.push_async_callback(runs.supervisor.stop)
-        views = ViewService(store, writer, kernel.pacer, kernel.catalog, kernel.limits)
+        views = ViewService(store, writer, kernel.pacer, kernel.catalog, kernel.limits, world)
         webhooks = Webhooks(kernel, store.webhooks)
         stack.push_async_callback(webhooks.run_only, [])
         yield Assembled(kernel, runs, views, toolset, webhooks, config, replica_listeners)

@@ -144,7 +144,7 @@ def test_calls_replay_and_unfinished_work_goes_on(old_server):
     assert "too late" in kernel.execute("produce", id="overtaken").content
     behind = ToolCall.of("hang_in_line", id="hang_behind")
     resent = old_server.client(token="narrow").submit(behind, secrets={"key": "abc"})
-    assert (resent.replayed, resent.result.output) == (True, ["narrow", "abc"])
+    assert (resent.replayed, resent.result.output) == (True, ["narrow", "[redacted]"])
     with refusal("OUT_OF_RANGE", "pruned"):
         list(old_server.client(token="other").watch(after_sequence=1, stop_at_end=True))
     kernel.decide("paused", "approve")

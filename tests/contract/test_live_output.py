@@ -108,13 +108,11 @@ def test_a_secret_that_is_split_between_writes_is_masked(server, session, ledger
     assert b"hush-" not in server.stored_bytes()
 
 
-@given(st.lists(st.text("ab", min_size=4, max_size=7), min_size=1), st.lists(st.text("ab")))
+@given(st.lists(st.text("ab-", min_size=1, max_size=10), min_size=1), st.lists(st.text("ab-")))
 def test_masking_does_not_depend_on_how_the_text_is_split(secrets, writes):
-    scrubber, shown, held = Scrubber(secrets), b"", b""
-    for text in writes:
-        settled, held = scrubber.settled(held + text.encode())
-        shown += settled
-    assert (shown + scrubber.end_of_stream(held)).decode() == scrubber.text("".join(writes))
+    stream = (scrubber := Scrubber(secrets)).stream()
+    shown = b"".join([*(stream.write(text.encode()) for text in writes), stream.end()])
+    assert shown.decode() == scrubber.text("".join(writes))
 
 
 def test_each_attempt_has_its_own(session, ledger):

@@ -34,6 +34,7 @@ async def test_scopes_get_workers_in_turn():
             idempotency_key=name,
             attempt_key=name,
             secrets={},
+            values_to_mask=(),
             trace_headers={},
             needs_whole_output=False,
             timeout_paused=paused,

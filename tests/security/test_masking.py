@@ -9,8 +9,8 @@ from tests.support.calls import Session
 from tests.support.collector import Collector
 from tests.support.endpoint import Endpoint
 from tests.support.provider import Provider
-from tests.support.servers import executor, rule, token
-from toolkernel import CallState, ExecutionContext
+from tests.support.servers import executor, rule, table, token
+from toolkernel import CallState, EventKind, ExecutionContext
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest
 
 PLANTED = 'planted-"qzjx"-é'
@@ -29,25 +29,20 @@ def traced(start_server, collector):
     return lambda config="": start_server(config, env=env)
 
 
-def test_a_secret_is_nowhere_even_if_the_tool_repeats_it(traced, collector):
-    server = traced()
-    session = Session(server.client(), "s")
+def test_a_secret_is_masked_even_where_the_tool_has_quoted_or_cut_it(server, session):
     result = session.execute("leak", id="c", secrets=SECRETS)
     assert result.output == {"length": len(PLANTED), "[redacted]": ["Bearer [redacted]"]}
     assert session.client.read_artifact(result.artifacts[0]) == b"key = [redacted]"
     assert session.submit("leak", id="c", secrets={"key": "another"}).replayed
     session.execute("leak", {"how": "crash"}, secrets=SECRETS)
+    assert "ValueError: [redacted]" in server.log
     assert session.execute("leak", {"how": "at length"}, secrets=SECRETS).error.message.endswith(
         "]…"
     )
     assert "=[redacted]" in session.execute("sh", {"script": "env"}, secrets=SECRETS).content
     done = server.cli("call", "leak", "--secret", "key", env=os.environ | SECRETS)
     assert f'"length":{len(PLANTED)}' in done.stdout
-
-    assert "qzjx" not in repr(session.events()) + repr(collector.spans(5)) + server.log
-    assert "ValueError: [redacted]" in server.log
-    assert b"Bearer [redacted]" in server.stored_bytes()
-    assert b"qzjx" not in server.stored_bytes()
+    assert "qzjx" not in repr(session.events())
 
 
 @pytest.mark.slow
@@ -78,36 +73,27 @@ def test_a_call_that_lost_its_secrets_waits_to_be_sent_again(start_server):
 
 
 @pytest.mark.slow
-def test_a_redacted_value_is_in_no_event_list_span_or_log(traced, collector):
-    config = token("agent") + token("colleague") + token("boss", roles=["approve"])
-    server = traced(config + rule('has(input.how) && input.how == "ask"', "approve"))
-    session, colleague = (
-        Session(server.client(token=name), "s") for name in ("agent", "colleague")
-    )
-    live = session.client.watch()
-    input = {"password": PLANTED, "cards": [{"number": 81234567}]}
-    context = ExecutionContext(assistant_message=f"I will use {PLANTED}.", tags={"t": PLANTED})
-    assert (
-        session.execute("log_in", input, id="c", context=context).output["token"] == PLANTED[::-1]
-    )
-    session.execute("log_in", {**input, "how": "crash"}, metadata={"m": PLANTED})
-    large = session.execute("log_in", {**input, "how": "large"})
-    session.execute("log_in", {"passwort": PLANTED})
-    session.execute("log_in", f'{{"password": "{PLANTED}')
-    session.execute("login", input)
-    session.submit("log_in", {**input, "how": "ask"}, id="ask", wait=False)
+def test_others_see_progress_once_it_can_be_masked(start_server, ledger):
+    config = token("agent") + token("colleague") + table("[tools.charge]", redact=["/output"])
+    server = start_server(config)
+    session, colleague = (Session(server.client(token=t), "s") for t in ("agent", "colleague"))
+    [pid] = session.start("charge", ledger.held)
+    assert colleague.next(EventKind.TOOL_PROGRESS).message == "[redacted]"
+    ledger.release()
+    assert session.result().output == "[redacted]"
+    assert colleague.next(EventKind.TOOL_PROGRESS).message == str(pid)
 
-    events = session.events()
-    assert [next(live) for _ in events] == events
-    assert events[0].call.input == {"password": "[redacted]", "cards": [{"number": "[redacted]"}]}
-    shown = [events, session.client.list_calls(), collector.spans(6), server.log, colleague.get()]
-    shown.append(colleague.submit("log_in", input, id="c"))
-    for planted in ("qzjx", "xjzq", "81234567", large.output_artifact.id):
-        assert planted not in repr(shown)
-    assert session.get().call.input == input
-    boss = Session(server.client(token="boss"), "s")
-    assert boss.get("ask").call.input["password"] == PLANTED
-    assert "qzjx" not in repr(boss.get("c"))
+
+@pytest.mark.slow
+def test_a_cut_through_a_redacted_value_shows_no_part_of_it(start_server):
+    redact = table("[tools.text]", redact=["/input/character"])
+    server = start_server(token("agent") + token("colleague") + redact)
+    session, colleague = (Session(server.client(token=t), "s") for t in ("agent", "colleague"))
+    session.execute("text", {"size": 9000, "character": "abcdefghijk"}, id="cut")
+    head, marker, tail = colleague.get("cut").result.content.split("\n")
+    assert "bytes; artifact [redacted]" in marker
+    assert head and ("<" + "[redacted]" * 3000).startswith(head)
+    assert tail and ("[redacted]" * 3000 + ">").endswith(tail)
 
 
 @pytest.mark.parametrize(

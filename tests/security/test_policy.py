@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.servers import TOOLS, Server, rule, run_cli
+from tests.support.servers import TOOLS, Server, executor, rule, run_cli
 from toolkernel import Effect, ErrorKind, ExecutionContext, RetryPolicy
 from toolkernel_server import PolicyDecision, embed
 
@@ -68,6 +68,58 @@ def test_an_output_is_withheld_with_its_files(session):
     failed = session.execute("sh", {"script": "echo sec''ret; exit 1"})
     assert failed.error.kind is ErrorKind.EXECUTION_ERROR
     assert "secret" not in repr(session.events())
+
+
+SAYING = """
+from toolkernel import ExecutionContext, ToolError, tool
+
+async def say(context: ExecutionContext, where: str, words: list[str], output: object = "fine"):
+    text = " ".join(words)
+    if where == "error":
+        raise ToolError(text)
+    if where == "exception":
+        raise ValueError(text)
+    if where == "progress":
+        context.progress(text, 0.5)
+    if where == "file":
+        context.artifacts.add(text, "data")
+    return output
+
+plain = tool(say, name="plain", expose_errors=True)
+shaped = tool(say, name="shaped")
+"""
+
+
+async def test_a_post_rule_sees_all_that_the_tool_says(tmp_path):
+    (tmp_path / "saying.py").write_text(SAYING)
+    (config := tmp_path / "toolkernel.toml").write_text(
+        executor("python", module="saying.py")
+        + rule('tool == "shaped" && output.size > 9', "deny", phase="post")
+        + rule('type(output) == string && output.contains("PRIVATE KEY")', "deny", phase="post")
+    )
+    async with embed(config) as kernel:
+
+        async def is_shown(tool, where, text, **more):
+            """The input has the words apart, so that the events hold the text only if it leaks."""
+            input, id = (
+                {"where": where, "words": text.split(), **more},
+                f"{tool} {where} {len(text)}",
+            )
+            result = await kernel.execute(tool, input, id=id)
+            events = kernel.watch(after_sequence=0, call_id=id, stop_at_end=True)
+            shown = repr([result, [event async for event in events]])
+            assert (text in shown) != ("withheld by policy" in shown)
+            return text in shown
+
+        for where in ("error", "exception", "progress", "file"):
+            assert not await is_shown("plain", where, "a PRIVATE KEY"), where
+            assert await is_shown("plain", where, "all is as it was"), where
+        # A rule about fields fails closed on a string, unless it has had the output to judge.
+        assert not await is_shown("shaped", "error", "all is as it was")
+        assert await is_shown("shaped", "file", "all is as it was", output={"size": 1})
+        assert not await is_shown("shaped", "file", "a PRIVATE KEY", output={"size": 1})
+        failed = await kernel.execute("plain", {"where": "error", "words": ["PRIVATE KEY"]})
+        assert (failed.error.kind, failed.effect) == (ErrorKind.EXECUTION_ERROR, Effect.POSSIBLE)
 
 
 @pytest.mark.parametrize(

@@ -17,18 +17,20 @@ from toolkernel._shared.artifacts import describe
 from toolkernel.v1 import options_pb2
 from toolkernel_server.api import visibility
 from toolkernel_server.calls.callers import ANONYMOUS
-from toolkernel_server.calls.records import CallView
+from toolkernel_server.calls.records import CallView, LoggedEvent
 from toolkernel_server.calls.request import CallKey, CallOptions, Carried, Request
+from toolkernel_server.catalog.tools import Catalog
+from toolkernel_server.config.settings import Limits, ToolSettings
 from toolkernel_server.redaction import masking
 from toolkernel_server.redaction.pointers import WHOLE_RESULT
 from toolkernel_server.redaction.sensitivity import rule_for
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-PIN = "q7z"  # It is too short to be searched for, so only hiding keeps it in.
+PIN = "q7z"  # It is a redacted value backwards, so only hiding keeps it in.
 REQUEST = Request(
     key=CallKey("acme", "s", 0, "c"),
     tool_name="log_in",
-    input_json=f'{{"pin":"{PIN}","password":"hunter2"}}',
+    input_json=f'{{"pin":"{PIN[::-1]}","password":"hunter2"}}',
     context=ExecutionContext(),
     options=CallOptions(),
     redact=("/input/pin", "/input/password"),
@@ -84,13 +86,13 @@ def add_field(monkeypatch):
 
 @pytest.mark.parametrize(
     "type_name",
-    [*ROOTS.values(), "Approval", "Resolution", "Erasure", "ErrorDetail", "Media", "Artifact"],
+    [*ROOTS.values(), "Approval", "Resolution", "Erasure", "ErrorDetail", "Artifact"],
 )
 def test_a_new_text_field_is_hidden_only_if_the_call_has_redacted_values(add_field, type_name):
     view = add_field(type_name, f"it was {PIN}")
     assert PIN in repr(masking.masked(replace(REQUEST, redact=()), view)[0])
     shown = repr(masking.masked(REQUEST, view)[0])
-    assert PIN not in shown
+    assert PIN not in shown and "Media(" not in shown
     assert "note='[redacted]'" in shown
 
 
@@ -128,9 +130,12 @@ def test_a_scrubbed_field_is_hidden_with_a_result_that_is_masked_whole(add_field
 async def test_a_new_field_is_hidden_in_a_list_and_from_an_approver(add_field):
     view = add_field("ToolCall", PIN)
     view = view._replace(call=replace(view.call, input_json=REQUEST.input_json))
-    record = SimpleNamespace(request=REQUEST, status=None, view=lambda: view)
+    record = SimpleNamespace(
+        request=REQUEST, status=SimpleNamespace(sender=None, result=None), view=lambda: view
+    )
     approver = replace(ANONYMOUS, roles=frozenset(["approve"]))
-    call = (await visibility.shown_to(approver, record)).call
+    catalog = Catalog({}, Limits())
+    call = (await visibility.shown_to(catalog, approver, record)).call
     assert (call.input_json, call.note) == (REQUEST.input_json, "[redacted]")
 
     async def find(key):
@@ -138,8 +143,19 @@ async def test_a_new_field_is_hidden_in_a_list_and_from_an_approver(add_field):
 
     bare = replace(view.call, input_json="", approval=None, resolution=None)
     listed = SimpleNamespace(call=bare, is_masked=True)
-    call = await visibility.shown_in_a_list(SimpleNamespace(find=find), "acme", listed)
+    call = await visibility.shown_in_a_list(
+        SimpleNamespace(find=find, catalog=catalog), "acme", listed
+    )
     assert call.note == "[redacted]"
+
+
+async def test_an_event_that_is_shared_by_watchers_is_masked_again_after_a_reload():
+    call = ToolCall(id="c", tool_name="log_in", input_json=REQUEST.input_json)
+    view, request = CallView(call, ExecutionContext(), None), replace(REQUEST, redact=())
+    event = LoggedEvent(2, toolkernel.EventKind.TOOL_STARTED, NOW, request, view)
+    for overrides, is_shown in [({}, True), ({"log_*": ToolSettings(redact=["/input/*"])}, False)]:
+        shown = await visibility.shown_events(Catalog(overrides, Limits()), "acme", [event])
+        assert ("hunter2" in repr(shown)) == is_shown
 
 
 def test_an_evaluator_masks_without_importing_protobuf():

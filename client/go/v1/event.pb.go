@@ -241,7 +241,8 @@ func (x *Event) GetReason() string {
 // A tool's own word on how it is getting on.
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1 KiB.
+	// At most 1 KiB. If the tool redacts places in its output, others than the call's sender get
+	// "[redacted]", unless they read the event after the attempt has succeeded.
 	Message string `protobuf:"bytes,1,opt,name=message,proto3" json:"message,omitempty"`
 	// From 0 to 1, if the tool knows.
 	Fraction      *float64 `protobuf:"fixed64,2,opt,name=fraction,proto3,oneof" json:"fraction,omitempty"`

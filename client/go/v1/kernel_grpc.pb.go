@@ -168,6 +168,7 @@ type KernelServiceClient interface {
 	//
 	// Errors:
 	//   - NOT_FOUND: there is no such artifact, or it was pruned with its call.
+	//   - PERMISSION_DENIED: it may hold redacted values, and is another credential's.
 	//   - OUT_OF_RANGE: the offset is past the end.
 	ReadArtifact(ctx context.Context, in *ReadArtifactRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadArtifactResponse], error)
 	// Streams what a command writes to its standard output and error, or a Python tool through its
@@ -669,6 +670,7 @@ type KernelServiceServer interface {
 	//
 	// Errors:
 	//   - NOT_FOUND: there is no such artifact, or it was pruned with its call.
+	//   - PERMISSION_DENIED: it may hold redacted values, and is another credential's.
 	//   - OUT_OF_RANGE: the offset is past the end.
 	ReadArtifact(*ReadArtifactRequest, grpc.ServerStreamingServer[ReadArtifactResponse]) error
 	// Streams what a command writes to its standard output and error, or a Python tool through its

@@ -115,6 +115,10 @@ class AsyncPlans:
             async for response in responses:
                 for entry in map(plan_wire.read_entry, response.entries):
                     count += 1
+                    if entry.details_json.endswith('"masked_on_reading":true}'):
+                        raise KernelError(
+                            f"entry {count} is masked, so only the run's sender can verify it"
+                        )
                     if entry.index != count or not follows(entry, digest):
                         raise KernelError(f"the ledger was changed at entry {count}")
                     digest = entry.digest

@@ -352,6 +352,7 @@ class KernelServiceServicer(object):
 
         Errors:
         * NOT_FOUND: there is no such artifact, or it was pruned with its call.
+        * PERMISSION_DENIED: it may hold redacted values, and is another credential's.
         * OUT_OF_RANGE: the offset is past the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

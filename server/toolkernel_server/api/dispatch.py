@@ -130,7 +130,7 @@ class Api:
             ExecuteService(kernel),
             KernelService(kernel, views),
             OperatorService(kernel, self._authenticator, reload),
-            PlanService(runs),
+            PlanService(kernel, runs),
         )
         self._implementations: dict[str, Callable[[Caller, Any], Any]] = {
             name: getattr(service, name)

@@ -168,7 +168,7 @@ class ExecuteService:
         return (pb.ExecuteBatchResponse(items=part) for part in packed(items))
 
     async def _for_the_model(self, caller: Caller, record: CallRecord) -> CallView:
-        view = await shown_to(caller, record)
+        view = await shown_to(self._kernel.catalog, caller, record)
         if not (view.result and (found := view.call.resolution)):
             return view
         max_bytes = self._kernel.limits.max_content_bytes

@@ -7,7 +7,17 @@ from contextlib import aclosing
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import Decision, ErrorKind, Event, ModelView, OutputPiece, OutputStream, ToolSpec
+from toolkernel import (
+    Decision,
+    ErrorKind,
+    Event,
+    ModelView,
+    OutputPiece,
+    OutputStream,
+    Refusal,
+    RefusedError,
+    ToolSpec,
+)
 from toolkernel._shared import wire
 from toolkernel._shared.model_schemas import portable_schema
 from toolkernel._shared.value import message_from
@@ -15,8 +25,15 @@ from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
-from toolkernel_server.api.visibility import shown_events, shown_in_a_list, shown_to
+from toolkernel_server.api.visibility import (
+    may_read_files,
+    shown_events,
+    shown_idempotency_key,
+    shown_in_a_list,
+    shown_to,
+)
 from toolkernel_server.calls.callers import Caller
+from toolkernel_server.calls.request import CallKey
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model_views.service import ViewService
@@ -62,7 +79,7 @@ class KernelService:
                     unended.difference_update(
                         each.request.key for each in logged if each.view.result
                     )
-                events = await shown_events(caller.scope, logged)
+                events = await shown_events(self._kernel.catalog, caller.scope, logged, caller)
                 if not events:
                     yield pb.WatchEventsResponse(sequence=cursor)
                 if sum(len(event.call.input_json) for event in events) > MIB // 2:
@@ -75,10 +92,11 @@ class KernelService:
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call))
-        view = await shown_to(caller, record)
+        view = await shown_to(self._kernel.catalog, caller, record)
         if caller.has_made(record.status) and not request.peek:
             await self._kernel.presence.deliver([record.status])
-        grant, key = record.request.options.grant, record.status.idempotency_key
+        grant = record.request.options.grant
+        key = shown_idempotency_key(self._kernel.catalog, caller, record.status)
         response = pb.GetCallResponse(
             sent_by=grant.name, sent_by_issuer=grant.issuer, idempotency_key=key
         )
@@ -116,7 +134,17 @@ class KernelService:
     ) -> AsyncGenerator[pb.ReadArtifactResponse, None]:
         if not request.id or request.offset < 0:
             raise invalid("id is required, and offset cannot be negative")
-        async for data in self._kernel.read_artifact(caller.scope, request.id, request.offset):
+
+        async def check_access(owner: CallKey) -> None:
+            if owner.id and not await may_read_files(self._kernel, caller, owner):
+                raise _only_for("the credential that made its call")
+            if not owner.id and not await self._views.may_read(
+                caller, owner.session_id, request.id
+            ):
+                raise _only_for("the credential that recorded it")
+
+        place = (caller.scope, request.id, request.offset)
+        async for data in self._kernel.read_artifact(*place, check_access):
             yield pb.ReadArtifactResponse(data=data)
 
     async def ReadOutput(
@@ -138,14 +166,14 @@ class KernelService:
         key = requests.key(caller.scope, request.call)
         record = await self._kernel.actions.decide(key, decision, by, request.reason)
         response = pb.DecideResponse()
-        wire.write_call(response.call, (await shown_to(caller, record)).call)
+        wire.write_call(response.call, (await shown_to(self._kernel.catalog, caller, record)).call)
         return response
 
     async def RecordModelView(
         self, caller: Caller, request: pb.RecordModelViewRequest
     ) -> pb.RecordModelViewResponse:
         key = (request.session_id, request.turn, request.part)
-        view = _view_message(await self._views.record(caller.scope, *key, request.payload))
+        view = _view_message(await self._views.record(caller, *key, request.payload))
         return pb.RecordModelViewResponse(artifact=view.artifact, findings=view.findings)
 
     async def ListModelViews(
@@ -180,6 +208,11 @@ class KernelService:
         async with aclosing(self._kernel.tool_feed.watch(caller.grant.allows)) as digests:
             async for digest in digests:
                 yield pb.WatchToolsResponse(digest=digest)
+
+
+def _only_for(reader: str) -> RefusedError:
+    message = f"it may hold redacted values, so only {reader} can read it"
+    return RefusedError(Refusal.PERMISSION_DENIED, message)
 
 
 def _event_message(event: Event) -> event_pb2.Event:

@@ -25,6 +25,7 @@ from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.errors import ConfigError, invalid
 from toolkernel_server.executors.host import Reachable
 from toolkernel_server.kernel.kernel import Kernel
+from toolkernel_server.redaction.keyring import without_credentials
 from toolkernel_server.results.checking import checked
 from toolkernel_server.store.switches import EVERY_SCOPE, SwitchKey
 from toolkernel_server.units import KIB
@@ -47,7 +48,7 @@ class OperatorService:
         key = requests.key(caller.scope, request.call)
         record = await self._kernel.actions.resolve(key, self._resolution(caller, request))
         response = pb.ResolveResponse()
-        wire.write_call(response.call, (await shown_to(caller, record)).call)
+        wire.write_call(response.call, (await shown_to(self._kernel.catalog, caller, record)).call)
         return response
 
     async def DisableTool(
@@ -119,7 +120,7 @@ class OperatorService:
                 raise ConfigError("only `toolkernel serve` can reload")
             report = await self._reload(requests.who(caller, request.actor))
         except ConfigError as error:
-            message = f"nothing has changed: {error}"
+            message = without_credentials(f"nothing has changed: {error}")
             raise RefusedError(Refusal.FAILED_PRECONDITION, message) from None
         return message_from(report, pb.ReloadResponse)
 
@@ -193,7 +194,8 @@ async def _fault_of(tool: Tool) -> str | None:
     if not isinstance(executor := tool.source.executor, Reachable):
         return None
     try:
-        return await asyncio.wait_for(executor.reach(), _HEALTH_TIMEOUT)
+        fault = await asyncio.wait_for(executor.reach(), _HEALTH_TIMEOUT)
+        return fault and without_credentials(fault)
     except TimeoutError:
         return f"it did not answer within {_HEALTH_TIMEOUT:g} s"
 

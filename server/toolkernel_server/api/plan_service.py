@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 
 from msgspec.structs import replace
 
-from toolkernel import Goal, Plan, RunState
+from toolkernel import Goal, Plan, RefusedError, RunState
 from toolkernel._shared import plan_wire, wire
 from toolkernel._shared.text import capped
 from toolkernel._shared.times import microseconds
@@ -17,13 +17,16 @@ from toolkernel.v1 import plan_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.limits import limit_check
 from toolkernel_server.api.packing import packed
+from toolkernel_server.api.run_visibility import hidden_entry, hidden_task, is_hidden_from
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.errors import invalid
+from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.checking import check_counts, check_entries
 from toolkernel_server.plans.loaded import LoadedRun
 from toolkernel_server.plans.service import RunService, run_key
 from toolkernel_server.plans.sizes import entries_in
+from toolkernel_server.redaction.scrubbing import MASK_EVERYTHING
 from toolkernel_server.store.runs import RunFilter, RunKey, RunRequest
 from toolkernel_server.units import KIB, MIB
 
@@ -42,7 +45,8 @@ _check_edge = limit_check(pb.Edge.DESCRIPTOR, "edge.")
 
 
 class PlanService:
-    def __init__(self, runs: RunService) -> None:
+    def __init__(self, kernel: Kernel, runs: RunService) -> None:
+        self._kernel = kernel
         self._runs = runs
         self._large_plans = Gate(4, per_scope=1)
 
@@ -53,7 +57,7 @@ class PlanService:
         del request  # The run may take long.
         if caller.on_recorded:
             caller.on_recorded()
-        return pb.RunPlanResponse(run=await self._after(key, wait), replayed=replayed)
+        return pb.RunPlanResponse(run=await self._after(caller, key, wait), replayed=replayed)
 
     async def GetRun(self, caller: Caller, request: pb.GetRunRequest) -> pb.GetRunResponse:
         run, state = await self._runs.get(run_key(caller.scope, request.run_id))
@@ -61,7 +65,7 @@ class PlanService:
         # A token is the position of a task, and may go on to say how many of its edges were sent.
         position, _, edges_sent = request.page_token.partition(".")
         start, skip = requests.number_in(position), requests.number_in(edges_sent)
-        page = _run_message(run, state, start, size)
+        page = await self._shown(caller, run, state, start, size)
         if request.with_edges:
             await self._add_edges(page, run, start, skip)
         return pb.GetRunResponse(run=page)
@@ -71,13 +75,13 @@ class PlanService:
         if "execute" not in caller.roles:
             name = caller.grant.name
             _log.info("%r has cancelled the run %r in the scope %r", name, key.run_id, key.scope)
-        return pb.CancelRunResponse(run=await self._after(key, kernel_pb2.WAIT_NONE))
+        return pb.CancelRunResponse(run=await self._after(caller, key, kernel_pb2.WAIT_NONE))
 
     async def ResumeRun(self, caller: Caller, request: pb.ResumeRunRequest) -> pb.ResumeRunResponse:
         key = run_key(caller.scope, request.run_id)
         resumes = request.resumes if request.HasField("resumes") else None
         await self._runs.resume(caller, key, request.checkpoint_id, request.retry_lost, resumes)
-        return pb.ResumeRunResponse(run=await self._after(key, request.wait))
+        return pb.ResumeRunResponse(run=await self._after(caller, key, request.wait))
 
     async def ReadLedger(
         self, caller: Caller, request: pb.ReadLedgerRequest
@@ -85,9 +89,10 @@ class PlanService:
         key = run_key(caller.scope, request.run_id)
         async with aclosing(self._runs.ledger(key, request.after_index, request.follow)) as pages:
             async for entries, head in pages:
-                for part in list(packed(plan_wire.entry_message(e.public) for e in entries)) or [
-                    []
-                ]:
+                shown = [entry.public for entry in entries]
+                if shown and await self._is_ledger_hidden(caller, key):
+                    shown = list(map(hidden_entry, shown))
+                for part in list(packed(map(plan_wire.entry_message, shown))) or [[]]:
                     yield pb.ReadLedgerResponse(entries=part, last_digest=head.digest)
 
     async def ListCheckpoints(
@@ -105,10 +110,10 @@ class PlanService:
     ) -> pb.GetCheckpointResponse:
         key = run_key(caller.scope, request.run_id)
         checkpoint = await self._runs.checkpoint(key, request.checkpoint_id)
-        run = await self._runs.at(key, checkpoint)
+        run, start = await self._runs.at(key, checkpoint), requests.number_in(request.page_token)
         return pb.GetCheckpointResponse(
             checkpoint=plan_wire.checkpoint_message(checkpoint),
-            run=_run_message(run, run.schedule.state, requests.number_in(request.page_token)),
+            run=await self._shown(caller, run, run.schedule.state, start),
         )
 
     async def PruneCheckpoints(
@@ -173,10 +178,36 @@ class PlanService:
                 return
             page.tasks[offset].edges.append(message)
 
-    async def _after(self, key: RunKey, wait: kernel_pb2.Wait) -> pb.Run:
+    async def _after(self, caller: Caller, key: RunKey, wait: kernel_pb2.Wait) -> pb.Run:
         if wait == kernel_pb2.WAIT_NONE:
-            return _run_message(*await self._runs.get(key))
-        return _run_message(*await self._runs.settled(key, wait == kernel_pb2.WAIT_RESULT))
+            return await self._shown(caller, *await self._runs.get(key))
+        run, state = await self._runs.settled(key, wait == kernel_pb2.WAIT_RESULT)
+        return await self._shown(caller, run, state)
+
+    async def _shown(
+        self, caller: Caller, run: LoadedRun, state: RunState, start: int = 0, size: int = _MAX_PAGE
+    ) -> pb.Run:
+        total, error = len(run.schedule.tasks), run.schedule.explanation
+        statuses = [run.status(task) for task in range(start, min(start + size, total))]
+        resumes = run.schedule.resumes
+        if await is_hidden_from(self._kernel, caller, run):
+            statuses, error = list(map(hidden_task, statuses)), MASK_EVERYTHING.text(error or "")
+        page = next(packed(map(plan_wire.status_message, statuses)), [])
+        return pb.Run(
+            run_id=run.key.run_id,
+            state=plan_wire.RUN_STATES.number[state],
+            error=error,
+            tasks=page,
+            next_page_token=str(start + len(page)) if start + len(page) < total else "",
+            resumes=resumes,
+        )
+
+    async def _is_ledger_hidden(self, caller: Caller, key: RunKey) -> bool:
+        with suppress(RefusedError):  # A ledger that was tampered with is shown, to be examined.
+            if self._kernel.catalog.redact_for_unknown():
+                run, _ = await self._runs.get(key)
+                return await is_hidden_from(self._kernel, caller, run)
+        return False
 
 
 def _is_large(request: pb.RunPlanRequest) -> bool:
@@ -200,18 +231,4 @@ def _run_request(caller: Caller, request: pb.RunPlanRequest, plan: Plan) -> RunR
         grant=caller.grant,
         capabilities=caller.capabilities,
         trace=caller.trace,
-    )
-
-
-def _run_message(run: LoadedRun, state: RunState, start: int = 0, size: int = _MAX_PAGE) -> pb.Run:
-    total = len(run.schedule.tasks)
-    statuses = map(run.status, range(start, min(start + size, total)))
-    page = next(packed(map(plan_wire.status_message, statuses)), [])
-    return pb.Run(
-        run_id=run.key.run_id,
-        state=plan_wire.RUN_STATES.number[state],
-        error=run.schedule.explanation,
-        tasks=page,
-        next_page_token=str(start + len(page)) if start + len(page) < total else "",
-        resumes=run.schedule.resumes,
     )

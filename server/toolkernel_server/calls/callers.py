@@ -47,7 +47,11 @@ class Caller(msgspec.Struct, frozen=True):
         return replace(self, trace={name: headers[name] for name in valid})
 
     def has_made(self, status: Status) -> bool:
-        return "execute" in self.roles and self.grant.identity == status.sender
+        return self.is_sender(status.sender)
+
+    def is_sender(self, identity: tuple[str, str]) -> bool:
+        """A credential that may only read is never the sender, whatever its name."""
+        return "execute" in self.roles and self.grant.identity == identity
 
 
 ANONYMOUS = Caller(DEFAULT_SCOPE, READING)

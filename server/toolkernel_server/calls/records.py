@@ -90,6 +90,13 @@ class Change(msgspec.Struct):
     """The first change of a new batch has the batch's members, in order."""
 
 
+class ShownEvent(NamedTuple):
+    redact: tuple[str, ...]
+    """It was masked by these pointers, which a reload may add to."""
+    to_its_sender: Event
+    to_others: Event
+
+
 class LoggedEvent(msgspec.Struct):
     """An event as the log has it. Nothing in it is masked, so only `api` may show it."""
 
@@ -101,5 +108,7 @@ class LoggedEvent(msgspec.Struct):
     """This is the call as it stood after the step."""
     note: str = ""
     fraction: float | None = None
-    shown: Event | None = None
+    later_result: ToolResult | None = None
+    """An event that is read after its attempt has ended the call has that result here."""
+    shown: ShownEvent | None = None
     """The API keeps the masked event here, so that a scope's watchers share the work."""

@@ -5,6 +5,7 @@ import logging
 
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.protocol import ToolExecutor
+from toolkernel_server.redaction.keyring import Keyring
 
 _log = logging.getLogger("toolkernel")
 
@@ -12,8 +13,11 @@ _log = logging.getLogger("toolkernel")
 class Source:
     """An executor, with its entry in the config and a count of the attempts that use it."""
 
-    def __init__(self, executor: ToolExecutor, kind: str, place: str) -> None:
+    def __init__(
+        self, executor: ToolExecutor, kind: str, place: str, keyring: Keyring | None = None
+    ) -> None:
         self.executor = executor
+        self.keyring = keyring or Keyring()
         self.remote = executor if isinstance(executor, RemoteCatalog) else None
         self.kind = kind
         self.place = place

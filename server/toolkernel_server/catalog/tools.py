@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -141,6 +142,18 @@ class Catalog:
         close = get_close_matches(name[:64], names, _NAMES_TO_SUGGEST)
         return close or (names if len(names) <= 2 * _NAMES_TO_SUGGEST else [])
 
+    def redact_of(self, name: str) -> tuple[str, ...]:
+        """A tool that has left the catalog, or whose server is down, still has the config's."""
+        if tool := self.find(name):
+            return tool.settings.redact
+        tables = (table for glob, table in self._overrides.items() if fnmatchcase(name, glob))
+        return tuple(pointer for table in tables for pointer in table.redact)
+
+    def redacting(self) -> list[ToolSpec]:
+        """Return the tools that have redacted values of their own."""
+        tools = self._by_name.values()
+        return [tool.spec for tool in tools if tool.settings.redact and not tool.reads_results]
+
     def redact_for_unknown(self) -> tuple[str, ...]:
         """A call with a misspelt name may hold what the intended tool would have masked."""
         settings = [*self._overrides.values(), *(tool.settings for tool in self._by_name.values())]
@@ -193,7 +206,7 @@ class Catalog:
             )
             is_pydantics = isinstance(definition, BuiltinTool) and definition.has_unicode_patterns
             schema = InputSchema(definition.input_schema, has_unicode_patterns=is_pydantics)
-            spec = _specify(definition, settings, self._limits)
+            spec = source.keyring.scrub_spec(_specify(definition, settings, self._limits))
         except (SchemaError, OutputError, RecursionError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
         if settings.unique_by:  # A glob's setting may be meant for others of its tools.

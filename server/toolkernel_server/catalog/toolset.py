@@ -25,6 +25,7 @@ from toolkernel_server.policy.rules import rule_evaluators
 from toolkernel_server.processes.sandbox.launcher import Launcher
 from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.processes.workspace_roots import WorkspaceRoots
+from toolkernel_server.redaction.keyring import Keyring, keep_out_of_messages
 
 # A server that takes longer holds up no other's tools. Its own are added when it answers.
 _WAIT_FOR_REMOTES = 10.0
@@ -97,13 +98,17 @@ class Toolset:
         return Guards([*hooks, *self._own_hooks], policy)
 
     def _create_sources(self, config: Config, sources: list[Source], python_only: bool) -> None:
-        host = Host(config, self.spawner, self._launcher)
+        keep_out_of_messages(config.credentials())
         for number, table in enumerate(config.settings.executors, start=1):
             kind = str(table.get("kind", "no kind"))
             if python_only and kind != "python":
                 continue
+            keyring = Keyring(config.credentials_of(table))
+            host = Host(config, self.spawner, self._launcher, keyring)
             with _blame(place := f"executor {number} ({kind})"):
-                made = [Source(each, kind, place) for each in create_executors(table, host)]
+                made = [
+                    Source(each, kind, place, keyring) for each in create_executors(table, host)
+                ]
             self._unclosed += made
             for source in made:
                 sources.append(self._already_connected(source, sources) or source)

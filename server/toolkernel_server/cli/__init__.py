@@ -29,7 +29,9 @@ def main() -> None:
     try:
         app(prog_name="toolkernel")
     except ConfigError as error:
-        complain(str(error))
+        from toolkernel_server.redaction.keyring import without_credentials
+
+        complain(without_credentials(str(error)))
         sys.exit(Exit.USAGE)
     except RefusedError as error:
         complain(f"{error} ({error.code})")

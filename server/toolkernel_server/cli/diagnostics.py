@@ -16,6 +16,7 @@ from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Reachable, Sandboxable
+from toolkernel_server.redaction.keyring import without_credentials
 from toolkernel_server.testing import ExecutorContract, Sample
 from toolkernel_server.testing.rig import Subject
 
@@ -44,7 +45,9 @@ def check(config: Config, samples_file: Path | None) -> tuple[list[Finding], lis
     findings += [Finding("the config", text) for text in errors]
     if samples and not any(finding.fault for finding in findings):
         findings += _run_suite(config, samples)
-    return findings, list(warnings)
+    for finding in findings:
+        finding.fault = finding.fault and without_credentials(finding.fault)
+    return findings, list(map(without_credentials, warnings))
 
 
 async def _reach_executors(config: Config) -> list[Finding]:

@@ -2,15 +2,18 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.config.credentials import Credentials
 from toolkernel_server.config.environment import own_environment
 from toolkernel_server.config.files import reading
 from toolkernel_server.config.rules import Rule
+from toolkernel_server.config.secrets import credentials_in, holds
 from toolkernel_server.config.settings import (
     Limits,
     PositiveSeconds,
@@ -79,6 +82,8 @@ class Config(NamedTuple):
     file: Path | None = None
     secret_files: tuple[Path, ...] = ()
     """No tool may reach these, though no setting names them."""
+    variables: Mapping[str, str] = EMPTY_MAP
+    """These are the ${VARIABLES} that the file uses."""
 
     @property
     def has_default_workspace(self) -> bool:
@@ -89,6 +94,17 @@ class Config(NamedTuple):
     @property
     def workspace_root(self) -> str:
         return "workspace" if self.has_default_workspace else self.settings.server.workspace_root
+
+    def credentials_of(self, table: Mapping[str, Any]) -> set[str]:
+        """Return the credentials in an executor's table."""
+        from_variables = (each for each in credentials_in(self.variables) if holds(table, each))
+        return {*credentials_in(table), *from_variables}
+
+    def credentials(self) -> set[str]:
+        """Return those that an error or a log entry could quote."""
+        settings = self.settings
+        hooks = [{"webhook": each.url, "secret": each.secret} for each in settings.webhooks]
+        return {*credentials_in([self.variables, settings.server.store, hooks, settings.executors])}
 
     def with_server(self, **values: str) -> "Config":
         server = self.settings.server.model_copy(update=values)
@@ -119,5 +135,8 @@ def default_config() -> Config:
 
 def read_config(path: Path) -> Config:
     with reading(path) as text:
-        document = expand(tomllib.loads(text), own_environment())
-        return Config(parse(Settings, document), path.absolute().parent, path.absolute())
+        used: dict[str, str] = {}
+        document = expand(tomllib.loads(text), own_environment(), used)
+        return Config(
+            parse(Settings, document), path.absolute().parent, path.absolute(), variables=used
+        )

@@ -140,7 +140,7 @@ class CommandExecutor:
             child.describe_exit(),
             self._options.output == "json",
             context.idempotency_key,
-            context.secrets,
+            context.attempt.values_to_mask,
             context.attempt.needs_whole_output,
         )
         rest = pipes.take()

@@ -1,7 +1,7 @@
 """What the built-in executors are made with, and what they can say about their tools."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -12,6 +12,7 @@ from toolkernel_server.executors.protocol import ToolDefinition
 from toolkernel_server.processes.sandbox.launcher import Launcher
 from toolkernel_server.processes.sandbox.sandbox import Sandbox
 from toolkernel_server.processes.spawner import Spawner
+from toolkernel_server.redaction.keyring import Keyring
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Host:
     config: Config
     spawner: Spawner
     launcher: Launcher
+    keyring: Keyring = field(default_factory=Keyring)
+    """It has the credentials in the executor's table. The executor adds any that it gets later."""
 
     @property
     def base_dir(self) -> Path:

@@ -56,6 +56,10 @@ class RunningAttempt(AttemptHandle, Protocol):
     def needs_whole_output(self) -> bool:
         """A hook or the policy reads the output, so the output must be in the result."""
 
+    @property
+    def values_to_mask(self) -> Sequence[str]:
+        """These are the call's secrets and the executor's credentials, for one that spools."""
+
     def interruptible(self) -> AbstractContextManager[None]:
         """Turn the request to stop into asyncio's cancellation, which remote clients pass on."""
 

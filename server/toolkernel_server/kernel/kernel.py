@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -258,8 +258,18 @@ class Kernel:
     async def scopes(self) -> list[str]:
         return await self._store.scopes()
 
-    async def read_artifact(self, scope: str, id: str, offset: int) -> AsyncGenerator[bytes, None]:
+    async def read_artifact(
+        self,
+        scope: str,
+        id: str,
+        offset: int,
+        check_access: Callable[[CallKey], Awaitable[None]] | None = None,
+    ) -> AsyncGenerator[bytes, None]:
+        """`check_access` is given the artifact's owner before anything is told, and may raise."""
         while chunk := await self._store.read_artifact(scope, id, offset):
+            if check_access:
+                await check_access(chunk.owner)
+                check_access = None
             if offset > chunk.artifact_size:
                 message = f"the artifact has only {chunk.artifact_size:,} bytes"
                 raise RefusedError(Refusal.OUT_OF_RANGE, message)

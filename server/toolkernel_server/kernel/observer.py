@@ -33,6 +33,8 @@ class CurrentCall(msgspec.Struct, frozen=True):
     key: CallKey
     tool_name: str
     scrubber: Scrubber
+    may_quote_errors: bool = True
+    """If not, an exception's message could hold a redacted value that the scrubber lacks."""
 
 
 current_call: ContextVar[CurrentCall | None] = ContextVar("call_in_hand", default=None)

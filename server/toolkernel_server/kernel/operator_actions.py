@@ -102,7 +102,7 @@ class OperatorActions:
         if not (resolution.output_json and policy.checks_outputs):
             return
         result = found_success(resolution.output_json)
-        if (instead := await policy.after(record.request, result, False)) and instead.error:
+        if (instead := await policy.after(record.request, result)) and instead.error:
             raise RefusedError(Refusal.PERMISSION_DENIED, instead.error.message)
 
     async def _switch(self, key: SwitchKey, switch: ToolSwitch) -> ToolSwitch | None:

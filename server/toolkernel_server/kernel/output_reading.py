@@ -40,7 +40,7 @@ class OutputReader:
         if self._attempt > status.attempt:
             message = f"{self._key} has had {status.attempt} attempts"
             raise RefusedError(Refusal.OUT_OF_RANGE, message)
-        self._is_masked, self._is_own = status.is_masked, caller.has_made(status)
+        self._is_own = caller.has_made(status)
         self._attempt = self._attempt or status.attempt
         spoke_at = self._runtime.world.monotonic()
         while True:
@@ -49,6 +49,8 @@ class OutputReader:
             status = await self._status()
             if status.erasure:
                 return
+            redact = self._runtime.catalog.redact_of(status.tool_name)  # A reload may add to it.
+            self._is_masked = status.is_masked or bool(redact)
             self._attempt = self._attempt or min(status.attempt, 1)
             last = await self._runtime.store.read_output(self._key, self._attempt, None)
             must_wait = last is not None and not status.result and self._waits_for_the_end(last)

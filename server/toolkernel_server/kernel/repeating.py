@@ -14,10 +14,12 @@ from toolkernel_server.calls.repeats import Course, Ruling, Terms
 from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.settling import settle
 from toolkernel_server.calls.status import Status
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.kernel.admission import Permit, Verdict
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.redaction.masking import masked_off_the_loop
+from toolkernel_server.redaction.pointers import mask_input
 from toolkernel_server.store.writer import until_read
 
 _LONGEST_CHAIN = 20
@@ -65,11 +67,14 @@ async def answer(
     if not (earlier := await _earlier(runtime, ruling)):
         return None
     view = CallRecord(earlier.status.as_resolved(), earlier.request).view()
-    if earlier.status.sender != status.sender:  # A business key reaches across credentials.
-        view, _ = await masked_off_the_loop(earlier.request, view)
+    # A business key reaches across credentials. And others read the copy as this call's `redact`
+    # allows, from which a reload may have taken a pointer.
+    if earlier.status.sender != status.sender or not {*earlier.request.redact} <= {*request.redact}:
+        source = under_current_redact(runtime.catalog, earlier.request, view.result)
+        view, _ = await masked_off_the_loop(source, view)
     result, notice, policy = view.result, wording.borrowed(ruling), permit.guards.policy
     assert result
-    instead = policy.checks_outputs and await policy.after(request, result, bool(result.artifacts))
+    instead = policy.checks_outputs and await policy.after(request, result, result.artifacts)
     if instead or not result.content:  # A resolution's output has yet to be packaged.
         return steps.finish(status, instead or result, now(), packaging._replace(notice=notice))
     # A result that the earlier call took from yet another already says so.
@@ -107,7 +112,16 @@ async def _refusal(runtime: Runtime, request: Request, terms: Terms, ruling: Rul
         and earlier.status.digest
         and earlier.status.business_key == terms.business_key.digest
     ):
-        compare = partial(differences, earlier.request.input_json, request.input_json)
+        compare = partial(
+            _differences, under_current_redact(runtime.catalog, earlier.request), request
+        )
         is_large = earlier.request.is_large or request.is_large
         places = await run_on_thread(request.key.scope, compare) if is_large else compare()
     return wording.taken(ruling, terms, places, bool(earlier and earlier.status.is_unresolved))
+
+
+def _differences(earlier: Request, request: Request) -> str:
+    """The name of a place is made of keys, and those within a redacted place are redacted too."""
+    masks = (earlier.redact, earlier.options.carried)
+    places = differences(*(mask_input(each.input_json, *masks) for each in (earlier, request)))
+    return places or ("a redacted place" if earlier.is_masked else "")

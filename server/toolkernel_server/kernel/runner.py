@@ -30,6 +30,7 @@ from toolkernel_server.calls.repeats import Precedents, Premise
 from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.kernel import repeating
 from toolkernel_server.kernel.admission import Permit, Verdict
@@ -104,7 +105,7 @@ class CallRunner:
         try:
             if observer := self._runtime.observer:
                 await self.journal.load_request()
-                with observer.observe(lambda: (self.status, self.journal.request)):
+                with observer.observe(self._for_the_observer):
                     await self._carry_out()
                     if self.status.result:
                         await self.journal.load_request()
@@ -141,6 +142,10 @@ class CallRunner:
     def wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
+
+    def _for_the_observer(self) -> tuple[Status, Request | None]:
+        status, request, catalog = self.status, self.journal.request, self._runtime.catalog
+        return status, request and under_current_redact(catalog, request, status.result)
 
     async def _carry_out(self) -> None:
         while (status := self.journal.status).result is None:
@@ -251,17 +256,19 @@ class CallRunner:
         attempt, outcome = await self._run_tool(permit, request, call, is_reattaching)
         result, policy = outcome.result, permit.guards.policy
         if policy.checks_outputs and (
-            instead := await policy.after(request, result, bool(outcome.files))
+            instead := await policy.after(request, result, [file for file, _ in outcome.files])
         ):
             outcome = replace(outcome, result=instead, files=())
         if attempt.output:
             # An attempt without an output gave the policy nothing to allow.
             is_allowed = outcome.result is result and bool(result.output_json)
             await self.journal.store_output(attempt.output.last_chunk(is_allowed))
+        if reports := attempt.take_reports():
+            reports = await policy.screened(request, reports)
         chance = self._runtime.world.chance()
         await self.journal.commit(
             lambda status: after_attempt(status, outcome, self._facts(), self._now(), chance),
-            attempt.take_reports(),
+            reports,
         )
         self._lost_outcome = outcome if outcome.result.is_timeout else None
 
@@ -301,6 +308,7 @@ class CallRunner:
             self.interrupt(0)
         while (outcome := attempt.outcome) is None:
             if (reports := attempt.take_reports()) and not permit.is_for_a_reconciler:
+                reports = await permit.guards.policy.screened(request, reports)
                 await self.journal.commit(lambda _: None, reports)
             elif attempt.output and attempt.output.is_due:
                 await self.journal.store_output(await attempt.output.take())

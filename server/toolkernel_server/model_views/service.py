@@ -13,6 +13,7 @@ from toolkernel._shared.model_ids import shortened
 from toolkernel._shared.model_schemas import portable_schema
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.aliases import alias_for
+from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.identity import sent_digest
 from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.submissions import check_turn
@@ -20,9 +21,11 @@ from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import digest
+from toolkernel_server.model_views import access
 from toolkernel_server.model_views.transcripts import Exchange, Transcript, read_transcript
 from toolkernel_server.store.protocol import Store
 from toolkernel_server.store.writer import RetryingWriter
+from toolkernel_server.world import World
 
 _MAX_FINDINGS = 100
 _IDS_PER_READ = 500
@@ -38,8 +41,15 @@ class _Logged(NamedTuple):
 
 class ViewService:
     def __init__(
-        self, store: Store, writer: RetryingWriter, pacer: Pacer, catalog: Catalog, limits: Limits
+        self,
+        store: Store,
+        writer: RetryingWriter,
+        pacer: Pacer,
+        catalog: Catalog,
+        limits: Limits,
+        world: World,
     ) -> None:
+        self._world = world
         self._store = store
         self._writer = writer
         self._pacer = pacer
@@ -47,10 +57,13 @@ class ViewService:
         self._limits = limits
 
     async def record(
-        self, scope: str, session_id: str, turn: int, part: str, payload: bytes
+        self, caller: Caller, session_id: str, turn: int, part: str, payload: bytes
     ) -> ModelView:
         check_turn(turn)
-        artifact = await asyncio.to_thread(describe, payload, part, "application/octet-stream")
+        scope, id = caller.scope, access.view_id(caller, part, self._world.new_id())
+        artifact = await asyncio.to_thread(
+            describe, payload, part, "application/octet-stream", id=id
+        )
         transcript = await asyncio.to_thread(read_transcript, payload, self._limits.max_id_bytes)
         logged = await self._logged(scope, session_id, transcript)
         findings = tuple(islice(self._findings(transcript, logged), _MAX_FINDINGS))
@@ -61,6 +74,9 @@ class ViewService:
             message = f"the part {part!r} of turn {turn} is already recorded with other bytes"
             raise RefusedError(Refusal.ALREADY_EXISTS, message)
         return stored
+
+    async def may_read(self, caller: Caller, session_id: str, artifact_id: str) -> bool:
+        return await access.may_read(self._store, self._catalog, caller, session_id, artifact_id)
 
     async def page(
         self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int

@@ -17,6 +17,7 @@ from toolkernel import CallState, Checkpoint, Effect, RefusedError, TaskState
 from toolkernel import LedgerEntryType as Type
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import NOTHING_CARRIED
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans import entries, resuming
@@ -28,6 +29,8 @@ from toolkernel_server.plans.schedule import CallInput, Evaluate, Start
 from toolkernel_server.plans.task_calls import TaskCalls, Update
 from toolkernel_server.policy.expressions import ExpressionError
 from toolkernel_server.redaction.masking import masked_off_the_loop
+from toolkernel_server.redaction.pointers import redacts_output
+from toolkernel_server.redaction.scrubbing import MASK_EVERYTHING
 from toolkernel_server.store.runs import DraftEntry, LedgerHead, RunStore, chain
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import MIB
@@ -232,7 +235,10 @@ class Driver:
     async def _record_call(self, task: int, record: CallRecord) -> None:
         id, undo = self.run.request.plan.tasks[task].id, self._schedule.tasks[task].undoing
         status = record.status
-        shown, scrubber = await masked_off_the_loop(record.request, record.view())
+        request = under_current_redact(self._kernel.catalog, record.request, status.result)
+        shown, scrubber = await masked_off_the_loop(request, record.view())
+        if status.attempt > 1 and redacts_output(request):  # Earlier attempts had other values.
+            scrubber = MASK_EVERYTHING
         is_awaiting = status.state is CallState.AWAITING_APPROVAL
         if status.approval and is_awaiting != (task in self._schedule.awaiting):
             self._record(entries.approval(id, shown))

@@ -13,6 +13,7 @@ import msgspec
 from toolkernel import Compensation, Task
 from toolkernel._shared.text import capped, utf8_size
 from toolkernel_server.calls.records import CallRecord
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.inputs.decoding import InputError
 from toolkernel_server.kernel.kernel import Kernel
@@ -52,15 +53,17 @@ class Evaluator:
         self._resources = resources
         self._run = run
         self._scope = run.key.scope
-        self._cached: set[int] = set()
+        self._cached: dict[int, tuple[str, ...]] = {}
+        """Each task whose output is cached had this `redact` then."""
         self._bytes_since_pause = 0
 
     def remember(self, task: int, record: CallRecord) -> Output:
         """Cache a task's output, since it is most often used at once."""
-        output = _output_of(record)
+        request = under_current_redact(self._kernel.catalog, record.request)
+        output = _output_of(record._replace(request=request))
         if output.bytes_held <= _MAX_CACHED_BYTES:
             self._resources.outputs[self, task] = output
-            self._cached.add(task)
+            self._cached[task] = self._redact_of(task)
         return output
 
     def close(self) -> None:
@@ -173,8 +176,12 @@ class Evaluator:
         position = self._run.schedule.graph.position
         return [(id, position[id]) for id in (position if ids is None else ids) if id in position]
 
+    def _redact_of(self, task: int) -> tuple[str, ...]:
+        return self._kernel.catalog.redact_of(self._run.request.plan.tasks[task].tool_name)
+
     async def _output(self, task: int) -> Output:
-        if cached := self._resources.outputs.get((self, task)):
+        cached = self._resources.outputs.get((self, task))
+        if cached and self._cached[task] == self._redact_of(task):
             return cached
         record = await self._kernel.get(self._run.call_key(task, undo=False))
         return self.remember(task, record._replace(status=record.status.as_resolved()))

@@ -21,7 +21,7 @@ from toolkernel_server.plans.graph import mentions
 from toolkernel_server.plans.long_numbers import LongNumbers
 from toolkernel_server.policy.evaluator_process import Values
 from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
-from toolkernel_server.redaction.scrubbing import MASK, Scrubber, occurring_in
+from toolkernel_server.redaction.scrubbing import MASK, occurring_in, scrubber_of_redacted
 
 if TYPE_CHECKING:
     from toolkernel_server.redaction.taint import RedactedOutput
@@ -187,8 +187,8 @@ class _Variables:
         return self._long_numbers.restore(formula.text, value, on_nudged)
 
     def scrub(self, text: str) -> str:
-        sought = (value for output in self.redacted() for value in output.sought)
-        return Scrubber(occurring_in(text, sought)).text(text)
+        sought = (value for output in self.redacted() for value in output.sought + output.short)
+        return scrubber_of_redacted(list(occurring_in(text, sought))).text(text)
 
     def redacted(self) -> "list[RedactedOutput]":
         """Return what there is to mask in the outputs that have been read."""

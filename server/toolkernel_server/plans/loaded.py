@@ -49,6 +49,8 @@ class LoadedRun:
         report_bytes = _DRIVERS_REPORT_BYTES_PER_TASK * len(request.plan.tasks) if to_drive else inf
         self.schedule = Schedule(loaded.graph, request.max_concurrency, report_bytes)
         self.head = LedgerHead(0, "", False)
+        self.recorded_redact: dict[CallKey, frozenset[str] | None] = {}
+        """The API keeps here what each call was recorded with, so that a poll does not read it."""
         self._pacer = pacer
         self._reading = asyncio.Lock()
 

@@ -2,20 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from toolkernel import ErrorKind, ToolResult
-from toolkernel._shared.text import capped
+from toolkernel import Artifact, Effect, ErrorKind, ToolResult
+from toolkernel._shared.text import capped, well_formed
 from toolkernel_server.calls.outcomes import overrule
 from toolkernel_server.calls.request import Request
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.config.settings import MAX_SECONDS
 from toolkernel_server.policy.evaluators import Evaluators
-from toolkernel_server.policy.protocol import PolicyDecision, PolicyEngine, PolicyQuery
+from toolkernel_server.policy.protocol import Part, PolicyDecision, PolicyEngine, PolicyQuery
 from toolkernel_server.policy.rules import ALLOW, Rules
 from toolkernel_server.units import KIB
 
@@ -25,6 +25,7 @@ _N = TypeVar("_N", int, float)
 _ENGINE_TIMEOUT = 5.0
 _ENGINE_TICK = 0.1
 _STRICTNESS = ("allow", "approve", "deny")
+_WITHHELD = "[withheld by policy]"
 
 
 class PolicyEnforcer:
@@ -50,26 +51,50 @@ class PolicyEnforcer:
         return await self._decide("pre", request, "")
 
     async def after(
-        self, request: Request, result: ToolResult, has_files: bool
+        self, request: Request, result: ToolResult, files: Sequence[Artifact] = ()
     ) -> ToolResult | None:
-        """Return what the caller gets if the output is withheld, or None if it is allowed."""
-        if not (result.output_json or result.content or result.media or has_files):
-            return None
-        decision = await self._decide("post", request, result.output_json)
+        """Return what the caller gets if the output is withheld, or None if it is allowed.
+
+        Each text that comes beside the output is judged as if it were a string output.
+        """
+        has_output = bool(result.output_json or result.content or result.media or files)
+        decision = await self._decide("post", request, result.output_json) if has_output else ALLOW
+        for part, text in _texts_beside_the_output(result, files):
+            if decision.effect == "allow":
+                # A rule about the fields of an output cannot read a string. That counts against
+                # the text only if it is the tool's own, and is all that the tool has said.
+                fails_closed = not has_output and _is_the_tools_own(result)
+                decision = await self._decide("post", request, _as_json(text), part, fails_closed)
         if decision.effect == "allow":
             return None
         message = _sentence("The output is withheld by policy", decision.reason)
+        emptied = replace(result, output_json="", content="", media=())
         if result.error:
-            return replace(result, output_json="", content=message, media=())
-        return overrule(
-            replace(result, output_json="", content="", media=()), ErrorKind.DENIED, message
-        )
+            return replace(emptied, error=replace(result.error, message=message))
+        return overrule(emptied, ErrorKind.DENIED, message)
+
+    async def screened(
+        self, request: Request, reports: list[tuple[str, float | None]]
+    ) -> list[tuple[str, float | None]]:
+        """Return the progress reports, without the messages that would be withheld as outputs."""
+        if not (self.checks_outputs and self.may_withhold(request)):
+            return reports
+        shown = []
+        for text, fraction in reports:
+            decision = await self._decide("post", request, _as_json(text), "progress")
+            shown.append((text if decision.effect == "allow" or not text else _WITHHELD, fraction))
+        return shown
 
     async def _decide(
-        self, phase: Literal["pre", "post"], request: Request, output_json: str
+        self,
+        phase: Literal["pre", "post"],
+        request: Request,
+        output_json: str,
+        part: Part = "output",
+        fails_closed: bool = True,
     ) -> PolicyDecision:
         rules = self._rules[phase]
-        ruled = await rules.decide(request, output_json) if rules else ALLOW
+        ruled = await rules.decide(request, output_json, fails_closed) if rules else ALLOW
         if self._engine is None or ruled.effect == "deny":
             return ruled
         try:
@@ -80,9 +105,12 @@ class PolicyEnforcer:
                 input=request.input,
                 context=request.context,
                 output=msgspec.json.decode(output_json or "null"),
+                part=part,
             )
             return _stricter(ruled, await _within_timeout(self._engine(query)))
         except Exception as error:  # Its message may quote the input, so it is not logged.
+            if not (fails_closed or isinstance(error, TimeoutError)):
+                return ruled
             _log.error("the policy engine failed for %s: %s", request.key, type(error).__name__)
             return PolicyDecision("deny", "the policy could not be evaluated")
 
@@ -90,6 +118,27 @@ class PolicyEnforcer:
 def denial(decision: PolicyDecision) -> ToolResult:
     message = _sentence("The call is denied by policy", decision.reason)
     return ToolResult.failure(message, kind=ErrorKind.DENIED)
+
+
+def _texts_beside_the_output(
+    result: ToolResult, files: Sequence[Artifact]
+) -> Iterator[tuple[Part, str]]:
+    if result.error and result.effect is not Effect.NONE:
+        yield "error", result.error.message
+    if result.content:
+        yield "content", result.content
+    if names := [each.name for each in (*files, *(media.artifact for media in result.media))]:
+        yield "file_names", "\n".join(names)
+
+
+def _is_the_tools_own(result: ToolResult) -> bool:
+    kinds = (ErrorKind.EXECUTION_ERROR, ErrorKind.UNHANDLED_ERROR)
+    return result.error is not None and result.error.kind in kinds
+
+
+def _as_json(text: str) -> str:
+    """CEL cannot read past a NUL."""
+    return msgspec.json.encode(well_formed(text).replace("\0", "")).decode()
 
 
 async def _within_timeout(answer: Awaitable[PolicyDecision]) -> PolicyDecision:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from toolkernel import ExecutionContext
 
+Part = Literal["output", "error", "content", "file_names", "progress"]
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class PolicyQuery:
@@ -18,6 +20,8 @@ class PolicyQuery:
     context: ExecutionContext
     output: Any = None
     """It is set only in the phase "post"."""
+    part: Part = "output"
+    """This says what `output` holds. Any part but the output itself is a string."""
 
 
 @dataclass(frozen=True, slots=True)

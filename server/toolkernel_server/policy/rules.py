@@ -95,9 +95,12 @@ class Rules:
     def may_deny(self, tool: str, scope: str) -> bool:
         return any(each.effect == "deny" for each in self._selection(tool, scope).decisions)
 
-    async def decide(self, request: Request, output_json: str = "") -> PolicyDecision:
+    async def decide(
+        self, request: Request, output_json: str = "", fails_closed: bool = True
+    ) -> PolicyDecision:
+        """Unless it `fails_closed`, a rule that cannot be evaluated is passed over."""
         tool, scope = request.tool_name, request.key.scope
-        selection = self._selection(tool, scope)
+        selection = self._selection(tool, scope, fails_closed)
         if not selection.tests:
             return ALLOW
         # CEL converts a variable whole at each evaluation, so it gets only what the rules name.
@@ -140,12 +143,15 @@ class Rules:
             raise ExpressionError(match.doubt)
         return match
 
-    def _select(self, tool: str, scope: str) -> _Selection:
+    def _select(self, tool: str, scope: str, fails_closed: bool = True) -> _Selection:
         rules = [rule for rule in self._rules if _may_hold(rule[0], tool, scope)]
         text = "\n".join(test.text for test, _ in rules)
         named = set(re.findall(r"\bcontext\b(?:\.(\w+))?", text))
         every = [name for name in ExecutionContext.__struct_fields__ if name != "_attempt"]
-        tests = tuple(Test(test.text, decision.effect) for test, decision in rules)
+        tests = tuple(
+            Test(test.text, decision.effect if fails_closed else "allow")
+            for test, decision in rules
+        )
         return _Selection(
             tests,
             matching.matcher_for(tests),

@@ -3,8 +3,9 @@
 Evaluator processes import this, so it must not import protobuf, which would slow their start.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
@@ -13,13 +14,25 @@ from toolkernel._shared import exact_json
 from toolkernel._shared.text import pointer_steps
 from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.redaction.growth import MASK_JSON, has_outgrown, scrub_json
-from toolkernel_server.redaction.scrubbing import MASK, Scrubber, as_json
+from toolkernel_server.redaction.scrubbing import (
+    MASK,
+    MOST_SOUGHT,
+    Found,
+    as_json,
+    scrubber_of_redacted,
+)
 
 WHOLE_RESULT = "/output"
 """Among a call's carried pointers, this one masks all that the tool says, errors included."""
 
+_BETWEEN_PUNCTUATION = re.compile(r"""(?:\\u\w{4}|\\.)|([^\\"',:=\[\]{}]+)""")
 
-def redacted_inputs(request: Request) -> list[str]:
+
+def redacts_output(request: Request) -> bool:
+    return any(pointer.startswith("/output") for pointer in request.redact)
+
+
+def redacted_inputs(request: Request) -> Found:
     """Return the values in a call's input that others must not see."""
     return masked_input(request)[1] if request.is_masked else []
 
@@ -29,10 +42,10 @@ def mask_input(text: str, pointers: Sequence[str], carried: Carried) -> str:
     if not pointers and carried == NOTHING_CARRIED:
         return text
     shown, found = mask_json(text, "input", (*pointers, *carried.pointers))
-    return scrub_json(Scrubber([*carried.values, *found]), shown)
+    return scrub_json(scrubber_of_redacted(list(carried.values), found), shown)
 
 
-def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[str]]:
+def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, Found]:
     """Return the JSON with the pointers' places masked, and the scalars that were there."""
     paths = [steps for steps in map(pointer_steps, pointers) if steps[0] == root]
     if not paths or not text:
@@ -47,14 +60,16 @@ def mask_json(text: str, root: str, pointers: Sequence[str]) -> tuple[str, list[
                 _take(document, list(takewhile(lambda step: step != "*", path)))
             shown = as_json(document[root])
     except (msgspec.DecodeError, RecursionError):
-        return MASK_JSON, []
+        return MASK_JSON, _fragments(text)
     return MASK_JSON if has_outgrown(shown, text) else shown, found
 
 
-def masked_input(request: Request) -> tuple[str, list[str]]:
+def masked_input(request: Request) -> tuple[str, Found]:
+    if not request.input_json and request.sent_digest:  # It was too large to store.
+        return "", None
     carried = request.options.carried
     shown, found = mask_json(request.input_json, "input", request.redact + carried.pointers)
-    return shown, [*carried.values, *found]
+    return shown, None if found is None else [*carried.values, *found]
 
 
 def places(document: Any, path: Sequence[str]) -> list[tuple[Any, Any]]:
@@ -63,6 +78,12 @@ def places(document: Any, path: Sequence[str]) -> list[tuple[Any, Any]]:
     for step in path[:-1]:
         parents = [parent[key] for parent in parents for key in _keys(parent, step)]
     return [(parent, key) for parent in parents for key in _keys(parent, path[-1])]
+
+
+def _fragments(text: str) -> Found:
+    """In text that cannot be decoded, any part may be a redacted value, or a piece of one."""
+    found = list(islice(_BETWEEN_PUNCTUATION.finditer(text), MOST_SOUGHT + 1))
+    return None if len(found) > MOST_SOUGHT else [each[1] for each in found if each[1]]
 
 
 def _take(document: Any, path: Sequence[str]) -> list[Any]:

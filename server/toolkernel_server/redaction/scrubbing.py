@@ -2,6 +2,9 @@
 
 The work is linear, and is done in pieces, so a thread that scrubs never holds the GIL for long.
 Nothing is prepared until there is text to scrub.
+
+A scrubber never gives up on a value. Where the values are too many to seek, or are not known, all
+the text is hidden instead.
 """
 
 import json
@@ -9,38 +12,50 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate
 from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
-from toolkernel import ToolResult
+from toolkernel import Media, ToolResult
 from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import describe
 from toolkernel._shared.text import PIECE, pieces_of, well_formed
-from toolkernel_server.redaction.search import Matcher
+from toolkernel_server.redaction.search import CONTEXT, Matcher
 from toolkernel_server.results.outputs import File
 from toolkernel_server.results.pieces import json_pieces
 
 MASK = "[redacted]"
 
-# A shorter value would be found everywhere by chance.
-SHORTEST_SOUGHT = 4
 MOST_SOUGHT = 1000
+# A value of up to this length is masked only as a whole token. A secret's mask also changes what
+# the model reads, so a chance match costs more there.
+SHORT_REDACTED, _SHORT_SECRET = 3, 7
+_SHORTEST_CUT_VALUE = 4
+_BYTES_TO_SNIFF = 8192
 _LONGEST_IN_A_URL = 4096
 
 _JSON_SCALAR = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*)')
+
+Found = list[str] | None
+"""These are the values in some redacted places, or None if they cannot be known."""
 
 
 class Scrubber:
     """Masks some values wherever they turn up, as they are or escaped for JSON or a URL."""
 
-    def __init__(self, values: Iterable[str]) -> None:
-        distinct = dict.fromkeys(value for value in values if len(value) >= SHORTEST_SOUGHT)
-        self._values = list(islice(distinct, MOST_SOUGHT))
+    def __init__(self, values: Iterable[str], short: int = _SHORT_SECRET) -> None:
+        # A header, for one, is sent without the white space around its value.
+        self._values = list(dict.fromkeys(filter(None, map(str.strip, values))))
+        self._short = short
 
     def __bool__(self) -> bool:
         return bool(self._values)
+
+    @property
+    def longest(self) -> int:
+        """No form of any value has more characters than this."""
+        return self._matcher.longest
 
     def text(self, text: str) -> str:
         scrubbed = self._scrub(pieces_of(text)) if self._values else None
@@ -58,48 +73,30 @@ class Scrubber:
             scrubbed += [self._scalars(piece)] if isinstance(piece, str) else self._string(piece)
         return "".join(scrubbed)
 
-    def result(self, result: ToolResult) -> ToolResult:
-        error = result.error and replace(result.error, message=self.text(result.error.message))
-        output_json, content = self.json(result.output_json), self.text(result.content)
-        return replace(result, output_json=output_json, content=content, error=error)
-
     def output(
         self, result: ToolResult, files: tuple[File, ...]
     ) -> tuple[ToolResult, tuple[File, ...]]:
         """Scrub what can be large, which is the files and all of the result but its error."""
-        if not self._values:
+        if not self:
             return result, files
-        scrubbed = replace(self.result(replace(result, error=None)), error=result.error)
+        output_json, content = self.json(result.output_json), self.text(result.content)
+        blobs = (self.blob((each.artifact, each.data)) for each in result.media)
+        media = tuple(Media(artifact=artifact, data=data) for artifact, data in blobs)
+        scrubbed = replace(result, output_json=output_json, content=content, media=media)
         return scrubbed, tuple(map(self.blob, files))
 
     def blob(self, blob: File) -> File:
-        artifact, data = blob
-        pieces = (piece.decode("latin-1") for piece in pieces_of(data))
-        if scrubbed := _replace(self._byte_matcher, pieces):
-            data = b"".join([piece.encode("latin-1") for piece in scrubbed])
-        return describe(data, self.text(artifact.name), artifact.media_type, id=artifact.id), data
+        artifact, data = blob[0], self._bytes(blob[1])
+        labels = (self.text(artifact.name), self.text(artifact.media_type))
+        return describe(data, *labels, id=artifact.id), data
 
-    def settled(self, data: bytes) -> tuple[bytes, bytes]:
-        """Return a stream's bytes so far, scrubbed, and then any that may begin a value."""
-        matcher, text = self._byte_matcher, data.decode("latin-1")
+    def stream(self) -> "Stream":
+        return Stream(self._byte_matcher)
 
-        def open_from(position: int) -> int:
-            start = matcher.unfinished(text[position:], 1)
-            return len(text) if start is None else position + start
-
-        between, position, settled = [], 0, open_from(0)
-        for start, end in matcher.spans(text):
-            if start >= settled:
-                break
-            between.append(text[position:start])
-            position = end
-            settled = open_from(end) if end > settled else settled
-        return MASK.join([*between, text[position:settled]]).encode("latin-1"), data[settled:]
-
-    def end_of_stream(self, data: bytes) -> bytes:
-        """Scrub what `settled` has left."""
-        scrubbed = _replace(self._byte_matcher, [text := data.decode("latin-1")])
-        return "".join(scrubbed or text).encode("latin-1")
+    def _bytes(self, data: bytes) -> bytes:
+        matcher = self._binary_matcher if b"\0" in data[:_BYTES_TO_SNIFF] else self._byte_matcher
+        scrubbed = _replace(matcher, (piece.decode("latin-1") for piece in pieces_of(data)))
+        return b"".join([piece.encode("latin-1") for piece in scrubbed]) if scrubbed else data
 
     @cached_property
     def _forms(self) -> set[str]:
@@ -107,15 +104,21 @@ class Scrubber:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._forms)
+        return Matcher(self._forms, self._short)
 
     @cached_property
     def _byte_matcher(self) -> Matcher:
         """It matches UTF-8 that has been read as one character for each byte."""
-        return Matcher(form.encode().decode("latin-1") for form in self._forms)
+        return Matcher((form.encode().decode("latin-1") for form in self._forms), self._short)
+
+    @cached_property
+    def _binary_matcher(self) -> Matcher:
+        """In an image or an archive a few bytes match by chance, and a mask would ruin the file."""
+        forms = (form for form in self._forms if len(form) > SHORT_REDACTED)
+        return Matcher((form.encode().decode("latin-1") for form in forms), self._short)
 
     def _occurs_in(self, text: str) -> bool:
-        step = max(PIECE, overlap := self._matcher.longest)
+        step = max(PIECE, overlap := self._matcher.longest + CONTEXT)
         windows = (text[start : start + step + overlap] for start in range(0, len(text), step))
         return any(any(self._matcher.spans(window)) for window in windows)
 
@@ -132,7 +135,7 @@ class Scrubber:
             tail.append(kept.pop())
             wanted -= len(tail[-1])
         end = "".join(reversed(tail))[:-1]
-        start = self._matcher.unfinished(end, SHORTEST_SOUGHT)
+        start = self._matcher.unfinished(end, _SHORTEST_CUT_VALUE)
         if start is None:
             return None if scrubbed is None else [*kept, end, "…"]
         return [*kept, end[:start], f"{MASK}…"]
@@ -165,12 +168,87 @@ class Scrubber:
         yield from [number for number, value in enumerate(values) if value[-1:] == "…"]
 
 
+class _MaskEverything(Scrubber):
+    def __bool__(self) -> bool:
+        return True
+
+    def text(self, text: str) -> str:
+        return text and MASK
+
+    def json(self, text: str) -> str:
+        return text and as_json(MASK)
+
+    def stream(self) -> "Stream":
+        return _MaskedStream(self._byte_matcher)
+
+    def _bytes(self, data: bytes) -> bytes:
+        return MASK.encode()
+
+
+class Stream:
+    """Scrubs bytes that come in pieces. How they are split makes no difference."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._context = self._held = ""
+
+    def write(self, data: bytes) -> bytes:
+        """Bytes that may be the start of a value are held back until more show whether they are."""
+        text = self._context + self._held + data.decode("latin-1")
+
+        def open_from(position: int) -> int:
+            start = self._matcher.unfinished(text[position:], 1)
+            return len(text) if start is None else position + start
+
+        between, position = [], len(self._context)
+        settled = open_from(position)
+        for start, end in self._matcher.spans(text, position):
+            if start >= settled:
+                break
+            between.append(text[position:start])
+            position = end
+            settled = open_from(end) if end > settled else settled
+        self._context, self._held = text[max(0, settled - CONTEXT) : settled], text[settled:]
+        return MASK.join([*between, text[position:settled]]).encode("latin-1")
+
+    def end(self, *, is_cut: bool = False) -> bytes:
+        """Return what was held back. If the stream was cut short, that may be part of a value."""
+        if is_cut and self._held:
+            return MASK.encode()
+        scrubbed = _replace(self._matcher, [self._held], self._context)
+        return "".join(scrubbed or self._held).encode("latin-1")
+
+
+class _MaskedStream(Stream):
+    _has_begun = False
+
+    def write(self, data: bytes) -> bytes:
+        has_begun, self._has_begun = self._has_begun, True
+        return b"" if has_begun else MASK.encode()
+
+
 NOTHING_TO_SCRUB = Scrubber(())
+MASK_EVERYTHING: Scrubber = _MaskEverything(())
+
+
+def scrubber_of_secrets(values: Iterable[str]) -> Scrubber:
+    return _within_the_limit(Scrubber(values))
+
+
+def scrubber_of_redacted(*groups: Found) -> Scrubber:
+    if None in groups:
+        return MASK_EVERYTHING
+    values = (value for group in groups for value in group or ())
+    return _within_the_limit(Scrubber(values, SHORT_REDACTED))
+
+
+def _within_the_limit(scrubber: Scrubber) -> Scrubber:
+    return MASK_EVERYTHING if len(scrubber._values) > MOST_SOUGHT else scrubber
 
 
 def occurring_in(text: str, values: Iterable[str]) -> Iterator[str]:
     """Yield each value that a scrubber would mask in the text."""
-    return (value for value in values if Scrubber([value]).text(text) != text)
+    return (value for value in values if Scrubber([value], SHORT_REDACTED).text(text) != text)
 
 
 def as_json(value: object) -> str:
@@ -180,24 +258,28 @@ def as_json(value: object) -> str:
 def _forms_of(value: str) -> Iterator[str]:
     yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], as_json(value)[1:-1])
     if len(value) <= _LONGEST_IN_A_URL:
-        yield from (quote(value, safe=""), quote_plus(value))
+        yield from (quote(value, safe=""), quote(value), quote_plus(value))
 
 
-def _replace(matcher: Matcher, pieces: Iterable[str]) -> list[str] | None:
-    """Mask the matches in the text that the pieces make up. Return None if there are none."""
+def _replace(matcher: Matcher, pieces: Iterable[str], context: str = "") -> list[str] | None:
+    """Mask the matches in the text that the pieces make up. Return None if there are none.
+
+    `context` is what came just before the text.
+    """
     scrubbed, held, found = [], "", False
     for piece, is_last in _at_least(matcher.longest, pieces):
-        text = held + piece
+        text = context + held + piece
         # A match that starts past this point could turn out longer with the next piece.
         settled = len(text) if is_last else len(text) - matcher.longest
-        between, position = [], 0
-        for start, end in matcher.spans(text):
+        between, position = [], len(context)
+        for start, end in matcher.spans(text, position):
             if start >= settled:
                 break
             between.append(text[position:start])
             position, found = end, True
         scrubbed.append(MASK.join([*between, text[position:settled]]))
-        held = text[max(position, settled) :]
+        position = max(position, settled)
+        context, held = text[max(0, position - CONTEXT) : position], text[position:]
     return scrubbed if found else None
 
 

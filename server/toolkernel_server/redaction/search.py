@@ -7,6 +7,9 @@ So each string is looked for with `str.find`, which is linear and needs no prepa
 merges what they find. That is too slow for many strings and much text. Then the short strings go
 into an index, where a small expression finds the places at which one may start, and a binary search
 says which does.
+
+A short string turns up inside other words and numbers by chance, so it matches only as a whole
+token: where neither of its ends is between two ASCII letters or digits.
 """
 
 import heapq
@@ -25,20 +28,29 @@ _INDEX_COST = 10_000_000
 _CALL_COST = 300
 _MAX_OVERLAP_COST = 20_000_000
 
+CONTEXT = 8
+"""This many characters before a place tell whether a token can begin there."""
+_WITHIN_A_WORD = re.compile(r"(?<=[A-Za-z0-9])[A-Za-z0-9]")
+# These end in a letter or a digit, yet are no part of the word after them: %20, \n, a colour.
+_ESCAPE = re.compile(r"(%[0-9A-Fa-f]{2}|\\([a-z]|x\w\w|u\w{4})|[\[;]\d{0,3}m)\Z", re.ASCII)
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{24,}")
+
 Span = tuple[int, int]
 
 
 class Matcher:
-    def __init__(self, strings: Iterable[str]) -> None:
+    def __init__(self, strings: Iterable[str], short: int) -> None:
+        """A string of up to `short` characters matches only as a whole token."""
         self._strings = sorted(strings)
+        self._short = short
         self._long = [each for each in self._strings if len(each) > _MAX_INDEXED_LENGTH]
         self.longest = max(map(len, self._strings), default=0)
         self._cost_without_index = 0
 
-    def spans(self, text: str) -> Iterator[Span]:
-        """Yield the start and the end of each match, in order."""
+    def spans(self, text: str, first: int = 0) -> Iterator[Span]:
+        """Yield the start and the end of each match from the place `first` on, in order."""
         finders = self._finders(text)
-        heap = [(span[0], -span[1], n) for n, find in enumerate(finders) if (span := find(0))]
+        heap = [(span[0], -span[1], n) for n, find in enumerate(finders) if (span := find(first))]
         heapq.heapify(heap)
         overlap_cost = 0
         while heap:
@@ -78,13 +90,18 @@ class Matcher:
         if len(self._strings) - len(self._long) > _FEW:
             self._cost_without_index += len(self._strings) * (len(text) + _CALL_COST)
         if self._cost_without_index <= _INDEX_COST:
-            return [partial(_find, text, each) for each in self._strings if each in text]
+            return [
+                partial(_find if len(each) > self._short else _find_token, text, each)
+                for each in self._strings
+                if each in text
+            ]
         long = self._long if len(text) > _MAX_INDEXED_LENGTH else ()
         return [partial(self._index.find, text), *(partial(_find, text, each) for each in long)]
 
     @cached_property
     def _index(self) -> "_Index":
-        return _Index([each for each in self._strings if len(each) <= _MAX_INDEXED_LENGTH])
+        indexed = [each for each in self._strings if len(each) <= _MAX_INDEXED_LENGTH]
+        return _Index(indexed, self._short)
 
 
 def _find(text: str, string: str, start: int) -> Span | None:
@@ -92,9 +109,26 @@ def _find(text: str, string: str, start: int) -> Span | None:
     return None if start < 0 else (start, start + len(string))
 
 
+def _find_token(text: str, string: str, start: int) -> Span | None:
+    while span := _find(text, string, start):
+        if _is_a_token(text, *span):
+            break
+        word = _LONG_WORD.match(text, span[0])  # No short token is in the middle of one.
+        start = word.end() - len(string) + 1 if word else span[0] + 1
+    return span
+
+
+def _is_a_token(text: str, start: int, end: int) -> bool:
+    if _WITHIN_A_WORD.match(text, end):
+        return False
+    is_within = _WITHIN_A_WORD.match(text, start)
+    return not is_within or bool(_ESCAPE.search(text, max(0, start - CONTEXT), start))
+
+
 class _Index:
-    def __init__(self, ordered: Sequence[str]) -> None:
+    def __init__(self, ordered: Sequence[str], short: int) -> None:
         self._strings = ordered
+        self._short = short
         self._longest = max(map(len, ordered))
         self._search = re.compile(_trie([each[:_PREFIX_LENGTH] for each in ordered])).search
         # For each string, these are the strings that it starts with, from the shortest to itself.
@@ -123,8 +157,11 @@ class _Index:
                     text[start - period : start - period + span], start
                 ):
                     start += self._longest
-            elif length := self._longest_prefix(ahead):
-                return start, start + length
+            elif prefixes := self._prefixes_of(ahead):
+                for length in map(len, reversed(prefixes)):
+                    if length > self._short or _is_a_token(text, start, start + length):
+                        return start, start + length
+                ahead = ""  # The same text may be a token at its next place.
             if start == found.start():
                 missed_at, missed = start, ahead
                 start += 1
@@ -132,12 +169,12 @@ class _Index:
                 missed = ""
         return None
 
-    def _longest_prefix(self, text: str) -> int:
+    def _prefixes_of(self, text: str) -> tuple[str, ...]:
         # A string that starts the text also starts the last string that sorts before the text.
         chain = self._prefixes[bisect_right(self._strings, text) - 1]
         if not text.startswith(chain[0]):
-            return 0
-        return len(chain[bisect_left(chain, True, key=lambda each: not text.startswith(each)) - 1])
+            return ()
+        return chain[: bisect_left(chain, True, key=lambda each: not text.startswith(each))]
 
 
 def _trie(ordered: Sequence[str]) -> str:

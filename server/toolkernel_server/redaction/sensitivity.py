@@ -27,18 +27,6 @@ _MAY_HOLD_TEXT = (
 )
 
 
-class _MaskEverything(Scrubber):
-    def text(self, text: str) -> str:
-        return text and MASK
-
-    def json(self, text: str) -> str:
-        return text and MASK_JSON
-
-
-MASK_EVERYTHING = _MaskEverything(())
-"""With this scrubber, only the public fields are left."""
-
-
 def rule_for(message: Any) -> Rule:
     """Build the rule for a message's descriptor. It applies to the value type of the same name."""
     rules = {field.name: _field_rule(field) for field in message.fields}

@@ -3,13 +3,13 @@
 Most values can be found by searching for their text. Those that turn up in the input are carried
 with the task's call, and are masked wherever they appear in what is shown of it.
 
-A search cannot find a boolean or a very short value, and it looks for only so many values. For
-those, each expression is evaluated a second time, on a decoy of the output in which they have been
-changed. If the two results differ, the argument depends on such a value and is masked whole. The
-tool may repeat the value anywhere, so the call's result is then masked whole too.
+A search cannot find a boolean or a very short value inside a word, and it looks for only so many
+values. For those, each expression is evaluated a second time, on a decoy of the output in which
+they have been changed. If the two results differ, the argument depends on such a value and is
+masked whole. The tool may repeat the value anywhere, so the call's result is then masked whole too.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from toolkernel._shared import exact_json
 from toolkernel._shared.text import pointer_step, pointer_steps
 from toolkernel_server.calls.request import Carried, Request
 from toolkernel_server.redaction.pointers import WHOLE_RESULT, places, redacted_inputs, scalars
-from toolkernel_server.redaction.scrubbing import MASK, MOST_SOUGHT, SHORTEST_SOUGHT, occurring_in
+from toolkernel_server.redaction.scrubbing import MASK, MOST_SOUGHT, SHORT_REDACTED, occurring_in
 
 
 class RedactedOutput:
@@ -32,24 +32,28 @@ class RedactedOutput:
         redacted = [place for path in paths_in_output for place in places(document, path)]
         held = [parent[key] for parent, key in redacted]
         # Keys come last, so that the values which the call's own mask seeks are sought here too.
-        found = [*redacted_inputs(request), *scalars(held), *scalars(held, with_keys=True)]
+        in_input = redacted_inputs(request)
+        found = [*(in_input or ()), *scalars(held), *scalars(held, with_keys=True)]
         self.values = list(dict.fromkeys(found))
-        searchable = [value for value in self.values if len(value) >= SHORTEST_SOUGHT]
+        searchable = [value for value in self.values if len(value) > SHORT_REDACTED]
         self.sought = searchable[:MOST_SOUGHT]
+        self.short = [value for value in self.values[:MOST_SOUGHT] if len(value) <= SHORT_REDACTED]
         changes = [
             (parent, key, not value if type(value) is bool else MASK)
             for (parent, key), value in zip(redacted, held, strict=True)
-            if len(searchable) > MOST_SOUGHT or not _is_searchable(value)
+            if not _is_searchable(value)
         ]
         for parent, key, replacement in changes:
             parent[key] = replacement
         # CEL takes only plain floats.
         self.decoy = msgspec.json.decode(exact_json.encode(document["output"])) if changes else None
         """This is the output with each redacted place changed that a search could miss, if any."""
+        if in_input is None or len(self.values) > MOST_SOUGHT:  # They may be anywhere in it.
+            self.decoy = MASK
 
 
 def carried_into(
-    arguments: Mapping[str, Any], outputs: Iterable[RedactedOutput], dependent: Set[str]
+    arguments: Mapping[str, Any], outputs: Sequence[RedactedOutput], dependent: Set[str]
 ) -> Carried:
     """Return what a task's call must mask. The `dependent` arguments differed on the decoys."""
     sought: dict[str, None] = {}
@@ -58,6 +62,7 @@ def carried_into(
         sought |= dict.fromkeys(output.sought)
         unsought.update(output.values)
     unsought.difference_update(sought)
+    sought |= dict.fromkeys(value for output in outputs for value in output.short)
     texts = {name: scalars([value], with_keys=True) for name, value in arguments.items()}
     whole = [name for name in texts if name in dependent or not unsought.isdisjoint(texts[name])]
     text = "\n".join(each for name in texts.keys() - whole for each in texts[name])
@@ -73,4 +78,4 @@ def _is_searchable(value: Any) -> bool:
         return all(map(_is_searchable, [*value, *value.values()]))
     if type(value) is list:
         return all(map(_is_searchable, value))
-    return value is None or (type(value) is not bool and len(str(value)) >= SHORTEST_SOUGHT)
+    return value is None or (type(value) is not bool and len(str(value)) > SHORT_REDACTED)

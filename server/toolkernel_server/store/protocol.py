@@ -127,6 +127,8 @@ class Backlog(NamedTuple):
 class ArtifactChunk(NamedTuple):
     data: bytes
     artifact_size: int
+    owner: CallKey
+    """This is the call that it is kept with. A model view's has only a session and a turn."""
 
 
 class StoreListener(Protocol):

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from toolkernel._shared.text import inert
 from toolkernel._shared.tracing import trace_headers
 from toolkernel_server.kernel.observer import current_call
+from toolkernel_server.redaction.keyring import without_credentials
+from toolkernel_server.redaction.scrubbing import MASK_EVERYTHING
 
 
 def configure(format: str) -> None:
@@ -22,8 +24,9 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        message, call = super().format(record), current_call.get()
-        if call:
+        message, call = without_credentials(super().format(record)), current_call.get()
+        # The server's own entries quote no value, so they stay when all of a tool's text is hidden.
+        if call and not (call.scrubber is MASK_EVERYTHING and record.name == "toolkernel"):
             message = call.scrubber.text(message)
         if not self._as_json:
             # Later lines are indented, so that no text from a tool can pass for an entry.

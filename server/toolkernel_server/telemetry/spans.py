@@ -25,7 +25,7 @@ from toolkernel_server.calls.request import Request
 from toolkernel_server.calls.status import Status
 from toolkernel_server.redaction.masking import masked, size_to_mask
 from toolkernel_server.redaction.pointers import redacted_inputs
-from toolkernel_server.redaction.scrubbing import Scrubber
+from toolkernel_server.redaction.scrubbing import scrubber_of_redacted
 from toolkernel_server.store.protocol import Backlog
 from toolkernel_server.units import KIB, MIB
 
@@ -160,7 +160,7 @@ class OpenTelemetry:
         """Return the attributes that hold the caller's or the tool's own text."""
         texts: dict[str, str] = {}
         if tags := record.request.context.tags:
-            texts |= Scrubber(redacted_inputs(record.request)).map(tags)
+            texts |= scrubber_of_redacted(redacted_inputs(record.request)).map(tags)
         if self._captures and record.status.result:
             shown, _ = masked(record.request, record.view())
             assert shown.result

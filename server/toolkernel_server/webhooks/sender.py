@@ -117,7 +117,7 @@ class Sender:
             async for logged, cursor in batches:
                 stale_at = self._kernel.world.monotonic() + _READ_AGAIN_AFTER
                 new = [event for event in logged if event.sequence > self._cursor]
-                for event in await shown_events(scope, new):
+                for event in await shown_events(self._kernel.catalog, scope, new):
                     if not self._kernel.replica.is_sure_since(doubts):
                         await asyncio.sleep(_CLAIM_EVERY)
                         return None

@@ -4,7 +4,6 @@ import asyncio
 import math
 import re
 import time
-from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextvars import Context
 from http import HTTPStatus
@@ -16,11 +15,10 @@ import httpx2
 import msgspec
 from pydantic import Field
 
-from toolkernel import ToolResult
 from toolkernel_server.config.settings import Section
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.http.client import check_url, delivery, make_client
-from toolkernel_server.redaction.scrubbing import Scrubber
+from toolkernel_server.redaction.keyring import Keyring
 from toolkernel_server.units import MIB
 
 _TIMEOUT = 10.0
@@ -49,7 +47,7 @@ class _Token(msgspec.Struct):
 class ClientCredentials(httpx2.Auth):
     """All requests share one token, and one fetch of it."""
 
-    def __init__(self, settings: OAuth, ca_file: Path | None) -> None:
+    def __init__(self, settings: OAuth, ca_file: Path | None, keyring: Keyring) -> None:
         try:
             self._url = check_url(settings.token_url)
         except ConfigError as error:
@@ -58,15 +56,19 @@ class ClientCredentials(httpx2.Auth):
         self._ca_file = ca_file
         self._fetch: asyncio.Task[str | TokenError] | None = None
         self._good_until = 0.0
-        self._recent_tokens: deque[str] = deque(maxlen=4)
+        self._keyring = keyring
 
     @classmethod
     def of(
-        cls, settings: OAuth | None, ca_file: Path | None, header_names: Iterable[str]
+        cls,
+        settings: OAuth | None,
+        ca_file: Path | None,
+        header_names: Iterable[str],
+        keyring: Keyring,
     ) -> Self | None:
         if settings and "authorization" in map(str.lower, header_names):
             raise ConfigError("oauth sets the header Authorization, so headers cannot")
-        return cls(settings, ca_file) if settings else None
+        return cls(settings, ca_file, keyring) if settings else None
 
     async def async_auth_flow(
         self, request: httpx2.Request
@@ -82,10 +84,6 @@ class ClientCredentials(httpx2.Auth):
                 self._good_until = 0
             request.headers["Authorization"] = f"Bearer {await self.token()}"
             yield request
-
-    def scrub(self, result: ToolResult) -> ToolResult:
-        """Mask the token, which a server's error message may quote."""
-        return Scrubber(self._recent_tokens.copy()).result(result)
 
     async def token(self) -> str:
         if not self._fetch or time.monotonic() >= self._good_until:
@@ -105,7 +103,7 @@ class ClientCredentials(httpx2.Auth):
                 token = msgspec.json.decode(response.content, type=_Token, strict=False)
                 life = token.expires_in or math.inf
                 self._good_until = began + max(life - _RENEW_EARLY_BY, life / 2)
-                self._recent_tokens.append(token.access_token)
+                self._keyring.add_token(token.access_token)
                 return token.access_token
             code = _ERROR_CODE.search(response.text)
             why = f"it answers {response.status_code}" + (f" ({code[1]})" if code else "")

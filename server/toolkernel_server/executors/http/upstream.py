@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import httpx2
@@ -61,7 +62,9 @@ class Upstream:
         self._overrides = host.overrides
         self._follows_redirects = options.follow_redirects
         self._ca_file = host.base_dir / options.ca_file if options.ca_file else None
-        self._oauth = ClientCredentials.of(options.oauth, self._ca_file, options.headers)
+        self._oauth = ClientCredentials.of(
+            options.oauth, self._ca_file, options.headers, host.keyring
+        )
         self._idempotent: dict[str, bool] = {}
         self.client = make_client(
             origin, {}, self._ca_file, host.limits.max_output_bytes, self._oauth
@@ -93,11 +96,7 @@ class Upstream:
             is_in_doubt=leaves_in_doubt(wanted.method, noted),
             attempt=call.attempt,
         )
-
-        def job() -> ToolResult:
-            result = result_of(response, context, sent)
-            return self._oauth.scrub(result) if self._oauth else result
-
+        job = partial(result_of, response, context, sent)
         return await context.attempt.convert_output(len(response.content), job)
 
     async def reach(self) -> str | None:

@@ -59,6 +59,8 @@ class ServersFile:
             raise ConfigError(f'{path} has no "mcpServers" or "servers" object')
         self._servers: dict[str, Any] = servers
         self._path = path
+        self.variables: dict[str, str] = {}
+        """These have been filled in so far."""
         folder = path.absolute().parent
         self._workspace = folder.parent if folder.name in _IN_A_WORKSPACE else folder
         has_http_url = any("httpUrl" in _object(each) for each in servers.values())
@@ -168,7 +170,7 @@ class ServersFile:
             text = f"${{{bare or braced.removeprefix('env:')}}}"
             if not re.fullmatch(r"\$\{[A-Za-z_]\w*(:-.*)?\}", text):
                 raise ConfigError(f"only its client can fill in {match[0]}; use ${{env:NAME}}")
-            return str(expand(text, environment))
+            return str(expand(text, environment, self.variables))
 
         return (
             _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else encode(value).decode()

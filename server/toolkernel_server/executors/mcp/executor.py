@@ -19,7 +19,6 @@ from toolkernel_server.calls.residence import Residence
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import Capacity
 from toolkernel_server.executors.http.client import Delivery, delivery
-from toolkernel_server.executors.http.oauth import ClientCredentials
 from toolkernel_server.executors.mcp import mapping
 from toolkernel_server.executors.mcp.as_written import Written
 from toolkernel_server.executors.mcp.connection import Connection, InputRequiredError
@@ -47,7 +46,6 @@ class McpExecutor(RemoteCatalog):
         connect: Connect,
         personal: PersonalConnections | OwnServers | None = None,
         *,
-        oauth: ClientCredentials | None = None,
         sandbox: Sandbox | None = None,
     ) -> None:
         """With `personal`, calls use those connections, and `connect` serves only for listing."""
@@ -57,7 +55,6 @@ class McpExecutor(RemoteCatalog):
         self._options = options
         self._connect = connect
         self._personal = personal
-        self._scrub = oauth.scrub if oauth else lambda result: result
         self._need_tasks: set[str] = set()
         self._connection: Connection | None = None
         self._tried = asyncio.Condition()
@@ -155,7 +152,7 @@ class McpExecutor(RemoteCatalog):
             if failure.is_unknown and self._options.command:
                 # A server that has only hung up may still act, so the loss waits for its death.
                 await connection.end("it has closed the connection")
-            return self._scrub(failure)
+            return failure
         except InputRequiredError as error:
             return mapping.lacks(f"asks for input ({error})", ErrorKind.EXECUTION_ERROR)
         except InputRequiredRoundsExceededError:
@@ -167,8 +164,7 @@ class McpExecutor(RemoteCatalog):
         self._failures = 0
         written = Written.of(answer, noted)
         return await context.attempt.convert_output(
-            len(written.data),
-            lambda: self._scrub(mapping.result_of(answer, written, context)),
+            len(written.data), partial(mapping.result_of, answer, written, context)
         )
 
     async def _stay_connected(self) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from toolkernel_server.config.secrets import credentials_in
 from toolkernel_server.config.settings import parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.dedicated import NOBODY, Owner
@@ -13,6 +14,7 @@ from toolkernel_server.executors.host import Host
 from toolkernel_server.executors.http.client import check_url, trust
 from toolkernel_server.executors.http.headers import SECRET, with_secrets
 from toolkernel_server.executors.http.oauth import ClientCredentials
+from toolkernel_server.executors.log_relay import with_scrubbed_log
 from toolkernel_server.executors.mcp import transports
 from toolkernel_server.executors.mcp.desktop import ServersFile
 from toolkernel_server.executors.mcp.executor import McpExecutor
@@ -49,6 +51,7 @@ def create(table: Mapping[str, Any], host: Host) -> list[McpExecutor]:
     for name in file.names():
         try:
             if own := file.table_for(name):
+                host.keyring.add(credentials_in([own, file.variables]))
                 merged = {**table, **own, "prefix": f"{options.prefix}{name}."}
                 executors.append(_executor(parse(Server, merged), host))
         except ConfigError as error:
@@ -73,6 +76,7 @@ def _executor(options: Server, host: Host) -> McpExecutor:
     def connect_for(owner: Owner) -> transports.Connect:
         start: Start = sandbox.starter(*owner[:2]) if sandbox else host.spawner.start
         env = options.env | ({"TOOLKERNEL_WORKSPACE": owner.workspace} if owner.workspace else {})
+        start = with_scrubbed_log(start, host.keyring)
         return partial(transports.stdio, start, argv, env, cwd, max_bytes)
 
     has_copies = options.needs_own_processes or _is_for_each_scope(options, host)
@@ -83,7 +87,7 @@ def _executor(options: Server, host: Host) -> McpExecutor:
 def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor:
     url = check_url(options.url or "")
     trust(ca_file := host.base_dir / options.ca_file if options.ca_file else None)
-    auth = ClientCredentials.of(options.oauth, ca_file, options.headers)
+    auth = ClientCredentials.of(options.oauth, ca_file, options.headers, host.keyring)
 
     def connect_with(headers: Mapping[str, str]) -> transports.Connect:
         return partial(transports.http, str(url), headers, ca_file, max_bytes, auth)
@@ -92,7 +96,7 @@ def _remote_executor(options: Server, host: Host, max_bytes: int) -> McpExecutor
     is_personal = options.takes_secrets or _is_for_each_scope(options, host)
     personal = PersonalConnections(label, options, connect_with) if is_personal else None
     connect = connect_with(_headers_for_listing(options))
-    return McpExecutor(label, options, connect, personal, oauth=auth)
+    return McpExecutor(label, options, connect, personal)
 
 
 def _is_for_each_scope(options: Server, host: Host) -> bool:

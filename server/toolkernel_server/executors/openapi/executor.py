@@ -14,6 +14,7 @@ from pydantic import Field
 from toolkernel import ErrorKind, ToolCall, ToolResult
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.config.files import reading
+from toolkernel_server.config.secrets import credential
 from toolkernel_server.config.settings import parse
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import Selection
@@ -27,6 +28,7 @@ from toolkernel_server.executors.http.upstream import (
     settings_for,
 )
 from toolkernel_server.executors.openapi import requests, swagger
+from toolkernel_server.executors.openapi.credentials import Credentials
 from toolkernel_server.executors.openapi.document import Document, Node, UnservableError
 from toolkernel_server.executors.openapi.operations import PLACEHOLDER, Operation, OperationReader
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
@@ -133,6 +135,10 @@ class OpenApiExecutor:
     def _read_operations(self, document: Document, base_url: str) -> None:
         options = self._options
         headers = [*options.headers, *(["authorization"] if options.oauth else [])]
+        key_names = {name.lower() for name in Credentials(document).key_names}
+        for name, value in [*options.fixed.items(), *options.headers.items()]:
+            if name.lower() in key_names:
+                self._host.keyring.add(credential(str(value)))
         reader = OperationReader(document, options.fixed, headers)
         for method, path, item in self._operations_of(document):
             name = self._name_of(method, path, item[method])

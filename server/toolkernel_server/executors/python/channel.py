@@ -58,10 +58,10 @@ class Channel:
 
         # Most workers never come this far, and start sooner without these.
         from toolkernel_server.executors.spool import write_spool
-        from toolkernel_server.redaction.scrubbing import Scrubber
+        from toolkernel_server.redaction.scrubbing import scrubber_of_secrets
 
         result, spool = write_spool(
-            *Scrubber(request.secrets.values()).output(result, kept), limits
+            *scrubber_of_secrets(request.values_to_mask).output(result, kept), limits
         )
         if spool:
             socket.send_fds(self._side, [b"\0"], [spool.descriptor])

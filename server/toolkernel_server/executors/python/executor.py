@@ -33,6 +33,7 @@ from toolkernel_server.executors import user_modules
 from toolkernel_server.executors.dedicated import NOBODY, DedicatedOptions, Owner
 from toolkernel_server.executors.host import BuiltinTool, Capacity, Host
 from toolkernel_server.executors.loading import add_to_path, load_module
+from toolkernel_server.executors.log_relay import with_scrubbed_log
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.python import messages
 from toolkernel_server.executors.python.arguments import read_arguments
@@ -112,10 +113,10 @@ class PythonExecutor:
     async def _start_worker(
         self, load: messages.Load, env: Mapping[str, str], owner: Owner = NOBODY
     ) -> Worker:
-        if not self.sandbox:
-            return await Worker.start(self._host.spawner.start, load, env)
-        start = self.sandbox.starter(owner.scope, owner.workspace)
-        return await Worker.start(start, load, env, is_sandboxed=True)
+        sandbox, host = self.sandbox, self._host
+        start = sandbox.starter(owner.scope, owner.workspace) if sandbox else host.spawner.start
+        start = with_scrubbed_log(start, host.keyring)
+        return await Worker.start(start, load, env, is_sandboxed=sandbox is not None)
 
     async def _read_the_module(self) -> None:
         worker, fault = await self._start_describing()

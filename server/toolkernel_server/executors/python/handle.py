@@ -111,6 +111,7 @@ class Worker(asyncio.Protocol):
             context.secrets,
             context.trace_headers,
             self._is_sandboxed or context.attempt.needs_whole_output,
+            () if self._is_sandboxed else context.attempt.values_to_mask,
         )
         canceller = context.canceller
         answered = self.ask(request, context)

@@ -29,6 +29,7 @@ class RunTool(Message):
     secrets: Mapping[str, str]
     trace_headers: Mapping[str, str]
     needs_whole_output: bool
+    values_to_mask: Sequence[str]
 
 
 class Written(Message):
@@ -45,7 +46,7 @@ class Exited(Message):
     description: str
     writes_json: bool
     idempotency_key: str
-    secrets: Mapping[str, str]
+    values_to_mask: Sequence[str]
     needs_whole_output: bool
 
 

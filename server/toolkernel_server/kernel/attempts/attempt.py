@@ -11,7 +11,7 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from traceback import format_tb
@@ -26,6 +26,7 @@ from toolkernel_server.calls.outcomes import AttemptOutcome, Stop, overrule
 from toolkernel_server.calls.packaging import output_limits
 from toolkernel_server.calls.records import Blob, CallRecord
 from toolkernel_server.calls.residence import Residence
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
@@ -36,8 +37,13 @@ from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
 from toolkernel_server.kernel.attempts.sessions import result_in_session
 from toolkernel_server.kernel.observer import CurrentCall, current_call
 from toolkernel_server.kernel.runtime import Runtime
-from toolkernel_server.redaction.pointers import redacted_inputs
-from toolkernel_server.redaction.scrubbing import NOTHING_TO_SCRUB, Scrubber
+from toolkernel_server.redaction.pointers import redacted_inputs, redacts_output
+from toolkernel_server.redaction.scrubbing import (
+    Found,
+    Scrubber,
+    scrubber_of_redacted,
+    scrubber_of_secrets,
+)
 from toolkernel_server.results.checking import checked_files, output_lost
 from toolkernel_server.results.outputs import (
     MAX_BYTES_IN_MEMORY,
@@ -84,12 +90,12 @@ class Attempt:
         self.outcome: AttemptOutcome | None = None
         self._runtime = runtime
         self._permit = permit
-        self._request = request
+        self._request = under_current_redact(runtime.catalog, request)
         self._status = status
         self._number = call.attempt
         self._artifacts: Artifacts | None = None
         self._reports: ProgressReports | None = None
-        self._scrubber = Scrubber(secrets.values()) if secrets else NOTHING_TO_SCRUB
+        self._keyring = permit.tool.source.keyring
         self._spooled: Summarized | None = None
         self._has_new_state = False
         self._stopped_by: Stop | None = None
@@ -126,6 +132,11 @@ class Attempt:
     @property
     def needs_whole_output(self) -> bool:
         return bool(self._permit.guards.hooks) or self._permit.reads_the_output
+
+    @property
+    def values_to_mask(self) -> Sequence[str]:
+        credentials = self._keyring.values
+        return (*self.secrets.values(), *credentials) if self.secrets else credentials
 
     @property
     def residence(self) -> Residence:
@@ -168,7 +179,7 @@ class Attempt:
         return self.output.backlog() if self.output else None
 
     async def result_in_session(self, call_id: str, turn: int) -> StoredText:
-        return await result_in_session(self._runtime.store, self._request, call_id, turn)
+        return await result_in_session(self._runtime, self._request, call_id, turn)
 
     def adopt_spool(self, spooled: Summarized) -> None:
         self._spooled = spooled
@@ -236,6 +247,11 @@ class Attempt:
         elif grace < self._runtime.kill_grace:
             self._runtime.loop.call_later(grace, self.task.cancel)
 
+    @property
+    def _scrubber(self) -> Scrubber:
+        """It is not kept, because the executor may get a new token while the attempt runs."""
+        return scrubber_of_secrets(self.values_to_mask) if self.secrets else self._keyring.scrubber
+
     def _new_reports(self) -> ProgressReports:
         runtime = self._runtime
         return ProgressReports(runtime.loop, runtime.world, self._on_change, self._scrubber)
@@ -250,11 +266,15 @@ class Attempt:
             return await run_on_thread(self.scope, job)
 
     async def _run(self, invocation: Invocation) -> None:
-        request, scrubber = self._request, self._scrubber
+        request, scrubber, may_quote = self._request, self._scrubber, True
         try:
             if request.is_masked:
-                scrubber = Scrubber([*self.secrets.values(), *await self._redacted_inputs()])
-            current_call.set(CurrentCall(request.key, self._permit.tool.spec.name, scrubber))
+                scrubber = scrubber_of_redacted(
+                    [*self.values_to_mask], await self._redacted_inputs()
+                )
+                may_quote = not (redacts_output(request) or request.options.carried.pointers)
+            name = self._permit.tool.spec.name
+            current_call.set(CurrentCall(request.key, name, scrubber, may_quote))
             self._start_clock()
             result = await invocation.run()
         except BaseException as error:
@@ -263,7 +283,7 @@ class Attempt:
             result = replace(failure, effect=invocation.effect)
         self._conclude(result)
 
-    async def _redacted_inputs(self) -> list[str]:
+    async def _redacted_inputs(self) -> Found:
         """A batch's attempts all start in one turn of the loop, so even modest inputs add up."""
         if self._request.size <= _MAX_INPUT_TO_READ_ON_THE_LOOP:
             return redacted_inputs(self._request)
@@ -318,7 +338,7 @@ class Attempt:
         spooled, self._spooled = self._spooled, None
         if spooled:
             self._publish(result, spooled)
-        elif not (files or self._scrubber) and size_of(result) <= MAX_BYTES_IN_MEMORY:
+        elif not (files or self.values_to_mask) and size_of(result) <= MAX_BYTES_IN_MEMORY:
             self._publish(result, ())
         elif size_of(result, files) <= MAX_BYTES_ON_LOOP:
             self._publish(*self._prepare(result, files))
@@ -361,7 +381,7 @@ class Attempt:
         return why
 
     def _publish(self, result: ToolResult, files: tuple[Blob, ...]) -> None:
-        if result.error and self._scrubber:
+        if result.error and self.values_to_mask:
             message = self._scrubber.text(result.error.message)
             result = replace(result, error=replace(result.error, message=message))
         self._set_outcome(result, files)

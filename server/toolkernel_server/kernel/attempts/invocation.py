@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,10 +16,13 @@ from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.executors.host import ForeignError
 from toolkernel_server.executors.protocol import AttemptContext, Hook
 from toolkernel_server.kernel.observer import current_call
+from toolkernel_server.redaction.scrubbing import MASK_EVERYTHING, NOTHING_TO_SCRUB
 from toolkernel_server.results.checking import checked, reports_success, unchecked_size
 from toolkernel_server.results.outputs import MAX_BYTES_ON_LOOP
 
 _log = logging.getLogger("toolkernel")
+
+_FRAME = re.compile(r'^[ |]*File "[^"\n]*", line \d+, in \S+$', re.MULTILINE)
 
 STOPPED = ToolResult.failure("The tool was stopped.", kind=ErrorKind.CANCELLED)
 
@@ -128,6 +132,9 @@ class Invocation:
         )
         if current := current_call.get():
             place = f"{current.tool_name} raised {name} in {current.key}"
-            _log.error("%s\n%s", place, current.scrubber.text(trace).rstrip())
+            scrubber = current.scrubber
+            if scrubber is MASK_EVERYTHING or not current.may_quote_errors:
+                trace, scrubber = "\n".join(_FRAME.findall(trace)), NOTHING_TO_SCRUB
+            _log.error("%s\n%s", place, scrubber.text(trace).rstrip())
         detail = f": {error}" if self._tool.settings.expose_errors else "."
         return ToolResult.failure(f"{who} raised {name}{detail}", kind=ErrorKind.UNHANDLED_ERROR)

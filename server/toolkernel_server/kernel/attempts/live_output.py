@@ -16,7 +16,7 @@ from collections.abc import Callable
 from toolkernel import OutputStream
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.redaction.scrubbing import MASK, Scrubber
+from toolkernel_server.redaction.scrubbing import Scrubber
 from toolkernel_server.units import KIB
 
 # Writes that come within this time of each other share a commit.
@@ -42,7 +42,6 @@ class LiveOutput:
         self._loop = loop
         self._on_due = on_due
         self._scope = scope
-        self._scrubber = scrubber
         self._room = max_bytes
         self._is_held = is_held
         self.is_truncated = False
@@ -50,8 +49,7 @@ class LiveOutput:
         self._waiting: deque[tuple[OutputStream, bytearray]] = deque()
         self._waiting_bytes = 0
         self._backlog: asyncio.Future[None] | None = None
-        self._unsettled = dict.fromkeys(OutputStream, b"")
-        """Each stream's last bytes wait here for as long as they could be the start of a secret."""
+        self._scrubbing = {stream: scrubber.stream() for stream in OutputStream} if scrubber else {}
         self._end = 0
 
     @property
@@ -83,17 +81,16 @@ class LiveOutput:
         if self._backlog:
             self._backlog.set_result(None)
             self._backlog = None
-        if self._scrubber:
+        if self._scrubbing:
             pieces = await run_on_thread(self._scope, lambda: self._scrub(pieces))
         return self._chunk(pieces, is_held=self._is_held) if pieces else None
 
     def last_chunk(self, is_allowed: bool) -> Chunk | None:
         """Return what is left to store once all has been taken, and the policy has answered."""
         pieces = [
-            # What is cut off at the limit may be the rest of a secret.
-            (stream, MASK.encode() if self.is_truncated else self._scrubber.end_of_stream(data))
-            for stream, data in self._unsettled.items()
-            if data
+            (stream, data)
+            for stream, scrubbing in self._scrubbing.items()
+            if (data := scrubbing.end(is_cut=self.is_truncated))
         ]
         was_allowed = self._is_held and is_allowed
         if not (pieces or self.is_truncated or was_allowed):
@@ -124,11 +121,8 @@ class LiveOutput:
         return pieces
 
     def _scrub(self, pieces: _Pieces) -> _Pieces:
-        scrubbed: _Pieces = []
-        for stream, data in pieces:
-            data, self._unsettled[stream] = self._scrubber.settled(self._unsettled[stream] + data)
-            scrubbed += [(stream, data)] if data else []
-        return scrubbed
+        scrubbed = [(stream, self._scrubbing[stream].write(data)) for stream, data in pieces]
+        return [piece for piece in scrubbed if piece[1]]
 
     def _chunk(self, pieces: _Pieces, **flags: bool) -> Chunk:
         chunk = Chunk(self._end, pieces, **flags)

@@ -29,5 +29,5 @@ async def checked_answer(
         cause = result.error.kind if result.error else 'it gave no boolean "applied"'
         _log.warning("the reconciler of %s has not answered: %s", request.key, cause)
     elif isinstance(answer, ToolResult) and policy.checks_outputs:
-        return await policy.after(request, answer, False) or answer
+        return await policy.after(request, answer) or answer
     return answer

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from toolkernel import Effect, ToolError
 from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.status import Status
+from toolkernel_server.catalog.redacting import under_current_redact
 from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.errors import StoreError
 from toolkernel_server.executors.protocol import StoredText
@@ -54,14 +55,17 @@ def _have_one_owner(request: Request, other: Request) -> bool:
     return is_same_place and request.options.grant.identity == other.options.grant.identity
 
 
-async def result_in_session(store: Store, reader: Request, call_id: str, turn: int) -> StoredText:
+async def result_in_session(
+    runtime: Runtime, reader: Request, call_id: str, turn: int
+) -> StoredText:
     """Return as much of a call's output as GetCall would show the reader. Raises ToolError."""
-    key = reader.key._replace(turn=turn, id=call_id)
+    store, key = runtime.store, reader.key._replace(turn=turn, id=call_id)
     if "\0" in call_id or not (record := await store.get(key)):
         raise ToolError(f"This session has no call {call_id!r} in turn {turn}.")
     view = record.view()
     if reader.options.grant.identity != record.status.sender:
-        view, _ = await masked_off_the_loop(record.request, view)
+        request = under_current_redact(runtime.catalog, record.request, view.result)
+        view, _ = await masked_off_the_loop(request, view)
     if not (result := view.result):
         raise ToolError("That call has not ended.")
     if artifact := result.output_artifact:

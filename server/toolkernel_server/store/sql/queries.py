@@ -92,7 +92,10 @@ def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> Even
 
 def read_artifact(sql: Sql, scope: str, id: str, offset: int) -> ArtifactChunk | None:
     row = None if id.startswith(chunks.ID_PREFIX) else _chunk_at(sql, scope, id, offset)
-    return ArtifactChunk(row[1][offset - row[0] :], row[2]) if row else None
+    if row is None:
+        return None
+    start, data, size, *owner = row
+    return ArtifactChunk(data[offset - start :], size, CallKey(scope, *owner))
 
 
 def read_output(sql: Sql, key: CallKey, attempt: int, offset: int | None) -> chunks.Chunk | None:
@@ -103,7 +106,7 @@ def read_output(sql: Sql, key: CallKey, attempt: int, offset: int | None) -> chu
 
 def _chunk_at(sql: Sql, scope: str, id: str, offset: int) -> Any:
     query = """
-        SELECT start, data, artifact_size FROM artifact_chunks
+        SELECT start, data, artifact_size, session_id, turn, id FROM artifact_chunks
         WHERE scope = ? AND artifact_id = ? AND start <= ? ORDER BY start DESC LIMIT 1
     """
     return sql.execute(query, (scope, id, offset)).fetchone()

@@ -207,4 +207,5 @@ def read_event(row: Sequence[Any]) -> LoggedEvent:
     call = replace(latest, secrets_deadline=None, **step)
     view = CallView(call, context, result if kind in TERMINAL_KINDS else None)
     at = from_microseconds(at)
-    return LoggedEvent(sequence, kind, at, record.request, view, note.decode(), fraction)
+    later = result if call.attempt == latest.attempt else None
+    return LoggedEvent(sequence, kind, at, record.request, view, note.decode(), fraction, later)
