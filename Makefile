@@ -12,6 +12,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py \
 	tests/plans/test_runs.py tests/plans/test_masking.py \
 	tests/isolation/test_memory.py tests/isolation/test_writes.py \
 	tests/security/test_scoped.py tests/security/test_approvals.py tests/security/test_masking.py \
+	tests/security/test_leaks.py \
 	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \
 	tests/operations/test_resolve.py tests/operations/test_switches.py \
 	tests/operations/test_restore.py tests/operations/test_retention.py \
