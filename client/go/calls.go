@@ -113,6 +113,8 @@ type Approval struct {
 	Decision       Decision
 	DecidedBy      string
 	DecisionReason string
+	// DefaultsJSON has the defaults for what the input leaves out, by JSON pointer, or is empty.
+	DefaultsJSON string
 }
 
 // Decision is the answer to a request for approval.

@@ -215,6 +215,7 @@ func readCall(call *pb.ToolCall) RecordedCall {
 			Decision:       decisions[approval.Decision],
 			DecidedBy:      approval.DecidedBy,
 			DecisionReason: approval.DecisionReason,
+			DefaultsJSON:   approval.DefaultsJson,
 		}
 	}
 	return recorded

@@ -1,12 +1,11 @@
 """Builds a kernel from a config, and takes it apart again."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import NamedTuple
 
-from toolkernel_server.catalog.sources import Source, close_executor
+from toolkernel_server.catalog.sources import close_executor
 from toolkernel_server.catalog.toolset import Toolset, open_toolset
 from toolkernel_server.config.loading import Config
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
@@ -25,8 +24,6 @@ from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.webhooks.service import Webhooks
 from toolkernel_server.world import World
-
-_log = logging.getLogger("toolkernel")
 
 
 class Assembled(NamedTuple):
@@ -77,12 +74,7 @@ async def open_kernel(
             else open_store(server.store, config.base_dir, server.lease, replica_listeners, world)
         )
         make_default_root(config)
-        toolset = await stack.enter_async_context(open_toolset(config, hooks, policy))
-        for executor in executors:
-            kind = type(executor).__name__
-            toolset.catalog.add(Source(executor, kind, kind), await executor.list_tools())
-        for warning in toolset.warnings():
-            _log.warning("%s", warning)
+        toolset = await stack.enter_async_context(open_toolset(config, executors, hooks, policy))
         # Calls and runs share one writer, so a failed write of either marks the server unhealthy.
         writer = RetryingWriter(store)
         kernel = Kernel(config, store, writer, toolset, world, observer)

@@ -54,7 +54,7 @@ def test_a_retry_gets_the_result_that_a_deadline_cut_off(server, session, ledger
 async def test_a_business_key_that_no_input_can_have_is_refused(tmp_path):
     config = executor("python", module=str(TOOLS)) + '\n[tools.charge]\nunique_by = ["/input/nmae"]'
     (tmp_path / "toolkernel.toml").write_text(config)
-    with pytest.raises(ConfigError, match="has no 'nmae'; did you mean 'name'"):
+    with pytest.raises(ConfigError, match="has no 'nmae'; did you mean '/input/name'"):
         async with embed(tmp_path / "toolkernel.toml"):
             pass
 

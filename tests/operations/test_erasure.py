@@ -13,7 +13,7 @@ from tests.support.servers import TOOLS, rule, run_cli
 from toolkernel import EventKind, ExecutionContext, ToolCall
 from toolkernel_server import embed
 
-RULES = rule('tool == "order" && input.absent', "approve")
+RULES = rule('tool == "order" && dyn(input).absent', "approve")
 MARK = "private-words"
 PLAN = chain(task("a", input={"v": MARK}), task("b", input_from={"v": "outputs.a.v"})) | {
     "id": MARK

@@ -76,16 +76,19 @@ def test_running_calls_finish_as_they_began(start_server, tmp_path, code, ledger
 def test_sighup_reloads_and_the_report_names_what_changed(start_server, tmp_path, code):
     server = start_server(directory=tmp_path)
     session = Session(server.client(), "s")
-    server.configure(OWN + rule('tool == "ad"', "deny") + "[tools.gone]\n", retention=5)
+    server.configure(OWN + rule('scope == "gone"', "deny"), retention=5)
     server.signal(signal.SIGHUP)
     eventually(lambda: "the reload for SIGHUP is done, on this replica alone" in server.log)
     assert versions(session) == [1, 1]
-    server.configure(OWN + rule('tool in ["inline", "inlin"]', "deny"), test_tools=False, lease=5)
+    server.configure(
+        OWN + rule('tool == "inline" || scope == "x"', "deny"), test_tools=False, lease=5
+    )
     report = session.client.reload()
     assert ("add" in report.removed_tools, report.added_tools) == (True, ())
     assert report.needs_restart == ("server.lease",)
-    assert report.warnings == ("rule 1 names 'inlin', which is no tool; did you mean 'inline'?",)
-    for said in ("server.retention has changed", "rule 1 names 'ad'", "[tools.'gone'] matches no"):
+    [warning] = report.warnings
+    assert warning.startswith("rule 1 names the scope 'x', which no credential has")
+    for said in ("server.retention has changed", "rule 1 names the scope 'gone'"):
         assert said in server.log
     assert session.execute("inline").error.kind == "denied"
 
@@ -95,6 +98,8 @@ BAD_FILES = [
     ("toolkernel.toml", ROOT_TOKEN, "no executor left"),
     ("toolkernel.toml", "[[rules", "toolkernel.toml: Expected"),
     ("toolkernel.toml", ROOT_TOKEN + OWN + rule("tool ==", "deny"), "rule 1"),
+    ("toolkernel.toml", ROOT_TOKEN + OWN + rule('tool == "inlin"', "deny"), "mean 'inline'"),
+    ("toolkernel.toml", ROOT_TOKEN + OWN + "[tools.gone]", "matches no tool"),
     ("toolkernel.toml", ROOT_TOKEN + OWN + OWN, "two tools are named"),
     ("own.py", "import helper\nhelper.VERSION = 9\n1 / 0", "ZeroDivisionError"),
 ]
@@ -214,7 +219,9 @@ async def test_an_embedded_kernel_cannot_reload(tmp_path):
 @pytest.mark.timeout(600)
 def test_reloads_under_load_lose_no_call_and_leave_nothing_behind(start_server, tmp_path, code):
     reloads = 100
-    config = executor("python", module="own.py", max_workers=2) + rule('tool == "x"', "deny")
+    config = executor("python", module="own.py", max_workers=2) + rule(
+        'context.caller_id == "x"', "deny"
+    )
     server = start_server(config, directory=tmp_path, test_tools=False, env=FRESH_PROCESS)
     client, process = server.client(reconnect_timeout=0), psutil.Process(server.process.pid)
     watch, ids = client.watch(kinds=["tool_completed"]), count()
@@ -258,6 +265,6 @@ def test_a_new_worker_runs_the_last_good_code(start_server, tmp_path, code):
 
 def test_it_warns_of_rules_and_credentials_that_are_gone(start_server):
     server = start_server(ROOT_TOKEN + token("agent") + rule('tool == "echo"', "deny"))
-    server.configure(ROOT_TOKEN)
+    server.configure(ROOT_TOKEN + token("payer", capabilities=["pay"]))
     fewer_rules, gone = server.client(token="root").reload().warnings
     assert "from 1 to 0" in fewer_rules and "'agent' is gone" in gone

@@ -863,8 +863,13 @@ type Approval struct {
 	DecidedBy string `protobuf:"bytes,4,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	// The reason that was given with the decision.
 	DecisionReason string `protobuf:"bytes,5,opt,name=decision_reason,json=decisionReason,proto3" json:"decision_reason,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The defaults that the tool's schema declares for what the input leaves out. Show them beside
+	// the input. It is a JSON object whose keys are JSON pointers, in which * stands for an index or
+	// a map's key: {"/force":true,"/items/*/qty":1}. Empty if there are none. A value is cut at 512
+	// bytes, and the whole at about 8 KiB.
+	DefaultsJson  string `protobuf:"bytes,6,opt,name=defaults_json,json=defaultsJson,proto3" json:"defaults_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Approval) Reset() {
@@ -928,6 +933,13 @@ func (x *Approval) GetDecidedBy() string {
 func (x *Approval) GetDecisionReason() string {
 	if x != nil {
 		return x.DecisionReason
+	}
+	return ""
+}
+
+func (x *Approval) GetDefaultsJson() string {
+	if x != nil {
+		return x.DefaultsJson
 	}
 	return ""
 }
@@ -1711,7 +1723,7 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"resolvedAt\"f\n" +
 	"\aErasure\x12\"\n" +
 	"\terased_by\x18\x01 \x01(\tB\x05\xf8\xf2\xa2\x1c\x01R\berasedBy\x127\n" +
-	"\terased_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\berasedAt\"\xef\x01\n" +
+	"\terased_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\berasedAt\"\x9b\x02\n" +
 	"\bApproval\x12\x1d\n" +
 	"\x06reason\x18\x01 \x01(\tB\x05\xf8\xf2\xa2\x1c\x02R\x06reason\x129\n" +
 	"\n" +
@@ -1719,7 +1731,8 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\bdecision\x18\x03 \x01(\x0e2\x17.toolkernel.v1.DecisionR\bdecision\x12$\n" +
 	"\n" +
 	"decided_by\x18\x04 \x01(\tB\x05\xf8\xf2\xa2\x1c\x01R\tdecidedBy\x12.\n" +
-	"\x0fdecision_reason\x18\x05 \x01(\tB\x05\xf8\xf2\xa2\x1c\x02R\x0edecisionReason\"Z\n" +
+	"\x0fdecision_reason\x18\x05 \x01(\tB\x05\xf8\xf2\xa2\x1c\x02R\x0edecisionReason\x12*\n" +
+	"\rdefaults_json\x18\x06 \x01(\tB\x05\xf8\xf2\xa2\x1c\x02R\fdefaultsJson\"Z\n" +
 	"\aCallRef\x12\x15\n" +
 	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x02id\x12$\n" +
 	"\n" +

@@ -167,11 +167,13 @@ def _too_late(started: StoredCall) -> CallReply:
 def describe_approval(call: ToolCall) -> dict[str, Any]:
     """Return what a person needs in order to decide a call, as JSON that a framework can store."""
     assert call.approval
+    defaults = call.approval.defaults_json
     return {
         "id": call.id,
         "session_id": call.session_id,
         "tool_name": call.tool_name,
         "input": _for_a_person(call.input_json.strip() or "{}"),
+        **({"defaults": _for_a_person(defaults)} if defaults else {}),
         "reason": call.approval.reason,
         "expires_at": call.approval.expires_at.isoformat(),
     }

@@ -39,6 +39,8 @@ class Approval(Value, frozen=True, kw_only=True):
     decision: Decision | None = None
     decided_by: str = ""
     decision_reason: str = ""
+    defaults_json: str = ""
+    """The defaults for what the input leaves out, by JSON pointer, as in `{"/force":true}`."""
 
 
 class Resolution(Value, frozen=True, kw_only=True):

@@ -121,7 +121,7 @@ def read_ref(message: call_pb2.CallRef) -> CallRef:
 
 
 def _write_approval(message: call_pb2.Approval, approval: Approval) -> None:
-    message.reason = approval.reason
+    message.reason, message.defaults_json = approval.reason, approval.defaults_json
     write_time(message.expires_at, approval.expires_at)
     if approval.decision:
         message.decision = DECISIONS.number[approval.decision]
@@ -136,6 +136,7 @@ def _read_approval(message: call_pb2.Approval) -> Approval:
         decision=DECISIONS.member.get(message.decision),
         decided_by=message.decided_by,
         decision_reason=message.decision_reason,
+        defaults_json=message.defaults_json,
     )
 
 

@@ -1,5 +1,6 @@
 """The AG-UI events that open a run and tell how it ended."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ag_ui import core
@@ -83,11 +84,13 @@ def _decision(call: ToolCall) -> Decision | None:
 
 def _interrupt(call: ToolCall) -> core.Interrupt:
     assert call.approval
+    defaults = call.approval.defaults_json
     return core.Interrupt(
         id=call.id,
         reason="tool_call",
         message=call.approval.reason,
         tool_call_id=call.id,
         response_schema=_APPROVAL_SCHEMA,
+        metadata={"defaults": json.loads(defaults)} if defaults else None,
         expires_at=call.approval.expires_at.isoformat(),
     )

@@ -176,18 +176,20 @@ class Erasure(_message.Message):
     def __init__(self, erased_by: _Optional[str] = ..., erased_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Approval(_message.Message):
-    __slots__ = ("reason", "expires_at", "decision", "decided_by", "decision_reason")
+    __slots__ = ("reason", "expires_at", "decision", "decided_by", "decision_reason", "defaults_json")
     REASON_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     DECISION_FIELD_NUMBER: _ClassVar[int]
     DECIDED_BY_FIELD_NUMBER: _ClassVar[int]
     DECISION_REASON_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTS_JSON_FIELD_NUMBER: _ClassVar[int]
     reason: str
     expires_at: _timestamp_pb2.Timestamp
     decision: Decision
     decided_by: str
     decision_reason: str
-    def __init__(self, reason: _Optional[str] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., decision: _Optional[_Union[Decision, str]] = ..., decided_by: _Optional[str] = ..., decision_reason: _Optional[str] = ...) -> None: ...
+    defaults_json: str
+    def __init__(self, reason: _Optional[str] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., decision: _Optional[_Union[Decision, str]] = ..., decided_by: _Optional[str] = ..., decision_reason: _Optional[str] = ..., defaults_json: _Optional[str] = ...) -> None: ...
 
 class CallRef(_message.Message):
     __slots__ = ("id", "session_id", "turn")

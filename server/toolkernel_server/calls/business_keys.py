@@ -6,7 +6,7 @@ over, and hands it back if it does not act itself. The idempotency key comes fro
 service recognises the work even if the store has lost the claim.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
@@ -47,12 +47,24 @@ class Claim(NamedTuple):
 
 
 def business_key(
-    request: Request, pointers: Sequence[str], seconds: float, salt: str
+    request: Request,
+    pointers: Sequence[str],
+    seconds: float,
+    salt: str,
+    default_at: Callable[[Any, str], Any] | None = None,
 ) -> BusinessKey | None:
-    """A call that has none of the values has no key, as a row of NULLs is unique in SQL."""
+    """A call that has none of the values has no key, as a row of NULLs is unique in SQL.
+
+    A value that is left out counts as its default, which is how the tool will take it. An empty
+    default, such as "" or 0, means "not given", and so makes no key by itself.
+    """
     input = decode_plainly(request.input_json)
     values = [follow_pointer({"input": input}, pointer) for pointer in pointers]
-    if all(value is None for value in values):
+    is_given = any(value is not None for value in values)
+    if default_at:
+        found = [default_at(input, pointer) for pointer in pointers]
+        values = decode_plainly(encode_sorted(found).decode())  # A default of 1.0 is the same as 1.
+    if not (is_given or any(values)):
         return None
     named = encode_sorted(dict(zip(pointers, values, strict=True)))
     digest = digests.number(request.key.scope, request.tool_name, named)

@@ -159,7 +159,9 @@ def _towards_first_attempt(
             replace(status, repeat_of=ruling.earlier) if ruling.course is Course.ASK else status
         )
         reason = wording.approval_reason(clearance.approval_reason, ruling, twin)
-        change = steps.ask_for_approval(asking, reason, clearance.approval_timeout, now)
+        change = steps.ask_for_approval(
+            asking, reason, clearance.approval_timeout, now, clearance.defaults_json
+        )
     else:
         action = _towards_attempt(status, clearance, facts, now, ruling)
         if type(action) is Commit:
@@ -183,7 +185,7 @@ def _towards_attempt(
     phase = status.phase
     if clearance and clearance.approval_reason is not None and not status.approval:
         reason, seconds = clearance.approval_reason, clearance.approval_timeout
-        return Commit(steps.ask_for_approval(status, reason, seconds, now))
+        return Commit(steps.ask_for_approval(status, reason, seconds, now, clearance.defaults_json))
     not_before = phase.until if type(phase) is Backoff else None
     if wait := _wait_before_a_run(status, not_before, facts, now):
         return wait

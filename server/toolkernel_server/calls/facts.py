@@ -22,6 +22,8 @@ class Clearance(msgspec.Struct, frozen=True):
     approval_reason: str | None = None
     """If it is set, a person must approve the call first."""
     approval_timeout: float = 0
+    defaults_json: str = ""
+    """An approver is shown these, if one may be asked."""
 
     @property
     def settings(self) -> AttemptSettings:

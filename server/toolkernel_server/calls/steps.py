@@ -107,8 +107,11 @@ def progress(status: Status, message: str, fraction: float | None, now: datetime
     return Change(status, status.revision, Kind.TOOL_PROGRESS, now, message, fraction)
 
 
-def ask_for_approval(status: Status, reason: str, seconds: float, now: datetime) -> Change:
-    approval = Approval(reason=reason, expires_at=now + timedelta(seconds=seconds))
+def ask_for_approval(
+    status: Status, reason: str, seconds: float, now: datetime, defaults_json: str = ""
+) -> Change:
+    expires_at = now + timedelta(seconds=seconds)
+    approval = Approval(reason=reason, expires_at=expires_at, defaults_json=defaults_json)
     phase = Awaiting(what=Awaited.DECISION, deadline=approval.expires_at)
     return _step(status, phase, Kind.APPROVAL_REQUESTED, now, approval=approval)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from toolkernel_server.executors.discovery import RemoteCatalog
+from toolkernel_server.executors.discovery import Listing, RemoteCatalog, Selects
 from toolkernel_server.executors.protocol import ToolExecutor
 from toolkernel_server.redaction.keyring import Keyring
 
@@ -19,12 +19,22 @@ class Source:
         self.executor = executor
         self.keyring = keyring or Keyring()
         self.remote = executor if isinstance(executor, RemoteCatalog) else None
+        self._selects = executor if isinstance(executor, Selects) else None
         self.kind = kind
         self.place = place
         """This describes its place in the config, for messages."""
         self._users = 0
         self._is_retired = False
         self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def listing(self) -> Listing | None:
+        return self._selects.listing if self._selects else None
+
+    @property
+    def is_remote(self) -> bool:
+        """Somebody else decides which tools it has, and can change them at any time."""
+        return bool(self._selects and self._selects.listing.is_remote)
 
     @property
     def is_closed(self) -> bool:

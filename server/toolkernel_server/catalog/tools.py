@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from toolkernel import RetryPolicy, ToolSpec
 from toolkernel._shared.output import OutputError, encode_output
-from toolkernel._shared.text import pointer_steps, utf8_size, well_formed
+from toolkernel._shared.text import utf8_size, well_formed
 from toolkernel_server.calls.aliases import alias_for
 from toolkernel_server.calls.phases import AttemptSettings, Repeats
 from toolkernel_server.calls.status import Status
@@ -24,19 +24,20 @@ from toolkernel_server.catalog.sources import Source
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.concurrency.signals import Signal
 from toolkernel_server.config.settings import Limits, ToolSettings, resolve_settings
-from toolkernel_server.errors import ConfigError, suggestion
+from toolkernel_server.errors import ConfigError
 from toolkernel_server.executors.discovery import RemoteCatalog
 from toolkernel_server.executors.host import BuiltinTool, Capacity
 from toolkernel_server.executors.protocol import ToolDefinition, ToolExecutor
 from toolkernel_server.inputs.dialects import modernized
 from toolkernel_server.inputs.schemas import InputSchema, SchemaError
+from toolkernel_server.policy.defaults import Defaults, defaults_in
+from toolkernel_server.policy.shapes import Shape
 from toolkernel_server.units import MIB
 
 _log = logging.getLogger("toolkernel")
 
 _MAX_SPEC_BYTES = 2 * MIB  # One must fit in a page of ListTools.
 _NAMES_TO_SUGGEST = 5
-_MAY_ADD_PROPERTIES = {"patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref"}
 _PLAIN = BuiltinTool(name="")
 
 
@@ -46,6 +47,19 @@ class _Bound(NamedTuple):
     name: tuple[str, str]
     size: int
     hold: float | None = None
+
+
+class _Shapes(dict[str, Shape]):
+    """The shapes of a tool's "input" and "output". Each is made when it is first needed."""
+
+    def __init__(self, spec: ToolSpec) -> None:
+        # A tool that returns nothing can still be given an output, by whoever settles its call.
+        says_nothing = spec.output_schema_json in ("", '{"type":"null"}')
+        output = "{}" if says_nothing else spec.output_schema_json
+        self._texts = {"input": spec.input_schema_json, "output": output}
+
+    def __missing__(self, part: str) -> Shape:
+        return self.setdefault(part, Shape.of(msgspec.json.decode(self._texts[part])))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -62,13 +76,18 @@ class Tool:
     reads_results: bool
     digest: bytes
     """This is a hash of the spec."""
+    defaults: Defaults | None
+    shapes: Mapping[str, Shape]
 
 
 class Catalog:
     def __init__(self, overrides: Mapping[str, ToolSettings], limits: Limits) -> None:
         self.changed = Signal()
         """It is emitted after a reload, and when a server has listed its tools anew."""
+        self.relisted = Signal()
+        """It is emitted just before that, in the second case alone."""
         self.result_reader: Tool | None = None
+        self.sources: list[Source] = []
         self._overrides = overrides
         self._limits = limits
         self._by_name: dict[str, Tool] = {}
@@ -81,34 +100,48 @@ class Catalog:
     def has_remotes(self) -> bool:
         return bool(self._remotes)
 
-    @property
-    def is_complete(self) -> bool:
-        """Every server has listed its tools."""
-        return all(remote.tools is not None for remote in self._remotes)
-
     def add(self, source: Source, definitions: Iterable[ToolDefinition]) -> None:
         """Add an executor's tools, or raise ConfigError if one cannot be used."""
+        self.sources.append(source)
         for definition in definitions:
             self._insert(self._compile(source, definition))
 
-    def adopt(self, staged: "Catalog", sources: Iterable[Source]) -> None:
-        """Replace every tool with another catalog's and the remote sources'. This cannot fail."""
-        earlier, self._overrides = self._remotes, staged._overrides
-        self._by_name, self._by_alias, self._remotes, self.result_reader = {}, {}, {}, None
-        # Local tools are added first, so that no server can take their names.
-        for tool in staged._by_name.values():
-            self._insert(dataclasses.replace(tool, gates=tuple(map(self._gate, tool.bounds))))
+    def add_remotes(self, sources: Iterable[Source]) -> None:
+        """Add what the servers have listed. No server can take a local tool's name."""
         for source in sources:
             if remote := source.remote:
-                if remote not in earlier:
-                    remote.relisted.subscribe(partial(self._relist, source, remote))
+                self.sources.append(source)
                 self._remotes[remote] = self._compile_remote(source, remote)
         self._merge_remotes()
+
+    def adopt(self, staged: "Catalog") -> None:
+        """Replace every tool with another catalog's, and follow its servers. This cannot fail."""
+
+        def with_our_gates(tool: Tool) -> Tool:
+            return dataclasses.replace(tool, gates=tuple(map(self._gate, tool.bounds)))
+
+        for source in staged.sources:
+            if (remote := source.remote) and remote not in self._remotes:
+                remote.relisted.subscribe(partial(self._relist, source, remote))
+        self.sources, self._overrides = staged.sources, staged._overrides
+        self._first_users = staged._first_users
+        self._remotes = {
+            each: [*map(with_our_gates, tools)] for each, tools in staged._remotes.items()
+        }
+        self._by_name, self._by_alias, self.result_reader = {}, {}, None
+        for tool in staged._by_name.values():
+            self._insert(with_our_gates(tool))
         in_use = {bound.name for tool in self._by_name.values() for bound in tool.bounds}
         for name in self._gates.keys() - in_use:  # Its queue goes on to the gates that apply now.
             gate = self._gates.pop(name)
             gate.resize(sys.maxsize, gate.hold)
         self.changed.emit()
+
+    def by_name(self) -> dict[str, Tool]:
+        return dict(sorted(self._by_name.items()))
+
+    def defaults_of(self, name: str) -> Defaults | None:
+        return tool.defaults if (tool := self._by_name.get(name)) else None
 
     def tools_of(self, executor: ToolExecutor) -> list[Tool]:
         return [tool for tool in self._by_name.values() if tool.source.executor is executor]
@@ -164,6 +197,7 @@ class Catalog:
             return
         self._remotes[remote] = self._compile_remote(source, remote)
         self._merge_remotes()
+        self.relisted.emit()
         self.changed.emit()
 
     def _compile_remote(self, source: Source, remote: RemoteCatalog) -> list[Tool]:
@@ -209,10 +243,6 @@ class Catalog:
             spec = source.keyring.scrub_spec(_specify(definition, settings, self._limits))
         except (SchemaError, OutputError, RecursionError) as error:
             raise ConfigError(f"the schema of {name!r} cannot be used: {error}") from None
-        if settings.unique_by:  # A glob's setting may be meant for others of its tools.
-            named = {key: each for key, each in self._overrides.items() if key == name}
-            for pointer in resolve_settings(name, definition.settings, named).unique_by:
-                _check_pointer(name, pointer, definition.input_schema)
         retry = RetryPolicy(**dict(settings.retry or ()))
         bounds = tuple(self._bounds(definition, settings))
         gates = tuple(map(self._gate, bounds))
@@ -229,7 +259,8 @@ class Catalog:
             version=zlib.crc32(digest + own.code_digest),
         )
         traits = (attempts, own.affinity, own.reads_results)
-        return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, digest)
+        about = (digest, defaults_in(spec.input_schema_json), _Shapes(spec))
+        return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, *about)
 
     def _bounds(self, definition: ToolDefinition, settings: ToolSettings) -> Iterator[_Bound]:
         name = definition.name
@@ -245,21 +276,6 @@ class Catalog:
         gate = self._gates.setdefault(bound.name, Gate(bound.size, bound.hold))
         gate.resize(bound.size, bound.hold)
         return gate
-
-
-def _check_pointer(tool_name: str, pointer: str, schema: Any) -> None:
-    """Refuse a business key that no input can have, since every call would then run."""
-    for step in pointer_steps(pointer)[1:]:
-        if not isinstance(schema, Mapping) or not (known := schema.get("properties")):
-            return
-        if step not in known:
-            if schema.get("additionalProperties", False) or schema.keys() & _MAY_ADD_PROPERTIES:
-                return
-            raise ConfigError(
-                f"the tool {tool_name!r} has unique_by = {pointer!r}, and its input has no "
-                f"{step!r}; {suggestion(step, known)}"
-            )
-        schema = known[step]
 
 
 def _specify(definition: ToolDefinition, settings: ToolSettings, limits: Limits) -> ToolSpec:

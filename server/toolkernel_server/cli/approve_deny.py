@@ -82,6 +82,8 @@ def _show(calls: list[ToolCall], as_json: bool) -> None:
         print(terminal.call_key(call))
         print("  tool:   ", terminal.one_line(call.tool_name))
         print("  input:  ", terminal.escaped(call.input_json))
+        if call.approval.defaults_json:
+            print("  default:", terminal.escaped(call.approval.defaults_json))
         for line in call.approval.reason.splitlines():
             print("  reason: ", terminal.one_line(line))
         if call.repeat_of:

@@ -51,7 +51,7 @@ def check(config: Config, samples_file: Path | None) -> tuple[list[Finding], lis
 
 
 async def _reach_executors(config: Config) -> list[Finding]:
-    async with open_toolset(config) as toolset:
+    async with open_toolset(config, refuses=False) as toolset:
         findings = []
         for source in toolset.sources:
             place, executor = source.place, source.executor
@@ -61,8 +61,12 @@ async def _reach_executors(config: Config) -> list[Finding]:
                 subject += f", sandboxed with {executor.sandbox.backend}"
             names = sorted(tool.spec.name for tool in toolset.catalog.tools_of(executor))
             findings.append(Finding(subject, fault, names))
-        for warning in toolset.warnings():
-            logging.getLogger("toolkernel").warning("%s", warning)
+        if count := len(config.settings.rule_tests):
+            tally = f"{toolset.audit.tests_passed} of {count} passed"
+            has_passed = toolset.audit.tests_passed == count
+            findings.append(
+                Finding(f"rule tests: {tally}") if has_passed else Finding("rule tests", tally)
+            )
         return findings
 
 

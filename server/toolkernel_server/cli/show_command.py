@@ -104,6 +104,8 @@ def _fields(stored: StoredCall) -> Iterator[tuple[str, str]]:
     yield "started", _since(call.created_at, call.started_at)
     yield "finished", _since(call.created_at, call.finished_at)
     if approval := call.approval:
+        if approval.defaults_json:
+            yield "defaults", approval.defaults_json
         yield from (("approval asked", line) for line in approval.reason.splitlines())
         decided = f"{approval.decision} by {approval.decided_by or 'nobody'}"
         waiting = (

@@ -12,7 +12,7 @@ from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.config.credentials import Credentials
 from toolkernel_server.config.environment import own_environment
 from toolkernel_server.config.files import reading
-from toolkernel_server.config.rules import Rule
+from toolkernel_server.config.rules import Rule, RuleTest
 from toolkernel_server.config.secrets import credentials_in, holds
 from toolkernel_server.config.settings import (
     Limits,
@@ -72,6 +72,7 @@ class Settings(Credentials):
     executors: list[dict[str, Any]] = Field(default_factory=list)
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
     rules: list[Rule] = Field(default_factory=list)
+    rule_tests: list[RuleTest] = Field(default_factory=list)
     webhooks: Annotated[list[Webhook], AfterValidator(check_distinct)] = Field(default_factory=list)
 
 
@@ -114,14 +115,29 @@ class Config(NamedTuple):
         return self.with_server(store=absolute_store(store))
 
     def with_module(self, module: str) -> "Config":
-        """Also serve a file of tools, which is named from the working directory."""
-        is_file = module.endswith(".py") or "/" in module
-        reference = str(Path(module).absolute()) if is_file else module
+        """Also serve a file of tools, named from the working directory, unless the config does."""
+        reference = str(Path(module).absolute()) if is_a_file(module) else module
+        served = (
+            str(each.get("module"))
+            for each in self.settings.executors
+            if each.get("kind") == "python"
+        )
+        if self._file_of(reference) in map(self._file_of, served):
+            return self
         return self.with_executor({"kind": "python", "module": reference})
+
+    def _file_of(self, module: str) -> Path:
+        name = module if is_a_file(module) else f"{module.replace('.', '/')}.py"
+        return (self.base_dir / name).resolve()
 
     def with_executor(self, table: dict[str, Any]) -> "Config":
         executors = [*self.settings.executors, table]
         return self._replace(settings=self.settings.model_copy(update={"executors": executors}))
+
+
+def is_a_file(module: str) -> bool:
+    """Otherwise it is an import name."""
+    return module.endswith(".py") or "/" in module
 
 
 def absolute_store(store: str) -> str:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from pydantic import Field
 
@@ -35,12 +35,28 @@ class Selection(Section):
     exclude: list[str] = Field(default_factory=list)
 
     def lets_through(self, name: str) -> bool:
+        is_included = any(self.matches(name, glob) for glob in self.include)
+        return is_included and not any(self.matches(name, glob) for glob in self.exclude)
+
+    def matches(self, name: str, glob: str) -> bool:
         """A glob may match the name with the prefix or without it."""
+        return fnmatchcase(name, glob) or fnmatchcase(self.prefix + name, glob)
 
-        def is_among(globs: Sequence[str]) -> bool:
-            return any(fnmatchcase(each, g) for each in (name, self.prefix + name) for g in globs)
 
-        return is_among(self.include) and not is_among(self.exclude)
+class Listing(NamedTuple):
+    """What an executor selects its tools from."""
+
+    selection: Selection
+    names: Sequence[str] | None
+    """They have no prefix, and those that are left out are among them. None means not known yet."""
+    is_remote: bool
+    """Somebody else can change them."""
+    barred: Sequence[str] = ()
+
+
+@runtime_checkable
+class Selects(Protocol):
+    listing: Listing
 
 
 class Discovery(Selection):
@@ -55,6 +71,7 @@ class RemoteCatalog(ABC):
         self.label = label
         self.tools: list[ToolDefinition] | None = None
         """This is None until the server has answered once."""
+        self.listing = Listing(options, None, is_remote=True)
         self.relisted = Signal()
         self._discovery = options
         self._fault: str | None = None
@@ -99,7 +116,8 @@ class RemoteCatalog(ABC):
         # The cause may name hosts and paths, so it goes only to the log.
         return ToolResult.failure("The tool's server is down.", kind=ErrorKind.UNAVAILABLE)
 
-    def _publish(self, listed: Sequence[ToolDefinition]) -> None:
+    def _publish(self, listed: Sequence[ToolDefinition], withheld: Sequence[str] = ()) -> None:
+        names = sorted([*(tool.name for tool in listed), *withheld])
         prefix = self._discovery.prefix
         tools = [
             dataclasses.replace(tool, name=prefix + tool.name)
@@ -110,10 +128,10 @@ class RemoteCatalog(ABC):
             _log.info("%s is back", self.label)
         self._fault = None
         self._settled.set()
-        if tools != self.tools:
+        if (tools, names) != (self.tools, self.listing.names):
             if not tools:
                 _log.warning("%s offers no tool that include and exclude let through", self.label)
-            self.tools = tools
+            self.tools, self.listing = tools, self.listing._replace(names=names)
             self.relisted.emit()
 
     async def _every_page(

@@ -19,7 +19,7 @@ from toolkernel_server.config.loading import ServerSettings
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import InputError, digest
 from toolkernel_server.kernel.switches import Switches
-from toolkernel_server.policy.enforcer import denial
+from toolkernel_server.policy.enforcer import defaults_to_show, denial
 from toolkernel_server.policy.protocol import PolicyDecision
 from toolkernel_server.policy.rules import ALLOW
 
@@ -58,6 +58,8 @@ class Admission:
         tool = self._catalog.find(sent.tool_name)
         failure = tool and _check_access(tool, sent)
         redact = tool.settings.redact if tool else self._catalog.redact_for_unknown()
+        if self._toolset.denials and tool and tool.spec.name in self._toolset.denials:
+            redact = self._catalog.redact_for_unknown()  # Its own pointers may be what is wrong.
         is_accepted = False
         if tool:  # A denied call is repaired too, so that `redact` finds the places that it names.
             try:
@@ -118,10 +120,20 @@ class Admission:
             disabled := await switches.confirmed_denial(name, request.key.scope)
         ):
             return disabled
+        if fault := self._toolset.denials.get(name):
+            message = (
+                f"The tool {name!r} is stopped until an operator mends its protection: {fault}"
+            )
+            return ToolResult.failure(message, kind=ErrorKind.DENIED)
         decision = await guards.policy.before(request) if guards.policy.checks_calls else ALLOW
         if decision.effect == "deny":
             return denial(decision)
-        return Permit(tool, guards, self._clearance(tool, request, decision))
+        clearance = self._clearance(tool, request, decision)
+        if tool.defaults and (decision.effect == "approve" or tool.settings.repeats == "ask"):
+            clearance = replace(
+                clearance, defaults_json=await defaults_to_show(request, tool.defaults)
+            )
+        return Permit(tool, guards, clearance)
 
     def _clearance(self, tool: Tool, request: Request, decision: PolicyDecision) -> Clearance:
         """The request and the policy can only shorten the tool's timeout."""
@@ -134,7 +146,8 @@ class Admission:
         key, own = None, tool.settings
         if own.unique_by:
             seconds = own.unique_for or self._server.key_retention
-            key = business_key(request, own.unique_by, seconds, self.salt)
+            default_at = tool.defaults.at if tool.defaults else None
+            key = business_key(request, own.unique_by, seconds, self.salt, default_at)
         confirmed, lease = request.options.confirmed_repeat_of, self._server.lease
         terms = Terms(tool.attempt_settings, key, confirmed, reason is not None, lease)
         return Clearance(terms, timeout, retry, reason, patience)

@@ -20,7 +20,12 @@ from toolkernel_server.calls.request import NOTHING_CARRIED, Carried, Request
 from toolkernel_server.plans.graph import mentions
 from toolkernel_server.plans.long_numbers import LongNumbers
 from toolkernel_server.policy.evaluator_process import Values
-from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
+from toolkernel_server.policy.expressions import (
+    Expression,
+    ExpressionError,
+    read_to_compare,
+    read_value,
+)
 from toolkernel_server.redaction.scrubbing import MASK, occurring_in, scrubber_of_redacted
 
 if TYPE_CHECKING:
@@ -97,8 +102,11 @@ def handle(body: bytes, values: Values, on_step: Callable[[int], None]) -> objec
         return [_compile_error(formula) for formula in job.formulas]
     if isinstance(job, BuildInput):
         return build_input(job, values, on_step)
+    others = [text for name, text in values.items() if not name.startswith("call/")]
+    others += [bytearray(formula.text, "utf-8") for formula in job.formulas]
+    variables = _Variables(values, lambda text: read_to_compare({"": text}, others)[""])
     try:
-        return list(map(_Variables(values).evaluate, job.formulas))
+        return list(map(variables.evaluate, job.formulas))
     except ExpressionError as error:
         return Fault(str(error))
 
@@ -148,8 +156,9 @@ def build_input(
 class _Variables:
     """Decodes each of a job's values once, and gives an expression only those that it names."""
 
-    def __init__(self, texts: Values) -> None:
+    def __init__(self, texts: Values, read: Callable[[bytearray], Any] = read_value) -> None:
         self._texts = texts
+        self._read = read
         self._decoded: dict[str, Any] = {}
         self._unexamined: list[str] = []
         self._redacted: list[RedactedOutput] = []
@@ -223,7 +232,7 @@ class _Variables:
             text = self._texts[name]
             # A policy's reason may hold a NUL, which must not make every verdict unreadable.
             self._decoded[name] = (
-                msgspec.json.decode(text) if name == "policy" else read_value(text)
+                msgspec.json.decode(text) if name == "policy" else self._read(text)
             )
             if self._texts.get(f"call/{name}"):
                 self._unexamined.append(name)

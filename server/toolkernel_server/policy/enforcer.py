@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterator, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -12,8 +12,11 @@ from toolkernel import Artifact, Effect, ErrorKind, ToolResult
 from toolkernel._shared.text import capped, well_formed
 from toolkernel_server.calls.outcomes import overrule
 from toolkernel_server.calls.request import Request
+from toolkernel_server.concurrency.pacing import QUICK_BYTES
+from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.config.settings import MAX_SECONDS
+from toolkernel_server.policy.defaults import Defaults
 from toolkernel_server.policy.evaluators import Evaluators
 from toolkernel_server.policy.protocol import Part, PolicyDecision, PolicyEngine, PolicyQuery
 from toolkernel_server.policy.rules import ALLOW, Rules
@@ -21,10 +24,11 @@ from toolkernel_server.units import KIB
 
 _log = logging.getLogger("toolkernel")
 _N = TypeVar("_N", int, float)
+_T = TypeVar("_T")
 
 _ENGINE_TIMEOUT = 5.0
 _ENGINE_TICK = 0.1
-_STRICTNESS = ("allow", "approve", "deny")
+STRICTNESS = ("allow", "approve", "deny")
 _WITHHELD = "[withheld by policy]"
 
 
@@ -34,16 +38,18 @@ class PolicyEnforcer:
         rules: Sequence[Rule] = (),
         engine: PolicyEngine | None = None,
         evaluators: Evaluators | None = None,
+        defaults_of: Callable[[str], Defaults | None] = lambda tool_name: None,
     ) -> None:
         """This raises ConfigError. Without evaluators, it only checks that the rules compile."""
-        self._rules = {phase: Rules(rules, phase, evaluators) for phase in ("pre", "post")}
+        self.rules = {phase: Rules(rules, phase, evaluators) for phase in ("pre", "post")}
         self._engine = engine
-        self.checks_calls = bool(engine or self._rules["pre"])
-        self.checks_outputs = bool(engine or self._rules["post"])
+        self._defaults_of = defaults_of
+        self.checks_calls = bool(engine or self.rules["pre"])
+        self.checks_outputs = bool(engine or self.rules["post"])
 
     def may_withhold(self, request: Request) -> bool:
         """Return whether this call's output could be denied, whatever it turns out to be."""
-        return bool(self._engine) or self._rules["post"].may_deny(
+        return bool(self._engine) or self.rules["post"].may_deny(
             request.tool_name, request.key.scope
         )
 
@@ -93,8 +99,8 @@ class PolicyEnforcer:
         part: Part = "output",
         fails_closed: bool = True,
     ) -> PolicyDecision:
-        rules = self._rules[phase]
-        ruled = await rules.decide(request, output_json, fails_closed) if rules else ALLOW
+        rules, defaults = self.rules[phase], self._defaults_of(request.tool_name)
+        ruled = await rules.decide(request, defaults, output_json, fails_closed) if rules else ALLOW
         if self._engine is None or ruled.effect == "deny":
             return ruled
         try:
@@ -102,7 +108,7 @@ class PolicyEnforcer:
                 phase=phase,
                 scope=request.key.scope,
                 tool=request.tool_name,
-                input=request.input,
+                input=await _walk(request, defaults.filled) if defaults else request.input,
                 context=request.context,
                 output=msgspec.json.decode(output_json or "null"),
                 part=part,
@@ -113,6 +119,17 @@ class PolicyEnforcer:
                 return ruled
             _log.error("the policy engine failed for %s: %s", request.key, type(error).__name__)
             return PolicyDecision("deny", "the policy could not be evaluated")
+
+
+async def defaults_to_show(request: Request, defaults: Defaults | None) -> str:
+    """Return an approval's `defaults_json`."""
+    return await _walk(request, defaults.applied_json) if defaults else ""
+
+
+async def _walk(request: Request, job: Callable[[Any], _T]) -> _T:
+    if len(request.input_json) <= QUICK_BYTES:
+        return job(request.input)
+    return await run_on_thread(request.key.scope, lambda: job(request.input))
 
 
 def denial(decision: PolicyDecision) -> ToolResult:
@@ -169,7 +186,7 @@ def _stricter(ruled: PolicyDecision, own: PolicyDecision) -> PolicyDecision:
     for bound in (own.expires_in, own.timeout, own.max_attempts):
         if bound is not None and not 0 < bound <= MAX_SECONDS:
             raise ValueError("a decision's bounds must be positive")
-    leading = max(own, ruled, key=lambda decision: _STRICTNESS.index(decision.effect))
+    leading = max(own, ruled, key=lambda decision: STRICTNESS.index(decision.effect))
     return PolicyDecision(
         leading.effect,
         capped(leading.reason, KIB),

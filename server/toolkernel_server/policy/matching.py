@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from toolkernel_server.policy.defaults import Defaults, View, defaults_in
 from toolkernel_server.policy.evaluator_process import Values
-from toolkernel_server.policy.expressions import Expression, ExpressionError, read_value
+from toolkernel_server.policy.expressions import Expression, ExpressionError, read_to_compare
 
 _VARIABLES = ("tool", "input", "context", "scope", "output")
 
@@ -16,12 +17,15 @@ _VARIABLES = ("tool", "input", "context", "scope", "output")
 class Test(NamedTuple):
     when: str
     effect: str
+    view: View = View()
 
 
 class Question(NamedTuple):
     tests: tuple[Test, ...]
     tool: str
     scope: str
+    schema_json: str
+    """This is the schema of the input, if it has defaults."""
 
 
 class Match(NamedTuple):
@@ -36,33 +40,47 @@ _decode_question = msgspec.msgpack.Decoder(Question).decode
 
 
 def handle(job: bytes, texts: Values, on_step: Callable[[int], None]) -> Match:
-    tests, tool, scope = _decode_question(job)
+    tests, tool, scope, schema_json = _decode_question(job)
     try:
-        values = {name: read_value(text) for name, text in texts.items()}
-        return matcher_for(tests).first_match(values | {"tool": tool, "scope": scope})
+        return matcher_for(tests).first_match(texts, tool, scope, defaults_in(schema_json))
     except ExpressionError as error:
         return Match(None, str(error))
 
 
 class Matcher:
     def __init__(self, tests: tuple[Test, ...]) -> None:
-        self._tests = [(Expression(when, _VARIABLES), effect) for when, effect in tests]
+        self._tests = [(Expression(when, _VARIABLES), effect, view) for when, effect, view in tests]
+        self._texts = [test.when.encode() for test in tests]
+        self._views = {test.view for test in tests}
         # Most calls match no rule, and one evaluation of them all is several times as fast.
         together = " || ".join(f"({test.when}\n)" for test in tests)
         self._any: Expression | None = None
-        with suppress(ExpressionError):
-            self._any = Expression(together, _VARIABLES) if len(tests) > 1 else None
+        if len(tests) > 1 and len(self._views) == 1:
+            with suppress(ExpressionError):
+                self._any = Expression(together, _VARIABLES)
 
-    def first_match(self, values: Mapping[str, Any]) -> Match:
+    def first_match(
+        self,
+        texts: Mapping[str, bytes | bytearray],
+        tool: str,
+        scope: str,
+        defaults: Defaults | None,
+    ) -> Match:
+        """This raises ExpressionError if the values cannot be read."""
+        sent = read_to_compare(texts, self._texts) | {"tool": tool, "scope": scope}
+        values = {
+            view: sent | {"input": defaults.filled(sent["input"], view)} if defaults else sent
+            for view in self._views
+        }
         try:
-            if self._any and not self._any.holds(values):
+            if self._any and not self._any.holds(*values.values()):
                 return _NO_MATCH
         except ExpressionError:
             pass
         in_doubt: Match | None = None
-        for position, (expression, effect) in enumerate(self._tests):
+        for position, (expression, effect, view) in enumerate(self._tests):
             try:
-                if expression.holds(values):
+                if expression.holds(values[view]):
                     return in_doubt if in_doubt and effect == "allow" else Match(position)
             except ExpressionError as error:
                 if effect == "allow":

@@ -16,7 +16,7 @@ class PolicyQuery:
     tool: str
     """This is the tool's real name, never an alias."""
     input: dict[str, Any]
-    """This is the input as the tool gets it, after any repairs."""
+    """This is the input after any repairs, with the defaults that the tool's schema declares."""
     context: ExecutionContext
     output: Any = None
     """It is set only in the phase "post"."""

@@ -22,9 +22,11 @@ from toolkernel_server.calls.request import Request
 from toolkernel_server.config.rules import Rule
 from toolkernel_server.errors import ConfigError
 from toolkernel_server.policy import matching
+from toolkernel_server.policy.defaults import Defaults, View
 from toolkernel_server.policy.evaluators import Evaluators, Pieces
-from toolkernel_server.policy.expressions import STRING, Expression, ExpressionError, read_value
+from toolkernel_server.policy.expressions import STRING, Expression, ExpressionError
 from toolkernel_server.policy.matching import Match, Question, Test, decode_match
+from toolkernel_server.policy.outline import view_of
 from toolkernel_server.policy.protocol import PolicyDecision
 from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.units import KIB
@@ -49,13 +51,21 @@ _LINEAR = {
 }
 
 
+class CompiledRule(NamedTuple):
+    number: int
+    """This is its place among all of the config's rules, from 1."""
+    test: Expression
+    decision: PolicyDecision
+
+
 class _Selection(NamedTuple):
     """The rules that may match a call of one tool in one scope."""
 
     tests: tuple[Test, ...]
     matcher: matching.Matcher
-    decisions: tuple[PolicyDecision, ...]
+    rules: tuple[CompiledRule, ...]
     variables: frozenset[str]
+    defaults: Defaults | None
     context_fields: list[str]
     max_size_on_the_loop: int
 
@@ -72,7 +82,7 @@ class Rules:
     ) -> None:
         """Compile the rules, or raise ConfigError."""
         variables = ["tool", "input", "context", "scope", *(["output"] if phase == "post" else [])]
-        self._rules: list[tuple[Expression, PolicyDecision]] = []
+        self.compiled: list[CompiledRule] = []
         for number, rule in enumerate(rules, start=1):
             if rule.phase != phase:
                 continue
@@ -84,53 +94,53 @@ class Rules:
                 raise ConfigError(f"rule {number}: {error}") from None
             fields = rule.model_dump(exclude={"when", "phase"})
             fields["reason"] = rule.reason or f"rule {number}"
-            decision = PolicyDecision(**fields)
-            self._rules.append((test, decision))
+            self.compiled.append(CompiledRule(number, test, PolicyDecision(**fields)))
         self._evaluators = evaluators
         self._selection = lru_cache(4096)(self._select)
 
     def __bool__(self) -> bool:
-        return bool(self._rules)
+        return bool(self.compiled)
 
     def may_deny(self, tool: str, scope: str) -> bool:
-        return any(each.effect == "deny" for each in self._selection(tool, scope).decisions)
+        rules = self._selection(tool, scope, None).rules
+        return any(each.decision.effect == "deny" for each in rules)
 
     async def decide(
-        self, request: Request, output_json: str = "", fails_closed: bool = True
+        self,
+        request: Request,
+        defaults: Defaults | None,
+        output_json: str = "",
+        fails_closed: bool = True,
     ) -> PolicyDecision:
         """Unless it `fails_closed`, a rule that cannot be evaluated is passed over."""
         tool, scope = request.tool_name, request.key.scope
-        selection = self._selection(tool, scope, fails_closed)
+        selection = self._selection(tool, scope, defaults, fails_closed)
         if not selection.tests:
             return ALLOW
-        # CEL converts a variable whole at each evaluation, so it gets only what the rules name.
-        texts = {}
-        if "input" in selection.variables:
-            texts["input"] = request.input_json
-        if "output" in selection.variables:
-            texts["output"] = output_json or "null"
-        if selection.context_fields:
-            fields = {name: getattr(request.context, name) for name in selection.context_fields}
-            texts["context"] = msgspec.json.encode(fields).decode()
+        texts = _texts_for(selection, request, output_json)
         try:
             if _is_small(texts, selection.max_size_on_the_loop):
-                values = {name: read_value(text.encode()) for name, text in texts.items()}
-                values["tool"], values["scope"] = tool, scope
-                match = selection.matcher.first_match(values)
+                match = _match_here(selection, request, texts)
             else:
-                match = await self._match_in_a_process(
-                    Question(selection.tests, tool, scope), texts
-                )
+                schema_json = selection.defaults.schema_json if selection.defaults else ""
+                question = Question(selection.tests, tool, scope, schema_json)
+                match = await self._match_in_a_process(question, texts)
         except ExpressionError as error:
             _log.warning("the rules cannot be evaluated for %s: %s", request.key, error)
             return PolicyDecision("deny", "the rules could not be evaluated")
-        if match.position is None:
-            return ALLOW
-        decision = selection.decisions[match.position]
-        if not match.doubt:
-            return decision
-        reason = f"{decision.reason} (it could not be evaluated: {match.doubt})"
-        return dataclasses.replace(decision, reason=reason)
+        rule = _rule_for(selection, match)
+        return rule.decision if rule else ALLOW
+
+    def try_out(
+        self, request: Request, defaults: Defaults | None, output_json: str
+    ) -> CompiledRule | None:
+        """Return the rule that decides. Nothing limits its work, so the values must be trusted.
+
+        This raises ExpressionError if they cannot be read.
+        """
+        selection = self._selection(request.tool_name, request.key.scope, defaults)
+        texts = _texts_for(selection, request, output_json)
+        return _rule_for(selection, _match_here(selection, request, texts))
 
     async def _match_in_a_process(self, question: Question, texts: Mapping[str, str]) -> Match:
         async def values() -> Pieces:
@@ -143,23 +153,61 @@ class Rules:
             raise ExpressionError(match.doubt)
         return match
 
-    def _select(self, tool: str, scope: str, fails_closed: bool = True) -> _Selection:
-        rules = [rule for rule in self._rules if _may_hold(rule[0], tool, scope)]
-        text = "\n".join(test.text for test, _ in rules)
+    def _select(
+        self, tool: str, scope: str, defaults: Defaults | None, fails_closed: bool = True
+    ) -> _Selection:
+        rules = tuple(rule for rule in self.compiled if _may_hold(rule.test, tool, scope))
+        text = "\n".join(rule.test.text for rule in rules)
         named = set(re.findall(r"\bcontext\b(?:\.(\w+))?", text))
         every = [name for name in ExecutionContext.__struct_fields__ if name != "_attempt"]
+        variables = frozenset(re.findall(r"\b(?:input|output)\b", text))
+        defaults = defaults if "input" in variables else None
         tests = tuple(
-            Test(test.text, decision.effect if fails_closed else "allow")
-            for test, decision in rules
+            Test(
+                test.text,
+                decision.effect if fails_closed else "allow",
+                defaults.narrowed(view_of(test)) if defaults else View(),
+            )
+            for _, test, decision in rules
         )
         return _Selection(
             tests,
             matching.matcher_for(tests),
-            tuple(decision for _, decision in rules),
-            frozenset(re.findall(r"\b(?:input|output)\b", text)),
+            rules,
+            variables,
+            defaults,
             [name for name in every if name in named or not named <= set(every)],
-            min((_max_size_on_the_loop(test.text) for test, _ in rules), default=0),
+            min((_max_size_on_the_loop(rule.test.text) for rule in rules), default=0),
         )
+
+
+def _texts_for(selection: _Selection, request: Request, output_json: str) -> dict[str, str]:
+    """CEL converts a variable whole at each evaluation, so it gets only what the rules name."""
+    texts = {}
+    if "input" in selection.variables:
+        texts["input"] = request.input_json
+    if "output" in selection.variables:
+        texts["output"] = output_json or "null"
+    if selection.context_fields:
+        fields = {name: getattr(request.context, name) for name in selection.context_fields}
+        texts["context"] = msgspec.json.encode(fields).decode()
+    return texts
+
+
+def _match_here(selection: _Selection, request: Request, texts: Mapping[str, str]) -> Match:
+    encoded = {name: text.encode() for name, text in texts.items()}
+    tool, scope = request.tool_name, request.key.scope
+    return selection.matcher.first_match(encoded, tool, scope, selection.defaults)
+
+
+def _rule_for(selection: _Selection, match: Match) -> CompiledRule | None:
+    if match.position is None:
+        return None
+    rule = selection.rules[match.position]
+    if not match.doubt:
+        return rule
+    reason = f"{rule.decision.reason} (it could not be evaluated: {match.doubt})"
+    return rule._replace(decision=dataclasses.replace(rule.decision, reason=reason))
 
 
 def _may_hold(test: Expression, tool: str, scope: str) -> bool:

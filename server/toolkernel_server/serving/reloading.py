@@ -89,14 +89,15 @@ class Reloader:
                 return error
             gc.collect()  # The old modules are cycles, and the server seldom collects by itself.
             after = self._tool_names()
+            losses = list(_losses(old, self._config.settings))
             report = ReloadReport(
                 replica=f"{socket.gethostname()}, process {os.getpid()}",
                 added_tools=tuple(sorted(after - before)),
                 removed_tools=tuple(sorted(before - after)),
                 needs_restart=tuple(needs_restart),
-                warnings=(*self._running.toolset.warnings(), *_losses(old, self._config.settings)),
+                warnings=(*map(str, self._running.toolset.audit.findings), *losses),
             )
-            _log_report(report, cause)
+            _log_report(report, losses, cause)
             return report
 
     def _tool_names(self) -> set[str]:
@@ -180,10 +181,11 @@ def _without_those_keys(old: Settings, new: Settings) -> Settings:
     return new.model_copy(update=kept)
 
 
-def _log_report(report: ReloadReport, cause: str) -> None:
+def _log_report(report: ReloadReport, losses: list[str], cause: str) -> None:
+    """The audit has logged its own findings."""
     for key in report.needs_restart:
         _log.warning("%s has changed, and keeps its old value until a restart", key)
-    for warning in report.warnings:
+    for warning in losses:
         _log.warning("%s", warning)
     added, removed = len(report.added_tools), len(report.removed_tools)
     message = "the reload %s is done, on this replica alone; tools added: %d, removed: %d"

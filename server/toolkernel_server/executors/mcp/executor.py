@@ -50,6 +50,7 @@ class McpExecutor(RemoteCatalog):
     ) -> None:
         """With `personal`, calls use those connections, and `connect` serves only for listing."""
         super().__init__(label, options)
+        self.listing = self.listing._replace(barred=options.never)
         self.sandbox = sandbox
         self._capacity = Capacity(options.max_servers) if isinstance(personal, OwnServers) else None
         self._options = options
@@ -249,4 +250,5 @@ class McpExecutor(RemoteCatalog):
             affinity=self.label if options.affinity and self._capacity else "",
             residence=Residence.SERVER if options.command else Residence.REMOTE,
         )
-        self._publish([shared(each) for each in tools])
+        withheld = [tool["name"] for tool in listed if tool["name"] not in by_name]
+        self._publish([shared(each) for each in tools], withheld)

@@ -17,7 +17,7 @@ from toolkernel_server.config.files import reading
 from toolkernel_server.config.secrets import credential
 from toolkernel_server.config.settings import parse
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.executors.discovery import Selection
+from toolkernel_server.executors.discovery import Listing, Selection
 from toolkernel_server.executors.host import BuiltinTool, Host
 from toolkernel_server.executors.http.client import check_url, make_client
 from toolkernel_server.executors.http.headers import SECRET, HeadersWithoutArguments, with_secrets
@@ -67,6 +67,7 @@ class OpenApiExecutor:
             raise ConfigError("a spec from a URL needs base_url, or it could choose the host")
         if options.base_url:
             _check_base(options.base_url, "base_url")
+        self.listing = Listing(options, None, self._is_remote)
         self._host = host
         self._label = options.spec.partition("?")[0].rpartition("/")[2]
         self._served: dict[str, _Served] = {}
@@ -140,8 +141,9 @@ class OpenApiExecutor:
             if name.lower() in key_names:
                 self._host.keyring.add(credential(str(value)))
         reader = OperationReader(document, options.fixed, headers)
+        names = []
         for method, path, item in self._operations_of(document):
-            name = self._name_of(method, path, item[method])
+            names.append(name := self._name_of(method, path, item[method]))
             if not options.lets_through(name):
                 continue
             try:
@@ -152,6 +154,7 @@ class OpenApiExecutor:
             except (UnservableError, SchemaError, ConfigError, *_MALFORMED) as error:
                 why = f"it is malformed ({error!r})" if isinstance(error, _MALFORMED) else error
                 _log.warning("%s: %s is left out: %s", self._label, name, why)
+        self.listing = self.listing._replace(names=names)
         self._warn_of_gaps()
 
     def _operations_of(self, document: Document) -> Iterator[tuple[str, str, Node]]:

@@ -1,5 +1,6 @@
 """Uses pydantic to derive a tool's schemas from its signature, and to convert its arguments."""
 
+import dataclasses
 import inspect
 from collections.abc import Sequence
 from typing import Annotated, Any, get_args, get_origin
@@ -18,6 +19,15 @@ class _WithoutTitles(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def get_default_value(self, schema: Any) -> Any:
+        """Declare what a class makes by default, so that rules see it. A function's may vary."""
+        if isinstance(factory := schema.get("default_factory"), type):
+            if factory in (list, set, tuple):
+                return []
+            if issubclass(factory, dict | pydantic.BaseModel) or dataclasses.is_dataclass(factory):
+                return {}  # Its own fields have their defaults.
+        return super().get_default_value(schema)
 
 
 class PydanticSignature:

@@ -21,7 +21,8 @@ def question(opening: str, call: ToolCall, reason: str) -> str | None:
     """Return None if the input is too long to show."""
     if len(call.input_json) > _MAX_SHOWN_CHARACTERS:
         return None
-    lines = [opening, f"Input: {call.input_json}", reason]
+    defaults = call.approval.defaults_json
+    lines = [opening, f"Input: {call.input_json}", defaults and f"Defaults: {defaults}", reason]
     return "\n".join(_escaped(line) for line in lines if line)
 
 
