@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.servers import Server, run_cli
+from tests.support.servers import Server, rule, run_cli
 
 TOOL = "from toolkernel import tool\n@tool\ndef greet(name: str) -> str:\n    return 'hi ' + name\n"
 PYTHON = '[[executors]]\nkind = "python"\nmodule = "tools.py"\n'
@@ -49,10 +49,21 @@ def test_a_file_of_tools_needs_no_config(tmp_path):
     (directory := tmp_path / "elsewhere").mkdir()
     server = Server(directory, "not even TOML")
     try:
-        assert server.start("../json.py").client().execute("greet", {"name": "x"}).output == "hi x"
-        assert "toolkernel.toml and its rules are not used" in server.log
+        client = server.start("../json.py", "--no-config").client()
+        assert client.execute("greet", {"name": "x"}).output == "hi x"
     finally:
         server.close()
+
+
+@pytest.mark.slow
+def test_a_file_of_tools_is_served_under_the_config_that_is_there(start_server, tmp_path):
+    (tmp_path / "shop.py").write_text(TOOL)
+    config = rule('tool == "greet"', "deny")
+    server = start_server(config, directory=tmp_path, arguments=["shop.py"], test_tools=False)
+    assert server.client().execute("greet", {"name": "x"}).error.kind == "denied"
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/toolkernel.toml").touch()
+    assert "could be the config" in run_cli("check", "../shop.py", cwd=tmp_path / "other").stderr
 
 
 def test_paths_follow_the_config_however_it_was_saved(start_server, tmp_path):

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -22,13 +21,19 @@ Modules = Annotated[
 ]
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", metavar="FILE", help="With no TOOLS.py, toolkernel.toml by default."),
+    typer.Option(
+        "--config", metavar="FILE", help="By default, toolkernel.toml here or beside TOOLS.py."
+    ),
+]
+NoConfig = Annotated[
+    bool, typer.Option("--no-config", help="Use TOOLS.py without the toolkernel.toml beside it.")
 ]
 
 
 def serve(
     modules: Modules = None,
     config_file: ConfigFile = None,
+    no_config: NoConfig = False,
     listen: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Port 0 picks a free one."),
@@ -63,13 +68,14 @@ def serve(
             flags[key] = str(parse_address(address, Path.cwd()))
     if store is not None:
         flags["store"] = absolute_store(store)
-    read = config_reader(modules or [], config_file)
+    read = config_reader(modules or [], config_file, no_config)
     server.serve(lambda: read().with_server(**flags), allow_anonymous=allow_anonymous, watch=watch)
 
 
 def check(
     modules: Modules = None,
     config_file: ConfigFile = None,
+    no_config: NoConfig = False,
     target: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Check this gRPC provider, not a config.")
     ] = None,
@@ -84,7 +90,7 @@ def check(
     from toolkernel_server.transports.addresses import parse_address
 
     if target is None:
-        config = config_reader(modules or [], config_file)()
+        config = config_reader(modules or [], config_file, no_config)()
     elif modules or config_file:
         raise typer.BadParameter(
             "it cannot be combined with a config or with files of tools", param_hint="--target"
@@ -108,27 +114,49 @@ def check(
     raise typer.Exit(Exit.FAILURE if any(finding.fault for finding in findings) else Exit.OK)
 
 
-def config_reader(modules: list[str], file: Path | None) -> Callable[[], "Config"]:
+def config_reader(
+    modules: list[str], file: Path | None, no_config: bool, *, trusts_cwd: bool = True
+) -> Callable[[], "Config"]:
     """Return a function that reads the config, even if a tool has changed the working directory."""
-    from toolkernel_server.config.loading import DEFAULT_FILE, Config, default_config, read_config
+    from toolkernel_server.config.loading import DEFAULT_FILE, default_config, read_config
 
-    if file is None and not modules:
-        file = Path(DEFAULT_FILE)
-        if not file.exists():
-            raise ConfigError(f"there is no {file} here; name a file of tools, or pass --config")
-    elif file is None and Path(DEFAULT_FILE).exists():
-        terminal.complain(f"{DEFAULT_FILE} and its rules are not used; for that, pass --config")
+    if no_config and (file or not modules):
+        raise typer.BadParameter(
+            "it needs files of tools, and no --config", param_hint="--no-config"
+        )
     named = default_config()
     for module in modules:
         if module.endswith(".toml"):
             raise ConfigError(f"to use {module} as the config, pass --config {module}")
         named = named.with_module(module)
+    if not (file or no_config):
+        file = _implied_config(modules, trusts_cwd)
+        if not (file or modules):
+            raise ConfigError(
+                f"there is no {DEFAULT_FILE} here; name a file of tools, or pass --config"
+            )
+        if file and modules:
+            terminal.complain(f"{file} is used too; to leave it out, pass --no-config")
     directory = Path.cwd()
 
-    def read() -> Config:
+    def read() -> "Config":
         if file is None:
             return named
         config = read_config(file if Path.cwd() == directory else directory / file)
-        return reduce(Config.with_executor, named.settings.executors, config)
+        for table in named.settings.executors:
+            config = config.with_module(table["module"])
+        return config
 
     return read
+
+
+def _implied_config(modules: list[str], trusts_cwd: bool) -> Path | None:
+    from toolkernel_server.config.loading import DEFAULT_FILE, is_a_file
+
+    folders = [Path()] if trusts_cwd else []
+    folders += [Path(module).parent for module in modules if is_a_file(module)]
+    files = {(each := folder / DEFAULT_FILE).resolve(): each for folder in reversed(folders)}
+    if len(found := [each for each in files.values() if each.exists()]) > 1:
+        both = " and ".join(map(str, found))
+        raise ConfigError(f"{both} could be the config; pass --config with one, or --no-config")
+    return found[0] if found else None
