@@ -81,6 +81,10 @@ def test_each_clients_remote_server(read, name, entry):
         ({"envFile": "missing.env"}, "missing.env"),
         ({"excludeTools": "erase"}, "excludeTools must be a list"),
         ({"sandboxEnabled": True}, "sandbox"),
+        ({"excludeTool": ["erase"]}, "did you mean 'excludeTools'"),
+        ({"enabled_tools": ["read"]}, "did you mean 'enabledTools'"),
+        ({"disable": True}, "did you mean 'disabled'"),
+        ({"blockedTools": ["erase"]}, "write includeTools or excludeTools"),
     ],
 )
 def test_what_cannot_be_done_is_named(read, entry, cause):
@@ -116,6 +120,12 @@ def test_a_number_stays_as_typed_and_a_repeated_key_is_refused(read):
     assert read(f'{{"servers": {{"a": {entry}}}}}')["a"]["command"] == ["server", "1.10", "1e3"]
     with pytest.raises(ConfigError, match="'a' is given twice"):
         read(f'{{"servers": {{"a": {entry}, "a": {{"command": "other"}}}}}}')
+
+
+@pytest.mark.parametrize("top", [{"excludeTool": ["erase"]}, {"mcp": {"exclude": ["shop"]}}])
+def test_a_near_miss_at_the_top_of_the_file_leaves_its_servers_out(read, top):
+    with pytest.raises(ConfigError, match="did you mean 'exclude"):
+        read({"mcpServers": {"shop": {"command": "server"}}, **top})
 
 
 def test_no_restriction_is_ignored_in_silence(tmp_path):

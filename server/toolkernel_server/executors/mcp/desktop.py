@@ -2,14 +2,14 @@
 
 The files of Claude, Cline, Cursor, Gemini CLI and VS Code differ little, so one reader takes all
 their keys. Two rules keep it safe. A placeholder that it cannot fill is an error, and is never sent
-as it is. And a key that it does not apply is reported, since that key may have been a restriction.
+as it is. And a key that it does not apply is reported, and is an error if it may restrict.
 """
 
 import io
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from toolkernel._shared.value import EMPTY_MAP
 from toolkernel_server.config.environment import own_environment
 from toolkernel_server.config.files import read_json, reading
 from toolkernel_server.config.variables import expand
-from toolkernel_server.errors import ConfigError
+from toolkernel_server.errors import ConfigError, misspelling_of
 
 _log = logging.getLogger("toolkernel")
 
@@ -33,12 +33,15 @@ _SINGLE_QUOTED = re.compile(r"[^=]*=\s*'")
 _IN_A_WORKSPACE = (".vscode", ".cursor", ".gemini", ".roo")
 _ONLY = ("includeTools", "enabledTools", "allowedTools", "tools")
 _NEVER = ("excludeTools", "disabledTools")
+_RESTRICTING = (*_ONLY, *_NEVER, "disabled", "enabled", "sandboxEnabled")
 _APPLIED = {
     *("command", "args", "env", "envFile", "cwd", "url", "httpUrl", "serverUrl", "headers"),
-    *("type", "transportType", "transport", "disabled", "enabled", "sandboxEnabled"),
-    *_ONLY,
-    *_NEVER,
+    *("type", "transportType", "transport", *_RESTRICTING),
 }
+_ONLY_SERVERS = ("allowed", "allowMCPServers")
+_NEVER_SERVERS = ("excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers")
+_RESTRICTING_ALL = (*_ONLY_SERVERS, *_NEVER_SERVERS, "excludeTools")
+_LIKE_A_FILTER = re.compile(r"exclu|inclu|den[yi]|block|disa|allow|whitel|blackl", re.IGNORECASE)
 # These only describe a server, or spare the user a question.
 _HARMLESS = {"autoApprove", "alwaysAllow", "trust", "description", "name", "version", "gallery"}
 
@@ -69,8 +72,8 @@ class ServersFile:
     def names(self) -> Iterator[str]:
         """Yield the servers that the lists at the top of the file let through."""
         top = self._document | self._mcp
-        allowed = [_names(top, [key]) for key in ("allowed", "allowMCPServers") if key in top]
-        excluded = _names(top, ["excluded", "excludeMCPServers", "disabledMcpServers"])
+        allowed = [_names(top, [key]) for key in _ONLY_SERVERS if key in top]
+        excluded = _names(top, _NEVER_SERVERS)
         for name in self._servers:
             if name not in excluded and all(name in each for each in allowed):
                 yield name
@@ -93,7 +96,14 @@ class ServersFile:
             raise ConfigError("it asks for its client's sandbox, which this server cannot give it")
         if "sse" in (entry.get("type"), entry.get("transportType"), entry.get("transport")):
             raise ConfigError("the HTTP+SSE transport is not supported; use streamable HTTP")
-        if ignored := sorted(entry.keys() - _APPLIED - _HARMLESS):
+        ignored = sorted(entry.keys() - _APPLIED - _HARMLESS)
+        _refuse_near_misses(ignored, _RESTRICTING)
+        _refuse_near_misses((self._document | self._mcp).keys() - {"mcpServers"}, _RESTRICTING_ALL)
+        _refuse_near_misses(_object(self._document.get("tools")), ["exclude"])
+        for key in ignored:
+            if _LIKE_A_FILTER.match(key) and isinstance(entry[key], list):
+                raise ConfigError(f"{key!r} is not applied; write includeTools or excludeTools")
+        if ignored:
             _log.warning(
                 "%s: these keys of %r are not applied: %s", self._path, name, ", ".join(ignored)
             )
@@ -175,6 +185,12 @@ class ServersFile:
         return (
             _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else encode(value).decode()
         )
+
+
+def _refuse_near_misses(keys: Iterable[str], restricting: Sequence[str]) -> None:
+    for key in keys:
+        if key not in restricting and (meant := misspelling_of(key, restricting)):
+            raise ConfigError(f"{key!r} is not applied; did you mean {meant!r}?")
 
 
 def _object(value: object) -> dict[str, Any]:
