@@ -59,3 +59,14 @@ def test_an_agent_that_is_killed_after_its_tool_acted(
     *notice, said = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert (said, len(notice)) == ("paid", 0 if stores_the_reply else 1)
     assert ledger.lines == ["paid"]
+
+
+def test_a_second_task_in_a_session_gets_its_own_answer(server, session, tmp_path):
+    [loop] = blocks(DOCS / "models.md", "python")
+    said = []
+    for task, name in [("Pay.", "first"), ("Pay again.", "second"), ("Pay again.", "unused")]:
+        program = loop + SCRIPTED_MODEL.replace("Pay.", task)
+        arguments = [server.address, session.id, json.dumps({"name": name})]
+        command = [sys.executable, "-c", program, *arguments]
+        said += subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert said == ["first", "second", "second"]

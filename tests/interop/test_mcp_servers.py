@@ -7,12 +7,26 @@ from pathlib import Path
 import psutil
 
 from tests.support.calls import Session, eventually
+from tests.support.pages import DOCS, blocks
 from tests.support.servers import Program, executor
 from toolkernel import ToolProgress
 
 BIN = Path(__file__).with_name("node_modules") / ".bin"
 SDK_SERVER = Path(__file__).parents[1] / "support/mcp_sdk_server.py"
 LOCAL_TOOLS = ["echo", "get-sum", "get-tiny-image", "get-structured-content", "trigger-long-*"]
+
+
+def test_the_docs_filesystem_example_can_only_read_its_own_folder(start_server, tmp_path):
+    (tmp_path / "documents").mkdir()
+    (note := tmp_path / "documents/note.txt").write_text("hello")
+    program = '"npx", "@modelcontextprotocol/server-filesystem"'
+    config = blocks(DOCS / "executors.md", "toml")[0]
+    config = config.replace(program, f'"{BIN / "mcp-server-filesystem"}"')
+    client = start_server(config, directory=tmp_path, test_tools=False).client()
+    assert client.execute("fs.read_text_file", {"path": str(note)}).content == "hello"
+    own_config = {"path": str(tmp_path / "toolkernel.toml")}
+    assert "Access denied" in client.execute("fs.read_text_file", own_config).content
+    assert client.execute("fs.edit_file", own_config).error.kind == "unknown_tool"
 
 
 def test_three_servers(start_server, tmp_path):
