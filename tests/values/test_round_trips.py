@@ -207,6 +207,7 @@ def test_a_number_that_an_sdk_has_rounded_is_not_acted_on(client):
         ('{"n": 1e-99999999999999999999999}', "out of range"),
         ('{"n": 0.%s}' % ("3" * 1000), "longer than 1,000"),
         ('{"to": "a", "to": "b"}', "'to' is given twice"),
+        ('{"n": 1.5, "n": "1.5"}', "'n' is given twice"),
         ('{"rows": [{"n": 1, "\\u006e": true}], "time": "1\\u003a30"}', "'n' is given twice"),
     ],
     ids=lambda text: text[:30],

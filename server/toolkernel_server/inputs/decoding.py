@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 
 from toolkernel._shared.exact_json import ExactFloat, RepeatedKeyError, read_float, unique_keys
-from toolkernel._shared.text import utf8_size, well_formed
+from toolkernel._shared.text import utf8_size
 from toolkernel_server.config.settings import Limits
 
 _SURROGATE_PAIR_OR_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\(ud[89a-f]..|.)", re.IGNORECASE)
+_ESCAPED_COLON = re.compile(r"\\u003[aA]")
 # Our clients put a ~ before a number that a model's SDK has rounded.
 _ROUNDED = re.compile(rb"~-?\d")
 _POSITION = re.compile(r"invalid character \(byte (\d+)\)")
@@ -34,11 +35,13 @@ def decode(text: str, limits: Limits) -> tuple[Any, str]:
     value = _parse(text, limits, _decoder)
     compact = encode(value)
     # A member that was dropped took its colon with it, though an escaped colon could hide that.
-    if compact != text and (compact.count(":") != text.count(":") or "\\u003" in text):
+    if compact != text and (compact.count(":") != text.count(":") or _ESCAPED_COLON.search(text)):
         try:
-            json.loads(text, object_pairs_hook=unique_keys, parse_float=str)
+            json.loads(text, object_pairs_hook=unique_keys, parse_float=read_float)
         except RepeatedKeyError as error:
-            raise InputError(f"The input is ambiguous: {well_formed(str(error))}.") from None
+            raise InputError(f"The input is ambiguous: {error}.") from None
+        except RecursionError:  # Only the member that was dropped is that deep.
+            raise _too_deep(limits) from None
     return value, compact
 
 
