@@ -313,3 +313,11 @@ def test_a_secret_reaches_the_tool_and_is_not_saved(agent, tmp_path):
     [text] = agent.texts(["leak", {}], secrets={"key": "hush-hush"})
     assert json.loads(text)["length"] == 9
     assert not any(b"hush-hush" in file.read_bytes() for file in tmp_path.glob("store*"))
+
+
+@only("langgraph", "pydantic", "openai")
+def test_a_large_number_is_sent_as_the_model_wrote_it_or_is_refused(agent):
+    """LangChain keeps none of the model's text."""
+    [text] = agent.texts(["echo", {"n": 1.2345678901234568e16}])
+    is_parsed = agent.process.name.startswith("langgraph")
+    assert ("digits in a string" if is_parsed else '{"n":1.2345678901234568e+16}') in text
