@@ -4,6 +4,8 @@ import pytest
 
 from toolkernel import ErrorKind
 
+pytestmark = pytest.mark.slow  # The server that these share has every kind of executor.
+
 LATIN = '{"name": "Müller"}'.encode("latin-1")
 
 

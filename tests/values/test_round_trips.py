@@ -15,6 +15,8 @@ from tests.support.plans import chain, task
 from tests.support.values import LONG, documents, meaning, numbers, strings, value_of
 from toolkernel import CallState, ErrorKind, Refusal, RefusedError, RunState, ToolCall
 
+pytestmark = pytest.mark.slow  # The server that these share has every kind of executor.
+
 PLACE = {"the": "input"}
 
 
@@ -110,7 +112,6 @@ def test_mcp_over_http(values_server, era):
     assert "given twice" in call('{"n": 1, "n": 2}')["content"][0]["text"]
 
 
-@pytest.mark.slow
 def test_mcp_on_stdio(values_server):
     with RawStdio(MODERN, "--target", values_server.address, "--token", "agent") as mcp:
 
@@ -135,7 +136,6 @@ def test_ag_ui(values_server):
     assert_echoes(send)
 
 
-@pytest.mark.slow
 def test_the_command(values_server):
     text = next(documents())
     printed = values_server.cli("call", "echo", "-", "--json", "--token", "agent", input=text)
