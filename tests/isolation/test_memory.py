@@ -13,10 +13,9 @@ from toolkernel import ExecutionContext, RefusedError, ToolCall
 from toolkernel.v1 import call_pb2
 from toolkernel.v1.kernel_pb2 import ExecuteRequest
 from toolkernel_server import embed
-from toolkernel_server.concurrency.gates import Budget
 from toolkernel_server.kernel import secrets_budget
 from toolkernel_server.kernel.runner import CallRunner
-from toolkernel_server.kernel.runtime import Runtime
+from toolkernel_server.kernel.scheduling import slots
 
 CALLS, MEGABYTES_EACH = 120, 2
 
@@ -118,11 +117,9 @@ async def test_concurrent_requests_cannot_pass_the_limit_on_secrets_together(tmp
     assert sum(isinstance(reply, RefusedError) for reply in replies) == 7
 
 
-async def test_large_calls_wait_for_memory_without_blocking_limited_tools(tmp_path):
+async def test_large_calls_wait_for_memory_without_blocking_limited_tools(tmp_path, monkeypatch):
+    monkeypatch.setattr(slots, "_RUNNING_BYTES_PER_SCOPE", 1)
     async with embed(TOOLS, store=tmp_path / "store.db") as kernel:
-        loop = asyncio.get_running_loop()
-        [runtime] = [o for o in gc.get_objects() if type(o) is Runtime and o.loop is loop]
-        runtime.running_bytes.default_factory = lambda: Budget(1)
         large = ExecutionContext(assistant_message="m" * 20_000)
         tools = ["hang", "hang", "rationed", "one_by_one"]
         calls = [ToolCall.of(tool, session_id="s") for tool in tools]

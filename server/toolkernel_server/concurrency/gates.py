@@ -16,6 +16,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from itertools import count
 
+_MOST_IDLE_SCOPES = 32
+
 
 class Gate:
     """A number of slots. It belongs to one event loop.
@@ -97,6 +99,13 @@ class Gate:
         self._serve_the_queues()
         if not self._held:
             self._served_at.clear()
+        elif len(self._served_at) > 2 * (len(self._held) + len(self._queues)) + _MOST_IDLE_SCOPES:
+            self._forget_idle_scopes()
+
+    def _forget_idle_scopes(self) -> None:
+        """This is not done as each leaves, or one that came straight back would pass for new."""
+        present = self._held.keys() | self._queues.keys()
+        self._served_at = {scope: at for scope, at in self._served_at.items() if scope in present}
 
     def _cost(self, weight: int) -> int:
         return 1

@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -21,19 +22,40 @@ class _ThreadForEachJob(Executor):
     def submit(self, job: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         outcome: Future[_T] = Future()
 
-        def run() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(job(*args, **kwargs))
-                except BaseException as error:
-                    outcome.set_exception(error)
-
         # A pool's threads are joined at exit, and a long job must not hold that up.
-        threading.Thread(target=run, name="large-result", daemon=True).start()
+        arguments = outcome, partial(job, *args, **kwargs)
+        threading.Thread(target=_run, args=arguments, name="large-result", daemon=True).start()
         return outcome
 
 
+def _run(outcome: Future[_T], job: Callable[[], _T]) -> None:
+    if outcome.set_running_or_notify_cancel():
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+            del outcome  # The error refers to this frame, and a cycle would keep the job's data.
+
+
 async def run_on_thread(scope: str, job: Callable[[], _T]) -> _T:
+    """A thread cannot be stopped, so a job whose caller is cancelled keeps its scope's turn."""
     loop = asyncio.get_running_loop()
-    async with _locks.setdefault((loop, scope), asyncio.Lock()):
-        return await loop.run_in_executor(_ThreadForEachJob(), job)
+    turn = _locks.setdefault((loop, scope), asyncio.Lock())
+
+    def end_turn(ended: asyncio.Future[_T]) -> None:
+        turn.release()
+        if not ended.cancelled():
+            ended.exception()  # Otherwise asyncio would log a failure that nobody waits for.
+
+    await turn.acquire()
+    try:
+        running = loop.run_in_executor(_ThreadForEachJob(), job)
+    except BaseException:
+        turn.release()
+        raise
+    running.add_done_callback(end_turn)
+    await asyncio.wait([running])
+    try:
+        return running.result()
+    finally:
+        del running  # As in `_run`.

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.calls.request import CallKey
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.kernel.runner import CallRunner
 
 _log = logging.getLogger("toolkernel")
@@ -22,7 +23,7 @@ _CALLS_PER_SLICE, _PAUSE_BETWEEN_SLICES = 200, 0.005
 class Registry:
     def __init__(self) -> None:
         self.runners: dict[CallKey, CallRunner] = {}
-        self.unfinished = defaultdict[str, int](int)
+        self.unfinished = Tally()
         """This counts each scope's calls, including those that are being recorded."""
         self._on_room: dict[str, asyncio.Event] = {}
         self._loop = asyncio.get_running_loop()
@@ -87,7 +88,7 @@ class Registry:
             return
         key = runner.status.key
         self.runners[key] = runner
-        self.unfinished[key.scope] += 1
+        self.unfinished.add(key.scope, 1)
         self._work[runner] = self._loop.create_task(self._run_to_its_end(key, runner))
 
     def check_room(self, scope: str, count: int, limit: int) -> None:
@@ -99,7 +100,7 @@ class Registry:
 
     def count(self, scope: str, change: int) -> None:
         """Change the number of a scope's unfinished calls."""
-        self.unfinished[scope] += change
+        self.unfinished.add(scope, change)
         if change < 0 and (room := self._on_room.pop(scope, None)):
             room.set()
 

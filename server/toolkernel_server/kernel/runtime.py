@@ -1,7 +1,6 @@
 """What every call of one kernel shares."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -47,8 +46,8 @@ class Runtime:
     """This is `Waiting.follow`."""
     draining: bool = False
     secrets_budget: SecretsBudget = field(default_factory=SecretsBudget)
-    running_bytes: defaultdict[tuple[Gate, ...], Budget] = field(
-        default_factory=lambda: defaultdict(lambda: Budget(128 * MIB))
+    running_bytes: WeakValueDictionary[tuple[Gate, ...], Budget] = field(
+        default_factory=WeakValueDictionary
     )
     """A large call takes its size from the budget of its tool's gates. See `Slots._gates`."""
     session_gates: WeakValueDictionary[tuple[str, ...], Gate] = field(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sys import getsizeof
 
 from toolkernel import Refusal, RefusedError
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.units import MIB
 
 MAX_BYTES_PER_SCOPE = 128 * MIB
@@ -15,7 +16,7 @@ class SecretsBudget:
     """The calls of one request share one mapping, which counts once while any of them holds it."""
 
     def __init__(self) -> None:
-        self._bytes: Counter[str] = Counter()
+        self._bytes = Tally()
         self._holders: Counter[int] = Counter()
 
     def check_room(self, scope: str, secrets: Mapping[str, str]) -> None:
@@ -28,14 +29,14 @@ class SecretsBudget:
 
     def hold(self, scope: str, secrets: Mapping[str, str]) -> None:
         if id(secrets) not in self._holders:
-            self._bytes[scope] += _size(secrets)
+            self._bytes.add(scope, _size(secrets))
         self._holders[id(secrets)] += 1
 
     def release(self, scope: str, secrets: Mapping[str, str]) -> None:
         self._holders[id(secrets)] -= 1
         if not self._holders[id(secrets)]:
             del self._holders[id(secrets)]
-            self._bytes[scope] -= _size(secrets)
+            self._bytes.add(scope, -_size(secrets))
 
 
 def _size(secrets: Mapping[str, str]) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 from toolkernel import LedgerEntryType as Type
 from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.concurrency.coalescing import CoalescingTask
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.plans.driver import Driver
@@ -42,7 +42,7 @@ class RunSupervisor:
         self._writer = writer
         self._resources = resources
         self._on_ended = on_ended
-        self._plan_bytes: Counter[str] = Counter()
+        self._plan_bytes = Tally()
         self._driving: dict[RunKey, asyncio.Task[None]] = {}
         self._drivers: dict[RunKey, Driver] = {}
         self._writing: dict[asyncio.Task[bool], None] = {}
@@ -108,13 +108,8 @@ class RunSupervisor:
         return task.result()
 
     def _count_until_done(self, task: asyncio.Task[Any], scope: str, plan_bytes: int) -> None:
-        def release(_: object) -> None:
-            self._plan_bytes[scope] -= plan_bytes
-            if not self._plan_bytes[scope]:
-                del self._plan_bytes[scope]
-
-        self._plan_bytes[scope] += plan_bytes
-        task.add_done_callback(release)
+        self._plan_bytes.add(scope, plan_bytes)
+        task.add_done_callback(lambda _: self._plan_bytes.add(scope, -plan_bytes))
 
     def _drive(self, key: RunKey, plan: LoadedPlan | None = None) -> None:
         earlier = self._driving.get(key)

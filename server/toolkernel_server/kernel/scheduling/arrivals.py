@@ -20,6 +20,7 @@ import asyncio
 import math
 from collections import defaultdict, deque
 
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.world import World
 
 _BUSY_FROM = 4  # With fewer requests on their way to the store than this, a scope has none held.
@@ -40,7 +41,7 @@ class Arrivals:
     def __init__(self, world: World) -> None:
         self._world = world
         self._loop = asyncio.get_running_loop()
-        self._unrecorded = defaultdict[str, int](int)
+        self._unrecorded = Tally()
         self._held = defaultdict[str, deque[tuple[int, Turn]]](deque)
         self._were_busy: set[str] = set()
         """The first of a burst finds nothing on its way, but the last group shows the load."""
@@ -58,7 +59,7 @@ class Arrivals:
         if self._last_scope not in ("", scope):
             self._shared_until = self._loop.time() + _OTHERS_COUNT_FOR
         self._last_scope = scope
-        self._unrecorded[scope] += 1
+        self._unrecorded.add(scope, 1)
         is_busy = self._unrecorded[scope] >= _BUSY_FROM or scope in self._were_busy
         if not is_busy and scope not in self._held:
             return None
@@ -71,7 +72,7 @@ class Arrivals:
 
     def leave(self, scope: str, turn: Turn | None) -> None:
         """The request has been recorded, refused or given up."""
-        self._unrecorded[scope] -= 1
+        self._unrecorded.add(scope, -1)
         self._last_group.discard(turn)
         self._awaited.discard(turn)
         if self._idle_check and not self._awaited:

@@ -6,10 +6,13 @@ from functools import partial
 from toolkernel_server.calls.request import LARGE_REQUEST_BYTES, CallKey
 from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.sources import Source
-from toolkernel_server.concurrency.gates import Gate, Ticket
+from toolkernel_server.concurrency.gates import Budget, Gate, Ticket
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.kernel.scheduling.batches import Batch
+from toolkernel_server.units import MIB
+
+_RUNNING_BYTES_PER_SCOPE = 128 * MIB
 
 
 class Slots:
@@ -89,7 +92,8 @@ class Slots:
         if status.request_size > LARGE_REQUEST_BYTES and all(
             gate.hold is not None for gate in gates
         ):
-            return (self._runtime.running_bytes[gates], *gates)
+            budget = self._runtime.running_bytes.setdefault(gates, Budget(_RUNNING_BYTES_PER_SCOPE))
+            return (budget, *gates)
         return gates
 
 

@@ -37,6 +37,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from cachetools import LRUCache
 
 from toolkernel_server.calls.records import Change
 from toolkernel_server.errors import RejectedWriteError, StoreError
@@ -57,6 +58,7 @@ _MAX_SCOPE_WEIGHT, _MAX_MERGED_WEIGHT = 4 * MIB, 2 * MIB
 _TURNS_TO_GATHER = 5
 # A group of this weight is large. It waits for no more writes, and the event loop pauses for it.
 _LARGE_GROUP, _LONGEST_PAUSE = 4 * ROW_WEIGHT, 0.003
+_MOST_HEADS = 1000
 
 
 class Job(NamedTuple):
@@ -115,8 +117,8 @@ class Committer:
         """These were queued before anything in `_queues`, so they go first."""
         self._is_busy = False
         self._on_idle: asyncio.Future[None] | None = None
-        self._heads: dict[str, int] = {}
-        """This caches each scope's last sequence. It stays empty if replicas share the log."""
+        self._heads = LRUCache[str, int](_MOST_HEADS)
+        """This caches scopes' last sequences. It stays empty if replicas share the log."""
         self._writer = database.start_writer()
 
     def write(

@@ -9,7 +9,6 @@ one. The SDK's own manager refuses, and has one limit that a single tenant could
 import asyncio
 import logging
 import secrets
-from collections import Counter
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -24,6 +23,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from toolkernel import KernelError
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.transports.mcp import tools
 from toolkernel_server.transports.mcp.access import HUNG_UP_SCOPE_KEY, Access, Connection
 from toolkernel_server.transports.mcp.server import KernelServer
@@ -107,7 +107,7 @@ class Sessions:
         self._server = server
         self._group = group
         self._by_id: dict[str, _Session] = {}  # The least recently used is first.
-        self._counts: Counter[str] = Counter()
+        self._counts = Tally()
 
     async def serve(self, access: Access, scope: Scope, receive: Receive, send: Send) -> None:
         id = Headers(scope=scope).get(MCP_SESSION_ID_HEADER)
@@ -135,7 +135,7 @@ class Sessions:
             self._forget(replaced)
         # Nothing was awaited since the limits were checked, so no other request took this place.
         self._by_id[session.id] = session
-        self._counts[session.scope] += 1
+        self._counts.add(session.scope, 1)
         session.open_requests += 1
         status = 0
         try:
@@ -153,7 +153,8 @@ class Sessions:
         """Return the scope that has to give up a session before this one opens another, if any."""
         if self._counts[scope] >= MAX_SESSIONS_PER_SCOPE:
             return scope
-        return self._counts.most_common(1)[0][0] if len(self._by_id) >= MAX_SESSIONS else None
+        is_full = len(self._by_id) >= MAX_SESSIONS
+        return max(self._counts, key=self._counts.__getitem__) if is_full else None
 
     async def _run(self, session: _Session, *, task_status: TaskStatus[None]) -> None:
         try:
@@ -170,9 +171,7 @@ class Sessions:
 
     def _forget(self, session: _Session) -> None:
         if self._by_id.pop(session.id, None):
-            self._counts[session.scope] -= 1
-            if not self._counts[session.scope]:
-                del self._counts[session.scope]
+            self._counts.add(session.scope, -1)
 
 
 def _error(status: HTTPStatus, message: str) -> Response:
