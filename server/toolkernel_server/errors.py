@@ -32,6 +32,11 @@ def invalid(message: str) -> RefusedError:
     return RefusedError(Refusal.INVALID_ARGUMENT, message)
 
 
+def overloaded(message: str) -> RefusedError:
+    """The scope has used up a quota for now, so the same request may work a second later."""
+    return RefusedError(Refusal.RESOURCE_EXHAUSTED, message, 1.0)
+
+
 def not_recorded(call: object) -> RefusedError:
     return RefusedError(Refusal.NOT_FOUND, f"{call} is not recorded")
 

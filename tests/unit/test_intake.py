@@ -6,7 +6,7 @@ from toolkernel_server.transports.grpc import intake
 
 async def test_senders_that_stall_do_not_hold_up_their_scope(monkeypatch):
     monkeypatch.setattr(intake, "_SLOW_READ", 0.01)
-    reader, begun, sent = intake.Intake(), asyncio.Queue(), asyncio.Event()
+    reader, begun, sent = intake.Intake(1000), asyncio.Queue(), asyncio.Event()
 
     async def read():
         begun.put_nowait(None)

@@ -1,9 +1,9 @@
 """The only way from a transport to an operation.
 
 A request takes two steps. `Api.authorize` takes its headers, finds out who is calling, and checks
-their role. It returns an `Authorized`, which checks the request's limits and runs that one
-operation as that caller. The steps are separate so that a transport need not read the body of a
-request that will be refused.
+their role. It returns an `Authorized`, which parses the request, checks its limits and its scope's
+quotas, and runs that one operation as that caller. The steps are separate so that a transport need
+not read the body of a request that will be refused.
 
 A transport never holds a `Caller` or an operation's implementation, so it can neither choose the
 scope nor skip the check. Both steps raise RefusedError or UnavailableError. Any other exception is
@@ -12,7 +12,7 @@ a fault of the server, and `status.describe` says what a remote caller may be to
 
 import copy
 import hmac
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,10 @@ from toolkernel._shared.transport import SCOPE_HEADER
 from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
 from toolkernel_server.api.operator_service import OperatorService, Reload
+from toolkernel_server.api.parsing import RequestParser
 from toolkernel_server.api.plan_service import PlanService
-from toolkernel_server.api.rpcs import OPERATIONS
+from toolkernel_server.api.quotas import Quotas
+from toolkernel_server.api.rpcs import OPERATIONS, Kind
 from toolkernel_server.auth.authentication import Authenticator
 from toolkernel_server.calls.callers import ANONYMOUS, ANONYMOUS_AGENT, READING, Caller
 from toolkernel_server.config.credentials import Credentials, Role, check_scope
@@ -44,7 +46,8 @@ class Authorized:
     """One operation that one caller may run.
 
     Its methods drop the request as soon as they have passed it on, because a call may wait for
-    hours and its input may be large. A transport should not keep the request either.
+    hours and its input may be large. A stream likewise drops each response before it waits for the
+    next. A transport should keep neither.
     """
 
     __slots__ = ("_api", "_caller", "_credential", "_name", "_version")
@@ -71,28 +74,53 @@ class Authorized:
         """
         self._caller = replace(self._caller, on_recorded=callback)
 
+    def parse(self, data: bytes) -> Awaitable[Message]:
+        """Read the operation's request from protobuf's binary form."""
+        return self._api._parser.parse(self.scope, data, OPERATIONS[self._name].request_type)
+
     async def unary(self, request: Message) -> Message:
-        answering = self._begin(request)
-        del request
+        scope, operation, quotas = self._caller.scope, OPERATIONS[self._name], self._api._quotas
+        weight, end_turn = quotas.open(scope, operation, request), None
         try:
+            if operation.kind is Kind.READ:
+                end_turn = await quotas.turn_to_read(scope)
+            answering = self._begin(request)
+            del request
             response: Message = await answering
         except StoreError as error:
             raise UnavailableError(str(error)) from None
+        finally:
+            quotas.close(scope, operation, weight)
+            if end_turn:
+                end_turn()
         return response
 
     async def stream(self, request: Message) -> AsyncGenerator[Message, None]:
-        caller = self._caller
+        caller, operation, quotas = self._caller, OPERATIONS[self._name], self._api._quotas
+        weight, end_turn = quotas.open(caller.scope, operation, request), None
         try:
+            if operation.kind is Kind.STREAM:
+                end_turn = await quotas.turn_to_read(caller.scope)
             async with aclosing(self._begin(request)) as responses:
                 del request
                 async for response in responses:
+                    if end_turn:
+                        end_turn()
+                        end_turn = None
                     if caller.on_recorded:  # A watch records nothing, and may never end.
                         caller.on_recorded()
-                    if not OPERATIONS[self._name].is_checked_once:
+                    if not operation.is_checked_once:
                         await self._check_again()
+                    if operation.kind is Kind.STREAM:
+                        quotas.check_message(caller.scope, response)
                     yield response
+                    del response
         except StoreError as error:
             raise UnavailableError(str(error)) from None
+        finally:
+            quotas.close(caller.scope, operation, weight)
+            if end_turn:
+                end_turn()
 
     def _begin(self, request: Message) -> Any:
         OPERATIONS[self._name].check_limits(request, self._api._kernel.limits)
@@ -123,12 +151,18 @@ class Api:
         reload: Reload | None = None,
     ) -> None:
         """With no authenticator, every caller has every role in the default scope."""
+        self.limits = kernel.limits
+        self.pacer = kernel.pacer
         self._kernel = kernel
+        self._parser = RequestParser(kernel.limits, kernel.pacer)
+        self._quotas = Quotas(kernel.limits, kernel.pacer, kernel.world)
+        self.unread = self._quotas.unread
+        """A transport counts here the bytes of each reply that it has yet to send."""
         self._authenticator = authenticator or Authenticator(Credentials(), Path())
         self._startup_token: str | None = None
         services = (
-            ExecuteService(kernel),
-            KernelService(kernel, views),
+            ExecuteService(kernel, self._quotas),
+            KernelService(kernel, views, self._quotas),
             OperatorService(kernel, self._authenticator, reload),
             PlanService(kernel, runs),
         )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 from google.rpc import code_pb2
 
@@ -11,12 +12,13 @@ from toolkernel._shared.wire import write_seconds
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
+from toolkernel_server.api.quotas import Quotas
 from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.api.status import Status, describe
 from toolkernel_server.api.visibility import shown_to
 from toolkernel_server.calls import wording
 from toolkernel_server.calls.callers import Caller
-from toolkernel_server.calls.records import CallRecord, CallView
+from toolkernel_server.calls.records import CallRecord, CallView, reply_size
 from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.status import Status as CallStatus
 from toolkernel_server.calls.submissions import Submission
@@ -35,19 +37,22 @@ _MAX_REQUESTS, _MAX_BYTES = 256, MIB
 class ExecuteService:
     """Its methods drop each request once it is recorded, because the call may wait for long."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, quotas: Quotas) -> None:
         self._kernel = kernel
+        self._quotas = quotas
         self._arrivals = Arrivals(kernel.world)
 
     async def Execute(self, caller: Caller, request: pb.ExecuteRequest) -> pb.ExecuteResponse:
-        [receipt] = await self._submit(caller, requests.single(request))
-        wait, response = request.wait, pb.ExecuteResponse(replayed=receipt.replayed)
+        wait, submitting = request.wait, self._submit(caller, requests.single(request))
+        del request
+        [receipt] = await submitting
+        response = pb.ExecuteResponse(replayed=receipt.replayed)
         if wait == pb.WAIT_NONE:
             record = await self._kernel.current(receipt)
         else:
             status, kept = receipt.record.status, _request_to_keep(receipt)
             offer = keep_offering_secrets([receipt])
-            del request, receipt
+            del receipt
             try:
                 status = await self._kernel.waiting.for_one(status, wait == pb.WAIT_RESULT)
                 record = await self._kernel.with_request(status, kept)
@@ -73,7 +78,7 @@ class ExecuteService:
                 "send fewer, and send a large one to Execute"
             )
         ready: list[pb.EachAnswer] = []
-        changed = asyncio.Event()
+        changed, unread = asyncio.Event(), self._quotas.unread
 
         async def answer(index: int, each: pb.EachRequest) -> None:
             trace = {"traceparent": each.traceparent, "tracestate": each.tracestate}
@@ -95,9 +100,13 @@ class ExecuteService:
                 changed.clear()
                 answers, ready[:] = ready[:], ()
                 unanswered -= len(answers)
-                for part in packed(answers):
-                    yield pb.ExecuteEachResponse(answers=part)
-                del answers, part
+                parts = list(packed(answers))
+                # The transport counts the message that it is sending, but not those behind it.
+                behind = sum([each.ByteSize() for part in parts[1:] for each in part])
+                with unread.holding(caller.scope, behind):
+                    for part in parts:
+                        yield pb.ExecuteEachResponse(answers=part)
+                del answers, parts, part
         finally:
             for task in tasks:
                 task.cancel()
@@ -105,25 +114,31 @@ class ExecuteService:
     async def ExecuteBatch(
         self, caller: Caller, request: pb.ExecuteBatchRequest
     ) -> AsyncGenerator[pb.ExecuteBatchResponse, None]:
-        receipts = await self._submit(caller, requests.batch(request))
-        wait, replayed = request.wait, [receipt.replayed for receipt in receipts]
+        wait, submitting = request.wait, self._submit(caller, requests.batch(request))
+        del request
+        receipts = await submitting
+        replayed = [receipt.replayed for receipt in receipts]
         if wait == pb.WAIT_NONE:
             records = [await self._kernel.current(receipt) for receipt in receipts]
-            for response in await self._batch_responses(caller, list(enumerate(records)), replayed):
-                yield response
+            ready = list(enumerate(records))
+            with self._holding(caller, ready):
+                for response in await self._batch_responses(caller, ready, replayed):
+                    yield response
             return
         statuses = [receipt.record.status for receipt in receipts]
         kept = list(map(_request_to_keep, receipts))
         offer = keep_offering_secrets(receipts)
-        del request, receipts
+        del receipts
         waiting = self._kernel.waiting.for_many(statuses, wait == pb.WAIT_RESULT)
         unsent = len(statuses)
         try:
             async for group in waiting:
                 ready = [(n, await self._kernel.with_request(each, kept[n])) for n, each in group]
-                for response in await self._batch_responses(caller, ready, replayed):
-                    unsent -= len(response.items)
-                    yield response
+                with self._holding(caller, ready):
+                    for response in await self._batch_responses(caller, ready, replayed):
+                        unsent -= len(response.items)
+                        yield response
+                del ready, response
         except (asyncio.CancelledError, GeneratorExit):
             if unsent:  # A model gets a batch's results together, so it has had none of them.
                 self._kernel.presence.lose(_own_keys(caller, statuses))
@@ -150,9 +165,17 @@ class ExecuteService:
         try:
             if turn:
                 await turn
+                self._quotas.check_unread(caller.scope)
             return await self._kernel.submit(caller, submission)
         finally:
             self._arrivals.leave(caller.scope, turn)
+
+    def _holding(
+        self, caller: Caller, ready: Iterable[tuple[int, CallRecord]]
+    ) -> AbstractContextManager[None]:
+        """A batch's results leave a message at a time, and all of them are unread meanwhile."""
+        size = sum([reply_size(record.request, record.status.result) for _, record in ready])
+        return self._quotas.unread.holding(caller.scope, size)
 
     async def _batch_responses(
         self, caller: Caller, ready: Sequence[tuple[int, CallRecord]], replayed: Sequence[bool]

@@ -1,7 +1,7 @@
 """The operations that read, watch and decide calls. `dispatch` has checked the role."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 import msgspec
@@ -25,6 +25,7 @@ from toolkernel.v1 import call_pb2, event_pb2, view_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel_server.api import requests
 from toolkernel_server.api.packing import packed, with_call
+from toolkernel_server.api.quotas import Quotas
 from toolkernel_server.api.visibility import (
     may_read_files,
     shown_events,
@@ -37,15 +38,15 @@ from toolkernel_server.calls.request import CallKey
 from toolkernel_server.errors import invalid
 from toolkernel_server.kernel.kernel import Kernel
 from toolkernel_server.model_views.service import ViewService
-from toolkernel_server.units import MIB
 
 _MAX_PAGE = 1000
 
 
 class KernelService:
-    def __init__(self, kernel: Kernel, views: ViewService) -> None:
+    def __init__(self, kernel: Kernel, views: ViewService, quotas: Quotas) -> None:
         self._kernel = kernel
         self._views = views
+        self._quotas = quotas
 
     async def Preview(self, caller: Caller, request: pb.PreviewRequest) -> pb.PreviewResponse:
         forecast = await self._kernel.preview(caller, requests.preview(request))
@@ -74,21 +75,18 @@ class KernelService:
             self._kernel.presence.watching(caller, awaited) as unended,
             aclosing(self._kernel.watch(caller.scope, filter, after, request.stop_at_end)) as feed,
         ):
-            async for logged, cursor in feed:
+            async for logged, cursor, own_bytes in feed:
                 if unended:
                     unended.difference_update(
                         each.request.key for each in logged if each.view.result
                     )
-                events = await shown_events(self._kernel.catalog, caller.scope, logged, caller)
-                if not events:
-                    yield pb.WatchEventsResponse(sequence=cursor)
-                if sum(len(event.call.input_json) for event in events) > MIB // 2:
-                    # Each watcher makes a copy of the inputs.
-                    await self._kernel.pacer.wait_for_slice(caller.scope)
-                for part in packed(map(_event_message, events)):
-                    last = part[-1].sequence
-                    sequence = cursor if last == events[-1].sequence else last
-                    yield pb.WatchEventsResponse(events=part, sequence=sequence)
+                self._quotas.check_stream(caller.scope, own_bytes)
+                with self._quotas.unread.holding(caller.scope, own_bytes):
+                    await self._kernel.pacer.wait_if_crowded(caller.scope)
+                    events = await shown_events(self._kernel.catalog, caller.scope, logged, caller)
+                    for response in _watch_responses(events, cursor):
+                        yield response
+                del logged, events, response
 
     async def GetCall(self, caller: Caller, request: pb.GetCallRequest) -> pb.GetCallResponse:
         record = await self._kernel.get(requests.key(caller.scope, request.call))
@@ -111,6 +109,7 @@ class KernelService:
             requests.number_in(request.page_token) or None,
             requests.page_size(request.page_size, 100, _MAX_PAGE),
         )
+        await self._kernel.pacer.wait_if_crowded(caller.scope)
         response = pb.ListCallsResponse(next_page_token=str(resume_before or ""), sequence=head)
         for listed in calls:
             if call := await shown_in_a_list(self._kernel, caller.scope, listed):
@@ -156,6 +155,7 @@ class KernelService:
         place = (request.attempt, request.offset, request.follow)
         async with aclosing(self._kernel.read_output(caller, key, *place)) as pieces:
             async for piece in pieces:
+                await self._kernel.pacer.wait_if_crowded(caller.scope)
                 yield _output_message(piece)
 
     async def Decide(self, caller: Caller, request: pb.DecideRequest) -> pb.DecideResponse:
@@ -213,6 +213,14 @@ class KernelService:
 def _only_for(reader: str) -> RefusedError:
     message = f"it may hold redacted values, so only {reader} can read it"
     return RefusedError(Refusal.PERMISSION_DENIED, message)
+
+
+def _watch_responses(events: Sequence[Event], cursor: int) -> list[pb.WatchEventsResponse]:
+    parts = packed(map(_event_message, events))
+    responses = [pb.WatchEventsResponse(events=part, sequence=part[-1].sequence) for part in parts]
+    responses = responses or [pb.WatchEventsResponse()]
+    responses[-1].sequence = cursor
+    return responses
 
 
 def _event_message(event: Event) -> event_pb2.Event:

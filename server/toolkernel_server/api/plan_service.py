@@ -92,8 +92,10 @@ class PlanService:
                 shown = [entry.public for entry in entries]
                 if shown and await self._is_ledger_hidden(caller, key):
                     shown = list(map(hidden_entry, shown))
+                await self._runs.pacer.wait_if_crowded(caller.scope)
                 for part in list(packed(map(plan_wire.entry_message, shown))) or [[]]:
                     yield pb.ReadLedgerResponse(entries=part, last_digest=head.digest)
+                del entries, shown, part
 
     async def ListCheckpoints(
         self, caller: Caller, request: pb.ListCheckpointsRequest

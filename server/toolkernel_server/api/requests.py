@@ -1,12 +1,9 @@
 """Reads request messages into the kernel's own types."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, TypeVar
-
-from google.protobuf.struct_pb2 import Struct, Value
 
 from toolkernel import ToolCall
 from toolkernel._shared import wire
@@ -18,11 +15,10 @@ from toolkernel_server.calls.request import NO_CONTEXT, CallKey
 from toolkernel_server.calls.status import FINAL_STATES
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
+from toolkernel_server.parsing.structs import json_of
 from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget, Filter
 
 _E = TypeVar("_E")
-
-_EXACT_DOUBLES_END = 2**53
 
 
 def single(request: pb.ExecuteRequest) -> Submission:
@@ -64,8 +60,7 @@ def _submission(
 def _call(message: call_pb2.ToolCall) -> ToolCall:
     text, is_confirmed = message.input_json, message.HasField("confirmed_repeat_of")
     if not text and message.HasField("input"):
-        # Unlike msgspec, this writes NaN as NaN, which the kernel then refuses as bad input.
-        text = json.dumps(_object(message.input), ensure_ascii=False, separators=(",", ":"))
+        text = json_of(message.input)
     return ToolCall(
         id=message.id,
         tool_name=message.tool_name,
@@ -75,31 +70,6 @@ def _call(message: call_pb2.ToolCall) -> ToolCall:
         metadata=message.metadata or EMPTY_MAP,
         confirmed_repeat_of=wire.read_ref(message.confirmed_repeat_of) if is_confirmed else None,
     )
-
-
-def _object(struct: Struct) -> dict[str, Any]:
-    return {key: _value(struct.fields[key]) for key in sorted(struct.fields)}
-
-
-def _value(value: Value) -> Any:
-    match value.WhichOneof("kind"):
-        case "struct_value":
-            return _object(value.struct_value)
-        case "list_value":
-            return [_value(item) for item in value.list_value.values]
-        case "number_value":
-            number = value.number_value
-            if number.is_integer() and abs(number) >= _EXACT_DOUBLES_END:
-                raise invalid(
-                    "call.input has a number of 2^53 or more, which a Struct may have rounded; "
-                    "send the input as text, in call.input_json"
-                )
-            return int(number) if number.is_integer() else number
-        case "string_value":
-            return value.string_value
-        case "bool_value":
-            return value.bool_value
-    return None
 
 
 def key(scope: str, ref: call_pb2.CallRef) -> CallKey:

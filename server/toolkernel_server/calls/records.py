@@ -112,3 +112,11 @@ class LoggedEvent(msgspec.Struct):
     """An event that is read after its attempt has ended the call has that result here."""
     shown: ShownEvent | None = None
     """The API keeps the masked event here, so that a scope's watchers share the work."""
+
+
+def reply_size(request: Request, result: ToolResult | None) -> int:
+    """Estimate the bytes that a call and its result take, in a reply or in an event."""
+    if not result:
+        return request.size
+    media_bytes = sum([len(media.data) for media in result.media])
+    return request.size + len(result.output_json) + len(result.content) + media_bytes

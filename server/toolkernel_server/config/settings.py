@@ -42,6 +42,9 @@ class Limits(Section):
     max_batch_calls: Count = 1000
     max_plan_tasks: Count = 10_000
     max_unfinished_calls: Count = 20_000
+    max_open_requests: Count = 15_000
+    max_open_streams: Count = 5000
+    max_unread_bytes: Count = 128 * MIB
     max_id_bytes: Annotated[int, Field(ge=256, le=1000)] = 256
     max_metadata_bytes: Count = 16 * KIB
 

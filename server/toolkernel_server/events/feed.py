@@ -17,6 +17,7 @@ These invariants hold:
 - A watcher's buffer exists before it reads a page, so no commit falls between the two.
 - `_ScopeWatchers.head` never passes an event that has not been offered to the scope's buffers.
 - A writer never waits for a watcher, and a slow watcher holds one bounded buffer and one page.
+  A scope's buffers are also bounded together, and so is the work of filling them from one commit.
 - A watcher that would miss an event gets OUT_OF_RANGE, never a silent gap.
 
 The events are not masked here. `api.visibility` does that.
@@ -28,7 +29,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from toolkernel import Refusal, RefusedError, UnavailableError
-from toolkernel_server.calls.records import LoggedEvent
+from toolkernel_server.calls.records import LoggedEvent, reply_size
 from toolkernel_server.concurrency.coalescing import CoalescingTask
 from toolkernel_server.errors import StoreError
 from toolkernel_server.store.protocol import EventPage, Filter, Store
@@ -37,6 +38,10 @@ from toolkernel_server.units import KIB, MIB
 _HEARTBEAT = 10.0
 _MAX_BUFFER_BYTES = 2 * MIB
 _EVENT_OVERHEAD_BYTES = KIB
+# A buffer that is not emptied while its scope logs this much, or at most twice this, is dropped.
+_SWEEP_EVERY_BYTES = 16 * MIB
+# One commit makes this many offers of an event to a buffer. The store serves the other watchers.
+_MAX_OFFERS = 100_000
 # Sending a message costs more than the events in it do. So after a burst, a watcher's messages are
 # spaced by an interval that grows with the number of watchers in its scope, and each holds more.
 _BURST = 4
@@ -47,6 +52,8 @@ class EventBatch(NamedTuple):
     events: list[LoggedEvent]
     cursor: int
     """Every matching event up to here has been given."""
+    own_bytes: int = 0
+    """A page from the store takes this much memory. Live events are shared between watchers."""
 
 
 class _WatcherBuffer:
@@ -56,16 +63,17 @@ class _WatcherBuffer:
         self.events: list[LoggedEvent] = []
         self.overflowed = False
         self.is_heartbeat_due = False
+        self._was_swept = False
         self.changed = asyncio.Event()
         self._filter = filter
         self._bytes = 0
         self._budget_full_at = 0.0
 
-    def offer(self, event: LoggedEvent) -> None:
+    def offer(self, event: LoggedEvent, weight: int) -> None:
         if self.overflowed or not self._filter.passes(event):
             return
         self.events.append(event)
-        self._bytes += _weight(event)
+        self._bytes += weight
         if self._bytes > _MAX_BUFFER_BYTES:
             self.overflow()
         self.changed.set()
@@ -73,6 +81,12 @@ class _WatcherBuffer:
     def overflow(self) -> None:
         self.events, self.overflowed = [], True
         self.changed.set()
+
+    def sweep(self) -> None:
+        """Drop events that have lain here since the last sweep."""
+        if self._was_swept:
+            self.overflow()
+        self._was_swept = bool(self.events)
 
     async def throttle(self, watchers: int) -> None:
         seconds = min(watchers * _INTERVAL_PER_WATCHER, _MAX_INTERVAL)
@@ -86,16 +100,13 @@ class _WatcherBuffer:
 
     def take(self, after: int) -> list[LoggedEvent]:
         events, self.events, self._bytes = self.events, [], 0
+        self._was_swept = False
         self.changed.clear()
         return [event for event in events if event.sequence > after]
 
 
 def _weight(event: LoggedEvent) -> int:
-    size = _EVENT_OVERHEAD_BYTES + event.request.size
-    if result := event.view.result:
-        size += len(result.output_json) + len(result.content)
-        size += sum([len(media.data) for media in result.media])
-    return size
+    return _EVENT_OVERHEAD_BYTES + reply_size(event.request, event.view.result)
 
 
 class _ScopeWatchers:
@@ -110,12 +121,25 @@ class _ScopeWatchers:
         self.catching_up = CoalescingTask(self._catch_up)
         self._store = store
         self._scope = scope
+        self._unswept_bytes = 0
 
     def offer(self, events: Iterable[LoggedEvent], head: int) -> None:
-        for event in events:
-            for session in {"", event.request.key.session_id} if event.sequence > self.head else ():
-                for buffer in self.buffers.get(session, ()):
-                    buffer.offer(event)
+        offers, passed_over = 0, set()
+        for event in (each for each in events if each.sequence > self.head):
+            self._unswept_bytes += (weight := _weight(event))
+            for session in {"", event.request.key.session_id} & self.buffers.keys():
+                if offers > _MAX_OFFERS:
+                    passed_over.add(session)
+                    continue
+                offers += len(self.buffers[session])
+                for buffer in self.buffers[session]:
+                    buffer.offer(event, weight)
+        for buffer in (each for session in passed_over for each in self.buffers[session]):
+            buffer.overflow()
+        if self._unswept_bytes > _SWEEP_EVERY_BYTES:
+            self._unswept_bytes = 0
+            for buffer in self.all_buffers():
+                buffer.sweep()
         self.head = max(self.head, head)
 
     def all_buffers(self) -> list[_WatcherBuffer]:
@@ -185,15 +209,19 @@ class Feed:
             with self._subscribe(scope, filter, start.head) as buffer:
                 page = await self._store.read_events(scope, filter, cursor)
                 _check_kept(page, max(cursor, kept_from))
+                events, page = page.events, page._replace(events=[])
                 start = start if stop_at_end else page
                 end = min(page.cursor, start.head) if stop_at_end else page.cursor
                 if end > cursor:
-                    yield EventBatch([event for event in page.events if event.sequence <= end], end)
+                    events = [event for event in events if event.sequence <= end]
+                    yield EventBatch(events, end, sum(map(_weight, events)))
                     cursor = end
+                del events  # An idle watcher holds none.
                 if not stop_at_end and cursor >= page.head:
                     while batch := await self._next_live(scope, buffer, cursor):
                         yield batch
                         cursor = batch.cursor
+                        del batch
                         await buffer.throttle(self._watchers[scope].size)
 
     async def _next_live(

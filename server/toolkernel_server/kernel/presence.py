@@ -70,15 +70,14 @@ class Presence:
         self, caller: Caller, keys: Sequence[CallKey]
     ) -> AsyncIterator[set[CallKey]]:
         """Wrap a watch that waits for calls. It takes each that it sees end out of the set."""
-        found = [await self._runtime.store.status(key) for key in keys]
-        own = [status for status in found if status and caller.has_made(status)]
-        self.attach(own, is_waiting=True)
-        unended = {status.key for status in own if not status.result}
+        own, unfinished = await self._own_calls(caller, keys)
+        self.attach(unfinished, is_waiting=True)
+        unended = {status.key for status in unfinished}
         try:
             yield unended
         finally:
             if unended:
-                self.lose([status.key for status in own])
+                self.lose(own)
 
     def attach(self, statuses: Iterable[Status], is_waiting: bool) -> None:
         """An unfinished call's runner may not have heard of its mark, so every one is cleared."""
@@ -92,6 +91,17 @@ class Presence:
         if keys := [status.key for status in statuses if status.caller_lost_at and status.result]:
             with suppress(StoreError):  # A replay is answered even while the store cannot commit.
                 await self._runtime.store.note_return(keys, False)
+
+    async def _own_calls(
+        self, caller: Caller, keys: Sequence[CallKey]
+    ) -> tuple[list[CallKey], list[Status]]:
+        """Return their keys, and the statuses of the unfinished. The others hold their results."""
+        own, unfinished = [], []
+        for key in keys:
+            if (status := await self._runtime.store.status(key)) and caller.has_made(status):
+                own.append(key)
+                unfinished += [] if status.result else [status]
+        return own, unfinished
 
     async def _note(
         self,

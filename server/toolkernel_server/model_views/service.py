@@ -1,6 +1,5 @@
 """Records what a model was sent, and compares it with the log and the catalog."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from toolkernel_server.calls.status import Status
 from toolkernel_server.calls.submissions import check_turn
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
+from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.inputs.decoding import digest
 from toolkernel_server.model_views import access
@@ -61,12 +61,15 @@ class ViewService:
     ) -> ModelView:
         check_turn(turn)
         scope, id = caller.scope, access.view_id(caller, part, self._world.new_id())
-        artifact = await asyncio.to_thread(
-            describe, payload, part, "application/octet-stream", id=id
+        artifact = await run_on_thread(
+            scope, lambda: describe(payload, part, "application/octet-stream", id=id)
         )
-        transcript = await asyncio.to_thread(read_transcript, payload, self._limits.max_id_bytes)
+        transcript = await run_on_thread(
+            scope, lambda: read_transcript(payload, self._limits.max_id_bytes)
+        )
         logged = await self._logged(scope, session_id, transcript)
-        findings = tuple(islice(self._findings(transcript, logged), _MAX_FINDINGS))
+        found = islice(self._findings(transcript, logged), _MAX_FINDINGS)
+        findings = await run_on_thread(scope, lambda: tuple(found))
         view = ModelView(turn=turn, part=part, artifact=artifact, findings=findings)
         write = partial(self._store.put_view, scope, session_id, view, payload)
         stored = await self._writer.try_once(write)
@@ -87,7 +90,8 @@ class ViewService:
         self, scope: str, session_id: str, transcript: Transcript
     ) -> dict[str, list[_Logged]]:
         # Where the limit allows a long id, its call may be under that id or under its hash.
-        shown_as = {id: e.id for e in transcript.exchanges for id in (e.id, shortened(e.id))}
+        exchanges = self._pacer.each(scope, transcript.exchanges)
+        shown_as = {id: e.id async for e in exchanges for id in (e.id, shortened(e.id))}
         ids = sorted(shown_as)
         logged = defaultdict(list)
         for start in range(0, len(ids), _IDS_PER_READ):

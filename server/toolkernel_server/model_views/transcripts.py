@@ -1,6 +1,7 @@
 """Finds the tools, calls and results in a request body for a model, in any of the dialects."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,11 @@ from typing import Any
 from toolkernel._shared.gemini_names import alias_of
 from toolkernel._shared.model_ids import ReplyIds
 from toolkernel._shared.text import well_formed
+from toolkernel_server.errors import invalid
+from toolkernel_server.parsing.json_values import has_more_values
+
+_MAX_VALUES = 500_000
+_OPENING = re.compile(rb"(\xef\xbb\xbf)?\s*+[\[{]")
 
 
 @dataclass
@@ -58,8 +64,12 @@ class Transcript:
 def read_transcript(payload: bytes, max_id_bytes: int) -> Transcript:
     """Read a whole body, or its list of tools or of messages. Other bytes hold nothing."""
     transcript = Transcript(max_id_bytes)
-    try:
-        body = json.loads(payload)  # Unlike msgspec, it takes an emoji that was cut in half.
+    if not _OPENING.match(payload):
+        return transcript
+    if has_more_values(payload, _MAX_VALUES):
+        raise invalid(f"payload has over {_MAX_VALUES:,} JSON values, where a string counts as one")
+    try:  # Unlike msgspec, this takes an emoji that was cut in half.
+        body = json.loads(payload.decode("utf-8-sig", "surrogatepass"))
     except (ValueError, RecursionError):
         return transcript
     lists = [body]

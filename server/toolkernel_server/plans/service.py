@@ -234,6 +234,7 @@ class RunService:
                 if after >= page.head.size:
                     if page.head.finished or not follow:
                         return
+                    del page
                     await self.supervisor.wait_for_wakeup(wakeup)
 
     async def checkpoints(self, key: RunKey) -> list[Checkpoint]:

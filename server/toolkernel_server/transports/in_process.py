@@ -38,6 +38,7 @@ class InProcessTransport:
             del request
             async for response in responses:
                 yield response
+                del response
 
     async def close(self) -> None:
         self.is_gone = True

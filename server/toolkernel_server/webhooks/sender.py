@@ -114,7 +114,7 @@ class Sender:
         """Return the first failure, or None if the cursor must be claimed and read from again."""
         scope, doubts = self.key.scope, self._kernel.replica.doubts
         async with aclosing(self._kernel.watch(scope, self._filter, after, False)) as batches:
-            async for logged, cursor in batches:
+            async for logged, cursor, _ in batches:
                 stale_at = self._kernel.world.monotonic() + _READ_AGAIN_AFTER
                 new = [event for event in logged if event.sequence > self._cursor]
                 for event in await shown_events(self._kernel.catalog, scope, new):

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import grpc
+from google.protobuf.message import Message
 from grpc_status import rpc_status
 
 from toolkernel_server.api.dispatch import Api, Authorized
+from toolkernel_server.api.quotas import SMALL_REPLY
 from toolkernel_server.api.rpcs import OPERATIONS, Operation
 from toolkernel_server.api.status import describe
 from toolkernel_server.transports.grpc.intake import Intake
-from toolkernel_server.transports.parsing import parse_request
 from toolkernel_server.transports.statuses import status_message
 
 _Context = grpc.aio.ServicerContext[Any, Any]
@@ -20,7 +20,7 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 def add_operations(server: grpc.aio.Server, api: Api) -> list[str]:
     """Serve every operation, and return the full names of their services."""
-    intake = Intake()
+    intake = Intake(api.limits.max_open_requests)
     services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
     for name, operation in OPERATIONS.items():
         services.setdefault(operation.service, {})[name] = _handler(api, operation, intake)
@@ -41,44 +41,58 @@ def certificate_names(context: _Context) -> Iterator[str]:
 
 
 def _handler(api: Api, operation: Operation, intake: Intake) -> "grpc.RpcMethodHandler[Any, Any]":
-    name, request_type = operation.name, operation.request_type
+    name, unread = operation.name, api.unread
 
-    # We parse the request, because gRPC reports its own deserializer's failure as a server fault.
-    parse = partial(parse_request, request_type=request_type)
-
-    async def receive(context: _Context) -> tuple[Authorized, bytes, Callable[[], None] | None]:
+    async def receive(context: _Context) -> tuple[Authorized, Message, Callable[[], None] | None]:
         authorized = await api.authorize(name, headers(context), certificate_names(context))
         data, release = await intake.read(authorized.scope, context)
         if release:
             authorized.on_recorded(release)
-        return authorized, data, release
+        try:
+            return authorized, await authorized.parse(data), release
+        except BaseException:
+            del data  # gRPC keeps the error, and so this frame, until a collection.
+            if release:
+                release()
+            raise
 
     # Both handlers pass their request on and keep no copy, because its call may wait for long.
     async def unary(_: object, context: _Context) -> bytes:
         release = None
         try:
-            authorized, data, release = await receive(context)
-            answering = authorized.unary(parse(data))
-            del data
+            authorized, request, release = await receive(context)
+            answering = authorized.unary(request)
+            del request
             response = await answering
         except Exception as error:
             await abort(context, error)
         finally:
             if release:
                 release()
-        return response.SerializeToString()
+        reply = response.SerializeToString()
+        if (size := len(reply)) > SMALL_REPLY:  # gRPC sends it after this function has returned.
+            unread.add(scope := authorized.scope, size)
+            context.add_done_callback(cast(Any, lambda _: unread.add(scope, -size)))
+        return reply
+
+    async def write(scope: str, reply: bytes, context: _Context) -> None:
+        if len(reply) <= SMALL_REPLY:
+            return await context.write(reply)
+        with unread.holding(scope, len(reply)):
+            return await context.write(reply)
 
     async def stream(_: object, context: _Context) -> None:
         release = None
         try:
-            authorized, data, release = await receive(context)
-            async with aclosing(authorized.stream(parse(data))) as responses:
-                del data
+            authorized, request, release = await receive(context)
+            async with aclosing(authorized.stream(request)) as responses:
+                del request
                 async for response in responses:
                     try:
-                        await context.write(response.SerializeToString())
+                        await write(authorized.scope, response.SerializeToString(), context)
                     except grpc.aio.BaseError:  # The caller has gone.
                         return
+                    del response
         except Exception as error:
             await abort(context, error)
         finally:

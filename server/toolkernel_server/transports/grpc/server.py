@@ -1,6 +1,7 @@
 """The gRPC server, with health and reflection."""
 
 import asyncio
+import logging
 from typing import Any
 from urllib.parse import quote
 
@@ -49,6 +50,11 @@ def _credentials(served: TlsPems, current: CurrentTls) -> grpc.ServerCredentials
     )
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback for each client that hangs up on a reply, which could fill the log."""
+    return not str(record.msg).startswith("ExecuteBatchError raised in core")
+
+
 class RpcServer:
     def __init__(self, address: Address, limits: Limits, tls: CurrentTls) -> None:
         """Bind the address at once. Raises ConfigError."""
@@ -79,6 +85,7 @@ class RpcServer:
             else:
                 port = self._server.add_insecure_port(uri)
         self.address = address._replace(port=port) if isinstance(address, TcpAddress) else address
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
         self._health = health.aio.HealthServicer()
         self._reporting: set[asyncio.Task[None]] = set()
 

@@ -21,7 +21,6 @@ from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.errors import HttpError, failure_of
 from toolkernel_server.transports.http.exchange import JSON, Exchange
-from toolkernel_server.transports.http.json_limit import check_value_count
 from toolkernel_server.transports.http.sse import EventStream
 from toolkernel_server.transports.in_process import InProcessTransport
 
@@ -70,7 +69,7 @@ class AguiEndpoint:
     async def _accept(self, exchange: Exchange) -> AsyncIterator[core.BaseEvent]:
         """Check the request, and return its run's events. The run starts at the first read."""
         scope = await self._authorize(exchange, "ExecuteBatch")
-        input = await _parse(scope, await exchange.read_body(scope))
+        input = await _parse(scope, await exchange.read_document(scope))
         self._check_ids(input.thread_id, input.run_id)
         approver, actor = None, ""
         if input.resume:
@@ -132,7 +131,6 @@ async def _parse(scope: str, body: bytes) -> core.RunAgentInput:
     try:
         if len(body) <= QUICK_BYTES:
             return parse_input(body)
-        await check_value_count(scope, body)
         return await run_on_thread(scope, partial(parse_input, body))
     except ValueError as error:
         raise invalid(str(error)) from None

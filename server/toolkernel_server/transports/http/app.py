@@ -12,6 +12,7 @@ from toolkernel import UnavailableError
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.rpcs import OPERATIONS
 from toolkernel_server.concurrency.gates import Budget
+from toolkernel_server.concurrency.tally import Tally
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import suggestion
 from toolkernel_server.transports.http import discovery, mcp_route
@@ -41,8 +42,9 @@ class App:
         server, max_bytes = settings.server, settings.limits.max_request_bytes
         self._api = api
         self._origins = OriginPolicy([*own_hosts, *server.http_hosts], server.http_origins)
+        arriving = Budget(_ARRIVING_BYTES_PER_SCOPE)
         self._limits = BodyLimits(
-            max_bytes, server.http_idle_timeout, Budget(_ARRIVING_BYTES_PER_SCOPE)
+            max_bytes, server.http_idle_timeout, arriving, Tally(), api.unread, api.pacer
         )
         agui = AguiEndpoint(api, settings.limits)
         self._mcp = McpEndpoint(elicits=server.mcp_elicitation, max_request_bytes=max_bytes)
@@ -83,7 +85,7 @@ class App:
                 raise
             await self._refuse(exchange, error)
         finally:
-            exchange.release_memory()
+            exchange.close()
 
     async def _route(self, exchange: Exchange, method: str, path: str) -> None:
         if not (route := self._routes.get(path)):

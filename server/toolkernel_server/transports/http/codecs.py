@@ -12,11 +12,11 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
+from toolkernel_server.api.dispatch import Authorized
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.errors import invalid, suggestion
-from toolkernel_server.transports.http.json_limit import check_value_count
-from toolkernel_server.transports.parsing import parse_request
+from toolkernel_server.transports.http.exchange import count_json_values
 
 _NULL = msgspec.Raw(b"null")
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -24,25 +24,26 @@ _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Codec(NamedTuple):
-    """The first argument of each function is the scope for which the work is done."""
-
-    decode: Callable[[str, bytes, type[Message]], Awaitable[Message]]
+    decode: Callable[[Authorized, bytes, type[Message]], Awaitable[Message]]
     encode: Callable[[str, Message], Awaitable[bytes]]
+    """Its first argument is the scope for which the work is done."""
 
 
-async def _decode_binary(scope: str, data: bytes, message_type: type[Message]) -> Message:
-    return parse_request(data, message_type)
+async def _decode_binary(
+    authorized: Authorized, data: bytes, message_type: type[Message]
+) -> Message:
+    return await authorized.parse(data)
 
 
 async def _encode_binary(scope: str, message: Message) -> bytes:
     return message.SerializeToString()
 
 
-async def _decode_json(scope: str, data: bytes, message_type: type[Message]) -> Message:
+async def _decode_json(authorized: Authorized, data: bytes, message_type: type[Message]) -> Message:
     if len(data) <= QUICK_BYTES:
         return _from_json(data, message_type)
-    await check_value_count(scope, data)
-    return await run_on_thread(scope, partial(_from_json, data, message_type))
+    await count_json_values(authorized.scope, data)
+    return await run_on_thread(authorized.scope, partial(_from_json, data, message_type))
 
 
 async def _encode_json(scope: str, message: Message) -> bytes:

@@ -72,7 +72,14 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state["certificate_names"] = list(_names(transport.get_extra_info("ssl_object")))
+        self.app_state["abort"] = self._abort
         self._idle.add(transport)
+
+    def _abort(self) -> None:
+        """Drop the connection. The mark keeps uvicorn from logging the unfinished response."""
+        if self._running:
+            self._running.disconnected = True
+        self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.discard(self.transport)

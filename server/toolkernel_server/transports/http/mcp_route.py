@@ -5,7 +5,6 @@ from starlette.types import Message
 from toolkernel.v1.kernel_pb2 import GetCallerRequest
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.transports.http.exchange import JSON, Exchange
-from toolkernel_server.transports.http.json_limit import check_value_count
 from toolkernel_server.transports.in_process import InProcessTransport
 from toolkernel_server.transports.mcp.endpoint import McpEndpoint
 
@@ -19,8 +18,7 @@ async def serve_mcp(api: Api, endpoint: McpEndpoint, exchange: Exchange) -> None
     caller = await kernel.unary("GetCaller", GetCallerRequest())
     if exchange.asgi_scope["method"] == "POST":
         exchange.require_media_type([JSON])
-    unread = [await exchange.read_body(caller.scope)]
-    await check_value_count(caller.scope, unread[0])
+    unread = [await exchange.read_document(caller.scope)]
 
     async def receive() -> Message:
         if unread:

@@ -18,6 +18,7 @@ import msgspec
 from google.protobuf.message import Message
 
 from toolkernel.v1.kernel_pb2 import WatchEventsRequest, WatchEventsResponse
+from toolkernel_server.api.dispatch import Authorized
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.codecs import BINARY_CODEC, JSON_CODEC, Codec
 from toolkernel_server.transports.http.errors import Failure, failure_of, unpadded_base64
@@ -43,9 +44,9 @@ class Protocol(ABC):
         header = self._header("connect-timeout-ms", "[0-9]{1,10}")
         return int(header) / 1000 if header else None
 
-    async def read_request(self, scope: str, request_type: type[Message]) -> Message:
-        data = self._unwrap(await self._exchange.read_body(scope))
-        return await self._codec.decode(scope, data, request_type)
+    async def read_request(self, authorized: Authorized, request_type: type[Message]) -> Message:
+        data = self._unwrap(await self._exchange.read_body(authorized.scope))
+        return await self._codec.decode(authorized, data, request_type)
 
     def responding(self) -> AbstractContextManager[object]:
         """The responses are awaited and sent inside this."""
@@ -86,8 +87,8 @@ class _ServerSentEvents(Protocol):
         super().__init__(exchange, codec)
         self._events = EventStream(exchange)
 
-    async def read_request(self, scope: str, request_type: type[Message]) -> Message:
-        request = await super().read_request(scope, request_type)
+    async def read_request(self, authorized: Authorized, request_type: type[Message]) -> Message:
+        request = await super().read_request(authorized, request_type)
         if isinstance(request, WatchEventsRequest) and (
             last := self._header("last-event-id", "[0-9]{1,18}")
         ):

@@ -3,7 +3,10 @@
 import asyncio
 from contextlib import aclosing
 
+from google.protobuf.message import Message
+
 from toolkernel_server.api.dispatch import Api
+from toolkernel_server.api.quotas import SMALL_REPLY
 from toolkernel_server.api.rpcs import Operation
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError
 from toolkernel_server.transports.http.exchange import Exchange
@@ -29,16 +32,24 @@ async def _answer(api: Api, operation: Operation, exchange: Exchange, protocol: 
     """The request is passed on and no copy is kept, because its call may wait for long."""
     authorized = await api.authorize(operation.name, exchange.headers, exchange.certificate_names)
     authorized.on_recorded(exchange.release_memory)
-    scope = authorized.scope
-    request = await protocol.read_request(scope, operation.request_type)
+
+    async def send(response: Message) -> None:
+        """A response also counts as unread while it waits for a thread to convert it."""
+        if (size := response.ByteSize()) <= SMALL_REPLY:
+            return await protocol.send(authorized.scope, response)
+        with api.unread.holding(authorized.scope, size):
+            return await protocol.send(authorized.scope, response)
+
+    request = await protocol.read_request(authorized, operation.request_type)
     async with exchange.while_connected():
         if not operation.is_streaming:
             answering = authorized.unary(request)
             del request
-            await protocol.send(scope, await answering)
+            await send(await answering)
             return
         with protocol.responding():
             async with aclosing(authorized.stream(request)) as responses:
                 del request
                 async for response in responses:
-                    await protocol.send(scope, response)
+                    await send(response)
+                    del response

@@ -19,6 +19,7 @@ from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
 from toolkernel import KernelError
+from toolkernel_server.parsing.json_values import has_more_values
 from toolkernel_server.transports.mcp import arguments, tools
 from toolkernel_server.transports.mcp.access import Access, Connection, Context
 from toolkernel_server.transports.mcp.calls import Questions
@@ -26,6 +27,7 @@ from toolkernel_server.transports.mcp.peers import TOOLS_CALL
 from toolkernel_server.transports.mcp.server import KernelServer
 
 _PAUSE_BETWEEN_WATCHES = 1.0
+_MAX_VALUES = 1_100_000  # Any input of 2 MiB has fewer.
 
 
 class _CancelParams(msgspec.Struct, rename="camel"):
@@ -74,6 +76,9 @@ class StdioServer:
     async def _lines(self) -> AsyncIterator[str]:
         while line := await anyio.to_thread.run_sync(self._input.readline, abandon_on_cancel=True):
             message = _envelope(line)
+            if has_more_values(line, _MAX_VALUES):
+                await self._refuse(message)
+                continue
             if message.method == "notifications/cancelled" and message.params:
                 self._settle(message.params.request_id)
             elif message.id is not None and message.method not in ("", "subscriptions/listen"):
@@ -82,6 +87,12 @@ class StdioServer:
             yield passed_on.decode(errors="replace")
         self.input_ended.set()
         await anyio.sleep_forever()
+
+    async def _refuse(self, request: _Envelope) -> None:
+        why = f"the request has over {_MAX_VALUES:,} JSON values, where a string counts as one"
+        error = {"code": types.INVALID_REQUEST, "message": why}
+        answer = msgspec.json.encode({"jsonrpc": "2.0", "id": request.id, "error": error})
+        await self.write(f"{answer.decode()}\n")
 
     async def write(self, line: str) -> None:
         await anyio.to_thread.run_sync(self._write, line.encode(), abandon_on_cancel=True)

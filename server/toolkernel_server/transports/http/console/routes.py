@@ -21,7 +21,7 @@ from toolkernel_server.transports.http.console.screens import (
     session,
     tools,
 )
-from toolkernel_server.transports.http.console.visit import Form, Visit, read_fields
+from toolkernel_server.transports.http.console.visit import Form, Visit, read_fields, read_form
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError, failure_of
 from toolkernel_server.transports.http.exchange import Exchange
 from toolkernel_server.transports.http.origins import is_from_our_own_page
@@ -34,6 +34,7 @@ _Action = Callable[[Visit, Form], Awaitable[str]]
 
 _FORM = "application/x-www-form-urlencoded"
 _MAX_SIGN_IN_BYTES = 16 * KIB
+_MAX_OTHER_FIELDS_BYTES = 64 * KIB
 _MAX_NAME_LENGTH = 60
 
 
@@ -136,7 +137,10 @@ class Console:
 
     async def _act(self, action: _Action, exchange: Exchange) -> None:
         visit = await self._visit(exchange)
-        next_url = await action(visit, read_fields(await exchange.read_body(visit.caller.scope)))
+        # A form holds at most one input, each byte of which may be escaped as three.
+        max_bytes = 3 * self._api.limits.max_input_bytes + _MAX_OTHER_FIELDS_BYTES
+        form = read_form(await exchange.read_body(visit.caller.scope, max_bytes))
+        next_url = await action(visit, form)
         await redirect(exchange, _own_page(visit.text("back")) or next_url)
 
     async def _send_sequence(self, exchange: Exchange) -> None:
@@ -162,7 +166,7 @@ class Console:
     async def _sign_in(self, exchange: Exchange) -> None:
         if int(exchange.headers.get("content-length", _MAX_SIGN_IN_BYTES)) >= _MAX_SIGN_IN_BYTES:
             raise invalid("the token is too long for a cookie; have a proxy send it as a header")
-        form = read_fields(await exchange.read_body(""))
+        form = read_form(await exchange.read_body(""))
         token, name = form.get("token", "").strip(), form.get("name", "").strip()
         sign_in = SignIn(token or cookies.read(exchange).token, name[:_MAX_NAME_LENGTH])
         visit = await Visit.begin(self._api, exchange, {}, sign_in)

@@ -27,6 +27,25 @@ def read_fields(encoded: bytes) -> dict[str, str]:
         raise invalid(f"the address or the form cannot be read: {error}") from None
 
 
+def read_form(body: bytes) -> Form:
+    """This is `read_fields` for megabytes, where `parse_qsl` takes a second and 300 MB.
+
+    It refuses a stray percent sign, which no browser sends.
+    """
+    if len(fields := body.split(b"&", _MAX_FIELDS)) > _MAX_FIELDS:
+        raise invalid(f"the form has over {_MAX_FIELDS:,} fields")
+    pairs = (field.partition(b"=") for field in fields)
+    try:
+        return {_unquoted(name): _unquoted(value) for name, _, value in pairs if value}
+    except UnicodeError:
+        raise invalid("the form cannot be read: it is not percent-encoded UTF-8") from None
+
+
+def _unquoted(text: bytes) -> str:
+    escaped = text.replace(b"+", b" ").replace(b"\\", b"%5C").replace(b"%", b"\\x")
+    return escaped.decode("unicode_escape").encode("latin-1").decode()
+
+
 def too_late(message: str) -> RefusedError:
     """Return the error for a form whose page was out of date."""
     return RefusedError(Refusal.ALREADY_EXISTS, message)
@@ -67,6 +86,7 @@ class Visit:
                 raise RefusedError(Refusal.PERMISSION_DENIED, f"{message}{caller.scope!r}")
             headers[SCOPE_HEADER] = quote(scope)
             transport, caller = await identify()
+        exchange.tenant = caller.scope
         return cls(query, sign_in, transport, caller)
 
     @property
