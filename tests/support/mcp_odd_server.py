@@ -41,6 +41,8 @@ def answer(method, params):
     if method == "tools/call":
         if params["arguments"].get("hang_up"):
             os.close(1)
+        if zeros := params["arguments"].get("zeros"):
+            return {"content": [], "structuredContent": {"zeros": [0] * zeros}}
         time.sleep(params["arguments"].get("wedge", 0))
         text = params["name"] + "\ud800" * params["arguments"].get("surrogates", 0)
         if params["arguments"].get("pid"):

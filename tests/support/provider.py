@@ -51,6 +51,10 @@ class Provider(provider_pb2_grpc.ToolProviderServiceServicer):
             self.cancelled.set()
         elif "padding" in input:
             yield pb.CallToolResponse(result={"content": "x" * input["padding"]})
+        elif "zeros" in input:
+            yield pb.CallToolResponse(result={"output_json": json.dumps([0] * input["zeros"])})
+        elif "media_count" in input:
+            yield pb.CallToolResponse(result={"media": [{}] * input["media_count"]})
         elif "status" not in input:
             yield ParseDict({"result": input}, pb.CallToolResponse())
         elif input["status"] != "OK":

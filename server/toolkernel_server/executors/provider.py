@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import grpc
 import msgspec
+from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 from pydantic import Field
 
-from toolkernel import Effect, ErrorKind, ToolCall, ToolResult
-from toolkernel._shared import exact_json, wire
+from toolkernel import Effect, ErrorKind, RefusedError, ToolCall, ToolResult
+from toolkernel._shared import wire
 from toolkernel._shared.endpoint import Endpoint
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import provider_pb2 as pb
@@ -26,14 +27,18 @@ from toolkernel_server.executors.host import (
     ForeignError,
     Host,
 )
+from toolkernel_server.executors.json_outputs import decode_output, result_with
 from toolkernel_server.executors.protocol import AttemptContext, ToolDefinition
 from toolkernel_server.executors.templates import Headers
 from toolkernel_server.executors.tls import TlsOption
+from toolkernel_server.parsing.messages import StepwiseParser, is_quick_to_parse
 
 _State, _Code = grpc.ChannelConnectivity, grpc.StatusCode
 
 # The remote deadline is this much later, so that the kernel's own timer ends an attempt.
 _DEADLINE_SLACK = 0.1
+_MAX_FIELDS = 100_000
+_CALL_TOOL = "/toolkernel.v1.ToolProviderService/CallTool"
 _OUTCOME_UNKNOWN = (_Code.OK, _Code.UNAVAILABLE, _Code.CANCELLED, _Code.INTERNAL, _Code.DATA_LOSS)
 # gRPC gives a result that it drops the same code as a provider gives a call that it turns away.
 _RESULT_TOO_LARGE = re.compile(r"CLIENT: Received message larger|sen[dt] message larger", re.I)
@@ -57,6 +62,8 @@ class ProviderExecutor(RemoteCatalog):
         super().__init__(f"the provider at {options.target}", options)
         self._channel = _open_channel(options, host)
         self._stub = ToolProviderServiceStub(self._channel)
+        self._call_tool: Any = self._channel.unary_stream(_CALL_TOOL)  # It gives bytes.
+        self._limits = host.limits
         self._metadata = tuple((name.lower(), value) for name, value in options.headers.items())
 
     async def execute(self, call: ToolCall, context: AttemptContext) -> ToolResult:
@@ -70,18 +77,24 @@ class ProviderExecutor(RemoteCatalog):
         wire.write_context(request.context, context)
         deadline = context.attempt.time_left + _DEADLINE_SLACK
         metadata = (*self._metadata, *context.trace_headers.items())
-        steps = self._stub.CallTool(request, timeout=deadline, metadata=metadata)
+        steps = self._call_tool(request.SerializeToString(), timeout=deadline, metadata=metadata)
         try:
             with context.attempt.interruptible():
-                async for step in steps:
+                async for data in steps:
+                    step = await context.attempt.convert_output(
+                        size := len(data), partial(self._parse, data)
+                    )
+                    del data
                     if step.HasField("result"):
                         job = partial(_result_of, step.result, context)
-                        return await context.attempt.convert_output(step.result.ByteSize(), job)
+                        return await context.attempt.convert_output(size, job)
                     report = step.progress
                     fraction = report.fraction if report.HasField("fraction") else None
                     context.progress(report.message, fraction)
         except grpc.aio.AioRpcError as error:
             return _failure_of(error)
+        except (DecodeError, RefusedError) as error:
+            return _unreadable(f"The tool's server sent a message that cannot be read: {error}.")
         finally:
             steps.cancel()
         return _LOST
@@ -89,6 +102,14 @@ class ProviderExecutor(RemoteCatalog):
     async def close(self) -> None:
         await super().close()
         await self._channel.close()
+
+    def _parse(self, data: bytes) -> pb.CallToolResponse:
+        if is_quick_to_parse(data):
+            return pb.CallToolResponse.FromString(data)
+        step = pb.CallToolResponse()
+        for _ in StepwiseParser(_MAX_FIELDS, self._limits).fill(step, memoryview(data)):
+            pass
+        return step
 
     async def _is_ready(self, context: AttemptContext) -> bool:
         state = self._channel.get_state(try_to_connect=True)
@@ -171,25 +192,29 @@ def _result_of(message: call_pb2.ToolResult, context: AttemptContext) -> ToolRes
     for media in message.media:
         parts.add_bytes(media.data, media.artifact.media_type, media.artifact.name)
     try:
-        output = exact_json.decode(message.output_json) if message.output_json else None
+        output = decode_output(message.output_json) if message.output_json else None
     except (msgspec.DecodeError, RecursionError) as error:
         why = f"The tool's output is not JSON: {error}."
         return ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR)
     if message.HasField("error") or message.outcome > call_pb2.OUTCOME_SUCCESS:
         reported = message.error
         usual = _KIND_OF_OUTCOME.get(message.outcome, ErrorKind.EXECUTION_ERROR)
-        result = ToolResult.failure(
+        failure = partial(
+            ToolResult.failure,
             reported.message or "The tool failed.",
             kind=wire.ERROR_KINDS.member.get(reported.kind, usual),
             retryable=reported.retryable,
             retry_after=wire.read_seconds(reported.retry_after),
-            output=output,
         )
+        result = result_with(output, lambda each: failure(output=each))
     else:
-        result = ToolResult.success(
-            output if message.output_json else message.content or parts.text
-        )
+        output = output if message.output_json else message.content or parts.text
+        result = result_with(output, ToolResult.success)
     return parts.attach_to(replace(result, content=message.content))
+
+
+def _unreadable(why: str) -> ToolResult:
+    return replace(ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR), effect=Effect.POSSIBLE)
 
 
 def _failure_of(error: grpc.aio.AioRpcError) -> ToolResult:
@@ -200,6 +225,6 @@ def _failure_of(error: grpc.aio.AioRpcError) -> ToolResult:
         raise ForeignError("an exception", details, details)
     why = f"The tool's server answered {code.name}: {details}"
     if code is _Code.RESOURCE_EXHAUSTED and _RESULT_TOO_LARGE.search(details):
-        return replace(ToolResult.failure(why, kind=ErrorKind.OUTPUT_ERROR), effect=Effect.POSSIBLE)
+        return _unreadable(why)
     kind = ErrorKind.TIMEOUT if code is _Code.DEADLINE_EXCEEDED else ErrorKind.EXECUTION_ERROR
     return ToolResult.failure(why, kind=kind)

@@ -16,6 +16,7 @@ import httpx2
 
 from toolkernel._shared import exact_json
 from toolkernel_server.errors import ConfigError
+from toolkernel_server.parsing.json_values import ValueCounter
 
 _T = TypeVar("_T")
 
@@ -70,7 +71,14 @@ class TooLargeError(httpx2.ReadError):
 class _BoundedBody(httpx2.AsyncByteStream):
     """The limit counts the bytes both as they arrive and once they are decompressed."""
 
-    def __init__(self, body: httpx2.AsyncByteStream, max_bytes: int, is_compressed: bool) -> None:
+    def __init__(
+        self,
+        body: httpx2.AsyncByteStream,
+        max_bytes: int,
+        max_values: int | None,
+        is_compressed: bool,
+    ) -> None:
+        self._max_values = max_values
         self._body = body
         self._is_compressed = is_compressed
         self._max_bytes = max_bytes
@@ -78,6 +86,7 @@ class _BoundedBody(httpx2.AsyncByteStream):
     def __aiter__(self) -> AsyncIterator[bytes]:
         chunks = self._bounded(aiter(self._body))
         chunks = self._bounded(_decompressed(chunks)) if self._is_compressed else chunks
+        chunks = _counted(chunks, self._max_values) if self._max_values else chunks
         noted = delivery.get()
         return _kept(chunks, noted.body) if noted and noted.body is not None else chunks
 
@@ -90,6 +99,20 @@ class _BoundedBody(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._body.aclose()
+
+
+async def _counted(chunks: AsyncIterator[bytes], max_values: int) -> AsyncIterator[bytes]:
+    """A stream of server-sent events may go on for days, so each event is counted afresh."""
+    counter, is_event_stream = ValueCounter(), None
+    async for chunk in chunks:
+        if is_event_stream is None and (start := chunk.lstrip()[:1]):
+            is_event_stream = start not in b"[{"
+        counter.feed(chunk)
+        if counter.count > max_values:
+            raise TooLargeError(f"the response has over {max_values:,} JSON values")
+        if is_event_stream and (b"\n\n" in chunk or b"\n\r\n" in chunk):
+            counter.count = 0
+        yield chunk
 
 
 async def _kept(chunks: AsyncIterator[bytes], body: list[bytes]) -> AsyncIterator[bytes]:
@@ -136,7 +159,10 @@ def make_client(
     ca_file: Path | None,
     max_bytes: int,
     auth: httpx2.Auth | None = None,
+    max_values: int | None = None,
 ) -> httpx2.AsyncClient:
+    """`max_values` is for a caller that will decode any answer whole, as JSON."""
+
     async def bound(response: httpx2.Response) -> None:
         if noted := delivery.get():
             noted.status = response.status_code
@@ -147,7 +173,9 @@ def make_client(
         if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
             raise httpx2.DecodingError(f"the response has the encoding {encoding[:40]!r}")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _BoundedBody(response.stream, max_bytes, encoding != "identity")
+        response.stream = _BoundedBody(
+            response.stream, max_bytes, max_values, encoding != "identity"
+        )
 
     return _Client(
         auth=auth,

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ import httpx2
 import msgspec
 
 from toolkernel import Artifacts, ErrorKind, ExecutionContext, ToolResult
-from toolkernel._shared import exact_json
 from toolkernel_server.executors import undecodable
 from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.http.client import Delivery
+from toolkernel_server.executors.json_outputs import decode_output, result_with
 
 READING_METHODS = ("GET", "HEAD")
 # A gateway lost touch with the server behind it, which may have acted.
@@ -34,15 +35,15 @@ def result_of(response: httpx2.Response, context: ExecutionContext, sent: Sent) 
         return ToolResult.success({"location": location})
     output = _body(response, parts, context.artifacts)
     if response.is_success:
-        return parts.attach_to(ToolResult.success(output))
-    failure = ToolResult.failure(
+        return parts.attach_to(result_with(output, ToolResult.success))
+    failure = partial(
+        ToolResult.failure,
         answered(status),
         kind=ErrorKind.WORKER_LOST if sent.is_in_doubt else ErrorKind.EXECUTION_ERROR,
         retryable=not sent.is_in_doubt and _is_retryable(response, sent),
         retry_after=seconds_in(response.headers.get("retry-after")),
-        output=output or None,
     )
-    return parts.attach_to(failure)
+    return parts.attach_to(result_with(output or None, lambda each: failure(output=each)))
 
 
 def answered(status: int) -> str:
@@ -94,7 +95,7 @@ def _body(response: httpx2.Response, parts: Parts, artifacts: Artifacts) -> obje
             if notice:
                 return f"{notice}\n{text}"
             with suppress(msgspec.DecodeError, RecursionError):
-                return exact_json.decode(text) if is_json else text
+                return decode_output(text) if is_json else text
             return text
         if not media_type.startswith(("image/", "audio/", "application/pdf")):
             return response.content.decode(charset)

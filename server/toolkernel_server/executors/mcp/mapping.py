@@ -20,7 +20,9 @@ from toolkernel_server.executors.content import Parts
 from toolkernel_server.executors.host import BuiltinTool
 from toolkernel_server.executors.http.client import Delivery, TooLargeError
 from toolkernel_server.executors.http.responses import leaves_in_doubt, seconds_in, was_turned_away
+from toolkernel_server.executors.json_outputs import MAX_VALUES, TOO_MANY_VALUES
 from toolkernel_server.executors.mcp.as_written import Written
+from toolkernel_server.parsing.json_values import has_more_values
 
 # With these codes a server says that its handler raised, or that it lost touch with another server.
 # The Python SDK has long sent 0 for an exception.
@@ -101,7 +103,7 @@ def _repeats(answer: types.CallToolResult, structured: object) -> bool:
 
 def _parsed(text: str) -> object:
     try:
-        return msgspec.json.decode(text)
+        return text if has_more_values(text, MAX_VALUES) else msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return text
 
@@ -112,7 +114,7 @@ def lacks(what: str, kind: ErrorKind) -> ToolResult:
 
 def failure_of(error: MCPError, noted: Delivery) -> ToolResult:
     """Return the failure for a request that may have reached the server."""
-    if isinstance(error.__cause__, TooLargeError):
+    if isinstance(error.__cause__, TooLargeError) or error.message == TOO_MANY_VALUES:
         return unreadable("it is past the limit")
     if isinstance(error, ConnectionClosedError):
         message = "The tool's server went away during the call."

@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 import httpx2
+import msgspec
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -20,7 +21,9 @@ from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adap
 from toolkernel._shared import exact_json
 from toolkernel._shared.text import well_formed
 from toolkernel_server.executors.http.client import make_client
+from toolkernel_server.executors.json_outputs import MAX_VALUES, TOO_MANY_VALUES
 from toolkernel_server.executors.mcp.as_written import keep_line
+from toolkernel_server.parsing.json_values import has_more_values
 from toolkernel_server.processes.spawner import Child, Start, kill_all
 
 _log = logging.getLogger("toolkernel")
@@ -42,7 +45,7 @@ async def http(
 ) -> AsyncIterator[Any]:
     """Connect over HTTP. No connection is held, so only a call notices a lost server."""
     async with (
-        make_client(httpx2.URL(url), headers, ca_file, max_bytes, auth) as client,
+        make_client(httpx2.URL(url), headers, ca_file, max_bytes, auth, MAX_VALUES) as client,
         streamable_http_client(
             url, http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
         ) as streams,
@@ -99,6 +102,10 @@ class _Incoming(ObjectReceiveStream[SessionMessage]):
             while line := await self._lines.readline():
                 # `readline` does not wait while it has lines, so a flood would hold the loop.
                 await asyncio.sleep(0)
+                if len(line) > MAX_VALUES and await asyncio.to_thread(
+                    has_more_values, line, MAX_VALUES
+                ):
+                    return _in_place_of(line)
                 if message := _parse(line):
                     keep_line(message.message, line)
                     return message
@@ -127,6 +134,19 @@ class _Outgoing(ObjectSendStream[SessionMessage]):
 
     async def aclose(self) -> None:
         pass
+
+
+class _Answer(msgspec.Struct):
+    id: int | str | None = None
+
+
+def _in_place_of(line: bytes) -> SessionMessage:
+    """Return the error that stands for an answer with too many values to parse."""
+    answer = _Answer()
+    with suppress(ValueError, RecursionError):
+        answer = msgspec.json.decode(line, type=_Answer)
+    error = ErrorData(code=PARSE_ERROR, message=TOO_MANY_VALUES)
+    return SessionMessage(JSONRPCError(jsonrpc="2.0", id=answer.id, error=error))
 
 
 def _parse(line: bytes) -> SessionMessage | None:
