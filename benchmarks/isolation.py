@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import servers
+from benchmarks import floods, servers
 from benchmarks.measure import Row, Scale, require
 from benchmarks.postgres import Cluster
 from toolkernel import CallState, Client, ExecutionContext, RunState, ToolCall, ToolFinished
@@ -44,15 +45,24 @@ _Load = Callable[[Client, Scale], None]
 
 def isolation(scale: Scale) -> Iterator[Row]:
     """Each load has one round, on a server of its own."""
+    loads = {name: partial(_through_a_client, load) for name, load in _LOADS.items()}
     with Cluster() as cluster:
-        for name, load in _LOADS.items():
+        for name, load in (loads | floods.LOADS).items():
             figures = [_under(load, scale, store) for store in ("store.db", cluster.new_database())]
             yield Row(name, "SQLite {}; PostgreSQL {}".format(*figures))
     yield Row("restart with 400 waiting calls of 2 MB", _restart(scale))
 
 
-def _under(load: _Load, scale: Scale, store: str) -> str:
-    with TemporaryDirectory(dir=servers.scratch()) as directory, _serve(directory, store) as server:
+def _through_a_client(load: _Load, server: servers.Server, scale: Scale) -> None:
+    with Client(server.address, token="noisy", reconnect_timeout=600) as noisy:
+        load(noisy, scale)
+
+
+def _under(load: Callable[[servers.Server, Scale], None], scale: Scale, store: str) -> str:
+    with (
+        TemporaryDirectory(dir=servers.scratch()) as directory,
+        _serve(directory, store, http=load is floods.parsing) as server,
+    ):
         ours, theirs = multiprocessing.Pipe()
         # The quiet tenant has its own process, so that it never waits for the noisy client's GIL.
         probe = multiprocessing.get_context("spawn").Process(
@@ -61,8 +71,7 @@ def _under(load: _Load, scale: Scale, store: str) -> str:
         probe.start()
         theirs.close()
         ours.recv()
-        with Client(server.address, token="noisy", reconnect_timeout=600) as noisy:
-            load(noisy, scale)
+        load(server, scale)
         ours.send(None)
         return f"{ours.recv():.2f} s, {server.peak_mebibytes():.0f} MiB"
 
@@ -79,11 +88,12 @@ def _restart(scale: Scale) -> str:
 
 
 @contextmanager
-def _serve(directory: str, store: str) -> Iterator[servers.Server]:
+def _serve(directory: str, store: str, http: bool = False) -> Iterator[servers.Server]:
     file = Path(directory, "toolkernel.toml")
     file.write_text(f'[server]\nstore = "{store}"\ndrain_timeout = 0\n{_CONFIG}', "utf-8")
     command = ["serve", f"--config={file}", "--listen=127.0.0.1:0"]
-    with servers.python_server("-m", "toolkernel_server", *command) as server:
+    command += ["--http=127.0.0.1:0"] if http else []
+    with servers.python_server("-m", "toolkernel_server", *command, http=http) as server:
         yield server
 
 

@@ -1,20 +1,28 @@
 """The noisy tenant. Each load is a small version of one that could hurt the other tenants.
 
-The requests are within the documented limits, so the server must take them and answer them. It may
-fail any of their calls or runs. The checker for Isolated looks at the other tenants meanwhile.
+Most requests are within the documented limits, so the server must take them and answer them. It may
+fail any of their calls or runs. The last four loads go round our client, and may be refused.
+The checker for Isolated looks at the other tenants meanwhile.
 """
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
+import grpc
+
+from benchmarks import dense
 from soak.deployment import MAX_UNFINISHED_CALLS, NOISY_TENANT
 from soak.tenant import RECONNECT_TIMEOUT
 from toolkernel import AsyncClient, EventSink, ToolCall
+from toolkernel.v1 import kernel_pb2 as pb
 
 _MB = 10**6
+_METADATA = (("authorization", f"Bearer {NOISY_TENANT}"),)
+_RAW_TIMEOUT = 30.0
 
 Load = Callable[[AsyncClient], Awaitable[None]]
 
@@ -25,6 +33,7 @@ class NoisyTenant:
             AsyncClient(address, token=NOISY_TENANT, reconnect_timeout=RECONNECT_TIMEOUT)
             for address in addresses
         ]
+        self._addresses = dict(zip(self.clients, addresses, strict=True))
         self.loads: list[Load] = [
             self._repeated_output,
             self._growing_string,
@@ -33,6 +42,10 @@ class NoisyTenant:
             self._large_waiting_calls,
             self._large_outputs,
             self._plans_at_the_limit,
+            self._dense_structs,
+            self._countless_fields,
+            self._unread_replies,
+            self._open_requests,
         ]
         self._random = random.Random(seed)
         self._turns = count(1)
@@ -90,6 +103,44 @@ class NoisyTenant:
 
         await _queue(client, turn, MAX_UNFINISHED_CALLS, {})
         await asyncio.gather(make_room(), *(client.plans.run(plan) for _ in range(8)))
+
+    async def _dense_structs(self, client: AsyncClient) -> None:
+        await self._send_raw(
+            client, "ExecuteBatch", [dense.batch_of_empty_lists(4, 40_000, "swallow")]
+        )
+
+    async def _countless_fields(self, client: AsyncClient) -> None:
+        batches = [dense.batch_of_tiny_calls(_MB), dense.batch_with_metadata_keys(150_000)]
+        await self._send_raw(client, "ExecuteBatch", batches)
+
+    async def _unread_replies(self, client: AsyncClient) -> None:
+        request = pb.WatchEventsRequest(kinds=["EVENT_KIND_TOOL_COMPLETED"]).SerializeToString()
+        async with grpc.aio.insecure_channel(
+            self._addresses[client], dense.NO_READ_AHEAD
+        ) as channel:
+            watches = [_start(channel, "WatchEvents", request) for _ in range(60)]
+            await asyncio.gather(*(each.read() for each in watches), return_exceptions=True)
+            await client.execute("produce", {"size": 200_000})
+            await asyncio.sleep(0.3)
+
+    async def _open_requests(self, client: AsyncClient) -> None:
+        await self._send_raw(client, "ListTools", [b""] * 200)
+
+    async def _send_raw(self, client: AsyncClient, method: str, requests: Sequence[bytes]) -> None:
+        """Send them all at once to the client's replica, which a fault may strike meanwhile."""
+
+        async def send(request: bytes) -> None:
+            with suppress(grpc.aio.AioRpcError):
+                async for _ in _start(channel, method, request):
+                    pass
+
+        async with grpc.aio.insecure_channel(self._addresses[client]) as channel:
+            await asyncio.gather(*map(send, requests))
+
+
+def _start(channel: grpc.aio.Channel, method: str, request: bytes) -> Any:
+    rpc: Any = channel.unary_stream(f"/toolkernel.v1.KernelService/{method}")
+    return rpc(request, metadata=_METADATA, timeout=_RAW_TIMEOUT)
 
 
 async def _evaluate(client: AsyncClient, expression: str, facts: Mapping[str, Any]) -> None:
