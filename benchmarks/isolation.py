@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import floods, servers
+from benchmarks import erasing, floods, servers
 from benchmarks.measure import Row, Scale, require
 from benchmarks.postgres import Cluster
 from toolkernel import CallState, Client, ExecutionContext, RunState, ToolCall, ToolFinished
@@ -21,6 +21,7 @@ _CONFIG = f"""
 token = "noisy"
 name = "noisy"
 scope = "noisy"
+roles = ["execute", "watch", "operate"]
 
 [[tokens]]
 token = "quiet"
@@ -47,7 +48,7 @@ def isolation(scale: Scale) -> Iterator[Row]:
     """Each load has one round, on a server of its own."""
     loads = {name: partial(_through_a_client, load) for name, load in _LOADS.items()}
     with Cluster() as cluster:
-        for name, load in (loads | floods.LOADS).items():
+        for name, load in (loads | erasing.LOADS | floods.LOADS).items():
             figures = [_under(load, scale, store) for store in ("store.db", cluster.new_database())]
             yield Row(name, "SQLite {}; PostgreSQL {}".format(*figures))
     yield Row("restart with 400 waiting calls of 2 MB", _restart(scale))

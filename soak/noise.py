@@ -15,6 +15,7 @@ from typing import Any
 import grpc
 
 from benchmarks import dense
+from benchmarks.erasing import erase_at_once
 from soak.deployment import MAX_UNFINISHED_CALLS, NOISY_TENANT
 from soak.tenant import RECONNECT_TIMEOUT
 from toolkernel import AsyncClient, EventSink, ToolCall
@@ -39,6 +40,7 @@ class NoisyTenant:
             self._growing_string,
             self._slow_expressions,
             self._masking,
+            self._erasures,
             self._large_waiting_calls,
             self._large_outputs,
             self._plans_at_the_limit,
@@ -81,6 +83,9 @@ class NoisyTenant:
         input = {"hidden": "h" * 200_000, "shown": "s" * 200_000 + "…"}
         await client.execute("swallow", input, sink=EventSink())  # A sink opens a watcher.
         await client.execute("produce", {"size": 4 * _MB}, secrets={"token": "noisy-token"})
+
+    async def _erasures(self, client: AsyncClient) -> None:
+        await erase_at_once(client, 2 * _MB)
 
     async def _large_waiting_calls(self, client: AsyncClient) -> None:
         turn = next(self._turns)
