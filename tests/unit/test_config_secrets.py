@@ -62,7 +62,8 @@ def test_an_ordinary_setting_is_not_one():
         "env": env,
         "headers": {"Accept": "text/plain", "Authorization": "Bearer {secrets.key}"},
         "url": "https://shop.example/?key={key}&lang=en",
-        "argv": ["sort", "--key", "{column}", "--token", "--verbose"],
+        "argv": ["sort", "--key", "2", "--token", "--verbose", "--no-auth", "list"],
+        "target": "auth:50051",
         "description": "password=whatever the user says",
     }
     assert set(credentials_in(settings)) == set()

@@ -26,7 +26,7 @@ _ABOUT_ONE = re.compile(
 )
 _OF_ANOTHER_KIND = re.compile(
     r"(sort|order|group|primary|partition|cache|idempotency|public|project|object|page|next) "
-    r"(key|token)$|^pwd$"
+    r"(key|token)$|^pwd$|^(no|use|require|skip|enable|disable) "
 )
 _SWITCH = re.compile(r"[01]|true|false|yes|no|on|off|none|null|basic|bearer|oauth2?", re.IGNORECASE)
 _LIKE_A_KEY = 12
@@ -35,7 +35,7 @@ _PROSE = ("description", "input_schema")
 _PLACEHOLDER = re.compile(r"\{(secrets\.[^}]+|[^\W\d][\w-]*)\}")
 _USERINFO = re.compile(r"(\w+)://([^\s/:@]*)(?::([^\s/]*))?@")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)=(?="([^"]*)"|'([^']*)'|([^\s&;#"']*))""")
-_HEADER = re.compile(r"""(?:^|["'])([\w-]+): ?([^"']+)""")
+_HEADER = re.compile(r"""(?:^|["'])([\w-]+): ?(?!\d+$)([^"']+)""")  # Not a host and a port.
 _WITH_A_SCHEME = re.compile(r"(?i:(basic)|bearer|token|bot|(?:api-?)?key) +(\S+)")
 _WEBHOOK = re.compile(r"https?://[^?#\s]+/([\w-]{16,})/?(?:[?#]|$)")
 
@@ -84,7 +84,10 @@ def _by_name(name: str, text: str) -> Iterator[str]:
     words = [word.lower() for word in _WORD.findall(name)]
     if "webhook" in name.lower() and (hook := _WEBHOOK.match(text)):
         yield hook[1]
-    if words and not _SWITCH.fullmatch(text) and _names_one(words, len(text) >= _LIKE_A_KEY):
+    is_like_a_key = len(text) >= _LIKE_A_KEY
+    if not words or _SWITCH.fullmatch(text) or (name == "--key" and not is_like_a_key):
+        return  # Many programs sort by a --key, or look one up.
+    if _names_one(words, is_like_a_key):
         yield from credential(text)
         if words[-1].startswith("cookie"):
             yield from _cookies(text)
