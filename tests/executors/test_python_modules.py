@@ -14,7 +14,7 @@ from pydantic import Field
 from toolkernel import tool
 from .db import orders
 
-KEY = os.environ["SHOP_KEY"]
+CODE = os.environ["SHOP_CODE"]
 READY = asyncio.run(asyncio.sleep(0, "ready"))
 DATABASE = sqlite3.connect(":memory:")
 
@@ -54,7 +54,7 @@ found, root = tool(functools.partial(search, api_key="hush")), tool(math.sqrt)
 
 @tool(isolation="inline")
 async def settings() -> list:
-    return [KEY, os.environ["SHOP_KEY"], READY, *DATABASE.execute("SELECT 1").fetchone()]
+    return [CODE, os.environ["SHOP_CODE"], READY, *DATABASE.execute("SELECT 1").fetchone()]
 
 @tool
 def weather(
@@ -79,7 +79,7 @@ def test_a_module_in_a_package(start_server, tmp_path, isolation):
     (tmp_path / "shop").mkdir()
     (tmp_path / "shop/db.py").write_text("orders = ['kettle']")
     (tmp_path / "shop/tools.py").write_text(SHOP)
-    config = executor("python", module="shop/tools.py", env={"SHOP_KEY": "k"})
+    config = executor("python", module="shop/tools.py", env={"SHOP_CODE": "k"})
     config += f'[tools."*"]\nisolation = "{isolation}"\n[tools.settings]\nisolation = "inline"'
     client = start_server(config, directory=tmp_path, test_tools=False).client()
     calls = {
