@@ -1,6 +1,7 @@
 """Runs a kernel inside another program, with no server and no socket."""
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from toolkernel import AsyncClient
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.assembly import open_kernel
-from toolkernel_server.config.loading import default_config, read_config
+from toolkernel_server.config.loading import DEFAULT_FILE, default_config, read_config
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.policy.protocol import PolicyEngine
@@ -36,6 +37,9 @@ async def embed(
     config = read_config(Path(name)) if name.endswith(".toml") else default_config()
     if name and not name.endswith(".toml"):
         config = config.with_module(name)
+        if (beside := Path(name).parent / DEFAULT_FILE).exists():
+            message = "%s and its rules are not used; for that, embed it in place of %s"
+            logging.getLogger("toolkernel").warning(message, beside, name)
     if store is not None:
         config = config.with_store(os.fspath(store))
     async with (

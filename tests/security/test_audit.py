@@ -304,3 +304,11 @@ def test_check_counts_the_tests_and_a_failure_stops_a_start(tmp_path):
     assert (done.returncode, "rule test 2 expects deny" in done.stderr) == (2, True)
     assert run_cli("check", "shop.py", "--no-config", cwd=tmp_path).returncode == 0
     assert run_cli("check", tmp_path / "shop.py", cwd=tmp_path.parent).returncode == 1
+
+
+async def test_embedding_a_file_of_tools_warns_of_the_config_beside_it(tmp_path, caplog):
+    (tmp_path / "toolkernel.toml").touch()
+    with pytest.raises(ConfigError, match="does not exist"):
+        async with embed(tmp_path / "absent.py", store=tmp_path / "store.db"):
+            pass
+    assert "toolkernel.toml and its rules are not used" in caplog.text

@@ -140,13 +140,13 @@ class _Document:
     def all_of(self, schemas: Iterable[Any]) -> list[_Form]:
         return _combined([self.forms(each) for each in schemas])
 
-    def forms(self, schema: Any, depth: int = 0) -> list[_Form]:
-        if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+    def forms(self, schema: Any, above: frozenset[int] = frozenset()) -> list[_Form]:
+        """Threads share a document, so it remembers only what is finished."""
+        if not isinstance(schema, dict) or id(schema) in above or len(above) > _MAX_DEPTH:
             return [] if schema is False else [_UNKNOWN]
         if id(schema) not in self._forms:
-            self._forms[id(schema)] = [_UNKNOWN]  # This is what a cycle of references finds.
             unfolded = (
-                [form for each in choices for form in self.forms(each, depth + 1)]
+                [form for each in choices for form in self.forms(each, above | {id(schema)})]
                 for choices in self._choices(schema)
             )
             self._forms[id(schema)] = _combined([[(schema,)], *unfolded])

@@ -121,7 +121,10 @@ def _missing(root: Shape, parent: Shape, claim: Claim, depth: int, fit: Fit) -> 
     if (steps := _meant(root, parent, path.steps, depth)) is None:
         return Verdict(fit, f"{fault}; {hint}")
     meant = Path(path.variable, steps)
-    return Verdict(fit, f"{fault}; did you mean {spell(meant)!r}?", meant)
+    fault += f"; did you mean {spell(meant)!r}?"
+    if fit is Fit.UNLISTED and spell is str:
+        fault += f" If not, write dyn({path.variable}), which is not checked."
+    return Verdict(fit, fault, meant)
 
 
 def _meant(
