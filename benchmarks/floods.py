@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -22,7 +21,7 @@ from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 
 _NOISY = (("authorization", "Bearer noisy"),)
 _SERVICE = "/toolkernel.v1.KernelService"
-_AT_ONCE = 8
+_AT_ONCE, _WAVE = 8, 500
 
 
 def _send_batch(channel: grpc.Channel, data: bytes, **options: Any) -> list[pb.BatchItem]:
@@ -92,6 +91,15 @@ def parsing(server: Server, scale: Scale) -> None:
     _dense_json(server, scale)
 
 
+def _in_waves(stub: KernelServiceStub, count: int, start: Callable[[], Any]) -> list[Any]:
+    """Open so many RPCs. gRPC takes them in order, so one more shows when a wave is in."""
+    opened: list[Any] = []
+    while left := count - len(opened):
+        opened += [start() for _ in range(min(left, _WAVE))]
+        stub.GetCaller(pb.GetCallerRequest(), metadata=_NOISY)
+    return opened
+
+
 def _unread_replies(server: Server, scale: Scale) -> None:
     watch = pb.WatchEventsRequest(kinds=[EVENT_KIND_TOOL_COMPLETED])
     get = pb.GetCallRequest(call=CallRef(id="large")).SerializeToString()
@@ -100,27 +108,21 @@ def _unread_replies(server: Server, scale: Scale) -> None:
         Client(server.address, token="noisy") as noisy,
     ):
         stub, count = KernelServiceStub(channel), scale.of(3000)
-        stuck = [stub.WatchEvents(watch, metadata=_NOISY) for _ in range(count)]
+        stuck = _in_waves(stub, count, lambda: stub.WatchEvents(watch, metadata=_NOISY))
         require(not any(next(each).events for each in stuck), "a watch did not begin")
         require(noisy.execute("produce", {"size": 200_000}, id="large").is_success, "it failed")
         # Taken as a stream, a reply is not read until we ask for it.
         ask = channel.unary_stream(f"{_SERVICE}/GetCall", bytes, bytes)
-        stuck += [ask(get, metadata=_NOISY) for _ in range(count)]
-        time.sleep(scale.of(5000, 100) / 1000)
+        stuck += _in_waves(stub, count, lambda: ask(get, metadata=_NOISY))
+        time.sleep(scale.of(3000, 100) / 1000)
 
 
 def _open_requests(server: Server, scale: Scale) -> None:
-    call = ToolCall(tool_name="block", session_id="s")
-    with (
-        grpc.insecure_channel(server.address) as channel,
-        Client(server.address, token="noisy") as noisy,
-    ):
-        execute, request = KernelServiceStub(channel).Execute, pb.ExecuteRequest(call=call)
-        sent = [execute.future(request, metadata=_NOISY) for _ in range(scale.of(30_000))]
-        while not all(each.done() for each in sent):
-            with suppress(grpc.FutureTimeoutError):
-                sent[-1].exception(scale.of(1000, 100) / 1000)
-            noisy.cancel(session_id="s", turn=0)
+    request = pb.ExecuteRequest(call=ToolCall(tool_name="block", session_id="s"))
+    with grpc.insecure_channel(server.address) as channel:
+        stub, count = KernelServiceStub(channel), scale.of(20_000)
+        sent = _in_waves(stub, count, lambda: stub.Execute.future(request, metadata=_NOISY))
+        stub.Cancel(pb.CancelRequest(session_id="s", turn=0), metadata=_NOISY)
         codes = Counter(each.code().name for each in sent)
     require(codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}, f"the requests ended with {codes}")
 
@@ -129,5 +131,5 @@ LOADS: dict[str, Callable[[Server, Scale], None]] = {
     "ten Structs of 600,000 empty lists": _dense_structs,
     "millions of fields, and dense JSON": parsing,
     "3,000 watches and 3,000 replies, unread": _unread_replies,
-    "30,000 RPCs at once": _open_requests,
+    "20,000 open RPCs, then cancelled": _open_requests,
 }

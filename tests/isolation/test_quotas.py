@@ -13,12 +13,13 @@ from tests.support.calls import Session, eventually, refusal
 from tests.support.mcp_clients import MODERN, RawHttp, call_params
 from tests.support.over_http import path
 from tests.support.servers import TOOLS, Server, executor, table, token
-from toolkernel import RefusedError, ToolCall
+from toolkernel import Effect, RefusedError, ToolCall
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 from toolkernel_server import embed
 from toolkernel_server.concurrency import pacing
 from toolkernel_server.events import feed
+from toolkernel_server.kernel.attempts import attempt
 from toolkernel_server.transports.grpc import intake
 
 OUTPUT_BYTES, MAX_UNREAD = 200_000, 2_000_000
@@ -172,6 +173,24 @@ async def test_a_watcher_whose_buffer_is_dropped_misses_nothing(tmp_path, monkey
     assert dropped
     assert sequences == list(range(sequences[0], head + 1))
     assert len(sequences) >= 10
+
+
+async def test_a_call_that_is_cancelled_while_it_waits_to_be_decoded_never_runs(
+    tmp_path, monkeypatch
+):
+    is_waiting, may_go_on, stop = asyncio.Event(), asyncio.Event(), attempt.Attempt.stop
+
+    async def wait_if_crowded(pacer, scope):
+        is_waiting.set()
+        await may_go_on.wait()
+
+    async with kernel_with(tmp_path) as kernel:
+        monkeypatch.setattr(pacing.Pacer, "wait_if_crowded", wait_if_crowded)
+        monkeypatch.setattr(attempt.Attempt, "stop", lambda *args: (stop(*args), may_go_on.set()))
+        running = asyncio.create_task(kernel.execute("echo", {"text": "x" * 5000}, id="c"))
+        await is_waiting.wait()
+        await kernel.cancel("c")
+        assert ((await running).is_cancelled, (await running).effect) == (True, Effect.NONE)
 
 
 async def test_a_crowd_is_spread_over_turns_of_the_event_loop():

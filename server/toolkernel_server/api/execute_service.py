@@ -55,6 +55,8 @@ class ExecuteService:
             del receipt
             try:
                 status = await self._kernel.waiting.for_one(status, wait == pb.WAIT_RESULT)
+                if self._quotas.has_a_crowd_waiting(caller.scope):
+                    await self._kernel.pacer.wait_if_crowded(caller.scope)
                 record = await self._kernel.with_request(status, kept)
             except asyncio.CancelledError:
                 self._kernel.presence.lose(_own_keys(caller, [status]))

@@ -33,6 +33,7 @@ SMALL_REPLY = 4 * KIB
 """A reply up to this size costs less than its open request does, and is not counted."""
 
 _CALLS_PER_REQUEST = 8  # So many waiting calls of a batch take as much memory as a request does.
+_CROWD = 2000
 _CALLS_FIELD = {"ExecuteBatch": "calls", "ExecuteEach": "requests"}
 
 
@@ -75,6 +76,10 @@ class Quotas:
             await self._pacer.wait_if_crowded(scope)
             self.check_unread(scope)
             return stack.pop_all().close
+
+    def has_a_crowd_waiting(self, scope: str) -> bool:
+        """One cancel can end all their calls, and the replies must then be spread out."""
+        return self._open[Kind.CALL].get(scope, 0) > _CROWD
 
     def check_unread(self, scope: str) -> None:
         self._check(scope, self._limits.max_unread_bytes)

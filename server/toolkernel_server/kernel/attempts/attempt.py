@@ -60,6 +60,7 @@ _T = TypeVar("_T")
 # Time enough to reap a killed process group. What is still alive after it cannot be killed.
 _ABANDON_AFTER = 1.0
 _MAX_INPUT_TO_READ_ON_THE_LOOP = 1024
+_MAX_INPUT_TO_START_AT_ONCE = 4096
 _making_a_part = threading.Lock()
 
 
@@ -273,6 +274,8 @@ class Attempt:
                     [*self.values_to_mask], await self._redacted_inputs()
                 )
                 may_quote = not (redacts_output(request) or request.options.carried.pointers)
+            if len(request.input_json) > _MAX_INPUT_TO_START_AT_ONCE:
+                await self._wait_for_time_to_decode()
             name = self._permit.tool.spec.name
             current_call.set(CurrentCall(request.key, name, scrubber, may_quote))
             self._start_clock()
@@ -290,6 +293,14 @@ class Attempt:
         values = await self._off_loop(partial(redacted_inputs, self._request))
         await asyncio.sleep(0)  # A stop that came meanwhile takes effect before the tool starts.
         return values
+
+    async def _wait_for_time_to_decode(self) -> None:
+        """An executor decodes the input on the loop, and a batch's attempts start together."""
+        with self.finishing():
+            await self._runtime.pacer.wait_if_crowded(self.scope)
+            is_stopped = bool(self._deferred_stops)
+        if is_stopped:
+            await asyncio.sleep(0)  # The stop takes effect before the tool starts.
 
     def _start_clock(self) -> None:
         self._running_since = self._monotonic()
