@@ -17,6 +17,6 @@ COPY examples/tools.py deploy/toolkernel.toml /app/
 ENV PATH=/opt/toolkernel/bin:$PATH
 USER 10001
 WORKDIR /app
-EXPOSE 50051 8080
+EXPOSE 50051 8080 9464
 ENTRYPOINT ["tini", "--", "toolkernel"]
 CMD ["serve"]

@@ -14,6 +14,7 @@ spec:
   template:
     metadata:
       labels: { app: toolkernel }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       terminationGracePeriodSeconds: 30
       securityContext: { runAsNonRoot: true }
@@ -22,8 +23,12 @@ spec:
           image: toolkernel # Yours, built from deploy/Dockerfile.
           envFrom:
             - secretRef: { name: toolkernel }
+          env:
+            - { name: OTEL_METRICS_EXPORTER, value: prometheus }
+            - { name: OTEL_EXPORTER_PROMETHEUS_HOST, value: 0.0.0.0 }
           ports:
-            - containerPort: 50051
+            - { name: grpc, containerPort: 50051 }
+            - { name: metrics, containerPort: 9464 }
           readinessProbe:
             grpc: { port: 50051 }
             periodSeconds: 2

@@ -11,6 +11,7 @@ spec:
   template:
     metadata:
       labels: { app: agent }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       terminationGracePeriodSeconds: 60 # The agent stops first, and then the kernel drains.
       securityContext: { runAsNonRoot: true, fsGroup: 10001 }
@@ -20,6 +21,11 @@ spec:
           restartPolicy: Always
           envFrom:
             - secretRef: { name: toolkernel }
+          env:
+            - { name: OTEL_METRICS_EXPORTER, value: prometheus }
+            - { name: OTEL_EXPORTER_PROMETHEUS_HOST, value: 0.0.0.0 }
+          ports:
+            - { name: metrics, containerPort: 9464 }
           volumeMounts:
             - { name: store, mountPath: /data }
           startupProbe:

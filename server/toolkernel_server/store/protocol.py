@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
 from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch
@@ -117,11 +118,25 @@ class CallListing(NamedTuple):
     head: int
 
 
-class Backlog(NamedTuple):
-    """These count the calls of every scope that wait for a person."""
+class Need(StrEnum):
+    UNRESOLVED = auto()
+    AWAITING_APPROVAL = auto()
 
-    unresolved: int
-    awaiting_approval: int
+
+class Waiting(NamedTuple):
+    tool: str
+    need: Need
+    calls: int
+    since: datetime
+    """The oldest of the calls was recorded then."""
+
+
+class Backlog(NamedTuple):
+    """This counts the calls of every scope that wait for a person."""
+
+    waiting: Sequence[Waiting]
+    is_shared: bool
+    """Other servers may use the store, and count the same calls."""
 
 
 class ArtifactChunk(NamedTuple):

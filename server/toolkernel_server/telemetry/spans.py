@@ -1,4 +1,4 @@
-"""Makes one span for each call, in OpenTelemetry's GenAI conventions, and the metrics.
+"""Makes one span for each call, in OpenTelemetry's GenAI conventions, and feeds the metrics.
 
 A span's tags and captured content must be masked, which can take seconds for a large call. Such a
 span is finished on a thread, with the time at which its call ended, and no call waits for it. If
@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from opentelemetry import context, metrics, trace
+from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from toolkernel import CallState, ErrorKind, ToolResult
+from toolkernel import ErrorKind
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import Request
@@ -27,6 +27,7 @@ from toolkernel_server.redaction.masking import masked, size_to_mask
 from toolkernel_server.redaction.pointers import redacted_inputs
 from toolkernel_server.redaction.scrubbing import scrubber_of_redacted
 from toolkernel_server.store.protocol import Backlog
+from toolkernel_server.telemetry.metrics import Metrics
 from toolkernel_server.units import KIB, MIB
 
 _log = logging.getLogger("toolkernel")
@@ -37,29 +38,17 @@ _MAX_CAPTURED_BYTES = 32 * KIB
 _MAX_BYTES_TO_MASK_ON_THE_LOOP = KIB
 _MAX_BACKLOG_BYTES = 32 * MIB
 _CLOSE_TIMEOUT = 2.0
-_UNFINISHED = (CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING)
-_DURATION_BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class OpenTelemetry:
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("toolkernel")
-        self._meter = metrics.get_meter("toolkernel")
-        self._calls = self._meter.create_counter("toolkernel.calls", "{call}", "Calls that ended")
-        self._duration = self._meter.create_histogram(
-            "toolkernel.call.duration",
-            "s",
-            "How long a call's last attempt ran",
-            explicit_bucket_boundaries_advisory=_DURATION_BUCKETS,
-        )
+        self._metrics = Metrics()
         self._captures = os.environ.get(_CAPTURE, "").lower() in (
             "true",
             "span_only",
             "span_and_event",
         )
-        self._for_people: Backlog | None = None
-        self._measure_backlog("unresolved", "Calls in the store that a person has yet to resolve")
-        self._measure_backlog("awaiting_approval", "Calls in the store that await approval")
         self._masker = ThreadPoolExecutor(1, "span-masking")
         self._backlog: deque[tuple[Future[None], int]] = deque()
         self._backlog_bytes = 0
@@ -71,24 +60,10 @@ class OpenTelemetry:
         self._masker.shutdown()
 
     def measure_queue(self, depths: Callable[[], Mapping[str, int]]) -> None:
-        def observe(options: metrics.CallbackOptions) -> list[metrics.Observation]:
-            counts = depths()
-            return [metrics.Observation(counts.get(s, 0), {"state": str(s)}) for s in _UNFINISHED]
-
-        self._meter.create_observable_gauge(
-            "toolkernel.queue.depth", [observe], "{call}", "Unfinished calls on this server"
-        )
+        self._metrics.measure_queue(depths)
 
     def note_backlog(self, backlog: Backlog) -> None:
-        self._for_people = backlog
-
-    def _measure_backlog(self, field: str, description: str) -> None:
-        def observe(options: metrics.CallbackOptions) -> list[metrics.Observation]:
-            counts = self._for_people
-            return [metrics.Observation(getattr(counts, field))] if counts else []
-
-        name = f"toolkernel.calls.{field}"
-        self._meter.create_observable_gauge(name, [observe], "{call}", description)
+        self._metrics.note_backlog(backlog)
 
     @contextmanager
     def observe(self, latest: Callable[[], tuple[Status, Request | None]]) -> Iterator[None]:
@@ -100,7 +75,7 @@ class OpenTelemetry:
             context.detach(token)
             status, request = latest()
             if status.result:
-                self._count(status, status.result)
+                self._metrics.count(status, status.result)
             if request:
                 self._end_span(span, CallRecord(status, request))
             else:
@@ -114,15 +89,6 @@ class OpenTelemetry:
             start_time=int(status.created_at.timestamp() * 1e9),
             attributes=_attributes(status),
         )
-
-    def _count(self, status: Status, result: ToolResult) -> None:
-        # A model can invent names without end, and each would be a new series.
-        no_tool = (ErrorKind.UNKNOWN_TOOL, ErrorKind.UNAVAILABLE)
-        invented = not status.attempt and result.error and result.error.kind in no_tool
-        labels = {"tool": "" if invented else status.tool_name, "outcome": str(result.outcome)}
-        self._calls.add(1, labels)
-        if status.attempt:
-            self._duration.record(result.duration, labels)
 
     def _end_span(self, span: trace.Span, record: CallRecord) -> None:
         ended_at = time.time_ns()

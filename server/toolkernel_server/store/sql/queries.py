@@ -6,13 +6,22 @@ from typing import Any
 import msgspec
 
 from toolkernel import CallState
+from toolkernel._shared.times import from_microseconds
 from toolkernel_server.calls import chunks
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
-from toolkernel_server.store.protocol import ArtifactChunk, Backlog, EventPage, Filter
+from toolkernel_server.store.protocol import (
+    ArtifactChunk,
+    Backlog,
+    EventPage,
+    Filter,
+    Need,
+    Waiting,
+)
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import Sql
+from toolkernel_server.store.sql.dialects import POSTGRES
 from toolkernel_server.store.sql.rows import BY_KEY
 from toolkernel_server.units import MIB
 
@@ -52,11 +61,19 @@ def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
 
 def backlog(sql: Sql) -> Backlog:
     query = f"""
-        SELECT (SELECT count(*) FROM calls WHERE unresolved = 1),
-               (SELECT count(*) FROM {sql.dialect.indexed("calls", "calls_unfinished")}
-                WHERE finished = 0 AND state = '{CallState.AWAITING_APPROVAL}')
+        SELECT tool_name, '{Need.UNRESOLVED}', count(*), min(created_at)
+        FROM {sql.dialect.indexed("calls", "calls_unresolved")}
+        WHERE unresolved = 1 GROUP BY tool_name
+        UNION ALL
+        SELECT tool_name, '{Need.AWAITING_APPROVAL}', count(*), min(created_at)
+        FROM {sql.dialect.indexed("calls", "calls_unfinished")}
+        WHERE finished = 0 AND state = '{CallState.AWAITING_APPROVAL}' GROUP BY tool_name
     """
-    return Backlog(*sql.execute(query).fetchone())
+    waiting = [
+        Waiting(tool, Need(need), calls, from_microseconds(since))
+        for tool, need, calls, since in sql.execute(query).fetchall()
+    ]
+    return Backlog(waiting, is_shared=sql.dialect is POSTGRES)
 
 
 def read_events(sql: Sql, scope: str, filter: Filter, after: int | None) -> EventPage:
