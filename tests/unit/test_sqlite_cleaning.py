@@ -1,6 +1,7 @@
 """Clearing deleted text out of SQLite's files while the store is in use."""
 
 import asyncio
+import os
 import random
 import shutil
 import sqlite3
@@ -91,6 +92,40 @@ def test_no_piece_is_left_or_written_back_by_the_writes_between_slices(database,
     assert database.read(lambda sql: sql.execute("PRAGMA integrity_check").fetchall()) == [("ok",)]
 
 
+@pytest.mark.parametrize("then", ["nothing", "a checkpoint is due", "the disk is short"])
+def test_no_piece_escapes_on_a_page_that_is_renumbered(database, path, monkeypatch, then):
+    """A split takes a free page from the part that is done, and sorts the siblings' numbers."""
+    write(database, lambda sql: sql.execute("CREATE TABLE early AS SELECT zeroblob(400000)"))
+    done = database._writer.execute("PRAGMA page_count").fetchone()[0] * 4096
+    kept = leave_pieces(database, path)
+    write(database, lambda sql: sql.execute("DROP TABLE early"))
+    database._writer.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")
+    file = database._cleaner._file
+    for gap in cleaning._dirty_gaps(file.readall(), 4096):  # Pieces are otherwise rare.
+        os.pwrite(file.fileno(), (MARK * 400)[: gap.stop - gap.start], gap.start)
+    if then == "a checkpoint is due":
+        database._writer.execute("PRAGMA wal_autocheckpoint = 1")
+    monkeypatch.setattr(cleaning, "_SLICE", done)
+    monkeypatch.setattr(cleaning, "_PAUSE_BETWEEN_SLICES", 1)
+    monkeypatch.setattr(cleaning, "_AMPLE_ROOM", 2**62)
+    growing = list(kept)[::12]
+
+    def split_pages(seconds):
+        while seconds and growing:
+            kept[n := growing.pop()] = b"long" * 900
+            statement = "UPDATE t SET text = ? WHERE n = ?"
+            write(database, lambda sql, row=(kept[n], n), s=statement: sql.execute(s, row))
+        if seconds and then == "the disk is short":
+            database.make_room()
+
+    monkeypatch.setattr(database._cleaner, "_pause", split_pages)
+    assert database.clean_files()
+    assert not has_mark(path)
+    assert database.read(lambda sql: dict(sql.execute("SELECT * FROM t"))) == kept
+    assert database.read(lambda sql: sql.execute("PRAGMA integrity_check").fetchall()) == [("ok",)]
+    assert database._writer.execute("PRAGMA wal_autocheckpoint").fetchone() != (0,)
+
+
 @pytest.mark.parametrize("page_size", [512, 4096])
 def test_tables_and_indexes_are_cleaned_in_place_whatever_the_size_of_a_page(path, page_size):
     with closing(sqlite3.connect(path)) as connection:
@@ -108,7 +143,7 @@ def test_no_other_process_can_write_while_a_slice_is_changed(database, path, mon
     leave_pieces(database, path)
     script = f"import sqlite3; sqlite3.connect({str(path)!r}, 0).execute('BEGIN IMMEDIATE')"
 
-    def try_a_write(start):
+    def try_a_write(*place):
         raise StoreError(subprocess.run([sys.executable, "-c", script], capture_output=True).stderr)
 
     monkeypatch.setattr(database._cleaner, "_zero_gaps", try_a_write)

@@ -14,7 +14,11 @@ Invariants:
 - A slice is read and written back under SQLite's write lock and with an empty log. So no process
   can checkpoint a newer version of one of its pages meanwhile.
 - The writer then forgets its cached pages, or it would write their gaps again.
-- A gap's bytes never move to another page, so writes can go on between two slices.
+- Writes go on between two slices, and one can give a page another number, gap and all
+  (`balance_nonroot`). So during a pass only the cleaner empties the log, and it zeroes the gaps of
+  the pages that were in it before it lets the next write in.
+- The descriptor of the file stays open, because closing it would drop SQLite's POSIX locks. SQLite
+  holds none on the log.
 """
 
 import logging
@@ -50,38 +54,46 @@ _HEADER_SIZES = {2: 12, 5: 12, 10: 8, 13: 8}
 """A b-tree page begins with one of these types."""
 # Every other page begins with a page's number. Its first byte is no type while it is below this.
 _MAX_PAGES = min(_HEADER_SIZES) << 24
+_LOG_HEADER_SIZE = 32
+_FRAME_HEADER = struct.Struct(">I20x")
+"""It comes before each page in the log, and gives that page's number, counted from 1."""
 
 
 class FileCleaner:
     def __init__(self, path: Path, writer: sqlite3.Connection, writing: threading.Lock) -> None:
         """`writer` is the store's writing connection, which is in use while `writing` is held."""
-        self._path = path
+        self._path, self._log = path, Path(f"{path}-wal")
         self._writer = writer
         self._writing = writing
         self._cleaning = threading.Lock()
         self._stopped = threading.Event()
+        self._rewritten: set[int] | None = None
+        """During a pass, these are the offsets of the pages that came from the log with a gap."""
 
     def clean(self) -> bool:
         """Return whether nothing is left of what had been deleted when this was called."""
         with self._cleaning, self._connection() as connection:
             with self._file_alone(connection):
-                size, page_size = self._path.stat().st_size, self._page_size()
-            for start in range(0, size, _SLICE) if page_size else ():
-                if any(_dirty_gaps(self._read(start), page_size)):
-                    with self._file_alone(connection):
-                        self._zero_gaps(start)
-                    os.fsync(self._file)  # Or the next checkpoint would wait for it.
-                self._pause(_PAUSE_BETWEEN_SLICES)
-            os.fsync(self._file)  # An earlier server may have died before it could.
-            with self._file_alone(connection):  # The log may have a page from before its turn.
-                return bool(page_size and self._page_size()) and not vacuuming.is_due(connection)
+                if not (page_size := self._page_size()):
+                    return False
+                size = self._path.stat().st_size
+                [[usual]] = self._writer.execute("PRAGMA wal_autocheckpoint")
+                self._writer.execute("PRAGMA wal_autocheckpoint = 0")
+                self._rewritten = set()
+            try:
+                self._clean_slices(connection, size, page_size)
+            finally:
+                with self._writing:
+                    self._rewritten = None
+                    self._writer.execute(f"PRAGMA wal_autocheckpoint = {usual}")
+            return bool(self._page_size()) and not vacuuming.is_due(connection)
 
     def make_room(self) -> int | None:
         with self._connection() as connection:
             if shutil.disk_usage(self._path).free >= _AMPLE_ROOM:
                 return None
             with self._writing:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._empty_log(connection)
             return shutil.disk_usage(self._path).free
 
     def stop(self) -> None:
@@ -110,14 +122,39 @@ class FileCleaner:
         except (OSError, sqlite3.Error) as error:
             raise StoreError(str(error)) from error
 
+    def _clean_slices(self, connection: sqlite3.Connection, size: int, page_size: int) -> None:
+        for start in range(0, size, _SLICE):
+            is_log_long = self._log.stat().st_size > _SLICE
+            if is_log_long or any(_dirty_gaps(self._read(start, _SLICE), page_size)):
+                with self._file_alone(connection):
+                    if self._page_size():  # The file may have grown too large meanwhile.
+                        self._zero_gaps(start, _SLICE, page_size)
+                os.fsync(self._file)  # Or the next checkpoint would wait for it.
+            self._pause(_PAUSE_BETWEEN_SLICES)
+        with self._file_alone(connection):  # The log may have a page from before its turn.
+            pass
+        os.fsync(self._file)
+
+    def _empty_log(self, connection: sqlite3.Connection) -> None:
+        """Call this with `writing` held. A reader can keep it from working."""
+        [[is_busy, frames, copied]] = connection.execute("PRAGMA wal_checkpoint(RESTART)")
+        # Once all of the log is copied, the next write may begin it anew.
+        if self._rewritten is not None and copied == frames and (page_size := self._page_size()):
+            self._rewritten.update(_dirty_pages(self._log, page_size))
+        if not is_busy:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
     @contextmanager
     def _file_alone(self, connection: sqlite3.Connection) -> Iterator[None]:
         """Empty the log into the file, and keep every writer out for the length of the block."""
         for tries in count(1):
             with self._writing, connection:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                self._empty_log(connection)
                 connection.execute("BEGIN IMMEDIATE")
-                if not Path(f"{self._path}-wal").stat().st_size:
+                if not self._log.stat().st_size:
+                    page_size = self._page_size()
+                    while page_size and self._rewritten:
+                        self._zero_gaps(self._rewritten.pop(), page_size, page_size)
                     yield
                     return
             if tries == _TRIES_BEFORE_A_WARNING:
@@ -135,12 +172,12 @@ class FileCleaner:
         is_unusual = reserved or has_pointer_maps or size == 1  # That stands for 64 KiB.
         return 0 if is_unusual or self._path.stat().st_size >= _MAX_PAGES * size else int(size)
 
-    def _read(self, start: int) -> bytes:
-        return os.pread(self._file.fileno(), _SLICE, start)
+    def _read(self, start: int, length: int) -> bytes:
+        return os.pread(self._file.fileno(), length, start)
 
-    def _zero_gaps(self, start: int) -> None:
-        pages, page_size = bytearray(self._read(start)), self._page_size()
-        if not (page_size and (gaps := list(_dirty_gaps(pages, page_size)))):
+    def _zero_gaps(self, start: int, length: int, page_size: int) -> None:
+        pages = bytearray(self._read(start, length))
+        if not (gaps := list(_dirty_gaps(pages, page_size))):
             return
         for gap in gaps:
             pages[gap] = bytes(gap.stop - gap.start)
@@ -149,6 +186,15 @@ class FileCleaner:
         changed = pages[gaps[0].start : gaps[-1].stop]
         if os.pwrite(self._file.fileno(), changed, start + gaps[0].start) < len(changed):
             raise StoreError("the disk is full")
+
+
+def _dirty_pages(log: Path, page_size: int) -> Iterator[int]:
+    """Yield the offset in the database of each page in the log whose gap is not all zeros."""
+    with log.open("rb", buffering=_SLICE) as frames:
+        frames.seek(_LOG_HEADER_SIZE)
+        while frame := frames.read(_FRAME_HEADER.size + page_size):
+            if any(_dirty_gaps(frame[_FRAME_HEADER.size :], page_size)):
+                yield (_FRAME_HEADER.unpack_from(frame)[0] - 1) * page_size
 
 
 def _dirty_gaps(pages: bytes | bytearray, page_size: int) -> Iterator[slice]:
