@@ -3,14 +3,17 @@
 import heapq
 import logging
 import os
+import threading
 from dataclasses import dataclass, field
 from functools import partial
 
+from tests.values import stateful_helpers as helpers
 from toolkernel import tool
 
 log = logging.getLogger(__name__)
 NOTES, RATES, HEAP, client = {}, {"eur": 1}, [], None
-total = 0
+total, seen = 0, None
+PER_THREAD = threading.local()
 
 
 class Cart:
@@ -47,13 +50,27 @@ class Service:
 
 class Gateway:
     def __init__(self):
-        self.service, self.defaults = Service(), {}
+        self.service, self.defaults, self.log = Service(), {}, None
 
     @tool
     def free_update(self, id: str) -> str:
         options = dict(self.defaults)
         options.update(id=id)
         return self.service.update(id)
+
+    @tool
+    def free_connect(self) -> None:
+        if self.log is None:
+            self.log = logging.getLogger("gateway")
+
+
+class Till:
+    cart = None
+
+    @tool
+    def kept_open(self) -> None:
+        if self.cart is None:
+            self.cart = Cart()
 
 
 def counter():
@@ -72,7 +89,7 @@ def counter():
     return kept_count, kept_peek
 
 
-cart, orders, gateway = Cart(), Orders(), Gateway()
+cart, orders, gateway, till = Cart(), Orders(), Gateway(), Till()
 kept_count, kept_peek = counter()
 
 
@@ -107,3 +124,55 @@ def free_rate(currency: str) -> int:
     log.debug("%s", currency)
     os.environ["LAST"] = currency
     return os.getpid() * RATES[currency]
+
+
+@tool
+def free_declared(currency: str) -> int:
+    global RATES
+    return RATES[currency]
+
+
+@tool
+def free_copy() -> dict:
+    rates = RATES
+    rates = dict(rates)
+    rates["usd"] = 2
+    return rates
+
+
+@tool
+def free_thread(name: str) -> None:
+    PER_THREAD.name = name
+
+
+@tool
+def free_service() -> object:
+    global client
+    if client is not None:
+        return client
+    client = Service()
+    return client
+
+
+@tool
+def kept_see(item: int) -> None:
+    global seen
+    if seen is None:
+        seen = set()
+    seen.add(item)
+
+
+@tool
+def kept_visit(page: str) -> None:
+    helpers.VISITS.append(page)
+    helpers.last = page
+
+
+@tool
+def kept_last() -> str:
+    return helpers.last_page()
+
+
+@tool
+def free_slug(page: str) -> str:
+    return helpers.slug(page)

@@ -16,7 +16,7 @@ def test_the_source_shows_which_tools_keep_state():
     functions = find_functions(stateful_tools)
     state = shared_state({name: each.source for name, each in functions.items()})
     assert {name for name in state if state[name]} == {n for n in state if n.startswith("kept_")}
-    assert len(state) == 11
+    assert len(state) == 21
 
 
 async def test_parallel_calls_see_one_state(tmp_path):

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -213,3 +214,14 @@ def test_nothing_outlives_a_killed_server(server, session):
     server.crash_and_restart()
     eventually(lambda: not named(mark) and not left.parent.exists())
     assert session.result().is_unknown
+
+
+def test_parallel_calls_of_a_tool_that_keeps_state_share_a_worker(server):
+    client, context = server.client(token="colleague"), ExecutionContext(workspace="b")
+
+    def remember(note):
+        return client.execute("remember", {"note": note}, context=context).output
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(remember, "abcd"))
+    assert sorted(remember("e")) == list("abcde")

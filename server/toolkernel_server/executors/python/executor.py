@@ -8,6 +8,7 @@ Tools that keep state in their process have a second pool, of one worker, unless
 `max_workers`.
 
 With a sandbox or affinity there is no pool. Each call runs in a worker of its workspace or session.
+Tools that keep state run one at a time there too, so they always find the same worker idle.
 """
 
 import asyncio
@@ -73,15 +74,17 @@ class PythonExecutor:
                 settings.sandbox, host.config, host.launcher, of_a_python_worker()
             )
         start = partial(self._start_worker, self._load, settings.env)
-        self._pool = (
-            OwnWorkers(start, settings, settings.max_workers)
-            if settings.needs_own_processes
-            else WorkerPool(start, settings.min_workers, settings.max_workers)
-        )
+        self._pool: OwnWorkers | WorkerPool
+        self._stateful_pool: OwnWorkers | WorkerPool
+        if settings.needs_own_processes:
+            self._pool = OwnWorkers(start, settings, settings.max_workers)
+            self._stateful_pool = OwnWorkers(start, settings, settings.max_workers)
+        else:
+            self._pool = WorkerPool(start, settings.min_workers, settings.max_workers)
+            self._stateful_pool = WorkerPool(start, 1, 1)
         self._shares_a_worker = not (
-            settings.needs_own_processes or "max_workers" in settings.model_fields_set
+            settings.affinity or "max_workers" in settings.model_fields_set
         )
-        self._stateful_pool = WorkerPool(start, 1, 1)
         self._state_in_workers: frozenset[int] = frozenset()
         self._capacities = {
             "stateful": Capacity(1),
@@ -143,32 +146,33 @@ class PythonExecutor:
             worker.kill()
             raise
         self._load.tool_names, self._load.code = in_workers, worker.ready.code
-        if not (in_workers and isinstance(self._pool, WorkerPool)):
-            return worker.kill()
-        if has_others := len(stateful) < len(in_workers):
-            self._pool.open(worker)
+        spare: Worker | None = worker
+        counts = (len(in_workers) - len(stateful), len(stateful))
+        for pool, count in zip((self._pool, self._stateful_pool), counts, strict=True):
+            if count and isinstance(pool, WorkerPool):
+                pool.open(spare)
+                spare = None
+        if spare:
+            spare.kill()
         if stateful:
-            self._stateful_pool.open(None if has_others else worker)
             _log.info(
                 "these tools keep state, so they share one worker and run one at a time: %s; "
                 "if each worker may have its own copy, set the executor's max_workers",
                 ", ".join(stateful),
             )
-        return None
 
     def _find_state_in_workers(self, tools: Sequence[messages.DescribedTool]) -> None:
         """Note the state that the one worker will hold, and warn of any that stays divided."""
-        if self._options.affinity or "max_workers" in self._options.model_fields_set:
+        if not self._shares_a_worker:
             return
         in_workers = [tool.state for tool in tools if self._isolation(tool) == "process"]
         self._state_in_workers = state = frozenset[int]().union(*in_workers)
         apart = [t.name for t in tools if t.state & state and not self._is_stateful(t)]
         if apart:
-            cure = 'set affinity = "session"' if self.sandbox else "give them all one isolation"
             _log.warning(
-                "these tools use state of which other processes have their own copies: %s; %s",
+                "these tools use state of which other processes have their own copies: %s; "
+                "give them all one isolation",
                 ", ".join(apart),
-                cure,
             )
 
     def _is_stateful(self, tool: messages.DescribedTool) -> bool:

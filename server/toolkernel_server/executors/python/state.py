@@ -11,6 +11,8 @@ made through a function's parameter.
 
 import ast
 import inspect
+import sys
+import threading
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
@@ -30,6 +32,8 @@ _CHANGING_METHODS = {
 }
 _CHANGING_FUNCTIONS = {"setattr", "delattr", "next", "heappush", "heappop", "insort", "shuffle"}
 _GIVING_ITEMS = {"get", "setdefault", "values", "items"}
+_MAKING_CONTAINERS = {"defaultdict", "Counter", "OrderedDict", *(c.__name__ for c in _CONTAINERS)}
+_NOBODYS = (type(None), bool, int, str, tuple, threading.local)
 _UNKNOWN = object()
 
 
@@ -88,6 +92,8 @@ class _Body:
         self._locals: dict[str, _Reference | None] = dict.fromkeys(
             code.co_varnames + code.co_cellvars
         )
+        declarations = [n for n in self._nodes if isinstance(n, ast.Global | ast.Nonlocal)]
+        self._declared = {name for n in declarations for name in n.names} - self._locals.keys()
         if owner is not _UNKNOWN and code.co_argcount:
             self._locals[code.co_varnames[0]] = _Reference((owner,))
             trace.used.add(id(owner))
@@ -95,15 +101,18 @@ class _Body:
     def read(self) -> None:
         for node in self._nodes:
             self._note_aliases(node)
-        declared = [n for n in self._nodes if isinstance(n, ast.Global | ast.Nonlocal)]
-        rebound = {name for node in declared for name in node.names} - set(self._lazy_globals())
-        self._trace.changed.update(self._place(n) for n in rebound if n not in self._locals)
+        clients = set(self._lazy_clients())
         for node in self._nodes:
             self._note_uses(node)
-            self._note_changes(node)
+            is_a_name = isinstance(node, ast.Name | ast.Attribute)
+            if not (clients and is_a_name and ast.unparse(node) in clients):
+                self._note_changes(node)
 
     def _note_aliases(self, node: ast.AST) -> None:
         match node:
+            case ast.Assign([ast.Name(name)], value) if self._is_a_copy(value, name):
+                self._locals[name] = None
+                return
             case (
                 ast.Assign(targets=[ast.Name() as target], value=value)
                 | ast.AnnAssign(target=ast.Name() as target, value=ast.expr() as value)
@@ -117,9 +126,17 @@ class _Body:
                 return
         self._locals |= {name: found for name in names if found and name in self._locals}
 
+    def _is_a_copy(self, value: ast.expr, name: str) -> bool:
+        """After `row = dict(row)`, the local name no longer stands for what was shared."""
+        is_new = isinstance(value, ast.Call | ast.Dict | ast.List) and not self._resolve(value)
+        names = (each.id for each in ast.walk(value) if isinstance(each, ast.Name))
+        return is_new and name in self._locals and name in names
+
     def _note_uses(self, node: ast.AST) -> None:
         if isinstance(node, ast.Name) and node.id not in self._locals:
             self._trace.used.add(self._place(node.id))
+        if place := self._place_in_a_module(node):
+            self._trace.used.add(place)
         if isinstance(node, ast.Name | ast.Attribute) and (found := self._resolve(node)):
             self._trace.used.update(map(id, found.objects))
             *before, value = found.objects
@@ -135,6 +152,12 @@ class _Body:
 
     def _note_changes(self, node: ast.AST) -> None:
         match node:
+            case ast.Name(name, ast.Store() | ast.Del()) if name in self._declared:
+                self._trace.changed.add(self._place(name))
+                return
+            case ast.Attribute(ctx=ast.Store() | ast.Del()) if at := self._place_in_a_module(node):
+                self._trace.changed.add(at)
+                return
             case (
                 ast.Attribute(ctx=ast.Store() | ast.Del())
                 | ast.Subscript(ctx=ast.Store() | ast.Del())
@@ -150,17 +173,41 @@ class _Body:
                 found = self._resolve(first)
             case _:
                 return
-        self._trace.changed.update(map(id, found.objects if found else ()))
+        if found:  # To change `helpers.CACHE` is nothing to a tool that calls `helpers.slug`.
+            holders = [each for each in found.objects[:-1] if type(each) is not ModuleType]
+            self._trace.changed.update(map(id, [*holders, found.objects[-1]]))
 
-    def _lazy_globals(self) -> Iterator[str]:
-        """Each worker may make its own client, under `if client is None`."""
+    def _lazy_clients(self) -> Iterator[str]:
+        """Yield each variable or attribute that is given a client if it has none yet.
+
+        Each worker may make its own.
+        """
+        tests = [node for node in self._nodes if isinstance(node, ast.If)]
         for node in self._nodes:
-            if isinstance(node, ast.If):
-                for statement in node.body:
-                    match statement:
-                        case ast.Assign(targets=[ast.Name(name)], value=ast.Call() | ast.Await()):
-                            is_unset = ast.unparse(node.test) in (f"{name} is None", f"not {name}")
-                            yield from [name] if is_unset and name not in self._cells else ()
+            match node:
+                case ast.Assign([target], ast.Call(maker) | ast.Await(ast.Call(maker))) if (
+                    not isinstance(target, ast.Name) or target.id in self._declared
+                ):
+                    is_lazy = any(_runs_only_if_unset(node, test) for test in tests)
+                    if is_lazy and not self._may_hold_state(target, maker):
+                        yield ast.unparse(target)
+
+    def _may_hold_state(self, target: ast.expr, maker: ast.expr) -> bool:
+        if ast.unparse(maker).rpartition(".")[2] in _MAKING_CONTAINERS:
+            return True
+        if isinstance(target, ast.Name):
+            return target.id in self._cells
+        made = found.objects[-1] if (found := self._resolve(maker)) else None
+        module = sys.modules.get(made.__module__) if isinstance(made, type) else None
+        return module is not None and is_users(vars(module))
+
+    def _place_in_a_module(self, node: ast.AST) -> Hashable | None:
+        """Return the place of a variable that is named as `module.name`."""
+        if isinstance(node, ast.Attribute) and (outer := self._resolve(node.value)):
+            module = outer.objects[-1]
+            if outer.is_exact and type(module) is ModuleType:
+                return id(vars(module)), node.attr
+        return None
 
     def _place(self, name: str) -> Hashable:
         return id(self._cells[name]) if name in self._cells else (id(self._globals), name)
@@ -189,15 +236,24 @@ class _Body:
         return _UNKNOWN
 
 
+def _runs_only_if_unset(assignment: ast.Assign, test: ast.If) -> bool:
+    name, condition = ast.unparse(assignment.targets[0]), ast.unparse(test.test)
+    if assignment in test.body:
+        return condition in (f"{name} is None", f"not {name}")
+    return condition in (f"{name} is not None", name) and (
+        ast.unparse(test.body[0]) == f"return {name}"
+    )
+
+
 def _standing_alone(source: str) -> str:
     """Dedenting would fail on a method with a string or a comment that starts at the margin."""
     return f"if True:\n{source}" if source[:1].isspace() else source
 
 
 def _onward(outer: _Reference, value: object) -> _Reference | None:
-    """A library's module is not the user's state, and a constant is nobody's."""
+    """A library's module is not the user's state, nor is a constant or a thread's own data."""
     is_library = type(value) is ModuleType and not is_users(vars(value))
-    if value is _UNKNOWN or is_library or type(value) in (type(None), bool, int, str, tuple):
+    if value is _UNKNOWN or is_library or type(value) in _NOBODYS:
         return None
     return _Reference((*outer.objects, value))
 
