@@ -169,3 +169,26 @@ def test_a_value_is_found_after_a_long_run_of_near_misses():
 def test_nothing_is_left_of_a_text_of_overlapping_values():
     scrubbed = scrubber_of_redacted(["baaa", "aaab" * 20_000]).text("baaa" * 100_000)
     assert len(scrubbed.replace(MASK, "")) < 4 * 10
+
+
+@pytest.mark.parametrize(
+    ("secret", "encoding"),
+    [
+        ("pässwörd-9", "latin-1"),
+        ("pässwörd-9", "cp850"),
+        ("пароль-99", "cp1251"),
+        ("秘密の鍵-9", "cp932"),
+    ],
+)
+def test_a_secret_is_masked_in_a_legacy_encoding_and_in_its_lossy_reading(secret, encoding):
+    scrubber, data = Scrubber([secret]), f"key={secret};".encode(encoding)
+    assert scrubber.blob((describe(data, "body", "text/plain"), data))[1] == b"key=[redacted];"
+    assert scrubber.stream().write(data) == b"key=[redacted];"
+    assert scrubber.text(data.decode(errors="replace")) == "key=[redacted];"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_secret_is_masked_in_a_file_of_utf_16(encoding):
+    data = "key=a-long-secret".encode(encoding)
+    _, masked = Scrubber(["a-long-secret"]).blob((describe(data, "stdout", "text/plain"), data))
+    assert masked.replace(b"\0", b"") == b"key=[redacted]"

@@ -11,8 +11,9 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, product
 from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
@@ -34,6 +35,12 @@ SHORT_REDACTED, _SHORT_SECRET = 3, 7
 _SHORTEST_CUT_VALUE = 4
 _BYTES_TO_SNIFF = 8192
 _LONGEST_IN_A_URL = 4096
+# Bytes that are not UTF-8 are kept as they came, so a value is also sought in these encodings.
+_LEGACY_ENCODINGS = (
+    *("latin-1", "iso8859-2", "iso8859-15", "cp1250", "cp1251", "cp1252", "cp437", "cp850"),
+    *("koi8-r", "cp932", "euc-jp", "gbk", "big5", "euc-kr"),
+)
+_WIDE_ENCODINGS = ("utf-16-le", "utf-16-be")
 
 _JSON_SCALAR = re.compile(r'("[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*)')
 
@@ -103,19 +110,30 @@ class Scrubber:
         return {form for value in self._values for form in _forms_of(value)}
 
     @cached_property
+    def _legacy_forms(self) -> set[bytes]:
+        return _encoded((each for each in self._values if not each.isascii()), _LEGACY_ENCODINGS)
+
+    @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._forms, self._short)
+        lossy = (form.decode(errors="replace") for form in self._legacy_forms)
+        return Matcher({*self._forms, *lossy}, self._short)
 
     @cached_property
     def _byte_matcher(self) -> Matcher:
-        """It matches UTF-8 that has been read as one character for each byte."""
-        return Matcher((form.encode().decode("latin-1") for form in self._forms), self._short)
+        return self._matcher_of_bytes(map(str.encode, self._forms))
 
     @cached_property
     def _binary_matcher(self) -> Matcher:
         """In an image or an archive a few bytes match by chance, and a mask would ruin the file."""
-        forms = (form for form in self._forms if len(form) > SHORT_REDACTED)
-        return Matcher((form.encode().decode("latin-1") for form in forms), self._short)
+        forms = [form.encode() for form in self._forms if len(form) > SHORT_REDACTED]
+        # A short value is left out of these, since the matcher cannot see a token's ends in UTF-16.
+        wide = _encoded((v for v in self._values if len(v) > self._short), _WIDE_ENCODINGS)
+        return self._matcher_of_bytes([*forms, *wide])
+
+    def _matcher_of_bytes(self, forms: Iterable[bytes]) -> Matcher:
+        """It matches bytes that have been read as one character each."""
+        every_form = {*forms, *self._legacy_forms}
+        return Matcher((form.decode("latin-1") for form in every_form), self._short)
 
     def _occurs_in(self, text: str) -> bool:
         step = max(PIECE, overlap := self._matcher.longest + CONTEXT)
@@ -259,6 +277,15 @@ def _forms_of(value: str) -> Iterator[str]:
     yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], as_json(value)[1:-1])
     if len(value) <= _LONGEST_IN_A_URL:
         yield from (quote(value, safe=""), quote(value), quote_plus(value))
+
+
+def _encoded(values: Iterable[str], encodings: Iterable[str]) -> set[bytes]:
+    forms = set()
+    fit = (value for value in values if SHORT_REDACTED < len(value) <= _LONGEST_IN_A_URL)
+    for value, encoding in product(fit, encodings):
+        with suppress(UnicodeEncodeError):
+            forms.add(value.encode(encoding))
+    return forms
 
 
 def _replace(matcher: Matcher, pieces: Iterable[str], context: str = "") -> list[str] | None:
