@@ -87,6 +87,18 @@ async def test_a_rule_in_a_process_and_an_engine_see_them_in_a_large_input(tmp_p
     assert (seen[0]["lines"], seen[0]["limit"]) == ([{"qty": 1}], None)
 
 
+async def test_an_engine_sees_every_digit(tmp_path):
+    seen, amount = [], "12345678901234567.89"
+
+    async def engine(query):
+        seen.append(str((query.output or query.input)["amount"]))
+        return PolicyDecision()
+
+    async with serving("", tmp_path, Local(described("order")), policy=engine) as kernel:
+        assert (await kernel.execute("order", f'{{"amount": {amount}}}')).is_success
+    assert seen == [amount, amount]
+
+
 async def test_an_approver_is_shown_them_beside_the_exact_input(tmp_path):
     sent = {"note": "", "limit": 1, "by": {"kind": "card"}, "lines": [{}, {}]}
     async with serving(rule("input.force", "approve"), tmp_path, TOOL) as kernel:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from toolkernel import CallRef, ExecutionContext, RetryPolicy
+from toolkernel._shared import exact_json
 from toolkernel._shared.value import EMPTY_MAP, Value
 from toolkernel_server.calls import digests
 
@@ -94,7 +95,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def input(self) -> dict[str, Any]:
-        arguments: dict[str, Any] = msgspec.json.decode(self.input_json.strip() or "{}")
+        arguments: dict[str, Any] = exact_json.decode(self.input_json.strip() or "{}")
         return arguments
 
     @property

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolkernel import Artifact, Effect, ErrorKind, ToolResult
+from toolkernel._shared import exact_json
 from toolkernel._shared.text import capped, well_formed
 from toolkernel_server.calls.outcomes import overrule
 from toolkernel_server.calls.request import Request
@@ -108,9 +109,9 @@ class PolicyEnforcer:
                 phase=phase,
                 scope=request.key.scope,
                 tool=request.tool_name,
-                input=await _walk(request, defaults.filled) if defaults else request.input,
+                input=await _walk(request, defaults.filled if defaults else dict),
                 context=request.context,
-                output=msgspec.json.decode(output_json or "null"),
+                output=await _decoded(request, output_json or "null"),
                 part=part,
             )
             return _stricter(ruled, await _within_timeout(self._engine(query)))
@@ -130,6 +131,12 @@ async def _walk(request: Request, job: Callable[[Any], _T]) -> _T:
     if len(request.input_json) <= QUICK_BYTES:
         return job(request.input)
     return await run_on_thread(request.key.scope, lambda: job(request.input))
+
+
+async def _decoded(request: Request, output_json: str) -> Any:
+    if len(output_json) <= QUICK_BYTES:
+        return exact_json.decode(output_json)
+    return await run_on_thread(request.key.scope, lambda: exact_json.decode(output_json))
 
 
 def denial(decision: PolicyDecision) -> ToolResult:
