@@ -4,7 +4,8 @@ import json
 import pytest
 
 from tests.support.calls import refusal
-from toolkernel import Effect, ErrorKind
+from toolkernel import Effect, ErrorKind, ToolResult
+from toolkernel._shared.results import SURROGATE_NOTICE
 from toolkernel.v1 import call_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 
@@ -28,8 +29,12 @@ def test_common_types_are_converted(session):
     ]
 
 
-def test_lone_surrogates_are_replaced(session):
-    assert session.execute("produce", {"what": "surrogate"}).content == "a\ufffdb"
+def test_lone_surrogates_are_replaced_and_the_model_is_told(session):
+    result = session.execute("produce", {"what": "surrogate"})
+    assert (result.output, result.content) == ("a\ufffdb", f"{SURROGATE_NOTICE}\na\ufffdb")
+    nested = ToolResult.success({"a": ["\udcfc"]})
+    assert nested.content == f'{SURROGATE_NOTICE}\n{{"a":["\ufffd"]}}'
+    assert not ToolResult.success(["\ufffd"]).content and not ToolResult.success("\ufffd").content
     assert "ValueError: lone \ufffd surrogate" in session.execute("crash_openly").content
 
 

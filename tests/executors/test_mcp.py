@@ -13,6 +13,7 @@ from tests.support.calls import Session, eventually, is_running
 from tests.support.endpoint import Endpoint, Recorder
 from tests.support.servers import Program, closed_port, executor
 from toolkernel import Effect, ErrorKind, RetryPolicy
+from toolkernel._shared.results import SURROGATE_NOTICE
 from toolkernel_server.testing import ExecutorContract, Sample
 
 SUPPORT = Path(__file__).parents[1] / "support"
@@ -180,7 +181,8 @@ def test_each_kind_of_result(serve):
     failure = given({"type": "text", "text": "It broke."}, isError=True)
     assert (failure.error.kind, failure.error.message) == (ErrorKind.EXECUTION_ERROR, "It broke.")
     assert given({"type": "unheard of"}).error.kind is ErrorKind.OUTPUT_ERROR
-    assert session.execute("untyped", {"surrogates": 1}).content == "untyped\ufffd"
+    cut = session.execute("untyped", {"surrogates": 1})
+    assert (cut.output, cut.content) == ("untyped\ufffd", f"{SURROGATE_NOTICE}\nuntyped\ufffd")
     assert session.execute("untyped", {"surrogates": 100_000}).is_unknown  # Too long to read.
     assert session.execute("untyped").is_success
 

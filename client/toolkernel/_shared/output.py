@@ -22,12 +22,13 @@ class OutputError(Exception):
     """The message says which part of the output JSON cannot hold."""
 
 
-def encode_output(output: object) -> tuple[str, tuple[Media, ...]]:
-    """Return the output as compact JSON, and the media that were taken out of it."""
+def encode_output(output: object) -> tuple[str, tuple[Media, ...], bool]:
+    """Return compact JSON, the media that were taken out, and whether a surrogate was replaced."""
     try:
         if type(output) is str:
-            return _encode_text(output), ()
-        return (str(output), ()) if type(output) is int else _encode(output)
+            text = well_formed(output)
+            return _encode_text(text), (), text != output
+        return (str(output), (), False) if type(output) is int else _encode(output)
     except RecursionError:
         raise OutputError("it is nested too deeply, or contains itself") from None
     except Exception as error:
@@ -36,11 +37,11 @@ def encode_output(output: object) -> tuple[str, tuple[Media, ...]]:
 
 def _encode_text(text: str) -> str:
     if len(text) <= PIECE:
-        return msgspec.json.encode(well_formed(text)).decode()
+        return msgspec.json.encode(text).decode()
     return "".join(['"', *(_encode_text(piece)[1:-1] for piece in pieces_of(text)), '"'])
 
 
-def _encode(output: object) -> tuple[str, tuple[Media, ...]]:
+def _encode(output: object) -> tuple[str, tuple[Media, ...], bool]:
     media: list[Media] = []
 
     def convert(value: object) -> object:
@@ -51,7 +52,8 @@ def _encode(output: object) -> tuple[str, tuple[Media, ...]]:
         return _simpler(value)
 
     plain = msgspec.to_builtins(output, builtin_types=_UNCONVERTED, enc_hook=convert)
-    return well_formed(exact_json.restore(_to_json(plain))), tuple(media)
+    text = well_formed(written := exact_json.restore(_to_json(plain)))
+    return text, tuple(media), text != written
 
 
 def _simpler(value: Any) -> object:

@@ -1,7 +1,9 @@
 """How a call ended."""
 
 from enum import StrEnum, auto
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
 
 from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import Artifact, Media
@@ -10,6 +12,7 @@ from toolkernel._shared.text import capped
 from toolkernel._shared.value import Value
 
 MAX_ERROR_BYTES = 4096
+SURROGATE_NOTICE = "[The output has lone surrogates, which are not text. U+FFFD stands for each.]"
 _MAX_RETRY_AFTER = 365 * 86400
 
 
@@ -82,11 +85,12 @@ class ToolResult(Value, frozen=True, kw_only=True):
     def success(cls, output: object = None) -> Self:
         """Build a success in an executor or a hook. An output that is not JSON is OUTPUT_ERROR."""
         try:
-            text, media = encode_output(output)
+            text, media, has_lost_text = encode_output(output)
         except OutputError as error:
             message = f"The tool's output cannot be held in JSON: {error}."
             return cls.failure(message, kind=ErrorKind.OUTPUT_ERROR)
-        return cls(outcome=Outcome.SUCCESS, effect=Effect.APPLIED, output_json=text, media=media)
+        result = cls(outcome=Outcome.SUCCESS, effect=Effect.APPLIED, output_json=text, media=media)
+        return with_surrogate_notice(result) if has_lost_text else result
 
     @classmethod
     def failure(
@@ -109,7 +113,7 @@ class ToolResult(Value, frozen=True, kw_only=True):
             retryable=bool(retryable),
             retry_after=float(min(retry_after, _MAX_RETRY_AFTER)) if retry_after > 0 else 0.0,
         )
-        text, media = ("", ()) if output is None else encode_output(output)
+        text, media, _ = ("", (), False) if output is None else encode_output(output)
         return cls(outcome=outcome, effect=effect, error=error, output_json=text, media=media)
 
     @property
@@ -165,3 +169,11 @@ class PrunedResult(ToolResult, frozen=True, kw_only=True):
     @property
     def output(self) -> Any:
         raise ValueError("the call is past its retention, so its output is gone; see is_pruned")
+
+
+_R = TypeVar("_R", bound=ToolResult)
+
+
+def with_surrogate_notice(result: _R) -> _R:
+    text = result.content or (result.output if result.output_json[0] == '"' else result.output_json)
+    return replace(result, content=f"{SURROGATE_NOTICE}\n{text}")

@@ -88,12 +88,18 @@ def _too_deep(limits: Limits) -> InputError:
     return InputError(f"The input is nested more than {limits.max_input_depth} deep.")
 
 
-def _cause(text: str, error: msgspec.DecodeError) -> str:
-    # msgspec reports some lone surrogates as truncated input.
+def lone_surrogate_in(text: str) -> str | None:
+    """Return the first escape in this JSON that is half of a pair."""
     if "\\ud" in text or "\\uD" in text:
         for escape in _SURROGATE_PAIR_OR_ESCAPE.finditer(text):
             if len(escape[1] or "") > 1:
-                return f"\\{escape[1]} is a lone surrogate, which is not a character"
+                return escape[0]
+    return None
+
+
+def _cause(text: str, error: msgspec.DecodeError) -> str:
+    if escape := lone_surrogate_in(text):  # msgspec reports some of these as truncated input.
+        return f"{escape} is a lone surrogate, which is not a character"
     if (at := _POSITION.search(str(error))) and _ROUNDED.match(text.encode(), int(at[1])):
         return (
             "the number after ~ is approximate, or was rounded on its way here; "

@@ -133,7 +133,7 @@ def build_input(
             if len(job.input_from) > 1:  # One brace stands in for the comma after it.
                 size += utf8_size(encode_output({name: evaluated[name]})[0]) - 1
         fixed = exact_json.decode(job.fixed_json.strip() or "{}")
-        text, _ = encode_output(fixed | evaluated)
+        text = encode_output(fixed | evaluated)[0]
     except OutputError as error:
         if isinstance(error.__context__, MemoryError):
             raise MemoryError from None

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from msgspec.structs import replace
 
 from toolkernel import Effect, ErrorKind, ExecutionContext, ToolResult
-from toolkernel._shared.results import MAX_ERROR_BYTES
+from toolkernel._shared.results import MAX_ERROR_BYTES, with_surrogate_notice
 from toolkernel._shared.text import utf8_size
 from toolkernel_server.executors import undecodable
 from toolkernel_server.executors.content import Parts
@@ -22,6 +22,7 @@ from toolkernel_server.executors.http.client import Delivery, TooLargeError
 from toolkernel_server.executors.http.responses import leaves_in_doubt, seconds_in, was_turned_away
 from toolkernel_server.executors.json_outputs import MAX_VALUES, TOO_MANY_VALUES
 from toolkernel_server.executors.mcp.as_written import Written
+from toolkernel_server.inputs.decoding import lone_surrogate_in
 from toolkernel_server.parsing.json_values import has_more_values
 
 # With these codes a server says that its handler raised, or that it lost touch with another server.
@@ -90,6 +91,9 @@ def result_of(
         if text and not _repeats(answer, structured):
             text += f"\n{result.output_json}"
         result = replace(result, content=text)
+    # The transport has replaced them already, because the SDK's parser takes none.
+    if result.is_success and "\ufffd" in text + result.output_json and lone_surrogate_in(source):
+        result = with_surrogate_notice(result)
     return parts.attach_to(result)
 
 
