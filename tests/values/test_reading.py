@@ -158,7 +158,7 @@ def test_an_options_value_cannot_be_null_where_the_schema_does_not_say():
         Arguments(["--exclude", "{skip}", "-i"], {"required": ["skip"]}).fill({"skip": None})
 
 
-@pytest.mark.parametrize("value", ["--output=/etc/passwd", "-v", "--"])
+@pytest.mark.parametrize("value", ["--output=/etc/passwd", "-v", "--", "-4o/etc/passwd", "-#o."])
 @pytest.mark.parametrize(
     "entries", [["log", "{x}"], ["-n", "{x}", "."], [["{x}"]], ["{x}.txt"], ["{x}", "--", "."]]
 )
@@ -174,6 +174,8 @@ def test_a_value_cannot_pass_for_an_option(entries, value):
         ([["-e", "{x}"]], {}, "-v"),
         (["{x}"], {"enum": ["-v"]}, "-v"),
         (["{x}"], {}, "-5"),
+        (["{x}"], {}, "-1.5e-7"),
+        (["{x}"], {}, "-"),
         (["-m", "{x}"], {}, "- a bullet"),
     ],
 )

@@ -11,7 +11,8 @@ from toolkernel_server.executors.templates import Template, schema_for
 from toolkernel_server.inputs.decoding import InputError
 
 _OPTION = re.compile(r"--?[A-Za-z][\w-]*")
-_PASSES_FOR_AN_OPTION = re.compile(r"-[-A-Za-z]")  # A negative number and a bullet do not.
+# A lone hyphen, a bullet and a negative number do not. To curl, -4o is the options -4 and -o.
+_PASSES_FOR_AN_OPTION = re.compile(r"-(?!\Z|\s|[\d.]+([eE][+-]?\d+)?\Z)")
 _LIKE_AN_OPTION = (
     "The argument {0!r} cannot begin with '-', because the program could take it for an option. "
     'For a path, write ./ first. The tool\'s author can allow it with "--" before it in argv, or '
