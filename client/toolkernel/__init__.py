@@ -49,6 +49,7 @@ from toolkernel._shared.events import (
 )
 from toolkernel._shared.live_output import OutputPiece, OutputStream
 from toolkernel._shared.operator_replies import DeletedSession, ReloadReport, ToolStatus, ToolSwitch
+from toolkernel._shared.overview import Overview, Period, Tally, ToolOverview
 from toolkernel._shared.plans import (
     Checkpoint,
     Compensation,
@@ -118,6 +119,8 @@ __all__ = [
     "Outcome",
     "OutputPiece",
     "OutputStream",
+    "Overview",
+    "Period",
     "Plan",
     "Preview",
     "Refusal",
@@ -130,6 +133,7 @@ __all__ = [
     "RunState",
     "RunSummary",
     "StoredCall",
+    "Tally",
     "Task",
     "TaskState",
     "TaskStatus",
@@ -141,6 +145,7 @@ __all__ = [
     "ToolFailed",
     "ToolFinished",
     "ToolLost",
+    "ToolOverview",
     "ToolProgress",
     "ToolQueued",
     "ToolReconciling",

@@ -55,6 +55,11 @@ def ids(server):
     return {"run_id": "r", "ReadArtifactRequest.id": artifact.id, "id": "c", "session_id": "s"}
 
 
+def mark_of(rpc):
+    """An overview has no text but the names of the tools that were called."""
+    return b"charge" if rpc == "GetOverview" else MARK
+
+
 def methods(server):
     class Signing(grpc.StreamStreamClientInterceptor):
         def intercept_stream_stream(self, proceed, details, requests):
@@ -131,12 +136,13 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
         return {method.name: attempt(server, method, ids, "acme")[1] for method in reads}
 
     before = acmes_view()
-    assert [name for name, seen in before.items() if MARK not in seen] == [
+    assert [name for name, seen in before.items() if mark_of(name) not in seen] == [
         "ListCheckpoints"
     ]  # The ids do aim true.
     for method in methods(server)[::-1] * 2:  # Before it has its own under those ids, and after.
         code, seen = attempt(server, method, ids, "rival")
         assert MARK not in seen, method.name
+        assert method.name != "GetOverview" or mark_of(method.name) not in seen
         assert code is not Code.ALREADY_EXISTS and b"already recorded" not in seen, method.name
     after = acmes_view()
     assert {name: len(seen) for name, seen in after.items()} == {
@@ -154,9 +160,13 @@ def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_tra
         for who, scope in (("rival", "acme"), ("acme", "acme")):
             assert attempt(server, method, ids, who, scope)[0] is Code.PERMISSION_DENIED
         if method.name in READS - {"ListTools", "ListCheckpoints"}:
-            assert MARK in attempt(server, method, ids, "root", "acme")[1], method.name
-            assert MARK not in attempt(server, method, ids, "root", "rival")[1], method.name
-            assert MARK not in attempt(server, method, ids, "root")[1], method.name
+            assert mark_of(method.name) in attempt(server, method, ids, "root", "acme")[1], (
+                method.name
+            )
+            assert mark_of(method.name) not in attempt(server, method, ids, "root", "rival")[1], (
+                method.name
+            )
+            assert mark_of(method.name) not in attempt(server, method, ids, "root")[1], method.name
         if ALLOWED[method.name] == ["execute"]:
             assert attempt(server, method, ids, "root", "acme")[0] is Code.PERMISSION_DENIED
     assert server.client(token="root").list_scopes() == ["acme", "rival", "spare"]

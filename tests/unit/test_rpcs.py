@@ -16,6 +16,7 @@ from toolkernel.v1.options_pb2 import ROLE_UNSPECIFIED, ROLE_WATCH
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
+from toolkernel_server.api.list_service import ListService
 from toolkernel_server.api.operator_service import OperatorService
 from toolkernel_server.api.plan_service import PlanService
 from toolkernel_server.api.rpcs import OPERATIONS, operation
@@ -44,7 +45,7 @@ def test_every_rpc_has_an_operation():
 def test_every_operation_has_a_method_of_its_shape():
     methods = {
         name: inspect.isasyncgenfunction(method)
-        for service in (ExecuteService, KernelService, OperatorService, PlanService)
+        for service in (ExecuteService, KernelService, ListService, OperatorService, PlanService)
         for name, method in vars(service).items()
         if not name.startswith("_")
     }

@@ -507,8 +507,12 @@ type ToolCall struct {
 	// and wants the repeat to run all the same. It then runs with that call's idempotency key. This
 	// does not replace the approval that `repeats = "ask"` calls for, or override `unique_by`.
 	ConfirmedRepeatOf *CallRef `protobuf:"bytes,20,opt,name=confirmed_repeat_of,json=confirmedRepeatOf,proto3" json:"confirmed_repeat_of,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The start of the masked input, on one line of at most 200 characters that ends in "…" if it is
+	// cut. It is for a person, and may not be JSON. Only ListCalls sets it, with `with_input_previews`.
+	// It is "…" alone for a call that has redacted values and a request of over 8 KiB.
+	InputPreview  string `protobuf:"bytes,21,opt,name=input_preview,json=inputPreview,proto3" json:"input_preview,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -690,6 +694,13 @@ func (x *ToolCall) GetConfirmedRepeatOf() *CallRef {
 		return x.ConfirmedRepeatOf
 	}
 	return nil
+}
+
+func (x *ToolCall) GetInputPreview() string {
+	if x != nil {
+		return x.InputPreview
+	}
+	return ""
 }
 
 type isToolCall_Arguments interface {
@@ -1670,7 +1681,7 @@ var File_toolkernel_v1_call_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\n" +
-	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btoolkernel/v1/options.proto\"\xd3\b\n" +
+	"\x18toolkernel/v1/call.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1btoolkernel/v1/options.proto\"\x84\t\n" +
 	"\bToolCall\x12\x1a\n" +
 	"\x02id\x18\x01 \x01(\tB\n" +
 	"\xf8\xf2\xa2\x1c\x01\x80\xf3\xa2\x1c\x01R\x02id\x12'\n" +
@@ -1706,7 +1717,9 @@ const file_toolkernel_v1_call_proto_rawDesc = "" +
 	"\trepeat_of\x18\x12 \x01(\v2\x16.toolkernel.v1.CallRefB\n" +
 	"\xf8\xf2\xa2\x1c\x01\x80\xf3\xa2\x1c\x05R\brepeatOf\x12\x1b\n" +
 	"\tis_pruned\x18\x13 \x01(\bR\bisPruned\x12F\n" +
-	"\x13confirmed_repeat_of\x18\x14 \x01(\v2\x16.toolkernel.v1.CallRefR\x11confirmedRepeatOf\x1a;\n" +
+	"\x13confirmed_repeat_of\x18\x14 \x01(\v2\x16.toolkernel.v1.CallRefR\x11confirmedRepeatOf\x12/\n" +
+	"\rinput_preview\x18\x15 \x01(\tB\n" +
+	"\xf8\xf2\xa2\x1c\x02\x80\xf3\xa2\x1c\x05R\finputPreview\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +

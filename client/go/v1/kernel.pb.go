@@ -1507,8 +1507,22 @@ type ListCallsRequest struct {
 	CallerId string `protobuf:"bytes,11,opt,name=caller_id,json=callerId,proto3" json:"caller_id,omitempty"`
 	// Only calls that were recorded before this time.
 	CreatedBefore *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=created_before,json=createdBefore,proto3" json:"created_before,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Only calls that have all of these whole words, numbers or ids, in any case, in their key, tool's
+	// name, input, metadata, result, `caller_id` or idempotency key. White space separates the terms.
+	// A term's parts must be next to each other, as in "A-1001" and "ann@example.com". No character is
+	// an operator. A redacted value never matches, for any credential. Blank text filters nothing.
+	Text string `protobuf:"bytes,13,opt,name=text,proto3" json:"text,omitempty"`
+	// Only repeats that were stopped. They ended without running, because they were held or refused,
+	// or had the result of the call in their `repeat_of`.
+	StoppedRepeats bool `protobuf:"varint,14,opt,name=stopped_repeats,json=stoppedRepeats,proto3" json:"stopped_repeats,omitempty"`
+	// List the oldest call first, and not the newest.
+	OldestFirst bool `protobuf:"varint,15,opt,name=oldest_first,json=oldestFirst,proto3" json:"oldest_first,omitempty"`
+	// Fill in the response's `count`.
+	WithCount bool `protobuf:"varint,16,opt,name=with_count,json=withCount,proto3" json:"with_count,omitempty"`
+	// Fill in each call's `input_preview`.
+	WithInputPreviews bool `protobuf:"varint,17,opt,name=with_input_previews,json=withInputPreviews,proto3" json:"with_input_previews,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ListCallsRequest) Reset() {
@@ -1625,16 +1639,60 @@ func (x *ListCallsRequest) GetCreatedBefore() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ListCallsRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetStoppedRepeats() bool {
+	if x != nil {
+		return x.StoppedRepeats
+	}
+	return false
+}
+
+func (x *ListCallsRequest) GetOldestFirst() bool {
+	if x != nil {
+		return x.OldestFirst
+	}
+	return false
+}
+
+func (x *ListCallsRequest) GetWithCount() bool {
+	if x != nil {
+		return x.WithCount
+	}
+	return false
+}
+
+func (x *ListCallsRequest) GetWithInputPreviews() bool {
+	if x != nil {
+		return x.WithInputPreviews
+	}
+	return false
+}
+
 // A page of calls.
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Newest first, without their inputs.
+	// In the order that was asked for, without their inputs.
 	Calls []*ToolCall `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The end of the log when this page was read. Watch from the first page's to miss no change. It
 	// is never 0.
-	Sequence      int64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence int64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// With `with_count`, how many calls pass the filters, on all pages.
+	Count int64 `protobuf:"varint,4,opt,name=count,proto3" json:"count,omitempty"`
+	// Counting stopped early, so more than `count` calls may pass. It stops at 1,000 calls, and with
+	// `effects` or `caller_id` after it has looked at 2,000. Without those and `text`, a count of
+	// unfinished or `unresolved` calls is never capped.
+	IsCountCapped bool `protobuf:"varint,5,opt,name=is_count_capped,json=isCountCapped,proto3" json:"is_count_capped,omitempty"`
+	// With `text`, some calls were not searched, because they are still being indexed. That is so
+	// for a while after an upgrade or a change of `redact`. Ask again later.
+	IsIncomplete  bool `protobuf:"varint,6,opt,name=is_incomplete,json=isIncomplete,proto3" json:"is_incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1688,6 +1746,27 @@ func (x *ListCallsResponse) GetSequence() int64 {
 		return x.Sequence
 	}
 	return 0
+}
+
+func (x *ListCallsResponse) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ListCallsResponse) GetIsCountCapped() bool {
+	if x != nil {
+		return x.IsCountCapped
+	}
+	return false
+}
+
+func (x *ListCallsResponse) GetIsIncomplete() bool {
+	if x != nil {
+		return x.IsIncomplete
+	}
+	return false
 }
 
 // Which page of tools to list.
@@ -2660,7 +2739,7 @@ var File_toolkernel_v1_kernel_proto protoreflect.FileDescriptor
 
 const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\n" +
-	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x1ctoolkernel/v1/operator.proto\x1a\x1btoolkernel/v1/options.proto\x1a\x18toolkernel/v1/view.proto\"\x93\x03\n" +
+	"\x1atoolkernel/v1/kernel.proto\x12\rtoolkernel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18toolkernel/v1/call.proto\x1a\x19toolkernel/v1/event.proto\x1a\x1ctoolkernel/v1/operator.proto\x1a\x1btoolkernel/v1/options.proto\x1a\x1ctoolkernel/v1/overview.proto\x1a\x18toolkernel/v1/view.proto\"\x93\x03\n" +
 	"\x0eExecuteRequest\x12+\n" +
 	"\x04call\x18\x01 \x01(\v2\x17.toolkernel.v1.ToolCallR\x04call\x129\n" +
 	"\acontext\x18\x02 \x01(\v2\x1f.toolkernel.v1.ExecutionContextR\acontext\x123\n" +
@@ -2758,7 +2837,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x17\n" +
 	"\asent_by\x18\x04 \x01(\tR\x06sentBy\x12$\n" +
 	"\x0esent_by_issuer\x18\x05 \x01(\tR\fsentByIssuer\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\x97\x04\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xce\x05\n" +
 	"\x10ListCallsRequest\x12$\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1e\n" +
@@ -2776,11 +2855,20 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"unresolved\x12\"\n" +
 	"\tcaller_id\x18\v \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\bcallerId\x12A\n" +
-	"\x0ecreated_before\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rcreatedBefore\"\x86\x01\n" +
+	"\x0ecreated_before\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rcreatedBefore\x12\x1a\n" +
+	"\x04text\x18\r \x01(\tB\x06\x88\xf3\xa2\x1c\x80\bR\x04text\x12'\n" +
+	"\x0fstopped_repeats\x18\x0e \x01(\bR\x0estoppedRepeats\x12!\n" +
+	"\foldest_first\x18\x0f \x01(\bR\voldestFirst\x12\x1d\n" +
+	"\n" +
+	"with_count\x18\x10 \x01(\bR\twithCount\x12.\n" +
+	"\x13with_input_previews\x18\x11 \x01(\bR\x11withInputPreviews\"\xe9\x01\n" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x03R\bsequence\"y\n" +
+	"\bsequence\x18\x03 \x01(\x03R\bsequence\x12\x14\n" +
+	"\x05count\x18\x04 \x01(\x03R\x05count\x12&\n" +
+	"\x0fis_count_capped\x18\x05 \x01(\bR\risCountCapped\x12#\n" +
+	"\ris_incomplete\x18\x06 \x01(\bR\fisIncomplete\"y\n" +
 	"\x10ListToolsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2856,7 +2944,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\xae\x10\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\x8c\x11\n" +
 	"\rKernelService\x12P\n" +
 	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12a\n" +
 	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse\"\x06\xea\xf2\xa2\x1c\x01\x020\x01\x12c\n" +
@@ -2865,7 +2953,8 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\vWatchEvents\x12!.toolkernel.v1.WatchEventsRequest\x1a\".toolkernel.v1.WatchEventsResponse\"\a\xea\xf2\xa2\x1c\x02\x03\x050\x01\x12N\n" +
 	"\x06Cancel\x12\x1c.toolkernel.v1.CancelRequest\x1a\x1d.toolkernel.v1.CancelResponse\"\a\xea\xf2\xa2\x1c\x02\x02\x05\x12P\n" +
 	"\aGetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
-	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
+	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12\\\n" +
+	"\vGetOverview\x12!.toolkernel.v1.GetOverviewRequest\x1a\".toolkernel.v1.GetOverviewResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
 	"\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12a\n" +
 	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12[\n" +
 	"\n" +
@@ -2961,20 +3050,22 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*Artifact)(nil),                // 56: toolkernel.v1.Artifact
 	(*Finding)(nil),                 // 57: toolkernel.v1.Finding
 	(*ModelView)(nil),               // 58: toolkernel.v1.ModelView
-	(*ResolveRequest)(nil),          // 59: toolkernel.v1.ResolveRequest
-	(*DisableToolRequest)(nil),      // 60: toolkernel.v1.DisableToolRequest
-	(*EnableToolRequest)(nil),       // 61: toolkernel.v1.EnableToolRequest
-	(*GetToolRequest)(nil),          // 62: toolkernel.v1.GetToolRequest
-	(*DeleteSessionRequest)(nil),    // 63: toolkernel.v1.DeleteSessionRequest
-	(*ListScopesRequest)(nil),       // 64: toolkernel.v1.ListScopesRequest
-	(*ReloadRequest)(nil),           // 65: toolkernel.v1.ReloadRequest
-	(*ResolveResponse)(nil),         // 66: toolkernel.v1.ResolveResponse
-	(*DisableToolResponse)(nil),     // 67: toolkernel.v1.DisableToolResponse
-	(*EnableToolResponse)(nil),      // 68: toolkernel.v1.EnableToolResponse
-	(*GetToolResponse)(nil),         // 69: toolkernel.v1.GetToolResponse
-	(*DeleteSessionResponse)(nil),   // 70: toolkernel.v1.DeleteSessionResponse
-	(*ListScopesResponse)(nil),      // 71: toolkernel.v1.ListScopesResponse
-	(*ReloadResponse)(nil),          // 72: toolkernel.v1.ReloadResponse
+	(*GetOverviewRequest)(nil),      // 59: toolkernel.v1.GetOverviewRequest
+	(*ResolveRequest)(nil),          // 60: toolkernel.v1.ResolveRequest
+	(*DisableToolRequest)(nil),      // 61: toolkernel.v1.DisableToolRequest
+	(*EnableToolRequest)(nil),       // 62: toolkernel.v1.EnableToolRequest
+	(*GetToolRequest)(nil),          // 63: toolkernel.v1.GetToolRequest
+	(*DeleteSessionRequest)(nil),    // 64: toolkernel.v1.DeleteSessionRequest
+	(*ListScopesRequest)(nil),       // 65: toolkernel.v1.ListScopesRequest
+	(*ReloadRequest)(nil),           // 66: toolkernel.v1.ReloadRequest
+	(*GetOverviewResponse)(nil),     // 67: toolkernel.v1.GetOverviewResponse
+	(*ResolveResponse)(nil),         // 68: toolkernel.v1.ResolveResponse
+	(*DisableToolResponse)(nil),     // 69: toolkernel.v1.DisableToolResponse
+	(*EnableToolResponse)(nil),      // 70: toolkernel.v1.EnableToolResponse
+	(*GetToolResponse)(nil),         // 71: toolkernel.v1.GetToolResponse
+	(*DeleteSessionResponse)(nil),   // 72: toolkernel.v1.DeleteSessionResponse
+	(*ListScopesResponse)(nil),      // 73: toolkernel.v1.ListScopesResponse
+	(*ReloadResponse)(nil),          // 74: toolkernel.v1.ReloadResponse
 }
 var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	41, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
@@ -3038,46 +3129,48 @@ var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
 	17, // 58: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
 	19, // 59: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
 	21, // 60: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	23, // 61: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	25, // 62: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	27, // 63: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
-	29, // 64: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	31, // 65: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	33, // 66: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	35, // 67: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	37, // 68: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	59, // 69: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	60, // 70: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	61, // 71: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	62, // 72: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	63, // 73: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	64, // 74: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	65, // 75: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	4,  // 76: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	6,  // 77: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	10, // 78: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
-	14, // 79: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	16, // 80: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	18, // 81: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	20, // 82: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	22, // 83: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	24, // 84: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	26, // 85: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	28, // 86: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
-	30, // 87: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	32, // 88: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	34, // 89: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	36, // 90: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	38, // 91: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	66, // 92: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	67, // 93: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	68, // 94: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	69, // 95: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	70, // 96: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	71, // 97: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	72, // 98: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	76, // [76:99] is the sub-list for method output_type
-	53, // [53:76] is the sub-list for method input_type
+	59, // 61: toolkernel.v1.KernelService.GetOverview:input_type -> toolkernel.v1.GetOverviewRequest
+	23, // 62: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	25, // 63: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	27, // 64: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	29, // 65: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	31, // 66: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	33, // 67: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	35, // 68: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	37, // 69: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	60, // 70: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	61, // 71: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	62, // 72: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	63, // 73: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	64, // 74: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	65, // 75: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	66, // 76: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 77: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 78: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	10, // 79: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
+	14, // 80: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	16, // 81: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	18, // 82: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	20, // 83: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	22, // 84: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	67, // 85: toolkernel.v1.KernelService.GetOverview:output_type -> toolkernel.v1.GetOverviewResponse
+	24, // 86: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	26, // 87: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	28, // 88: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	30, // 89: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	32, // 90: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	34, // 91: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	36, // 92: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	38, // 93: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	68, // 94: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	69, // 95: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	70, // 96: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	71, // 97: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	72, // 98: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	73, // 99: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	74, // 100: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	77, // [77:101] is the sub-list for method output_type
+	53, // [53:77] is the sub-list for method input_type
 	53, // [53:53] is the sub-list for extension type_name
 	53, // [53:53] is the sub-list for extension extendee
 	0,  // [0:53] is the sub-list for field type_name
@@ -3092,6 +3185,7 @@ func file_toolkernel_v1_kernel_proto_init() {
 	file_toolkernel_v1_event_proto_init()
 	file_toolkernel_v1_operator_proto_init()
 	file_toolkernel_v1_options_proto_init()
+	file_toolkernel_v1_overview_proto_init()
 	file_toolkernel_v1_view_proto_init()
 	file_toolkernel_v1_kernel_proto_msgTypes[8].OneofWrappers = []any{
 		(*EachAnswer_Response)(nil),

@@ -29,6 +29,7 @@ const (
 	KernelService_Cancel_FullMethodName          = "/toolkernel.v1.KernelService/Cancel"
 	KernelService_GetCall_FullMethodName         = "/toolkernel.v1.KernelService/GetCall"
 	KernelService_ListCalls_FullMethodName       = "/toolkernel.v1.KernelService/ListCalls"
+	KernelService_GetOverview_FullMethodName     = "/toolkernel.v1.KernelService/GetOverview"
 	KernelService_ListTools_FullMethodName       = "/toolkernel.v1.KernelService/ListTools"
 	KernelService_ReadArtifact_FullMethodName    = "/toolkernel.v1.KernelService/ReadArtifact"
 	KernelService_ReadOutput_FullMethodName      = "/toolkernel.v1.KernelService/ReadOutput"
@@ -157,11 +158,14 @@ type KernelServiceClient interface {
 	// Errors:
 	//   - NOT_FOUND: it was never recorded, or has been pruned.
 	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
-	// Lists calls, newest first.
+	// Lists, searches and counts calls. What `redact` names is masked, for every credential.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: the page token is not one that this RPC gave.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
+	// Returns each tool's calls, failures, latency and stopped repeats over the last hour, day or
+	// week, and how many of its calls need a person now.
+	GetOverview(ctx context.Context, in *GetOverviewRequest, opts ...grpc.CallOption) (*GetOverviewResponse, error)
 	// Lists the tools, by name.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
 	// Streams an artifact's bytes. If the stream breaks, go on from `offset`.
@@ -365,6 +369,16 @@ func (c *kernelServiceClient) ListCalls(ctx context.Context, in *ListCallsReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListCallsResponse)
 	err := c.cc.Invoke(ctx, KernelService_ListCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) GetOverview(ctx context.Context, in *GetOverviewRequest, opts ...grpc.CallOption) (*GetOverviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetOverviewResponse)
+	err := c.cc.Invoke(ctx, KernelService_GetOverview_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -659,11 +673,14 @@ type KernelServiceServer interface {
 	// Errors:
 	//   - NOT_FOUND: it was never recorded, or has been pruned.
 	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
-	// Lists calls, newest first.
+	// Lists, searches and counts calls. What `redact` names is masked, for every credential.
 	//
 	// Errors:
 	//   - INVALID_ARGUMENT: the page token is not one that this RPC gave.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
+	// Returns each tool's calls, failures, latency and stopped repeats over the last hour, day or
+	// week, and how many of its calls need a person now.
+	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
 	// Lists the tools, by name.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	// Streams an artifact's bytes. If the stream breaks, go on from `offset`.
@@ -789,6 +806,9 @@ func (UnimplementedKernelServiceServer) GetCall(context.Context, *GetCallRequest
 }
 func (UnimplementedKernelServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
+}
+func (UnimplementedKernelServiceServer) GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetOverview not implemented")
 }
 func (UnimplementedKernelServiceServer) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTools not implemented")
@@ -975,6 +995,24 @@ func _KernelService_ListCalls_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(KernelServiceServer).ListCalls(ctx, req.(*ListCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_GetOverview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetOverviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).GetOverview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_GetOverview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).GetOverview(ctx, req.(*GetOverviewRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1254,6 +1292,10 @@ var KernelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListCalls",
 			Handler:    _KernelService_ListCalls_Handler,
+		},
+		{
+			MethodName: "GetOverview",
+			Handler:    _KernelService_GetOverview_Handler,
 		},
 		{
 			MethodName: "ListTools",

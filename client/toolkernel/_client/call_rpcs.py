@@ -22,12 +22,14 @@ from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
 from toolkernel._shared.calls import CallState, Decision, RetryPolicy, ToolCall, ToolSpec
 from toolkernel._shared.context import ExecutionContext
+from toolkernel._shared.overview import Overview, Period
+from toolkernel._shared.overview_wire import PERIODS, read_overview
 from toolkernel._shared.results import Effect, Outcome, ToolResult
 from toolkernel._shared.text import well_formed
 from toolkernel._shared.value import value_from
 from toolkernel._shared.views import ModelView
 from toolkernel._shared.wire import read_call, read_spec, read_view
-from toolkernel.v1 import call_pb2
+from toolkernel.v1 import call_pb2, overview_pb2
 from toolkernel.v1 import kernel_pb2 as pb
 
 _VERDICTS = wire.EnumMap(Verdict, pb.Verdict, "VERDICT_")
@@ -215,8 +217,16 @@ class Operations(OperatorOperations):
         unresolved: bool = False,
         caller_id: str = "",
         created_before: datetime | None = None,
+        text: str = "",
+        stopped_repeats: bool = False,
+        oldest_first: bool = False,
+        with_count: bool = False,
+        with_input_previews: bool = False,
     ) -> CallPage:
-        """Return one page of the calls that pass every filter, newest first."""
+        """Return one page of the calls that pass every filter, by default the newest first.
+
+        `text` finds whole words, numbers and ids in a call's key, input and result. All must match.
+        """
         request = pb.ListCallsRequest(
             session_id=session_id,
             call_id=call_id,
@@ -228,6 +238,11 @@ class Operations(OperatorOperations):
             effects=[wire.EFFECTS.number[Effect(effect)] for effect in effects],
             unresolved=unresolved,
             caller_id=caller_id,
+            text=well_formed(text),
+            stopped_repeats=stopped_repeats,
+            oldest_first=oldest_first,
+            with_count=with_count,
+            with_input_previews=with_input_previews,
         )
         if created_after:
             wire.write_time(request.created_after, created_after)
@@ -235,6 +250,11 @@ class Operations(OperatorOperations):
             wire.write_time(request.created_before, created_before)
         page = await self._requester.unary("ListCalls", request)
         return value_from(page, CallPage, calls=tuple(map(read_call, page.calls)))
+
+    async def get_overview(self, period: Period = Period.DAY) -> Overview:
+        """Return each tool's calls, failures and latency in buckets, and what needs a person."""
+        request = overview_pb2.GetOverviewRequest(period=PERIODS.number[Period(period)])
+        return read_overview(await self._requester.unary("GetOverview", request))
 
     async def list_tools(self) -> list[ToolSpec]:
         specs = await self._requester.read_pages("ListTools", pb.ListToolsRequest(), "tools")

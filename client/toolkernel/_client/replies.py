@@ -50,11 +50,17 @@ class StoredCall(Value, frozen=True, kw_only=True):
 
 
 class CallPage(Value, frozen=True, kw_only=True):
-    """Calls, newest first and without inputs. Watch from `sequence` to miss no change."""
+    """Calls, without their inputs. Watch from `sequence` to miss no change."""
 
     calls: tuple[ToolCall, ...]
     next_page_token: str
     sequence: int
+    count: int = 0
+    """If it was asked for, this many calls pass the filters, on all pages."""
+    is_count_capped: bool = False
+    """Counting stopped early, so there may be more."""
+    is_incomplete: bool = False
+    """Some calls were not searched for `text`, because they are still being indexed."""
 
 
 class RunPage(Value, frozen=True, kw_only=True):

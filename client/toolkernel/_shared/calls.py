@@ -99,6 +99,8 @@ class ToolCall(Value, frozen=True, kw_only=True):
     """This earlier call held this one, gave it its result, or lent it its idempotency key."""
     is_pruned: bool = False
     """The call was sent again after its retention. Only its outcome and its effect are known."""
+    input_preview: str = ""
+    """A list can give the start of the masked input here, as one short line for a person."""
 
     def __post_init__(self) -> None:
         # This method also runs for every copy, so it skips a map that is already frozen.

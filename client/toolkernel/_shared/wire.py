@@ -110,6 +110,8 @@ def write_call(message: call_pb2.ToolCall, call: ToolCall) -> None:
         write_ref(message.confirmed_repeat_of, call.confirmed_repeat_of)
     if call.is_pruned:
         message.is_pruned = True
+    if call.input_preview:
+        message.input_preview = call.input_preview
 
 
 def write_ref(message: call_pb2.CallRef, ref: CallRef) -> None:
@@ -189,6 +191,7 @@ def read_call(message: call_pb2.ToolCall) -> ToolCall:
         secrets_deadline=read_time(message.secrets_deadline) if has("secrets_deadline") else None,
         repeat_of=read_ref(message.repeat_of) if has("repeat_of") else None,
         is_pruned=message.is_pruned,
+        input_preview=message.input_preview,
     )
 
 

@@ -103,7 +103,7 @@ BACKOFF_FIXED: Backoff
 BACKOFF_EXPONENTIAL: Backoff
 
 class ToolCall(_message.Message):
-    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure", "secrets_deadline", "repeat_of", "is_pruned", "confirmed_repeat_of")
+    __slots__ = ("id", "tool_name", "input_json", "input", "session_id", "turn", "metadata", "state", "attempt", "repairs", "created_at", "started_at", "finished_at", "approval", "resolution", "erasure", "secrets_deadline", "repeat_of", "is_pruned", "confirmed_repeat_of", "input_preview")
     class MetadataEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +131,7 @@ class ToolCall(_message.Message):
     REPEAT_OF_FIELD_NUMBER: _ClassVar[int]
     IS_PRUNED_FIELD_NUMBER: _ClassVar[int]
     CONFIRMED_REPEAT_OF_FIELD_NUMBER: _ClassVar[int]
+    INPUT_PREVIEW_FIELD_NUMBER: _ClassVar[int]
     id: str
     tool_name: str
     input_json: str
@@ -151,7 +152,8 @@ class ToolCall(_message.Message):
     repeat_of: CallRef
     is_pruned: bool
     confirmed_repeat_of: CallRef
-    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., secrets_deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., repeat_of: _Optional[_Union[CallRef, _Mapping]] = ..., is_pruned: bool = ..., confirmed_repeat_of: _Optional[_Union[CallRef, _Mapping]] = ...) -> None: ...
+    input_preview: str
+    def __init__(self, id: _Optional[str] = ..., tool_name: _Optional[str] = ..., input_json: _Optional[str] = ..., input: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., session_id: _Optional[str] = ..., turn: _Optional[int] = ..., metadata: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[CallState, str]] = ..., attempt: _Optional[int] = ..., repairs: _Optional[_Iterable[str]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., finished_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., resolution: _Optional[_Union[Resolution, _Mapping]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., secrets_deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., repeat_of: _Optional[_Union[CallRef, _Mapping]] = ..., is_pruned: bool = ..., confirmed_repeat_of: _Optional[_Union[CallRef, _Mapping]] = ..., input_preview: _Optional[str] = ...) -> None: ...
 
 class Resolution(_message.Message):
     __slots__ = ("effect", "output_json", "reason", "resolved_by", "resolved_at")

@@ -4,6 +4,7 @@ from toolkernel.v1 import call_pb2 as _call_pb2
 from toolkernel.v1 import event_pb2 as _event_pb2
 from toolkernel.v1 import operator_pb2 as _operator_pb2
 from toolkernel.v1 import options_pb2 as _options_pb2
+from toolkernel.v1 import overview_pb2 as _overview_pb2
 from toolkernel.v1 import view_pb2 as _view_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -259,7 +260,7 @@ class GetCallResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., sent_by: _Optional[str] = ..., sent_by_issuer: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class ListCallsRequest(_message.Message):
-    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id", "created_before")
+    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id", "created_before", "text", "stopped_repeats", "oldest_first", "with_count", "with_input_previews")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +273,11 @@ class ListCallsRequest(_message.Message):
     UNRESOLVED_FIELD_NUMBER: _ClassVar[int]
     CALLER_ID_FIELD_NUMBER: _ClassVar[int]
     CREATED_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_REPEATS_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
+    WITH_COUNT_FIELD_NUMBER: _ClassVar[int]
+    WITH_INPUT_PREVIEWS_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     call_id: str
     tool_name: str
@@ -284,17 +290,28 @@ class ListCallsRequest(_message.Message):
     unresolved: bool
     caller_id: str
     created_before: _timestamp_pb2.Timestamp
-    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ..., created_before: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    text: str
+    stopped_repeats: bool
+    oldest_first: bool
+    with_count: bool
+    with_input_previews: bool
+    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ..., created_before: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ..., stopped_repeats: bool = ..., oldest_first: bool = ..., with_count: bool = ..., with_input_previews: bool = ...) -> None: ...
 
 class ListCallsResponse(_message.Message):
-    __slots__ = ("calls", "next_page_token", "sequence")
+    __slots__ = ("calls", "next_page_token", "sequence", "count", "is_count_capped", "is_incomplete")
     CALLS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    IS_COUNT_CAPPED_FIELD_NUMBER: _ClassVar[int]
+    IS_INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     calls: _containers.RepeatedCompositeFieldContainer[_call_pb2.ToolCall]
     next_page_token: str
     sequence: int
-    def __init__(self, calls: _Optional[_Iterable[_Union[_call_pb2.ToolCall, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
+    count: int
+    is_count_capped: bool
+    is_incomplete: bool
+    def __init__(self, calls: _Optional[_Iterable[_Union[_call_pb2.ToolCall, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., sequence: _Optional[int] = ..., count: _Optional[int] = ..., is_count_capped: bool = ..., is_incomplete: bool = ...) -> None: ...
 
 class ListToolsRequest(_message.Message):
     __slots__ = ("page_size", "page_token", "portable_schemas")

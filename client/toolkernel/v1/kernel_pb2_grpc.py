@@ -5,6 +5,7 @@ import warnings
 
 from toolkernel.v1 import kernel_pb2 as toolkernel_dot_v1_dot_kernel__pb2
 from toolkernel.v1 import operator_pb2 as toolkernel_dot_v1_dot_operator__pb2
+from toolkernel.v1 import overview_pb2 as toolkernel_dot_v1_dot_overview__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
@@ -108,6 +109,11 @@ class KernelServiceStub(object):
                 '/toolkernel.v1.KernelService/ListCalls',
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListCallsRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListCallsResponse.FromString,
+                _registered_method=True)
+        self.GetOverview = channel.unary_unary(
+                '/toolkernel.v1.KernelService/GetOverview',
+                request_serializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
                 '/toolkernel.v1.KernelService/ListTools',
@@ -331,10 +337,18 @@ class KernelServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListCalls(self, request, context):
-        """Lists calls, newest first.
+        """Lists, searches and counts calls. What `redact` names is masked, for every credential.
 
         Errors:
         * INVALID_ARGUMENT: the page token is not one that this RPC gave.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOverview(self, request, context):
+        """Returns each tool's calls, failures, latency and stopped repeats over the last hour, day or
+        week, and how many of its calls need a person now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -549,6 +563,11 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     servicer.ListCalls,
                     request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListCallsRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListCallsResponse.SerializeToString,
+            ),
+            'GetOverview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOverview,
+                    request_deserializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.SerializeToString,
             ),
             'ListTools': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTools,
@@ -876,6 +895,33 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/ListCalls',
             toolkernel_dot_v1_dot_kernel__pb2.ListCallsRequest.SerializeToString,
             toolkernel_dot_v1_dot_kernel__pb2.ListCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOverview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/GetOverview',
+            toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
+            toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -25,6 +25,7 @@ from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel._shared.transport import SCOPE_HEADER
 from toolkernel_server.api.execute_service import ExecuteService
 from toolkernel_server.api.kernel_service import KernelService
+from toolkernel_server.api.list_service import ListService
 from toolkernel_server.api.operator_service import OperatorService, Reload
 from toolkernel_server.api.parsing import RequestParser
 from toolkernel_server.api.plan_service import PlanService
@@ -163,6 +164,7 @@ class Api:
         services = (
             ExecuteService(kernel, self._quotas),
             KernelService(kernel, views, self._quotas),
+            ListService(kernel),
             OperatorService(kernel, self._authenticator, reload),
             PlanService(kernel, runs),
         )

@@ -30,7 +30,6 @@ from toolkernel_server.api.visibility import (
     may_read_files,
     shown_events,
     shown_idempotency_key,
-    shown_in_a_list,
     shown_to,
 )
 from toolkernel_server.calls.callers import Caller
@@ -100,20 +99,6 @@ class KernelService:
         )
         with_call(response, view)
         wire.write_context(response.context, view.context)
-        return response
-
-    async def ListCalls(self, caller: Caller, request: pb.ListCallsRequest) -> pb.ListCallsResponse:
-        calls, resume_before, head = await self._kernel.list_calls(
-            caller.scope,
-            requests.call_filter(request),
-            requests.number_in(request.page_token) or None,
-            requests.page_size(request.page_size, 100, _MAX_PAGE),
-        )
-        await self._kernel.pacer.wait_if_crowded(caller.scope)
-        response = pb.ListCallsResponse(next_page_token=str(resume_before or ""), sequence=head)
-        for listed in calls:
-            if call := await shown_in_a_list(self._kernel, caller.scope, listed):
-                wire.write_call(response.calls.add(), call)
         return response
 
     async def ListTools(self, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:

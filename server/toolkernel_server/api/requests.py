@@ -120,6 +120,8 @@ def call_filter(request: pb.ListCallsRequest) -> Filter:
         effects=members("effects", request.effects, wire.EFFECTS.member),
         unresolved=request.unresolved,
         caller_id=request.caller_id,
+        stopped_repeats=request.stopped_repeats,
+        oldest_first=request.oldest_first,
     )
 
 

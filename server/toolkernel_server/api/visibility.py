@@ -11,7 +11,7 @@ from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.records import CallRecord, CallView, LoggedEvent, ShownEvent
 from toolkernel_server.calls.request import CallKey, Request
 from toolkernel_server.calls.status import Status
-from toolkernel_server.catalog.redacting import under_current_redact
+from toolkernel_server.catalog.redacting import is_open, under_current_redact
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
 from toolkernel_server.concurrency.threads import run_on_thread
@@ -57,9 +57,8 @@ async def may_read_files(kernel: Kernel, caller: Caller, key: CallKey) -> bool:
 async def shown_in_a_list(kernel: Kernel, scope: str, listed: ListedCall) -> ToolCall | None:
     """A list is masked for everybody. Return None if the call has just been pruned."""
     call, catalog = listed.call, kernel.catalog
-    tool = catalog.find(call.tool_name)
-    is_open = not listed.is_masked and tool and not tool.settings.redact
-    if is_open or show_call(MASK_EVERYTHING, call) == call:  # All of it is public.
+    is_public = is_open(catalog, call.tool_name, listed.is_masked)
+    if is_public or show_call(MASK_EVERYTHING, call) == call:
         return _without_texts(call) if call.resolution else call
     if not (record := await kernel.find(CallKey(scope, call.session_id, call.turn, call.id))):
         return None

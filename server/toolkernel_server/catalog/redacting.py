@@ -9,6 +9,12 @@ from toolkernel_server.catalog.tools import Catalog
 _NO_SUCH_TOOL = (ErrorKind.UNKNOWN_TOOL, ErrorKind.UNAVAILABLE)
 
 
+def is_open(catalog: Catalog, tool_name: str, was_masked: bool) -> bool:
+    """Return whether a call is sure to have nothing to mask, without reading its request."""
+    is_unsure = not catalog.find(tool_name) and catalog.redact_for_unknown()
+    return not (was_masked or is_unsure or catalog.redact_of(tool_name))
+
+
 def under_current_redact(
     catalog: Catalog, request: Request, result: ToolResult | None = None
 ) -> Request:

@@ -42,7 +42,16 @@ from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.kernel.workspaces import Workspaces
-from toolkernel_server.store.protocol import CallListing, CancelTarget, Filter, Retention, Store
+from toolkernel_server.store.protocol import (
+    Backlog,
+    CallListing,
+    CancelTarget,
+    Count,
+    Filter,
+    InputHead,
+    Retention,
+    Store,
+)
 from toolkernel_server.store.writer import RetryingWriter
 from toolkernel_server.units import KIB
 from toolkernel_server.world import World
@@ -241,9 +250,18 @@ class Kernel:
         raise not_recorded(key)
 
     async def list_calls(
-        self, scope: str, filter: Filter, before: int | None, limit: int
+        self, scope: str, filter: Filter, beyond: int | None, limit: int
     ) -> CallListing:
-        return await self._store.list_calls(scope, self._by_real_name(filter), before, limit)
+        return await self._store.list_calls(scope, self._by_real_name(filter), beyond, limit)
+
+    async def count_calls(self, scope: str, filter: Filter) -> Count:
+        return await self._store.count_calls(scope, self._by_real_name(filter))
+
+    async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
+        return await self._store.input_heads(scope, positions)
+
+    async def backlog(self, scope: str) -> Backlog:
+        return await self._store.backlog(scope)
 
     def watch(
         self, scope: str, filter: Filter, after: int | None, stop_at_end: bool

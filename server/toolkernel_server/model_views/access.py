@@ -49,7 +49,7 @@ async def _has_anothers_masked_call(
     scope, filter, before = caller.scope, Filter(session_id=session_id), None
     while True:
         page, before, _ = await store.list_calls(scope, filter, before, _PAGE)
-        for call, _, is_masked in page:
+        for call, _, is_masked, _ in page:
             if call.session_id == session_id and (is_masked or catalog.redact_of(call.tool_name)):
                 status = await store.status(CallKey(scope, session_id, call.turn, call.id))
                 if status and not caller.has_made(status):

@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
 from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch
+from toolkernel._shared.value import Value
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
 from toolkernel_server.calls.repeats import Precedents, Terms
@@ -20,6 +21,7 @@ from toolkernel_server.store.switches import SwitchStore
 
 KINDS_BY_DEFAULT = frozenset(EventKind) - {EventKind.CALL_RESOLVED}
 """A watcher that names no kinds is promised that a call's terminal event is its last."""
+INPUT_HEAD = 800
 
 
 class RememberedCancel(NamedTuple):
@@ -81,6 +83,8 @@ class Filter:
     effects: frozenset[Effect] = frozenset()
     unresolved: bool = False
     caller_id: str = ""
+    stopped_repeats: bool = False
+    oldest_first: bool = False
 
     def passes(self, event: LoggedEvent) -> bool:
         call = event.view.call
@@ -110,11 +114,24 @@ class ListedCall(NamedTuple):
     """This is the effect of its result, if it has one."""
     is_masked: bool
     """The call has redacted values, which its metadata or its approval may repeat."""
+    position: int
+
+
+class InputHead(Value, frozen=True):
+    input_json: str = ""
+    """Nothing in it is masked."""
+    is_of_a_large_request: bool = False
+    """It is then cut to `INPUT_HEAD` characters, or empty if the call is from before format 7."""
+
+
+class Count(NamedTuple):
+    calls: int
+    is_capped: bool
 
 
 class CallListing(NamedTuple):
     calls: list[ListedCall]
-    resume_before: int | None
+    resume_beyond: int | None
     head: int
 
 
@@ -132,7 +149,7 @@ class Waiting(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """This counts the calls of every scope that wait for a person."""
+    """This counts the calls that wait for a person."""
 
     waiting: Sequence[Waiting]
     is_shared: bool
@@ -276,14 +293,20 @@ class Store(Protocol):
         """Return the revision of each unfinished call that this server owns."""
 
     async def list_calls(
-        self, scope: str, filter: Filter, before: int | None, limit: int
+        self, scope: str, filter: Filter, beyond: int | None, limit: int
     ) -> CallListing:
-        """Return a page of calls without their inputs, newest first and bounded in bytes."""
+        """Return a page of calls without their inputs, bounded in bytes."""
+
+    async def count_calls(self, scope: str, filter: Filter) -> Count: ...
+
+    async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
+        """Return the start of each call's input, by its position. No large input is read."""
 
     async def scopes(self) -> list[str]:
         """Return the scopes that have events or runs."""
 
-    async def backlog(self) -> Backlog: ...
+    async def backlog(self, scope: str = "") -> Backlog:
+        """With no scope, count over all of them."""
 
     async def read_events(self, scope: str, filter: Filter, after: int | None) -> EventPage:
         """Return a page of the log. If `after` is None, it is the empty page at the log's end."""

@@ -146,7 +146,10 @@ class Probes:
         return ({"call": _ref(call)} for call in self._calls())
 
     def ListCalls(self):
-        yield from ({"page_size": 1000}, {"page_size": 1})
+        yield from ({"page_size": 1000, "with_input_previews": True}, {"page_size": 1})
+
+    def GetOverview(self):
+        yield {}
 
     def WatchEvents(self):
         yield {"after_sequence": 0, "stop_at_end": True, "kinds": event_pb2.EventKind.keys()[1:]}

@@ -128,7 +128,7 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
             labels, request = rows.encode_request(change.request)
             if change.request.is_large:
                 large_requests.append((*status.key, request))
-                request = b""
+                request = rows.encode_input_head(change.request)
             parent = status.parent and rows.parent_column(status.parent)
             fixed = (sequence, status.tool_name, microseconds(status.created_at), parent, epoch, 0)
             before, after = change.siblings

@@ -59,19 +59,20 @@ def log_bounds(sql: Sql, scope: str) -> tuple[int, int]:
     return max(last_kept, pruned_through, log_start), max(pruned_through, log_start)
 
 
-def backlog(sql: Sql) -> Backlog:
+def backlog(sql: Sql, scope: str) -> Backlog:
+    in_scope, values = ("AND scope = ?", (scope, scope)) if scope else ("", ())
     query = f"""
         SELECT tool_name, '{Need.UNRESOLVED}', count(*), min(created_at)
         FROM {sql.dialect.indexed("calls", "calls_unresolved")}
-        WHERE unresolved = 1 GROUP BY tool_name
+        WHERE unresolved = 1 {in_scope} GROUP BY tool_name
         UNION ALL
         SELECT tool_name, '{Need.AWAITING_APPROVAL}', count(*), min(created_at)
         FROM {sql.dialect.indexed("calls", "calls_unfinished")}
-        WHERE finished = 0 AND state = '{CallState.AWAITING_APPROVAL}' GROUP BY tool_name
+        WHERE finished = 0 AND state = '{CallState.AWAITING_APPROVAL}' {in_scope} GROUP BY tool_name
     """
     waiting = [
         Waiting(tool, Need(need), calls, from_microseconds(since))
-        for tool, need, calls, since in sql.execute(query).fetchall()
+        for tool, need, calls, since in sql.execute(query, values).fetchall()
     ]
     return Backlog(waiting, is_shared=sql.dialect is POSTGRES)
 

@@ -35,7 +35,7 @@ from toolkernel_server.calls.phases import QUEUED, Done, Unfinished
 from toolkernel_server.calls.records import CallRecord, CallView, LoggedEvent, public_call
 from toolkernel_server.calls.request import CallKey, CallOptions, Request
 from toolkernel_server.calls.status import Parent, Status
-from toolkernel_server.store.protocol import ListedCall
+from toolkernel_server.store.protocol import INPUT_HEAD, InputHead, ListedCall
 
 KEY = "scope, session_id, turn, id"
 BY_KEY = "scope = ? AND session_id = ? AND turn = ? AND id = ?"
@@ -111,6 +111,7 @@ _decode_status = msgspec.json.Decoder(_Status).decode
 _decode_step = msgspec.json.Decoder(_Step).decode
 _decode_request = msgspec.json.Decoder(_Request).decode
 _decode_result = msgspec.json.Decoder(ToolResult).decode
+_decode_head = msgspec.json.Decoder(InputHead).decode
 read_labels = msgspec.json.Decoder(_Labels).decode
 read_switch = msgspec.json.Decoder(ToolSwitch).decode
 
@@ -135,6 +136,11 @@ def encode_request(r: Request) -> tuple[bytes, bytes]:
     """Return the columns `labels` and `request`."""
     rest = _Request(r.input_json, r.context, r.options, r.sent_digest, r.redact)
     return _encode(_Labels(r.metadata, r.repairs, r.context.caller_id)), _encode(rest)
+
+
+def encode_input_head(request: Request) -> bytes:
+    """Return the column `request` of a call whose request is in `large_requests`."""
+    return _encode(InputHead(request.input_json[:INPUT_HEAD], is_of_a_large_request=True))
 
 
 def encode_step(status: Status) -> tuple[int, bytes]:
@@ -187,12 +193,18 @@ def read_record(row: Sequence[Any]) -> CallRecord:
     return CallRecord(status, request)
 
 
-def read_listed(key: CallKey, state: str, status_json: bytes, labels: _Labels) -> ListedCall:
+def read_input_head(request_json: bytes) -> InputHead:
+    return _decode_head(request_json) if request_json else InputHead(is_of_a_large_request=True)
+
+
+def read_listed(
+    position: int, key: CallKey, state: str, status_json: bytes, labels: _Labels
+) -> ListedCall:
     """A list does not read the results, so an ended call's state comes from its own column."""
     status = Status(key=key, **asdict(_decode_status(status_json)))
     call = public_call(status, "", labels.metadata, labels.repairs)
     effect = status.effect if status.finished_at else None
-    return ListedCall(replace(call, state=CallState(state)), effect, status.is_masked)
+    return ListedCall(replace(call, state=CallState(state)), effect, status.is_masked, position)
 
 
 def read_event(row: Sequence[Any]) -> LoggedEvent:

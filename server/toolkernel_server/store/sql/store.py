@@ -22,8 +22,10 @@ from toolkernel_server.store.protocol import (
     CancelTarget,
     Claim,
     Conflicts,
+    Count,
     EventPage,
     Filter,
+    InputHead,
     Retention,
     StoreListener,
 )
@@ -169,9 +171,15 @@ class SqlStore:
         return await self._read(scope, queries.ended_calls, scope, session_id, ids)
 
     async def list_calls(
-        self, scope: str, filter: Filter, before: int | None, limit: int
+        self, scope: str, filter: Filter, beyond: int | None, limit: int
     ) -> CallListing:
-        return await self._read(scope, listing.list_calls, scope, filter, before, limit)
+        return await self._read(scope, listing.list_calls, scope, filter, beyond, limit)
+
+    async def count_calls(self, scope: str, filter: Filter) -> Count:
+        return await self._read(scope, listing.count_calls, scope, filter)
+
+    async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
+        return await self._read(scope, listing.input_heads, scope, positions)
 
     async def list_views(
         self, scope: str, session_id: str, part: str, after: tuple[int, str], limit: int
@@ -181,8 +189,8 @@ class SqlStore:
     async def scopes(self) -> list[str]:
         return await self._read(NO_SCOPE, pruning.scopes)
 
-    async def backlog(self) -> Backlog:
-        return await self._read(NO_SCOPE, queries.backlog)
+    async def backlog(self, scope: str = NO_SCOPE) -> Backlog:
+        return await self._read(scope, queries.backlog, scope)
 
     async def read_events(self, scope: str, filter: Filter, after: int | None) -> EventPage:
         return await self._read(scope, queries.read_events, scope, filter, after)
