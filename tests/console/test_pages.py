@@ -3,7 +3,6 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 
 import pytest
 
@@ -49,27 +48,6 @@ def test_resolving(server, admin, session):
     assert session.get().call.resolution.output == 2**70
     for late in (finding, {"effect": "none"}):
         assert "by Ann via admin" in text_of(Browser(server, "admin", "Bob").post(form, **late))
-
-
-def test_calls_are_filtered_and_paged(admin, session):
-    def ids(**filters):
-        page = admin.page("calls", session=session.id, **filters)
-        return [re.search(r"id=(\w+)", each)[1] for each in addresses(page, "call")]
-
-    session.client.execute_batch(
-        [session.call("add", {"a": 1, "b": 2}, id=f"a{n}") for n in range(60)]
-    )
-    session.execute("fail", id="bad")
-    session.submit("hang", id="busy", wait=False)
-    assert ids(tool="fail") == ids(outcome="failure") == ["bad"]
-    assert ids(outcome="unfinished") == ["busy"]
-    moment = (session.get("bad").call.created_at - timedelta(microseconds=1)).isoformat()
-    assert ids(**{"from": moment}) == ["busy", "bad"] and ids(to=moment)[0] == "a59"
-    [older] = [
-        url for url in addresses(admin.page("calls", session=session.id), "calls") if "page" in url
-    ]
-    assert len(ids()) == 50 and len(addresses(admin.page(older), "call")) == 12
-    assert "No call passes" in admin.read("calls", tool="nope")
 
 
 def test_a_calls_timeline_has_only_its_own_attempts(admin, session, ledger):

@@ -1,45 +1,115 @@
 """The list of calls, whose filter is in its address."""
 
-from datetime import UTC, datetime
+import difflib
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from toolkernel import CallState, Outcome
+from toolkernel import CallState, Outcome, ToolSpec
+from toolkernel_server.calls.status import FINAL_STATES
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.visit import Visit
 
 _PAGE = 50
+_UNFINISHED = [CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING]
+_STATES = [*_UNFINISHED, *FINAL_STATES.values()]
 _OUTCOMES: dict[str, dict[str, Any]] = {
     "": {},
-    "unfinished": {"states": [CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING]},
-    "awaiting_approval": {"states": [CallState.AWAITING_APPROVAL]},
-    **{outcome: {"outcomes": [outcome]} for outcome in Outcome},
+    **{state: {"states": [state]} for state in _STATES},
+    "unfinished": {"states": _UNFINISHED},
+    "unsuccessful": {"outcomes": [Outcome.FAILURE, Outcome.TIMEOUT, Outcome.UNKNOWN]},
     "unresolved": {"unresolved": True},
 }
 _FILTERS = ("session", "tool", "outcome", "from", "to")
+_INSTANT = timedelta(microseconds=1)
+# The calendar's own ends leave no room for a zone, or for another minute.
+_EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+_SEPARATORS = re.compile(r"[\s_.-]+")
 
 
 async def show(visit: Visit) -> Page:
-    if (outcome := _OUTCOMES.get(visit.text("outcome"))) is None:
-        raise invalid(f"outcome must be one of {', '.join(filter(None, _OUTCOMES))}")
+    specs = await visit.kernel.list_tools()
+    tool, session, outcome = await _tool(visit, specs), await _session(visit), _outcome(visit)
+    after, before = _span(visit)
     page = await visit.kernel.list_calls(
-        session_id=visit.text("session"),
-        tool_name=visit.text("tool"),
-        created_after=_time(visit, "from"),
-        created_before=_time(visit, "to"),
+        session_id=session,
+        tool_name=tool,
+        created_after=after,
+        created_before=before,
         page_size=_PAGE,
         page_token=visit.text("page"),
-        **outcome,
+        **_OUTCOMES[outcome],
     )
-    is_filtered = any(map(visit.text, _FILTERS))
-    return Page("calls", page=page, outcomes=list(_OUTCOMES), is_filtered=is_filtered)
+    return Page(
+        "calls",
+        page=page,
+        tool=tool,
+        session=session,
+        outcome=outcome,
+        states=_STATES,
+        tool_names=[spec.name for spec in specs],
+        suggestions=_suggestions(tool, specs),
+        is_filtered=any(map(visit.text, _FILTERS)),
+    )
+
+
+def _folded(name: str) -> str:
+    """`Refund order` and `refund_order` come to the same."""
+    return _SEPARATORS.sub("", name).casefold()
+
+
+async def _has_calls(visit: Visit, **filter: Any) -> bool:
+    return bool((await visit.kernel.list_calls(page_size=1, **filter)).calls)
+
+
+async def _tool(visit: Visit, specs: Sequence[ToolSpec]) -> str:
+    """A name that calls have is never corrected, since a model may have made it up."""
+    if not (given := visit.text("tool")) or await _has_calls(visit, tool_name=given):
+        return given
+    folded = _folded(given)
+    alike = [spec.name for spec in specs if _folded(spec.name) == folded]
+    return alike[0] if len(alike) == 1 else given.strip()
+
+
+async def _session(visit: Visit) -> str:
+    given = visit.text("session")
+    is_exact = given == given.strip() or await _has_calls(visit, session_id=given)
+    return given if is_exact else given.strip()
+
+
+def _suggestions(tool: str, specs: Sequence[ToolSpec]) -> list[str]:
+    """Return up to five tools that may have been meant by a name that no tool has."""
+    if not tool or any(tool in (spec.name, spec.alias) for spec in specs):
+        return []
+    names, folded = [spec.name for spec in specs], _folded(tool)
+    longer = [name for name in names if folded in _folded(name)]
+    return (longer or difflib.get_close_matches(tool.lower(), names))[:5]
+
+
+def _outcome(visit: Visit) -> str:
+    """A state may also be named by its outcome, as `completed` is by `success`."""
+    names = {name: name for name in _OUTCOMES} | {str(k): v for k, v in FINAL_STATES.items()}
+    for name, outcome in names.items():
+        if _folded(name) == _folded(visit.text("outcome")):
+            return outcome
+    raise invalid(f"outcome must be one of {', '.join(filter(None, _OUTCOMES))}")
+
+
+def _span(visit: Visit) -> tuple[datetime | None, datetime | None]:
+    """The API leaves both ends out. A person means both in, and all of the last minute."""
+    first, last = _time(visit, "from"), _time(visit, "to")
+    if last:
+        last += _INSTANT if last.second or last.microsecond else timedelta(minutes=1)
+    return first and first - _INSTANT, last
 
 
 def _time(visit: Visit, name: str) -> datetime | None:
-    if not (text := visit.text(name)):
+    if not (text := visit.text(name).strip()):
         return None
     try:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise invalid(f"{name} must be a time such as 2026-12-01T09:30") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return min(max(time if time.tzinfo else time.replace(tzinfo=UTC), _EARLIEST), _LATEST)
