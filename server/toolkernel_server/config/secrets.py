@@ -22,11 +22,13 @@ _CREDENTIAL = re.compile(
 # A name that ends like this says something about a credential, and does not hold one.
 _ABOUT_ONE = re.compile(
     r"url|uri|endpoint|host|domain|file|path|dir|sock|id|arn|name|user|username|header|prefix|type|"
-    r"mode|method|provider|algorithm|policy|scopes?|length|limit|size|ttl|timeout|enabled"
+    r"mode|method|provider|algorithm|policy|scopes?|length|limit|size|ttl|timeout|enabled|"
+    r"server|issuer|audience|realm|region|backend|version|encoding|format|model|field|column|email|"
+    r"count|expiry|days|hours|minutes|seconds"
 )
 _OF_ANOTHER_KIND = re.compile(
-    r"(sort|order|group|primary|partition|cache|idempotency|public|project|object|page|next) "
-    r"(key|token)$|^pwd$|^(no|use|require|skip|enable|disable) "
+    r"(sort|order|group|primary|foreign|partition|shard|cache|idempotency|public|project|issue|"
+    r"object|page|next|\bspace|\brow) (key|token)$|^pwd$|^(no|use|require|skip|enable|disable) "
 )
 _SWITCH = re.compile(r"[01]|true|false|yes|no|on|off|none|null|basic|bearer|oauth2?", re.IGNORECASE)
 _LIKE_A_KEY = 12
