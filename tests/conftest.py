@@ -11,6 +11,7 @@ from hypothesis import settings
 from benchmarks.postgres import Cluster
 from tests.support.calls import Ledger, Session
 from tests.support.servers import Server
+from toolkernel_server.redaction import keyring
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,6 +31,15 @@ def cluster():
 def kind_of_store(request):
     if request.config.getoption("--postgres"):
         Server.cluster = request.getfixturevalue("cluster")
+
+
+@pytest.fixture(autouse=True)
+def forget_credentials():
+    """A process keeps them out of its log for good, which would change what later tests read."""
+    yield
+    keyring._ever_configured.clear()
+    keyring._latest_tokens.clear()
+    keyring.keep_out_of_messages(())
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Runs a kernel inside another program, with no server and no socket."""
 
 import asyncio
-import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -11,10 +10,17 @@ from pathlib import Path
 from toolkernel import AsyncClient
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.assembly import open_kernel
-from toolkernel_server.config.loading import DEFAULT_FILE, default_config, read_config
+from toolkernel_server.config.loading import (
+    DEFAULT_FILE,
+    Config,
+    default_config,
+    is_a_file,
+    read_config,
+)
 from toolkernel_server.executors.protocol import Hook, ToolExecutor
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.policy.protocol import PolicyEngine
+from toolkernel_server.telemetry import logs
 from toolkernel_server.transports.in_process import InProcessTransport
 
 
@@ -26,20 +32,17 @@ async def embed(
     executors: Sequence[ToolExecutor] = (),
     hooks: Sequence[Hook] = (),
     policy: PolicyEngine | None = None,
+    no_config: bool = False,
 ) -> AsyncIterator[AsyncClient]:
     """Run a kernel on this event loop, and yield a client for it. Raises ConfigError.
 
-    `source` is a config file (*.toml), or a file or import name of tools. `store` replaces the
-    config's. Leaving the block drains the kernel as SIGTERM drains a server; leaving it by an
-    exception stops the running tools at once.
+    `source` is a config file (*.toml), or a file or import name of tools. A toolkernel.toml beside
+    that file, or for a name in the working directory, is read too unless `no_config` is set.
+    `store` replaces the config's. Leaving the block drains the kernel as SIGTERM drains a server;
+    leaving it by an exception stops the running tools at once.
     """
-    name = os.fspath(source or "")
-    config = read_config(Path(name)) if name.endswith(".toml") else default_config()
-    if name and not name.endswith(".toml"):
-        config = config.with_module(name)
-        if (beside := Path(name).parent / DEFAULT_FILE).exists():
-            message = "%s and its rules are not used; for that, embed it in place of %s"
-            logging.getLogger("toolkernel").warning(message, beside, name)
+    logs.scrub_records()
+    config = _config_for(os.fspath(source), no_config) if source else default_config()
     if store is not None:
         config = config.with_store(os.fspath(store))
     async with (
@@ -56,6 +59,14 @@ async def embed(
             await client.close()
         with suppress(TimeoutError):
             await asyncio.wait_for(running.drain(), config.settings.server.drain_timeout)
+
+
+def _config_for(source: str, no_config: bool) -> Config:
+    if source.endswith(".toml"):
+        return read_config(Path(source))
+    beside = (Path(source).parent if is_a_file(source) else Path()) / DEFAULT_FILE
+    config = read_config(beside) if beside.exists() and not no_config else default_config()
+    return config.with_module(source)
 
 
 @asynccontextmanager

@@ -40,6 +40,7 @@ def serve(read_config: Callable[[], Config], *, allow_anonymous: bool, watch: bo
     if settings.http_listen:
         http_address = parse_address(settings.http_listen, config.base_dir)
     logs.configure(settings.log_format)
+    logs.scrub_what_tools_print()
     for each in filter(None, [address, http_address]):
         with binding(each):  # A bad address fails before a tool is imported or the store migrated.
             _check_exposure(each, config.settings, allow_anonymous)

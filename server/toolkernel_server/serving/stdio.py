@@ -64,6 +64,7 @@ def embed(config: "Config", *, elicits: bool) -> None:
 
     logs.configure(config.settings.server.log_format)
     pipes = _take_pipes()
+    logs.scrub_what_tools_print()
     with _turn_at_the_store(config), exporting() as observer:
         process.run(_embed(config, observer, pipes, elicits))
     process.exit_soon()

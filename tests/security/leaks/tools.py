@@ -12,7 +12,7 @@ def blab(context, password, how, token):
     context.progress(text, 0.5)
     context.stdout.write(text)
     context.artifacts.add(text, text, text)
-    print("logged", CREDENTIAL)
+    print("logged", CREDENTIAL, context.secrets.get("key"))
     if how in ("fail", "retry"):
         raise ToolError(text, retryable=how == "retry")
     if how == "crash":

@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cached_property
@@ -32,6 +33,7 @@ from toolkernel_server.executors.python.finding import find_functions
 from toolkernel_server.executors.python.functions import ToolFunction
 from toolkernel_server.executors.python.output_buffer import OutputBuffer
 from toolkernel_server.executors.python.throttle import ProgressThrottle
+from toolkernel_server.redaction.printing import scrub_printing
 from toolkernel_server.results.outputs import OutputLimits
 
 if TYPE_CHECKING:
@@ -75,8 +77,11 @@ class _Worker:
         self._pid = os.getpid()
         # Each canceller is made before its call arrives, so that a stop cannot overtake the call.
         self._canceller = Canceller()
+        # It outlasts its call, since a thread that the tool has left behind may still print.
+        self._scrub: Callable[[str], str] = str
 
     def serve(self) -> None:
+        scrub_printing(lambda text: self._scrub(text))
         gc.freeze()
         gc.enable()
         load = messages.decode_load(self._channel.receive())
@@ -115,6 +120,10 @@ class _Worker:
     def _answer(
         self, function: ToolFunction, request: messages.RunTool, limits: OutputLimits
     ) -> None:
+        if request.secrets:
+            from toolkernel_server.redaction.scrubbing import scrubber_of_secrets
+
+            self._scrub = scrubber_of_secrets(request.secrets.values()).text
         artifacts = Artifacts(limits.max_output_bytes, request.idempotency_key)
         attempt = _WorkerAttempt(self._canceller, artifacts, request, self._channel)
         ended = self._run(function, request, attempt)
