@@ -72,7 +72,7 @@ def misspelling_of(name: str, known: Iterable[str]) -> str | None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
-    names = sorted(known)
+    names = sorted(set(known))
     if nearest := misspelling_of(name, names) or next(iter(get_close_matches(name, names)), None):
         return f"did you mean {nearest!r}?"
     return f"the known ones are: {', '.join(names) or 'none'}"

@@ -77,6 +77,10 @@ ERRORS = [
     (deny('tool == "write" ? has(input.password) : false'), "in 'write' input has no 'password'"),
     (deny('tool in ["write", "fs.read"] && has(input.path)'), "did you mean 'input.paths'?"),
     (deny('tool == "log_in" && has(output.tokn)', phase="post"), "did you mean 'output.token'?"),
+    (deny('tool == "post" && has(input.total)'), "write dyn(input), which is not checked"),
+    (table("[tools.post]", redact=["/input/pin"]), "/input lists no 'pin'"),
+    (deny('tool == "pay" && input.body.amount / 100 > 5'), "write double(input.body.amount)"),
+    (deny('tool == "pay" && 3 / (input.body.amount - 1) > 1'), "drops the remainder"),
     (deny('context.sent_by == "x"'), "context has no 'sent_by'"),
     (deny('context.turn == "1"'), "context.turn is a number, not a string"),
     (deny('tool == "write" && input.path > 5'), "input.path is a string, not a number"),
@@ -127,8 +131,6 @@ async def test_what_is_provably_wrong_is_an_error(audit, text, said):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (deny('tool == "post" && input.amount > 1'), "in 'post' input lists no 'amount'"),
-        (table("[tools.post]", redact=["/input/pin"]), "/input lists no 'pin'"),
         (deny("true") + rule('tool == "pay"', "allow"), "rule 2 can never decide"),
         (deny('scope == "gone"') + token("a"), "the scope 'gone', which no credential has"),
         (token("a", allowed_tools=["Write"]), "did you mean 'write'?"),
@@ -153,6 +155,9 @@ async def test_what_is_unproved_or_fails_closed_is_a_warning(audit, text, said):
         deny('tool == "label" && input.tags.exists(k, k == "x" && input.tags[k].number == "1")'),
         deny('tool == "log_in" && input.cards[0].number == "1" && size(input.cards) > 2'),
         deny('tool == "pay" && input.body.?mode.orValue("") == ""'),
+        deny('tool == "walk" && input.size / 2 == 1'),
+        deny('tool == "pay" && input.body.amount / 2.0 > int(input.body.amount) / 2'),
+        deny('tool == "pay" && double(input.body.amount) / 2 > 1'),
         deny('tool == "post" && has(dyn(input).acount)'),
         deny('["fs.", "db."].exists(start, tool.startsWith(start))'),
         deny('"admin" in context.capabilities && context.tags.team == "x" && scope == "default"'),
@@ -167,6 +172,13 @@ async def test_what_is_unproved_or_fails_closed_is_a_warning(audit, text, said):
 )
 async def test_what_can_work_gets_no_finding(audit, text):
     assert await audit(text) == []
+
+
+async def test_a_tool_without_a_schema_may_take_what_ours_does_not_list(tmp_path, caplog):
+    post = executor("http", name="post", url="http://127.0.0.1:1/{order}")
+    (file := tmp_path / "toolkernel.toml").write_text(post + deny("input.amount > 1"))
+    async with embed(file):
+        assert "input lists no 'amount'" in caplog.text
 
 
 async def test_a_malformed_or_vast_output_schema_proves_nothing(audit):
@@ -225,6 +237,43 @@ async def test_a_tool_that_loses_its_protection_is_denied_until_it_is_back(tmp_p
     assert errors and all("calls to 'crm.refund' are denied" in each for each in errors)
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (deny('tool == "crm.refund"'), {}),
+        (deny('tool.startsWith("crm.ref")'), {}),
+        (table('[tools."crm.refund"]', requires=["money"]), {}),
+        ("", {"exclude": ["refund"]}),
+    ],
+)
+async def test_a_tool_that_is_renamed_does_not_escape(tmp_path, text, options):
+    remote = Remote(REFUND, OTHER, described("get_refund"), **options)
+    async with serving(text, tmp_path, remote) as kernel:
+        remote.change_to(described("pay_back"), OTHER, described("get_refund"))
+        assert (await kernel.execute("crm.pay_back")).error.kind == "denied"
+        assert (await kernel.execute("crm.get_refund")).is_success
+        remote.change_to(REFUND, described("pay_back"))
+        assert (await kernel.execute("crm.pay_back")).is_success
+
+
+async def test_a_start_takes_a_longer_name_for_a_renamed_tool(audit):
+    remote = Remote(described("refundOrder"), described("refunds"), OTHER)
+    [(_, message)] = await audit(deny('tool == "crm.refund"'), remote)
+    assert "calls to 'crm.refundOrder' are denied" in message
+
+
+async def test_a_fixed_value_that_no_operation_takes_is_an_error(tmp_path):
+    operation = {"parameters": [{"name": "account", "in": "query", "schema": {"type": "string"}}]}
+    spec = {"openapi": "3.0.0", "paths": {"/orders": {"get": operation}}}
+    (tmp_path / "api.json").write_text(json.dumps(spec))
+    (file := tmp_path / "toolkernel.toml").write_text(
+        executor("openapi", spec="api.json", base_url="http://127.0.0.1:1", fixed={"acount": "a"})
+    )
+    with pytest.raises(ConfigError, match="no operation takes; did you mean 'account'"):
+        async with embed(file):
+            pass
+
+
 async def test_a_call_that_is_denied_for_a_lost_pointer_is_masked_whole(tmp_path):
     async with serving(
         table('[tools."crm.refund"]', redact=["/input/pni"]), tmp_path, Remote(REFUND)
@@ -239,6 +288,7 @@ async def test_a_call_that_is_denied_for_a_lost_pointer_is_masked_whole(tmp_path
     [
         (deny('tool == "crm.Refund"'), {}, True),
         (deny('tool == "crm.refunds"'), {}, False),
+        (deny('tool == "crm.refund" && has(input.total)'), {}, True),
         (deny('tool.startsWith("crm.delete")'), {}, False),
         (rule('tool == "crm.refund" && input.amuont < 1', "allow"), {}, False),
         (rule('tool == "crm.refund" && !has(input.amuont)', "allow"), {}, True),
@@ -306,9 +356,11 @@ def test_check_counts_the_tests_and_a_failure_stops_a_start(tmp_path):
     assert run_cli("check", tmp_path / "shop.py", cwd=tmp_path.parent).returncode == 1
 
 
-async def test_embedding_a_file_of_tools_warns_of_the_config_beside_it(tmp_path, caplog):
-    (tmp_path / "toolkernel.toml").touch()
-    with pytest.raises(ConfigError, match="does not exist"):
-        async with embed(tmp_path / "absent.py", store=tmp_path / "store.db"):
-            pass
-    assert "toolkernel.toml and its rules are not used" in caplog.text
+async def test_a_file_of_tools_is_embedded_under_the_config_beside_it(tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP)
+    (tmp_path / "toolkernel.toml").write_text(deny('tool == "refund"'))
+    for no_config in (False, True):
+        async with embed(
+            tmp_path / "shop.py", store=tmp_path / "db", no_config=no_config
+        ) as kernel:
+            assert (await kernel.execute("refund", SMALL)).is_success == no_config

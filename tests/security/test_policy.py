@@ -1,4 +1,5 @@
 import asyncio
+import uuid
 
 import pytest
 
@@ -83,43 +84,71 @@ async def say(context: ExecutionContext, where: str, words: list[str], output: o
         context.progress(text, 0.5)
     if where == "file":
         context.artifacts.add(text, "data")
+    if where == "live":
+        context.stderr.write(text)
     return output
 
 plain = tool(say, name="plain", expose_errors=True)
-shaped = tool(say, name="shaped")
+shaped = tool(say, name="shaped", expose_errors=True)
+nested = tool(say, name="nested", expose_errors=True)
+odd, listed = tool(say, name="odd"), tool(say, name="listed")
 """
+
+
+POST_RULES = [
+    rule('tool == "shaped" && output.size > 9', "deny", phase="post"),
+    rule(
+        'tool == "nested" && output.lines.exists(l, l.text.contains("KEY"))', "deny", phase="post"
+    ),
+    rule('tool == "odd" && output.text.trim().contains("KEY")', "deny", phase="post"),
+    rule('tool == "listed" && output.is_public', "allow", phase="post"),
+    rule('tool == "listed"', "deny", phase="post"),
+    rule('type(output) == string && output.contains("PRIVATE KEY")', "deny", phase="post"),
+]
 
 
 async def test_a_post_rule_sees_all_that_the_tool_says(tmp_path):
     (tmp_path / "saying.py").write_text(SAYING)
     (config := tmp_path / "toolkernel.toml").write_text(
-        executor("python", module="saying.py")
-        + rule('tool == "shaped" && output.size > 9', "deny", phase="post")
-        + rule('type(output) == string && output.contains("PRIVATE KEY")', "deny", phase="post")
+        executor("python", module="saying.py") + "".join(POST_RULES)
     )
     async with embed(config) as kernel:
 
         async def is_shown(tool, where, text, **more):
             """The input has the words apart, so that the events hold the text only if it leaks."""
-            input, id = (
-                {"where": where, "words": text.split(), **more},
-                f"{tool} {where} {len(text)}",
-            )
+            input, id = {"where": where, "words": text.split(), **more}, uuid.uuid4().hex
             result = await kernel.execute(tool, input, id=id)
             events = kernel.watch(after_sequence=0, call_id=id, stop_at_end=True)
-            shown = repr([result, [event async for event in events]])
-            assert (text in shown) != ("withheld by policy" in shown)
+            live = [piece async for piece in kernel.stream_output(id)]
+            shown = repr([result, [event async for event in events], live])
+            assert (text in shown) != ("withheld by policy" in shown or "withheld=True" in shown)
             return text in shown
 
-        for where in ("error", "exception", "progress", "file"):
-            assert not await is_shown("plain", where, "a PRIVATE KEY"), where
-            assert await is_shown("plain", where, "all is as it was"), where
-        # A rule about fields fails closed on a string, unless it has had the output to judge.
-        assert not await is_shown("shaped", "error", "all is as it was")
-        assert await is_shown("shaped", "file", "all is as it was", output={"size": 1})
-        assert not await is_shown("shaped", "file", "a PRIVATE KEY", output={"size": 1})
+        outputs = {"plain": "fine", "shaped": {"size": 1}, "nested": {"lines": []}}
+        for where in ("error", "exception", "progress", "file", "live"):
+            for tool, output in outputs.items():
+                assert not await is_shown(tool, where, "a PRIVATE KEY", output=output), where
+                assert await is_shown(tool, where, "all is well", output=output), (tool, where)
+        for where in ("error", "progress", "live"):  # A rule that searches a field searches these.
+            assert not await is_shown("nested", where, "a KEY", output={"lines": []}), where
+        assert not await is_shown("odd", "error", "all is well")
+        for where in ("file", "live"):  # The rule that denies all else has let this output by.
+            assert await is_shown("listed", where, "all is well", output={"is_public": True})
+        assert not await is_shown("listed", "error", "all is well")
         failed = await kernel.execute("plain", {"where": "error", "words": ["PRIVATE KEY"]})
         assert (failed.error.kind, failed.effect) == (ErrorKind.EXECUTION_ERROR, Effect.POSSIBLE)
+
+
+@pytest.mark.parametrize("padding", [0, 256 * 1024 - 2])
+async def test_a_post_rule_sees_a_standard_error_that_is_not_in_the_output(tmp_path, padding):
+    script = f"head -c {padding} /dev/zero | tr '\\0' . >&2; printf $0 >&2; echo '[]'"
+    (config := tmp_path / "toolkernel.toml").write_text(
+        executor("command", name="list", argv=["sh", "-c", script, "{word}"], output="json")
+        + rule('output.exists(each, each.contains("KEY"))', "deny", phase="post")
+    )
+    async with embed(config) as kernel:
+        assert (await kernel.execute("list", {"word": "KEY"}, id="a")).output == []
+        assert [piece.withheld async for piece in kernel.stream_output("a")] == [True]
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,7 @@ class Tool:
     attempt_settings: AttemptSettings
     affinity: str
     reads_results: bool
+    takes_unlisted: bool
     digest: bytes
     """This is a hash of the spec."""
     defaults: Defaults | None
@@ -258,7 +259,7 @@ class Catalog:
             repeats=Repeats(settings.repeats),
             version=zlib.crc32(digest + own.code_digest),
         )
-        traits = (attempts, own.affinity, own.reads_results)
+        traits = (attempts, own.affinity, own.reads_results, own.takes_unlisted)
         about = (digest, defaults_in(spec.input_schema_json), _Shapes(spec))
         return Tool(spec, schema, settings, retry, source, bounds, gates, *traits, *about)
 

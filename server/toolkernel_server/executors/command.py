@@ -78,6 +78,7 @@ class CommandExecutor:
             settings=self.sandbox.tool_settings if self.sandbox else {},
             capacity=Capacity(self._options.max_processes),
             residence=Residence.ATTEMPT,
+            takes_unlisted=self._options.input_schema is None,
         )
 
     async def list_tools(self) -> Sequence[ToolDefinition]:

@@ -52,6 +52,8 @@ class Listing(NamedTuple):
     is_remote: bool
     """Somebody else can change them."""
     barred: Sequence[str] = ()
+    unused_fixed: Sequence[str] = ()
+    """The config fixes the values of these parameters, which none of the tools takes."""
 
 
 @runtime_checkable

@@ -54,6 +54,8 @@ class BuiltinTool(ToolDefinition):
     """It differs when the code behind the tool does."""
     has_unicode_patterns: bool = False
     """Its schema's patterns were written for pydantic, to which a word may have any letters."""
+    takes_unlisted: bool = False
+    """We wrote its schema, and unless that forbids other arguments, the tool really takes them."""
 
 
 class ForeignError(Exception):

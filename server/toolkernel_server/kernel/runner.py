@@ -262,7 +262,7 @@ class CallRunner:
         if attempt.output:
             # An attempt without an output gave the policy nothing to allow.
             is_allowed = outcome.result is result and bool(result.output_json)
-            await self.journal.store_output(attempt.output.last_chunk(is_allowed))
+            await self.journal.store_output(await attempt.output.last_chunk(is_allowed))
         if reports := attempt.take_reports():
             reports = await policy.screened(request, reports)
         chance = self._runtime.world.chance()

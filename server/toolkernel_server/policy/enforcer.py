@@ -68,10 +68,8 @@ class PolicyEnforcer:
         decision = await self._decide("post", request, result.output_json) if has_output else ALLOW
         for part, text in _texts_beside_the_output(result, files):
             if decision.effect == "allow":
-                # A rule about the fields of an output cannot read a string. That counts against
-                # the text only if it is the tool's own, and is all that the tool has said.
-                fails_closed = not has_output and _is_the_tools_own(result)
-                decision = await self._decide("post", request, _as_json(text), part, fails_closed)
+                is_alone = not has_output and _is_the_tools_own(result)
+                decision = await self._decide("post", request, _as_json(text), part, is_alone)
         if decision.effect == "allow":
             return None
         message = _sentence("The output is withheld by policy", decision.reason)
@@ -92,16 +90,24 @@ class PolicyEnforcer:
             shown.append((text if decision.effect == "allow" or not text else _WITHHELD, fraction))
         return shown
 
+    async def allows_live_output(self, request: Request, text: str) -> bool:
+        """It is shown only if the output is allowed as well."""
+        decision = await self._decide("post", request, _as_json(text), "live_output", False)
+        return decision.effect == "allow"
+
     async def _decide(
         self,
         phase: Literal["pre", "post"],
         request: Request,
         output_json: str,
         part: Part = "output",
-        fails_closed: bool = True,
+        is_alone: bool = True,
     ) -> PolicyDecision:
+        """Beside an output that was allowed, a text that cannot be judged is allowed too."""
         rules, defaults = self.rules[phase], self._defaults_of(request.tool_name)
-        ruled = await rules.decide(request, defaults, output_json, fails_closed) if rules else ALLOW
+        ruled = (
+            await rules.decide(request, defaults, output_json, part, is_alone) if rules else ALLOW
+        )
         if self._engine is None or ruled.effect == "deny":
             return ruled
         try:
@@ -116,7 +122,7 @@ class PolicyEnforcer:
             )
             return _stricter(ruled, await _within_timeout(self._engine(query)))
         except Exception as error:  # Its message may quote the input, so it is not logged.
-            if not (fails_closed or isinstance(error, TimeoutError)):
+            if not (is_alone or isinstance(error, TimeoutError)):
                 return ruled
             _log.error("the policy engine failed for %s: %s", request.key, type(error).__name__)
             return PolicyDecision("deny", "the policy could not be evaluated")

@@ -1,6 +1,6 @@
 """Finds the first rule that matches. It runs in the server, or in an evaluator process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,11 +13,16 @@ from toolkernel_server.policy.expressions import Expression, ExpressionError, re
 
 _VARIABLES = ("tool", "input", "context", "scope", "output")
 
+Field = tuple[str | None, ...]
+"""The way to a place in a value. None stands for an item of a list."""
+
 
 class Test(NamedTuple):
     when: str
     effect: str
     view: View = View()
+    searched: tuple[Field, ...] = ()
+    """The output is one of the tool's other texts, and the test finds it in each of these."""
 
 
 class Question(NamedTuple):
@@ -49,13 +54,13 @@ def handle(job: bytes, texts: Values, on_step: Callable[[int], None]) -> Match:
 
 class Matcher:
     def __init__(self, tests: tuple[Test, ...]) -> None:
-        self._tests = [(Expression(when, _VARIABLES), effect, view) for when, effect, view in tests]
+        self._tests = [(Expression(test.when, _VARIABLES), test) for test in tests]
         self._texts = [test.when.encode() for test in tests]
         self._views = {test.view for test in tests}
         # Most calls match no rule, and one evaluation of them all is several times as fast.
         together = " || ".join(f"({test.when}\n)" for test in tests)
         self._any: Expression | None = None
-        if len(tests) > 1 and len(self._views) == 1:
+        if len(tests) > 1 and len(self._views) == 1 and not any(test.searched for test in tests):
             with suppress(ExpressionError):
                 self._any = Expression(together, _VARIABLES)
 
@@ -78,9 +83,10 @@ class Matcher:
         except ExpressionError:
             pass
         in_doubt: Match | None = None
-        for position, (expression, effect, view) in enumerate(self._tests):
+        for position, (expression, (_, effect, view, searched)) in enumerate(self._tests):
+            stand_in = {"output": _placed(sent["output"], searched)} if searched else {}
             try:
-                if expression.holds(values[view]):
+                if expression.holds(values[view] | stand_in):
                     return in_doubt if in_doubt and effect == "allow" else Match(position)
             except ExpressionError as error:
                 if effect == "allow":
@@ -89,6 +95,17 @@ class Matcher:
                 if effect == "deny":  # After an approval in doubt, a later rule may deny.
                     break
         return in_doubt or _NO_MATCH
+
+
+def _placed(text: object, fields: Sequence[Field]) -> object:
+    """Return the least value that has the text in all of these fields."""
+    if () in fields:
+        return text
+    inner = {
+        step: _placed(text, [field[1:] for field in fields if field[0] == step])
+        for step in {field[0] for field in fields}
+    }
+    return [inner[None]] if None in inner else inner
 
 
 matcher_for = lru_cache(1024)(Matcher)

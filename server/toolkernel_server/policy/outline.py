@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from toolkernel_server.policy.defaults import View
 from toolkernel_server.policy.expressions import Expression, ExpressionError
+from toolkernel_server.policy.matching import Field
 from toolkernel_server.policy.shapes import Each, Step
 from toolkernel_server.policy.syntax import (
     CONSTANT,
@@ -32,6 +33,7 @@ _EQUALITIES, _ORDERINGS = ("_==_", "_!=_"), ("_<_", "_<=_", "_>_", "_>=_")
 _OPTIONAL_STEPS = ("_?._", "_[?_]")
 _STEPS = (FIELD, "_[_]", *_OPTIONAL_STEPS)
 _ON_STRINGS = ("startsWith", "endsWith", "contains", "matches", "lowerAscii", "upperAscii")
+_SEARCHES = (*_ON_STRINGS, "indexOf", "lastIndexOf", "split")
 
 Tools = frozenset[str]
 
@@ -56,6 +58,8 @@ class Demand(Enum):
     EQUALS = auto()
     HAS_KIND_OF = auto()
     CONTAINS = auto()
+    DIVIDES = auto()
+    """It is part of a division that drops the remainder if every number in it is an integer."""
 
 
 class Use(NamedTuple):
@@ -144,7 +148,11 @@ class Outline:
             for each in args[2:]:
                 self._note(self._visit(each, tools, {**bound, **inner}), tools)
         elif args:
-            return self._visit_call(node, [self._visit(each, tools, bound) for each in args], tools)
+            noted = len(self.uses)
+            path = self._visit_call(node, [self._visit(each, tools, bound) for each in args], tools)
+            if op == "_/_" and not any(map(_sets_the_kind_of_number, node.walk())):
+                self.uses += [Use(*use[:2], Demand.DIVIDES) for use in self.uses[noted:]]
+            return path
         return None
 
     def _visit_logic(self, node: Node, tools: Tools, bound: Mapping[str, Path | None]) -> None:
@@ -209,6 +217,28 @@ def view_of(rule: Expression) -> View:
     tested |= {_step_of(each) for each in steps if each.op in _OPTIONAL_STEPS}
     unfilled = set() if Each.VALUE in read else tested - read  # A computed key may be any of them.
     return View(frozenset(_strings(unfilled)), frozenset(_strings(read - tested)))
+
+
+def searches_output(rule: Expression) -> bool:
+    """Return whether the rule may look for something within a string of the output."""
+    others = {"tool", "scope", "input", "context"}
+    return not rule.tree or any(
+        node.op in _SEARCHES and not node.reads <= others for node in rule.tree.walk()
+    )
+
+
+def searched_fields(rule: Expression, tool: str) -> tuple[Field, ...]:
+    """Return the strings of the output that a rule searches, unless it may want a match missing."""
+    outline = Outline(rule, [tool])
+    return tuple(
+        tuple(None if isinstance(step, Each) or step.isdecimal() else step for step in path.steps)
+        for path, tools, demand, value in (() if outline.may_match_for_absence else outline.uses)
+        if (path.variable, demand, value) == ("output", Demand.HAS_KIND_OF, "") and tool in tools
+    )
+
+
+def _sets_the_kind_of_number(node: Node) -> bool:
+    return node.op in ("int", "double") or type(node.value) is float
 
 
 def _strings(values: Iterable[object]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from toolkernel import ExecutionContext
 
-Part = Literal["output", "error", "content", "file_names", "progress"]
+Part = Literal["output", "error", "content", "file_names", "progress", "live_output"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

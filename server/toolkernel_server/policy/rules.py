@@ -26,8 +26,8 @@ from toolkernel_server.policy.defaults import Defaults, View
 from toolkernel_server.policy.evaluators import Evaluators, Pieces
 from toolkernel_server.policy.expressions import STRING, Expression, ExpressionError
 from toolkernel_server.policy.matching import Match, Question, Test, decode_match
-from toolkernel_server.policy.outline import view_of
-from toolkernel_server.policy.protocol import PolicyDecision
+from toolkernel_server.policy.outline import searched_fields, searches_output, view_of
+from toolkernel_server.policy.protocol import Part, PolicyDecision
 from toolkernel_server.processes.spawner import Spawner
 from toolkernel_server.units import KIB
 
@@ -39,6 +39,9 @@ _TINY, _SMALL = KIB // 2, 16 * KIB
 _MAX_SMALL_ITEMS = 256
 # Decoded for CEL, a value takes many times the size of its JSON, and a rule must read any output.
 _MEMORY_PER_BYTE = 16
+
+# `content` repeats the whole output, in which a search of one field would find too much.
+_MESSAGES = ("error", "progress", "live_output")
 
 _CALL = re.compile(r"(\w+)\s*\(")
 _FIXED_PATTERN = re.compile(r'\.\s*matches\s*\(\s*""\s*\)')
@@ -110,11 +113,12 @@ class Rules:
         request: Request,
         defaults: Defaults | None,
         output_json: str = "",
-        fails_closed: bool = True,
+        part: Part = "output",
+        is_alone: bool = True,
     ) -> PolicyDecision:
-        """Unless it `fails_closed`, a rule that cannot be evaluated is passed over."""
+        """A part `is_alone` unless the rules have allowed the output that it came with."""
         tool, scope = request.tool_name, request.key.scope
-        selection = self._selection(tool, scope, defaults, fails_closed)
+        selection = self._selection(tool, scope, defaults, part, is_alone)
         if not selection.tests:
             return ALLOW
         texts = _texts_for(selection, request, output_json)
@@ -154,9 +158,20 @@ class Rules:
         return match
 
     def _select(
-        self, tool: str, scope: str, defaults: Defaults | None, fails_closed: bool = True
+        self,
+        tool: str,
+        scope: str,
+        defaults: Defaults | None,
+        part: Part = "output",
+        is_alone: bool = True,
     ) -> _Selection:
-        rules = tuple(rule for rule in self.compiled if _may_hold(rule.test, tool, scope))
+        rules = tuple(
+            rule
+            for rule in self.compiled
+            if _may_hold(rule.test, tool, scope)
+            # A rule that reads no output has had its say, and may be the end of a list of allows.
+            and (is_alone or rule.decision.effect == "allow" or _reads_output(rule.test))
+        )
         text = "\n".join(rule.test.text for rule in rules)
         named = set(re.findall(r"\bcontext\b(?:\.(\w+))?", text))
         every = [name for name in ExecutionContext.__struct_fields__ if name != "_attempt"]
@@ -165,8 +180,9 @@ class Rules:
         tests = tuple(
             Test(
                 test.text,
-                decision.effect if fails_closed else "allow",
+                decision.effect if is_alone and _is_meant_for(test, part) else "allow",
                 defaults.narrowed(view_of(test)) if defaults else View(),
+                searched_fields(test, tool) if part in _MESSAGES else (),
             )
             for _, test, decision in rules
         )
@@ -208,6 +224,15 @@ def _rule_for(selection: _Selection, match: Match) -> CompiledRule | None:
         return rule
     reason = f"{rule.decision.reason} (it could not be evaluated: {match.doubt})"
     return rule._replace(decision=dataclasses.replace(rule.decision, reason=reason))
+
+
+def _reads_output(test: Expression) -> bool:
+    return not test.tree or "output" in test.tree.reads
+
+
+def _is_meant_for(test: Expression, part: Part) -> bool:
+    """`output.amount > 5` says nothing of a message, so being unable to read one is no denial."""
+    return part == "output" or not _reads_output(test) or searches_output(test)
 
 
 def _may_hold(test: Expression, tool: str, scope: str) -> bool:

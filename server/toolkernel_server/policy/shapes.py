@@ -73,6 +73,12 @@ class Shape:
         return frozenset(map(kind_of, self.defaults)).union(*map(_kinds, self._forms))
 
     @cached_property
+    def has_fractions(self) -> bool:
+        """Whether it is declared as a number, and not as an integer."""
+        each = ({kind for part in form for kind in _types(part)} for form in self._forms)
+        return any("number" in types and "integer" not in types for types in each)
+
+    @cached_property
     def values(self) -> list[Any] | None:
         """These are all the values that it allows, if it enumerates them."""
         values = list(self.defaults)
@@ -210,7 +216,8 @@ def _property(form: _Form, name: str | None) -> Iterator[tuple[Fit, list[Any]]]:
     elif any(each is not False for each in openers):
         yield Fit.OPEN, schemas
     elif not openers:
-        yield Fit.UNLISTED if any("properties" in part for part in form) else Fit.OPEN, schemas
+        lists_any = any(isinstance(part.get("properties"), dict) for part in form)
+        yield Fit.UNLISTED if lists_any else Fit.OPEN, schemas
 
 
 def _names(form: _Form) -> list[str]:
@@ -224,10 +231,13 @@ def _required(part: Schema) -> list[str]:
 def _kinds(form: _Form) -> frozenset[str]:
     kinds = _KINDS if (values := _values(form)) is None else frozenset(map(kind_of, values))
     for part in form:
-        named = _list(part.get("type")) or [part.get("type")]
-        if (own := {str(each).replace("integer", "number") for each in named}) <= _KINDS:
+        if (own := {each.replace("integer", "number") for each in _types(part)}) <= _KINDS:
             kinds &= own
     return kinds
+
+
+def _types(part: Schema) -> list[str]:
+    return [str(each) for each in _list(part.get("type")) or [part.get("type")]]
 
 
 def _values(form: _Form) -> list[Any] | None:

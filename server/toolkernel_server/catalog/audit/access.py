@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from toolkernel_server.catalog.audit.findings import Audit, Origin, hint_among
 from toolkernel_server.catalog.sources import Source
+from toolkernel_server.catalog.tools import Tool
 from toolkernel_server.config.credentials import Rights
 from toolkernel_server.errors import misspelling_of
 from toolkernel_server.executors.discovery import Listing
@@ -15,6 +16,7 @@ def check(audit: Audit) -> None:
         if listing := source.listing:
             by_table[source.place].append((source, listing))
             _check_barred(audit, source, listing)
+            _check_fixed(audit, source, listing)
     for place, listings in by_table.items():
         if all(listing.names is not None for _, listing in listings):
             _check_selection(audit, place, listings)
@@ -29,8 +31,9 @@ def _check_selection(audit: Audit, place: str, listings: list[tuple[Source, List
         for glob in globs:
             if not offered or any(own.matches(name, glob) for own, name in offered):
                 continue
-            spellings = {glob, *(own.prefix + glob for own, _ in offered)}
-            alike = [t for each in spellings for t in audit.lookalikes(each) if t.source in sources]
+            spellings = {own.prefix + glob.removeprefix(own.prefix) for own, _ in offered}
+            meant = [tool for each in spellings for tool in audit.meant_by(each)]
+            alike = [tool for tool in (*audit.lookalikes(glob), *meant) if tool.source in sources]
             hint = hint_among(glob, {name for _, name in offered})
             hint = f"did you mean {min(tool.spec.name for tool in alike)!r}?" if alike else hint
             message = f"{place} has {key} = {glob!r}, which matches none of its tools; {hint}"
@@ -49,6 +52,23 @@ def _check_barred(audit: Audit, source: Source, listing: Listing) -> None:
             subject = f"{source.place} leaves out {prefix + barred!r}"
             message = f"{subject}, which is no tool; did you mean {meant!r}?"
             audit.error(message, Origin.REMOTE, audit.lookalikes(prefix + barred))
+
+
+def _check_fixed(audit: Audit, source: Source, listing: Listing) -> None:
+    """If the name is misspelt, the model sets the real parameter."""
+    if not listing.unused_fixed:
+        return
+    takes: dict[Tool, list[str]] = {}
+    for tool in audit.catalog.tools_of(source.executor):
+        shape = tool.shapes["input"]
+        takes[tool] = [*shape.names, *shape.step("body")[1].names]
+    for name in listing.unused_fixed:
+        hint = hint_among(name, {each for names in takes.values() for each in names})
+        audit.error(
+            f"{source.place} has {name!r} under `fixed`, which no operation takes; {hint}",
+            Origin.REMOTE if source.is_remote else Origin.LOCAL,
+            [tool for tool, names in takes.items() if misspelling_of(name, names)],
+        )
 
 
 def _check_credentials(audit: Audit) -> None:

@@ -1,8 +1,8 @@
 """Checks a place that a rule or a pointer names against the schemas of its tools.
 
 Most schemas list an object's properties and say nothing of any others. That forbids nothing, but a
-model is told of no other name. So an unlisted name there is an error if it is a near miss of a
-listed one, or is listed at another depth, and otherwise it is a warning.
+model is told of no other name. So a name that is unlisted there is an error too, and its message
+says how to keep it.
 """
 
 import json
@@ -37,6 +37,8 @@ class Claim(NamedTuple):
     origin: Origin
     siblings: Collection[Path]
     """The same protection covers these places too."""
+    way_round: str
+    """This says how to name a place that exists, and that the schema does not list."""
     fails_open: bool = True
     needs_listing: bool = False
     demand: Demand = Demand.EXISTS
@@ -61,21 +63,27 @@ def check(audit: Audit, claim: Claim) -> None:
     fitted = [tool for tool, each in found.items() if each.fit is Fit.LISTED]
     audit.applied[claim.key] = before | {tool.spec.name for tool in fitted if tool.source.is_remote}
     if lost := [tool for tool in exposed if tool.spec.name in before]:
-        report(lost, Origin.REMOTE, lost, " (its server has changed it; if that is right, reload)")
+        report(lost, Origin.REMOTE, lost, "; its server has changed it since the config was loaded")
     elif len(misfits) < len(found) or claim.origin is Origin.UNLISTED:
         for tool in (named := [tool for tool in near if tool.spec.name in claim.named]):
             report([tool], audit.origin_of(tool.spec.name), [tool])
         if near and not (named or fitted) and claim.origin is not Origin.UNLISTED:
             audit.warn(_message(claim, near, found))  # It fits only tools that take anything.
+    elif not near and any(_may_take(tool, claim) for tool in misfits):
+        audit.warn(_message(claim, list(misfits), found))
     elif misfits:
-        is_proved = all(each.fit is Fit.IMPOSSIBLE for each in misfits.values())
-        if is_proved or near or claim.needs_listing:
-            # If it once applied to a tool that has gone, it was not meant for one that looks alike.
-            suspects = [] if before else near
-            denied = [tool for tool in exposed if tool.spec.name in claim.named or tool in suspects]
-            report(near or list(misfits), claim.origin, denied)
-        else:
-            audit.warn(_message(claim, list(misfits), found))
+        # If it once applied to a tool that has gone, it was not meant for one that looks alike.
+        suspects = [] if before else near
+        denied = [tool for tool in exposed if tool.spec.name in claim.named or tool in suspects]
+        report(near or list(misfits), claim.origin, denied)
+
+
+def _may_take(tool: Tool, claim: Claim) -> bool:
+    """A function with **kwargs, for one, takes arguments that its schema cannot list."""
+    variable, steps, _ = claim.path
+    if claim.needs_listing or not (tool.takes_unlisted and variable == "input" and steps):
+        return False
+    return tool.shapes[variable].step(steps[0])[0] is Fit.UNLISTED
 
 
 def _message(claim: Claim, tools: Sequence[Tool], found: Mapping[Tool, Verdict]) -> str:
@@ -92,6 +100,11 @@ def look_up(root: Shape, claim: Claim) -> Verdict:
         if own < Fit.OPEN:
             return _missing(root, shape, claim, depth, own)
         shape, fit = inner, min(fit, own)
+    if demand is Demand.DIVIDES:
+        if not shape.has_fractions:
+            return Verdict(fit)
+        fault = f"`/` drops the remainder only when {path} happens to be written as an integer"
+        return Verdict(Fit.IMPOSSIBLE, f"{fault}; write double({path}), or int({path}) to drop it")
     if demand is Demand.CONTAINS:
         if "array" not in shape.kinds and isinstance(value, str):
             return look_up(root, claim._replace(path=path.then(value), demand=Demand.EXISTS))
@@ -118,13 +131,12 @@ def _missing(root: Shape, parent: Shape, claim: Claim, depth: int, fit: Fit) -> 
         hint = hint_among(step, parent.names)
     else:
         fault, hint = f"{place} is {_a(parent.kinds)}", "correct it or remove it"
-    if (steps := _meant(root, parent, path.steps, depth)) is None:
-        return Verdict(fit, f"{fault}; {hint}")
-    meant = Path(path.variable, steps)
-    fault += f"; did you mean {spell(meant)!r}?"
-    if fit is Fit.UNLISTED and spell is str:
-        fault += f" If not, write dyn({path.variable}), which is not checked."
-    return Verdict(fit, fault, meant)
+    steps = _meant(root, parent, path.steps, depth)
+    if meant := None if steps is None else Path(path.variable, steps):
+        hint = f"did you mean {spell(meant)!r}?"
+    if fit is Fit.UNLISTED:
+        hint += f" (if the schema leaves it out, {claim.way_round})"
+    return Verdict(fit, f"{fault}; {hint}", meant)
 
 
 def _meant(

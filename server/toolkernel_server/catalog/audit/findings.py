@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from toolkernel_server.catalog.sources import Source
 from toolkernel_server.catalog.tools import Catalog, Tool
 from toolkernel_server.config.loading import Settings
 from toolkernel_server.errors import bare, suggestion
@@ -49,6 +50,12 @@ class Audit:
         self.tests_passed = 0
         self.applied: dict[Hashable, frozenset[str]] = dict(earlier.applied) if earlier else {}
         """Each protection of a field has the remote tools that have had that field."""
+        self._first_names: dict[Source, set[str]] = {
+            source: {listing.selection.prefix + name for name in listing.names}
+            for source in catalog.sources
+            if (listing := source.listing) and listing.is_remote and listing.names is not None
+        } | (earlier._first_names if earlier else {})
+        """Each server has the names of the tools that it first listed under this config."""
 
     @property
     def denials(self) -> dict[str, str]:
@@ -90,6 +97,30 @@ class Audit:
             tool
             for name, tool in self.tools.items()
             if fnmatchcase(spell(name), spell(glob)) or fnmatchcase(tool.spec.alias, glob)
+        ]
+
+    def newcomers(self, fits: Callable[[str], object]) -> list[Tool]:
+        """Return the new tools of each server that at first had a tool whose name fits."""
+        first = {each: names for each, names in self._first_names.items() if any(map(fits, names))}
+        return [t for name, t in self.tools.items() if name not in first.get(t.source, [name])]
+
+    def meant_by(self, glob: str) -> list[Tool]:
+        """Return the tools that a name or a glob which fits none may be meant for.
+
+        A server may have renamed its tool. If it did so before this config was loaded, all that can
+        tell is a name with more words, as `write_file` has.
+        """
+
+        def fits(name: str) -> bool:
+            return fnmatchcase(name, glob)
+
+        if any(any(map(fits, names)) for names in self._first_names.values()):
+            return [*self.lookalikes(glob), *self.newcomers(fits)]
+        words = set(_snake_case(glob).split("_"))
+        return self.lookalikes(glob) or [
+            tool
+            for name, tool in self.tools.items()
+            if tool.source.is_remote and words <= set(_snake_case(name).split("_"))
         ]
 
     def hint_for(self, glob: str) -> str:

@@ -1,7 +1,7 @@
 """Audits the rules of one phase: the tools, scopes and fields that they name, and their order."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from toolkernel_server.catalog.audit import fields
 from toolkernel_server.catalog.audit.findings import Audit, Origin, hint_among
@@ -38,10 +38,8 @@ def _check_tools(audit: Audit, rule: CompiledRule, outline: Outline, fails_open:
     for name in outline.names:
         if name not in audit.tools:
             message = f"rule {rule.number} names {name!r}, which is no tool; {audit.hint_for(name)}"
-            lookalikes = [
-                each for each in audit.lookalikes(name) if each.spec.name not in outline.names
-            ]
-            audit.error(message, audit.origin_of(name), lookalikes if fails_open else ())
+            meant = [each for each in audit.meant_by(name) if each.spec.name not in outline.names]
+            audit.error(message, audit.origin_of(name), meant if fails_open else ())
     for test, text, head, tools in outline.patterns:
         if not tools.isdisjoint([*audit.tools, ANY_OTHER_TOOL]):
             continue
@@ -59,7 +57,8 @@ def _check_tools(audit: Audit, rule: CompiledRule, outline: Outline, fails_open:
         hint = audit.hint_for(f"{head}*") if head else "correct it or remove it"
         hint = f"did you mean {lookalikes[0].spec.name!r}?" if lookalikes else hint
         message = f"{subject}, which holds for no tool's real name; {hint}"
-        audit.error(message, audit.origin_of_names_from(head), lookalikes if fails_open else ())
+        meant = [*lookalikes, *audit.newcomers(partial(answer_for, test))]
+        audit.error(message, audit.origin_of_names_from(head), meant if fails_open else ())
 
 
 def _check_scopes(audit: Audit, rule: CompiledRule, outline: Outline) -> None:
@@ -88,6 +87,7 @@ def _check_fields(audit: Audit, rule: CompiledRule, outline: Outline, fails_open
             named=outline.names,
             origin=_origin_of(audit, outline, use.tools),
             siblings=paths,
+            way_round=f"write dyn({path.variable}), which is not checked",
             fails_open=fails_open,
             demand=use.demand,
             value=use.value,

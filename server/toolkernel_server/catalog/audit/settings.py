@@ -18,7 +18,7 @@ def check(audit: Audit) -> None:
     for glob, table in audit.config.tools.items():
         if not audit.matching(glob):
             message = f"[tools.{glob!r}] matches no tool; {audit.hint_for(glob)}"
-            exposed = audit.lookalikes(glob) if table.model_fields_set & _PROTECTIONS else ()
+            exposed = audit.meant_by(glob) if table.model_fields_set & _PROTECTIONS else ()
             audit.error(message, audit.origin_of_glob(glob), exposed)
     users: dict[tuple[str, str, str], list[Tool]] = defaultdict(list)
     for tool in audit.tools.values():
@@ -45,6 +45,7 @@ def check(audit: Audit) -> None:
             named=[glob],
             origin=origin,
             siblings=others,
+            way_round="add it there" + ", or redact what holds it" * (key == "redact"),
             needs_listing=key == "unique_by",  # A call without the value has no key, and runs.
         )
         fields.check(audit, claim)

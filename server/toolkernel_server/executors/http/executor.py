@@ -53,6 +53,7 @@ class HttpExecutor:
             input_schema=input_schema,
             settings=settings_for(self._method),
             capacity=self._upstream.capacity,
+            takes_unlisted=options.input_schema is None,
         )
 
     async def list_tools(self) -> Sequence[ToolDefinition]:

@@ -154,7 +154,7 @@ class OpenApiExecutor:
             except (UnservableError, SchemaError, ConfigError, *_MALFORMED) as error:
                 why = f"it is malformed ({error!r})" if isinstance(error, _MALFORMED) else error
                 _log.warning("%s: %s is left out: %s", self._label, name, why)
-        self.listing = self.listing._replace(names=names)
+        self.listing = self.listing._replace(names=names, unused_fixed=self._unused_fixed())
         self._warn_of_gaps()
 
     def _operations_of(self, document: Document) -> Iterator[tuple[str, str, Node]]:
@@ -194,10 +194,12 @@ class OpenApiExecutor:
         for name, count in Counter(name for each in operations for name in each.unfilled).items():
             message = "%s: the model may not set the credential %r, which %d operations take; "
             _log.warning(f"{message}give it under `fixed`", self._label, name, count)
+
+    def _unused_fixed(self) -> list[str]:
+        operations = [each.operation for each in self._served.values()]
         used = {p.name for each in operations for p in each.parameters}
         used.update(name for each in operations if each.body for name in each.body.fixed)
-        for name in self._options.fixed.keys() - used:
-            _log.warning("%s: `fixed` has %r, which no operation takes", self._label, name)
+        return sorted(self._options.fixed.keys() - used)
 
 
 def _base_of(document: Document) -> str:

@@ -242,6 +242,7 @@ class PythonExecutor:
                 residence=Residence.ATTEMPT,
                 affinity=self._options.module if self._options.affinity else "",
                 has_unicode_patterns=True,
+                takes_unlisted=True,
                 code_digest=self._code_digest,
             )
         )

@@ -32,7 +32,7 @@ from toolkernel_server.executors.protocol import AttemptContext, StoredText
 from toolkernel_server.executors.spool import write_spool
 from toolkernel_server.kernel.admission import Permit
 from toolkernel_server.kernel.attempts.invocation import STOPPED, Invocation
-from toolkernel_server.kernel.attempts.live_output import LiveOutput
+from toolkernel_server.kernel.attempts.live_output import LiveOutput, Screen
 from toolkernel_server.kernel.attempts.progress import ProgressReports, Report
 from toolkernel_server.kernel.attempts.sessions import result_in_session
 from toolkernel_server.kernel.observer import CurrentCall, current_call
@@ -259,8 +259,10 @@ class Attempt:
 
     def _new_output(self) -> LiveOutput:
         loop, limit = self._runtime.loop, self._runtime.limits.max_output_bytes
-        is_held = self._permit.guards.policy.may_withhold(self._request)
-        return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, is_held)
+        policy, screen = self._permit.guards.policy, None
+        if policy.may_withhold(self._request):
+            screen = Screen(partial(policy.allows_live_output, self._request))
+        return LiveOutput(loop, self._on_change, self.scope, self._scrubber, limit, screen)
 
     async def _off_loop(self, job: Callable[[], _T]) -> _T:
         with self.finishing():

@@ -11,7 +11,7 @@ be made to wait, so only `max_output_bytes` bounds what it has waiting.
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from toolkernel import OutputStream
 from toolkernel_server.calls.chunks import Chunk
@@ -25,7 +25,33 @@ _CHUNK_BYTES = 256 * KIB
 _PIECES_PER_CHUNK = 1000
 _MAX_BACKLOG_BYTES = 2 * _CHUNK_BYTES
 
+_OVERLAP_BYTES = 4 * KIB
+
 _Pieces = list[tuple[OutputStream, bytes]]
+
+
+class Screen:
+    """Has the policy judge each stream in parts, which overlap so that none cuts a phrase."""
+
+    def __init__(self, allows: Callable[[str], Awaitable[bool]]) -> None:
+        self._allows = allows
+        self._unjudged = {stream: bytearray() for stream in OutputStream}
+        self._is_denied = False
+
+    async def add(self, pieces: _Pieces) -> None:
+        for stream, data in pieces:
+            (unjudged := self._unjudged[stream]).extend(data)
+            if len(unjudged) >= _CHUNK_BYTES:
+                await self._judge(unjudged)
+                del unjudged[:-_OVERLAP_BYTES]
+
+    async def allows_all(self) -> bool:
+        for unjudged in filter(None, self._unjudged.values()):
+            await self._judge(unjudged)
+        return not self._is_denied
+
+    async def _judge(self, data: bytearray) -> None:
+        self._is_denied = self._is_denied or not await self._allows(data.decode(errors="replace"))
 
 
 class LiveOutput:
@@ -36,14 +62,15 @@ class LiveOutput:
         scope: str,
         scrubber: Scrubber,
         max_bytes: int,
-        is_held: bool,
+        screen: Screen | None,
     ) -> None:
+        """With a screen, the output is held until the policy has allowed it."""
         self.is_due = False
         self._loop = loop
         self._on_due = on_due
         self._scope = scope
         self._room = max_bytes
-        self._is_held = is_held
+        self._screen = screen
         self.is_truncated = False
         self._lock = threading.Lock()
         self._waiting: deque[tuple[OutputStream, bytearray]] = deque()
@@ -83,19 +110,21 @@ class LiveOutput:
             self._backlog = None
         if self._scrubbing:
             pieces = await run_on_thread(self._scope, lambda: self._scrub(pieces))
-        return self._chunk(pieces, is_held=self._is_held) if pieces else None
+        if self._screen:
+            await self._screen.add(pieces)
+        return self._chunk(pieces, is_held=bool(self._screen)) if pieces else None
 
-    def last_chunk(self, is_allowed: bool) -> Chunk | None:
+    async def last_chunk(self, is_allowed: bool) -> Chunk | None:
         """Return what is left to store once all has been taken, and the policy has answered."""
         pieces = [
             (stream, data)
             for stream, scrubbing in self._scrubbing.items()
             if (data := scrubbing.end(is_cut=self.is_truncated))
         ]
-        was_allowed = self._is_held and is_allowed
+        was_allowed = bool(self._screen and is_allowed and await self._screen.allows_all())
         if not (pieces or self.is_truncated or was_allowed):
             return None
-        is_held = self._is_held and not is_allowed
+        is_held = bool(self._screen) and not was_allowed
         return self._chunk(
             pieces, is_held=is_held, was_allowed=was_allowed, is_truncated=self.is_truncated
         )
