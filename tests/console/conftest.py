@@ -1,16 +1,18 @@
 import uuid
+from pathlib import Path
 
 import pytest
 
 from tests.support.browser import Browser
 from tests.support.calls import Session
-from tests.support.servers import Server, rule, token
+from tests.support.servers import Server, executor, rule, token
 
 CONFIG = (
     token("agent")
     + token("boss", roles=["approve"])
     + token("admin", roles=["execute", "watch", "approve", "operate"])
     + token("root", "spare", roles=["approve", "operate"], all_scopes=True)
+    + executor("python", module=str(Path(__file__).with_name("shaped_tools.py")))
     + rule(
         'tool == "order" || (tool == "echo" && has(input.ask))', "approve", reason="It costs money."
     )

@@ -29,6 +29,7 @@ HEADERS = {
 _ASSET_TYPES = {
     "console.css": "text/css; charset=utf-8",
     "console.js": "text/javascript; charset=utf-8",
+    "try.js": "text/javascript; charset=utf-8",
     "icon.svg": "image/svg+xml",
 }
 ASSETS = {name: (files(__package__) / "assets" / name).read_bytes() for name in _ASSET_TYPES}

@@ -29,8 +29,9 @@ from toolkernel_server.units import KIB
 
 _Serve = Callable[[Exchange], Awaitable[None]]
 _Screen = Callable[[Visit], Awaitable[Page]]
-_Action = Callable[[Visit, Form], Awaitable[str]]
-"""It returns the address to show next, unless the form's own address has one in `back`."""
+_Action = Callable[[Visit, Form], Awaitable[str | tuple[Page, HTTPStatus]]]
+"""It returns the address to show next, unless the form's own address has one in `back`. If it has
+done nothing, it may return its form's page instead."""
 
 _FORM = "application/x-www-form-urlencoded"
 _MAX_SIGN_IN_BYTES = 16 * KIB
@@ -140,8 +141,11 @@ class Console:
         # A form holds at most one input, each byte of which may be escaped as three.
         max_bytes = 3 * self._api.limits.max_input_bytes + _MAX_OTHER_FIELDS_BYTES
         form = read_form(await exchange.read_body(visit.caller.scope, max_bytes))
-        next_url = await action(visit, form)
-        await redirect(exchange, _own_page(visit.text("back")) or next_url)
+        outcome = await action(visit, form)
+        if isinstance(outcome, str):
+            await redirect(exchange, _own_page(visit.text("back")) or outcome)
+        else:
+            await _send_without_a_frame(exchange, visit, *outcome)
 
     async def _send_sequence(self, exchange: Exchange) -> None:
         """Tell where the scope's log ends. Unlike a watch, this needs no role and no connection."""

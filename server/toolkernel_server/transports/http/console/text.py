@@ -1,8 +1,9 @@
 """Shows untrusted text so that nothing in it can hide, or pass for something else."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
@@ -19,10 +20,11 @@ _BLANK = re.compile(
 )
 _UNUSUAL = re.compile(r"(?:[^\t\n\r -~]|\r(?!\n))+")
 _SPELT = re.compile(r"(?:⟨U\+[0-9A-F]+⟩)+")
+STRING = r'"[^"\\]*+(?:\\[\s\S][^"\\]*+)*+"?'
+"""This is the pattern of a JSON string, which may have been cut short."""
 _TOKEN = re.compile(
-    r'(?P<key>"[^"\\]*+(?:\\.[^"\\]*+)*+"(?=\s*:))|(?P<string>"[^"\\]*+(?:\\.[^"\\]*+)*+"?)'
-    r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)",
-    re.DOTALL,
+    rf"(?P<key>{STRING}+(?=\s*:))|(?P<string>{STRING})"
+    r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)"
 )
 _MAX_FORMATTED = 64 * KIB
 
@@ -35,14 +37,22 @@ def _is_invisible(before: str, character: str) -> bool:
 
 def spelt_out(text: str) -> str:
     """Replace each character that is invisible, or that changes direction, with its number."""
+    return _replace_invisible(text, lambda character: f"⟨U+{ord(character):04X}⟩")
 
-    def spell(run: re.Match[str]) -> str:
+
+def with_escapes(json_text: str) -> str:
+    """This is `spelt_out` for JSON that is to be edited, whose meaning must stay."""
+    return _replace_invisible(json_text, lambda character: json.dumps(character)[1:-1])
+
+
+def _replace_invisible(text: str, replacement: Callable[[str], str]) -> str:
+    def replace(run: re.Match[str]) -> str:
         return "".join(
-            f"⟨U+{ord(each):04X}⟩" if _is_invisible(before, each) else each
+            replacement(each) if _is_invisible(before, each) else each
             for before, each in pairwise(f" {run[0]}")
         )
 
-    return _UNUSUAL.sub(spell, text)
+    return _UNUSUAL.sub(replace, text)
 
 
 def has_invisible(text: str) -> bool:

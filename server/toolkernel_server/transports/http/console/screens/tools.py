@@ -3,12 +3,15 @@
 import asyncio
 import hashlib
 import secrets
+from functools import partial
+from http import HTTPStatus
 
-from toolkernel import CallRef, Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus
+from toolkernel import CallRef, Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus, Verdict
+from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.errors import invalid
-from toolkernel_server.transports.http.console import tool_form
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.call import read_stored
+from toolkernel_server.transports.http.console.tool_form.drafts import BUTTONS, Draft
 from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _PAGE = 50
@@ -35,25 +38,44 @@ async def show_tools(visit: Visit) -> Page:
 
 
 async def show_tool(visit: Visit) -> Page:
+    """If the address also names a call, the form is filled in from that call's input."""
     spec = await _spec(visit)
     recent = await visit.kernel.list_calls(tool_name=spec.name, page_size=_RECENT_CALLS)
+    edited = await read_stored(visit, visit.call_ref()) if visit.text("id") else None
+    input = edited.call.input_json if edited else ""
     return Page(
         "tool",
         spec=spec,
         status=await _status(visit, spec),
         recent=recent.calls,
-        fields=tool_form.fields_of(spec),
+        edited=edited,
+        draft=await run_on_thread(visit.caller.scope, partial(Draft.of_input, spec, input)),
         nonce=secrets.token_hex(8),
     )
 
 
-async def try_tool(visit: Visit, form: Form) -> str:
-    """A repeat that would be held is not sent. The earlier call's page asks about it instead."""
-    spec = await _spec(visit)
-    call = _try(visit, spec.name, tool_form.input_from(spec, form))
-    preview = await visit.kernel.preview(call)
+async def try_tool(visit: Visit, form: Form) -> str | tuple[Page, HTTPStatus]:
+    """No call is recorded until its input is acceptable. Until then, the form is shown again.
+
+    A repeat that would be held is not sent either. The earlier call's page asks about it instead.
+    """
+    spec, nonce = await _spec(visit), visit.text("nonce")
+    draft = await run_on_thread(visit.caller.scope, partial(Draft.of_form, spec, form))
+    is_only_checked = form.get("show") == "faults"
+    again = partial(Page, "try", spec=spec, draft=draft, nonce=nonce)
+    if not BUTTONS.isdisjoint(form) and not is_only_checked:
+        return again(is_refused=False), HTTPStatus.OK
+    if (input := await run_on_thread(visit.caller.scope, draft.checked_input)) is None:
+        return again(is_refused=True), HTTPStatus.BAD_REQUEST
+    preview = await visit.kernel.preview(call := _try(visit, spec.name, input))
+    if preview.verdict is Verdict.FAIL:
+        draft.note_refusal(preview.reason)
+        return again(is_refused=True), HTTPStatus.BAD_REQUEST
+    if is_only_checked:
+        draft.problems.append("Nothing was run, because the form changed after it was sent.")
+        return again(is_refused=False), HTTPStatus.OK
     if preview.can_be_confirmed and (earlier := preview.repeat_of) and earlier.id != call.id:
-        return visit.call_url(earlier, nonce=visit.text("nonce"))
+        return visit.call_url(earlier, nonce=nonce)
     await visit.kernel.submit(call, wait=False)
     return visit.call_url(call)
 
