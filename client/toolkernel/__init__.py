@@ -6,7 +6,15 @@ The names in `__all__` and the stubs in `toolkernel.v1` are the public API.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from toolkernel._client.replies import CallPage, CallReply, Preview, RunPage, StoredCall, Verdict
+from toolkernel._client.replies import (
+    CallPage,
+    CallReply,
+    Preview,
+    RunPage,
+    StoredCall,
+    TurnPage,
+    Verdict,
+)
 from toolkernel._client.sink import EventSink, NullSink
 from toolkernel._shared.artifacts import Artifact, Artifacts, Audio, Image, Media
 from toolkernel._shared.calls import (
@@ -156,6 +164,7 @@ __all__ = [
     "ToolStatus",
     "ToolSwitch",
     "ToolTimedOut",
+    "TurnPage",
     "UnavailableError",
     "Verdict",
     "tool",

@@ -18,9 +18,11 @@ from tests.support.protos import ROLES, documented_roles
 from tests.support.servers import Server, rule, token
 from toolkernel import RefusedError
 from toolkernel.v1.call_pb2 import EFFECT_NONE
+from toolkernel.v1.kernel_pb2 import Turn
 from toolkernel_server.transports.http.console.routes import Console
 
 MARK = b"only-for-acme"
+TURN = 1_234_567
 ALLOWED = documented_roles() | {"ListScopes": [], "Reload": []}  # These two need all_scopes.
 # Whatever any role may call shows a tenant's data, unless it is named here.
 READS = {name for name in ALLOWED if ALLOWED[name] == ROLES} - {"GetCaller", "WatchTools"}
@@ -49,6 +51,7 @@ def ids(server):
     acme.client.record_model_view(MARK, session_id="s", turn=0, part=mark)
     tasks = [{"id": mark, "tool_name": "echo"}, {"id": "ask", "tool_name": "charge"}]
     acme.execute("die", id="lost")
+    acme.execute("echo", turn=TURN)
     acme.execute("sh", {"script": f"echo {mark}"}, id="printed")
     plan = {"id": mark, "tasks": tasks, "edges": [{"source": mark, "target": "ask"}]}
     acme.client.plans.run(plan, run_id="r", checkpoint_interval=1, through_approvals=False)
@@ -56,8 +59,9 @@ def ids(server):
 
 
 def mark_of(rpc):
-    """An overview has no text but the names of the tools that were called."""
-    return b"charge" if rpc == "GetOverview" else MARK
+    """An overview has no text but the names of the tools that were called, and turns have none."""
+    marks = {"GetOverview": b"charge", "ListTurns": Turn(number=TURN).SerializeToString()}
+    return marks.get(rpc, MARK)
 
 
 def methods(server):
@@ -142,7 +146,7 @@ def test_no_rpc_shows_or_touches_another_tenants_data(server, ids, each_transpor
     for method in methods(server)[::-1] * 2:  # Before it has its own under those ids, and after.
         code, seen = attempt(server, method, ids, "rival")
         assert MARK not in seen, method.name
-        assert method.name != "GetOverview" or mark_of(method.name) not in seen
+        assert mark_of(method.name) not in seen
         assert code is not Code.ALREADY_EXISTS and b"already recorded" not in seen, method.name
     after = acmes_view()
     assert {name: len(seen) for name, seen in after.items()} == {

@@ -1521,8 +1521,10 @@ type ListCallsRequest struct {
 	WithCount bool `protobuf:"varint,16,opt,name=with_count,json=withCount,proto3" json:"with_count,omitempty"`
 	// Fill in each call's `input_preview`.
 	WithInputPreviews bool `protobuf:"varint,17,opt,name=with_input_previews,json=withInputPreviews,proto3" json:"with_input_previews,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Only calls of this turn, in the session `session_id`. If that is empty, they are in no session.
+	Turn          *int32 `protobuf:"varint,18,opt,name=turn,proto3,oneof" json:"turn,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListCallsRequest) Reset() {
@@ -1674,6 +1676,13 @@ func (x *ListCallsRequest) GetWithInputPreviews() bool {
 	return false
 }
 
+func (x *ListCallsRequest) GetTurn() int32 {
+	if x != nil && x.Turn != nil {
+		return *x.Turn
+	}
+	return 0
+}
+
 // A page of calls.
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1769,6 +1778,230 @@ func (x *ListCallsResponse) GetIsIncomplete() bool {
 	return false
 }
 
+// Which turns to list. Without a bound, they are the session's last.
+type ListTurnsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// 0 means 100; more than 1,000 means 1,000.
+	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Where the page lies.
+	//
+	// Types that are valid to be assigned to Bound:
+	//
+	//	*ListTurnsRequest_FirstTurn
+	//	*ListTurnsRequest_LastTurn
+	Bound         isListTurnsRequest_Bound `protobuf_oneof:"bound"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTurnsRequest) Reset() {
+	*x = ListTurnsRequest{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTurnsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTurnsRequest) ProtoMessage() {}
+
+func (x *ListTurnsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTurnsRequest.ProtoReflect.Descriptor instead.
+func (*ListTurnsRequest) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListTurnsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListTurnsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListTurnsRequest) GetBound() isListTurnsRequest_Bound {
+	if x != nil {
+		return x.Bound
+	}
+	return nil
+}
+
+func (x *ListTurnsRequest) GetFirstTurn() int32 {
+	if x != nil {
+		if x, ok := x.Bound.(*ListTurnsRequest_FirstTurn); ok {
+			return x.FirstTurn
+		}
+	}
+	return 0
+}
+
+func (x *ListTurnsRequest) GetLastTurn() int32 {
+	if x != nil {
+		if x, ok := x.Bound.(*ListTurnsRequest_LastTurn); ok {
+			return x.LastTurn
+		}
+	}
+	return 0
+}
+
+type isListTurnsRequest_Bound interface {
+	isListTurnsRequest_Bound()
+}
+
+type ListTurnsRequest_FirstTurn struct {
+	// It begins with this turn, or with the nearest after it.
+	FirstTurn int32 `protobuf:"varint,3,opt,name=first_turn,json=firstTurn,proto3,oneof"`
+}
+
+type ListTurnsRequest_LastTurn struct {
+	// It ends with this turn, or with the nearest before it.
+	LastTurn int32 `protobuf:"varint,4,opt,name=last_turn,json=lastTurn,proto3,oneof"`
+}
+
+func (*ListTurnsRequest_FirstTurn) isListTurnsRequest_Bound() {}
+
+func (*ListTurnsRequest_LastTurn) isListTurnsRequest_Bound() {}
+
+// Consecutive turns of a session.
+type ListTurnsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In rising order. The calls of plans have negative turns, and so come first.
+	Turns []*Turn `protobuf:"bytes,1,rep,name=turns,proto3" json:"turns,omitempty"`
+	// The session has turns before this page.
+	HasEarlier bool `protobuf:"varint,2,opt,name=has_earlier,json=hasEarlier,proto3" json:"has_earlier,omitempty"`
+	// The session has turns after this page.
+	HasLater      bool `protobuf:"varint,3,opt,name=has_later,json=hasLater,proto3" json:"has_later,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTurnsResponse) Reset() {
+	*x = ListTurnsResponse{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTurnsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTurnsResponse) ProtoMessage() {}
+
+func (x *ListTurnsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTurnsResponse.ProtoReflect.Descriptor instead.
+func (*ListTurnsResponse) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListTurnsResponse) GetTurns() []*Turn {
+	if x != nil {
+		return x.Turns
+	}
+	return nil
+}
+
+func (x *ListTurnsResponse) GetHasEarlier() bool {
+	if x != nil {
+		return x.HasEarlier
+	}
+	return false
+}
+
+func (x *ListTurnsResponse) GetHasLater() bool {
+	if x != nil {
+		return x.HasLater
+	}
+	return false
+}
+
+// A turn of a session. ListCalls has its calls, and ListModelViews has its views.
+type Turn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As `turn` in ToolCall.
+	Number int32 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// It is 0 if the turn has only model views.
+	CallCount     int64 `protobuf:"varint,2,opt,name=call_count,json=callCount,proto3" json:"call_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Turn) Reset() {
+	*x = Turn{}
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Turn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Turn) ProtoMessage() {}
+
+func (x *Turn) ProtoReflect() protoreflect.Message {
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Turn.ProtoReflect.Descriptor instead.
+func (*Turn) Descriptor() ([]byte, []int) {
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Turn) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Turn) GetCallCount() int64 {
+	if x != nil {
+		return x.CallCount
+	}
+	return 0
+}
+
 // Which page of tools to list.
 type ListToolsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1785,7 +2018,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2030,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[20]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2043,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{20}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListToolsRequest) GetPageSize() int32 {
@@ -1841,13 +2074,16 @@ type ListToolsResponse struct {
 	Tools []*ToolSpec `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The names of those tools of this page that are disabled in this scope. A switch that was made
+	// at another replica can take a moment to show. It does not change the digest of WatchTools.
+	DisabledTools []string `protobuf:"bytes,3,rep,name=disabled_tools,json=disabledTools,proto3" json:"disabled_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +2095,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[21]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +2108,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{21}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListToolsResponse) GetTools() []*ToolSpec {
@@ -1889,6 +2125,13 @@ func (x *ListToolsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListToolsResponse) GetDisabledTools() []string {
+	if x != nil {
+		return x.DisabledTools
+	}
+	return nil
+}
+
 // Which bytes to read.
 type ReadArtifactRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1902,7 +2145,7 @@ type ReadArtifactRequest struct {
 
 func (x *ReadArtifactRequest) Reset() {
 	*x = ReadArtifactRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1914,7 +2157,7 @@ func (x *ReadArtifactRequest) String() string {
 func (*ReadArtifactRequest) ProtoMessage() {}
 
 func (x *ReadArtifactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[22]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1927,7 +2170,7 @@ func (x *ReadArtifactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadArtifactRequest.ProtoReflect.Descriptor instead.
 func (*ReadArtifactRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{22}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReadArtifactRequest) GetId() string {
@@ -1955,7 +2198,7 @@ type ReadArtifactResponse struct {
 
 func (x *ReadArtifactResponse) Reset() {
 	*x = ReadArtifactResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1967,7 +2210,7 @@ func (x *ReadArtifactResponse) String() string {
 func (*ReadArtifactResponse) ProtoMessage() {}
 
 func (x *ReadArtifactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[23]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1980,7 +2223,7 @@ func (x *ReadArtifactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadArtifactResponse.ProtoReflect.Descriptor instead.
 func (*ReadArtifactResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{23}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReadArtifactResponse) GetData() []byte {
@@ -2009,7 +2252,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2264,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[24]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2277,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{24}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadOutputRequest) GetCall() *CallRef {
@@ -2088,7 +2331,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2343,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[25]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2356,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{25}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadOutputResponse) GetAttempt() int32 {
@@ -2175,7 +2418,7 @@ type DecideRequest struct {
 
 func (x *DecideRequest) Reset() {
 	*x = DecideRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2430,7 @@ func (x *DecideRequest) String() string {
 func (*DecideRequest) ProtoMessage() {}
 
 func (x *DecideRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[26]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2443,7 @@ func (x *DecideRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideRequest.ProtoReflect.Descriptor instead.
 func (*DecideRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{26}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DecideRequest) GetCall() *CallRef {
@@ -2242,7 +2485,7 @@ type DecideResponse struct {
 
 func (x *DecideResponse) Reset() {
 	*x = DecideResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2497,7 @@ func (x *DecideResponse) String() string {
 func (*DecideResponse) ProtoMessage() {}
 
 func (x *DecideResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[27]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2510,7 @@ func (x *DecideResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideResponse.ProtoReflect.Descriptor instead.
 func (*DecideResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{27}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DecideResponse) GetCall() *ToolCall {
@@ -2294,7 +2537,7 @@ type RecordModelViewRequest struct {
 
 func (x *RecordModelViewRequest) Reset() {
 	*x = RecordModelViewRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2549,7 @@ func (x *RecordModelViewRequest) String() string {
 func (*RecordModelViewRequest) ProtoMessage() {}
 
 func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[28]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2562,7 @@ func (x *RecordModelViewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewRequest.ProtoReflect.Descriptor instead.
 func (*RecordModelViewRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{28}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RecordModelViewRequest) GetSessionId() string {
@@ -2363,7 +2606,7 @@ type RecordModelViewResponse struct {
 
 func (x *RecordModelViewResponse) Reset() {
 	*x = RecordModelViewResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2618,7 @@ func (x *RecordModelViewResponse) String() string {
 func (*RecordModelViewResponse) ProtoMessage() {}
 
 func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[29]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2631,7 @@ func (x *RecordModelViewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordModelViewResponse.ProtoReflect.Descriptor instead.
 func (*RecordModelViewResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{29}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RecordModelViewResponse) GetArtifact() *Artifact {
@@ -2422,7 +2665,7 @@ type ListModelViewsRequest struct {
 
 func (x *ListModelViewsRequest) Reset() {
 	*x = ListModelViewsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2677,7 @@ func (x *ListModelViewsRequest) String() string {
 func (*ListModelViewsRequest) ProtoMessage() {}
 
 func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[30]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2690,7 @@ func (x *ListModelViewsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsRequest.ProtoReflect.Descriptor instead.
 func (*ListModelViewsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{30}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListModelViewsRequest) GetSessionId() string {
@@ -2491,7 +2734,7 @@ type ListModelViewsResponse struct {
 
 func (x *ListModelViewsResponse) Reset() {
 	*x = ListModelViewsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2503,7 +2746,7 @@ func (x *ListModelViewsResponse) String() string {
 func (*ListModelViewsResponse) ProtoMessage() {}
 
 func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[31]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2516,7 +2759,7 @@ func (x *ListModelViewsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListModelViewsResponse.ProtoReflect.Descriptor instead.
 func (*ListModelViewsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{31}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListModelViewsResponse) GetViews() []*ModelView {
@@ -2542,7 +2785,7 @@ type GetCallerRequest struct {
 
 func (x *GetCallerRequest) Reset() {
 	*x = GetCallerRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2797,7 @@ func (x *GetCallerRequest) String() string {
 func (*GetCallerRequest) ProtoMessage() {}
 
 func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[32]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2567,7 +2810,7 @@ func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
 func (*GetCallerRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{32}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{35}
 }
 
 // A credential. The scope, name and issuer together identify it, also once its JWT is refreshed.
@@ -2589,7 +2832,7 @@ type GetCallerResponse struct {
 
 func (x *GetCallerResponse) Reset() {
 	*x = GetCallerResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2844,7 @@ func (x *GetCallerResponse) String() string {
 func (*GetCallerResponse) ProtoMessage() {}
 
 func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[33]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +2857,7 @@ func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
 func (*GetCallerResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{33}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetCallerResponse) GetScope() string {
@@ -2661,7 +2904,7 @@ type WatchToolsRequest struct {
 
 func (x *WatchToolsRequest) Reset() {
 	*x = WatchToolsRequest{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2673,7 +2916,7 @@ func (x *WatchToolsRequest) String() string {
 func (*WatchToolsRequest) ProtoMessage() {}
 
 func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[34]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2686,7 +2929,7 @@ func (x *WatchToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsRequest.ProtoReflect.Descriptor instead.
 func (*WatchToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{34}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{37}
 }
 
 // The state of a list of tools.
@@ -2700,7 +2943,7 @@ type WatchToolsResponse struct {
 
 func (x *WatchToolsResponse) Reset() {
 	*x = WatchToolsResponse{}
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2712,7 +2955,7 @@ func (x *WatchToolsResponse) String() string {
 func (*WatchToolsResponse) ProtoMessage() {}
 
 func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolkernel_v1_kernel_proto_msgTypes[35]
+	mi := &file_toolkernel_v1_kernel_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2725,7 +2968,7 @@ func (x *WatchToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchToolsResponse.ProtoReflect.Descriptor instead.
 func (*WatchToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{35}
+	return file_toolkernel_v1_kernel_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WatchToolsResponse) GetDigest() string {
@@ -2837,7 +3080,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x19.toolkernel.v1.ToolResultR\x06result\x12\x17\n" +
 	"\asent_by\x18\x04 \x01(\tR\x06sentBy\x12$\n" +
 	"\x0esent_by_issuer\x18\x05 \x01(\tR\fsentByIssuer\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xce\x05\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xf0\x05\n" +
 	"\x10ListCallsRequest\x12$\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1e\n" +
@@ -2861,22 +3104,42 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\foldest_first\x18\x0f \x01(\bR\voldestFirst\x12\x1d\n" +
 	"\n" +
 	"with_count\x18\x10 \x01(\bR\twithCount\x12.\n" +
-	"\x13with_input_previews\x18\x11 \x01(\bR\x11withInputPreviews\"\xe9\x01\n" +
+	"\x13with_input_previews\x18\x11 \x01(\bR\x11withInputPreviews\x12\x17\n" +
+	"\x04turn\x18\x12 \x01(\x05H\x00R\x04turn\x88\x01\x01B\a\n" +
+	"\x05_turn\"\xe9\x01\n" +
 	"\x11ListCallsResponse\x12-\n" +
 	"\x05calls\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolCallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x03R\bsequence\x12\x14\n" +
 	"\x05count\x18\x04 \x01(\x03R\x05count\x12&\n" +
 	"\x0fis_count_capped\x18\x05 \x01(\bR\risCountCapped\x12#\n" +
-	"\ris_incomplete\x18\x06 \x01(\bR\fisIncomplete\"y\n" +
+	"\ris_incomplete\x18\x06 \x01(\bR\fisIncomplete\"\x9e\x01\n" +
+	"\x10ListTurnsRequest\x12$\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\tsessionId\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1f\n" +
+	"\n" +
+	"first_turn\x18\x03 \x01(\x05H\x00R\tfirstTurn\x12\x1d\n" +
+	"\tlast_turn\x18\x04 \x01(\x05H\x00R\blastTurnB\a\n" +
+	"\x05bound\"|\n" +
+	"\x11ListTurnsResponse\x12)\n" +
+	"\x05turns\x18\x01 \x03(\v2\x13.toolkernel.v1.TurnR\x05turns\x12\x1f\n" +
+	"\vhas_earlier\x18\x02 \x01(\bR\n" +
+	"hasEarlier\x12\x1b\n" +
+	"\thas_later\x18\x03 \x01(\bR\bhasLater\"=\n" +
+	"\x04Turn\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x12\x1d\n" +
+	"\n" +
+	"call_count\x18\x02 \x01(\x03R\tcallCount\"y\n" +
 	"\x10ListToolsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12)\n" +
-	"\x10portable_schemas\x18\x03 \x01(\bR\x0fportableSchemas\"j\n" +
+	"\x10portable_schemas\x18\x03 \x01(\bR\x0fportableSchemas\"\x91\x01\n" +
 	"\x11ListToolsResponse\x12-\n" +
 	"\x05tools\x18\x01 \x03(\v2\x17.toolkernel.v1.ToolSpecR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"D\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
+	"\x0edisabled_tools\x18\x03 \x03(\tR\rdisabledTools\"D\n" +
 	"\x13ReadArtifactRequest\x12\x15\n" +
 	"\x02id\x18\x01 \x01(\tB\x05\x80\xf3\xa2\x1c\x01R\x02id\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"*\n" +
@@ -2944,7 +3207,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
-	"\x14OUTPUT_STREAM_STDERR\x10\x022\x8c\x11\n" +
+	"\x14OUTPUT_STREAM_STDERR\x10\x022\xe4\x11\n" +
 	"\rKernelService\x12P\n" +
 	"\aExecute\x12\x1d.toolkernel.v1.ExecuteRequest\x1a\x1e.toolkernel.v1.ExecuteResponse\"\x06\xea\xf2\xa2\x1c\x01\x02\x12a\n" +
 	"\fExecuteBatch\x12\".toolkernel.v1.ExecuteBatchRequest\x1a#.toolkernel.v1.ExecuteBatchResponse\"\x06\xea\xf2\xa2\x1c\x01\x020\x01\x12c\n" +
@@ -2955,6 +3218,7 @@ const file_toolkernel_v1_kernel_proto_rawDesc = "" +
 	"\aGetCall\x12\x1d.toolkernel.v1.GetCallRequest\x1a\x1e.toolkernel.v1.GetCallResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
 	"\tListCalls\x12\x1f.toolkernel.v1.ListCallsRequest\x1a .toolkernel.v1.ListCallsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12\\\n" +
 	"\vGetOverview\x12!.toolkernel.v1.GetOverviewRequest\x1a\".toolkernel.v1.GetOverviewResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
+	"\tListTurns\x12\x1f.toolkernel.v1.ListTurnsRequest\x1a .toolkernel.v1.ListTurnsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12V\n" +
 	"\tListTools\x12\x1f.toolkernel.v1.ListToolsRequest\x1a .toolkernel.v1.ListToolsResponse\"\x06\xea\xf2\xa2\x1c\x01\x01\x12a\n" +
 	"\fReadArtifact\x12\".toolkernel.v1.ReadArtifactRequest\x1a#.toolkernel.v1.ReadArtifactResponse\"\x06\xea\xf2\xa2\x1c\x01\x010\x01\x12[\n" +
 	"\n" +
@@ -2989,7 +3253,7 @@ func file_toolkernel_v1_kernel_proto_rawDescGZIP() []byte {
 }
 
 var file_toolkernel_v1_kernel_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_toolkernel_v1_kernel_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(Wait)(0),                       // 0: toolkernel.v1.Wait
 	(Verdict)(0),                    // 1: toolkernel.v1.Verdict
@@ -3014,166 +3278,172 @@ var file_toolkernel_v1_kernel_proto_goTypes = []any{
 	(*GetCallResponse)(nil),         // 20: toolkernel.v1.GetCallResponse
 	(*ListCallsRequest)(nil),        // 21: toolkernel.v1.ListCallsRequest
 	(*ListCallsResponse)(nil),       // 22: toolkernel.v1.ListCallsResponse
-	(*ListToolsRequest)(nil),        // 23: toolkernel.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),       // 24: toolkernel.v1.ListToolsResponse
-	(*ReadArtifactRequest)(nil),     // 25: toolkernel.v1.ReadArtifactRequest
-	(*ReadArtifactResponse)(nil),    // 26: toolkernel.v1.ReadArtifactResponse
-	(*ReadOutputRequest)(nil),       // 27: toolkernel.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),      // 28: toolkernel.v1.ReadOutputResponse
-	(*DecideRequest)(nil),           // 29: toolkernel.v1.DecideRequest
-	(*DecideResponse)(nil),          // 30: toolkernel.v1.DecideResponse
-	(*RecordModelViewRequest)(nil),  // 31: toolkernel.v1.RecordModelViewRequest
-	(*RecordModelViewResponse)(nil), // 32: toolkernel.v1.RecordModelViewResponse
-	(*ListModelViewsRequest)(nil),   // 33: toolkernel.v1.ListModelViewsRequest
-	(*ListModelViewsResponse)(nil),  // 34: toolkernel.v1.ListModelViewsResponse
-	(*GetCallerRequest)(nil),        // 35: toolkernel.v1.GetCallerRequest
-	(*GetCallerResponse)(nil),       // 36: toolkernel.v1.GetCallerResponse
-	(*WatchToolsRequest)(nil),       // 37: toolkernel.v1.WatchToolsRequest
-	(*WatchToolsResponse)(nil),      // 38: toolkernel.v1.WatchToolsResponse
-	nil,                             // 39: toolkernel.v1.ExecuteRequest.SecretsEntry
-	nil,                             // 40: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
-	(*ToolCall)(nil),                // 41: toolkernel.v1.ToolCall
-	(*ExecutionContext)(nil),        // 42: toolkernel.v1.ExecutionContext
-	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
-	(*RetryPolicy)(nil),             // 44: toolkernel.v1.RetryPolicy
-	(*ToolResult)(nil),              // 45: toolkernel.v1.ToolResult
-	(ErrorKind)(0),                  // 46: toolkernel.v1.ErrorKind
-	(*CallRef)(nil),                 // 47: toolkernel.v1.CallRef
-	(EventKind)(0),                  // 48: toolkernel.v1.EventKind
-	(*Event)(nil),                   // 49: toolkernel.v1.Event
-	(CallState)(0),                  // 50: toolkernel.v1.CallState
-	(*timestamppb.Timestamp)(nil),   // 51: google.protobuf.Timestamp
-	(Outcome)(0),                    // 52: toolkernel.v1.Outcome
-	(Effect)(0),                     // 53: toolkernel.v1.Effect
-	(*ToolSpec)(nil),                // 54: toolkernel.v1.ToolSpec
-	(Decision)(0),                   // 55: toolkernel.v1.Decision
-	(*Artifact)(nil),                // 56: toolkernel.v1.Artifact
-	(*Finding)(nil),                 // 57: toolkernel.v1.Finding
-	(*ModelView)(nil),               // 58: toolkernel.v1.ModelView
-	(*GetOverviewRequest)(nil),      // 59: toolkernel.v1.GetOverviewRequest
-	(*ResolveRequest)(nil),          // 60: toolkernel.v1.ResolveRequest
-	(*DisableToolRequest)(nil),      // 61: toolkernel.v1.DisableToolRequest
-	(*EnableToolRequest)(nil),       // 62: toolkernel.v1.EnableToolRequest
-	(*GetToolRequest)(nil),          // 63: toolkernel.v1.GetToolRequest
-	(*DeleteSessionRequest)(nil),    // 64: toolkernel.v1.DeleteSessionRequest
-	(*ListScopesRequest)(nil),       // 65: toolkernel.v1.ListScopesRequest
-	(*ReloadRequest)(nil),           // 66: toolkernel.v1.ReloadRequest
-	(*GetOverviewResponse)(nil),     // 67: toolkernel.v1.GetOverviewResponse
-	(*ResolveResponse)(nil),         // 68: toolkernel.v1.ResolveResponse
-	(*DisableToolResponse)(nil),     // 69: toolkernel.v1.DisableToolResponse
-	(*EnableToolResponse)(nil),      // 70: toolkernel.v1.EnableToolResponse
-	(*GetToolResponse)(nil),         // 71: toolkernel.v1.GetToolResponse
-	(*DeleteSessionResponse)(nil),   // 72: toolkernel.v1.DeleteSessionResponse
-	(*ListScopesResponse)(nil),      // 73: toolkernel.v1.ListScopesResponse
-	(*ReloadResponse)(nil),          // 74: toolkernel.v1.ReloadResponse
+	(*ListTurnsRequest)(nil),        // 23: toolkernel.v1.ListTurnsRequest
+	(*ListTurnsResponse)(nil),       // 24: toolkernel.v1.ListTurnsResponse
+	(*Turn)(nil),                    // 25: toolkernel.v1.Turn
+	(*ListToolsRequest)(nil),        // 26: toolkernel.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),       // 27: toolkernel.v1.ListToolsResponse
+	(*ReadArtifactRequest)(nil),     // 28: toolkernel.v1.ReadArtifactRequest
+	(*ReadArtifactResponse)(nil),    // 29: toolkernel.v1.ReadArtifactResponse
+	(*ReadOutputRequest)(nil),       // 30: toolkernel.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),      // 31: toolkernel.v1.ReadOutputResponse
+	(*DecideRequest)(nil),           // 32: toolkernel.v1.DecideRequest
+	(*DecideResponse)(nil),          // 33: toolkernel.v1.DecideResponse
+	(*RecordModelViewRequest)(nil),  // 34: toolkernel.v1.RecordModelViewRequest
+	(*RecordModelViewResponse)(nil), // 35: toolkernel.v1.RecordModelViewResponse
+	(*ListModelViewsRequest)(nil),   // 36: toolkernel.v1.ListModelViewsRequest
+	(*ListModelViewsResponse)(nil),  // 37: toolkernel.v1.ListModelViewsResponse
+	(*GetCallerRequest)(nil),        // 38: toolkernel.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),       // 39: toolkernel.v1.GetCallerResponse
+	(*WatchToolsRequest)(nil),       // 40: toolkernel.v1.WatchToolsRequest
+	(*WatchToolsResponse)(nil),      // 41: toolkernel.v1.WatchToolsResponse
+	nil,                             // 42: toolkernel.v1.ExecuteRequest.SecretsEntry
+	nil,                             // 43: toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	(*ToolCall)(nil),                // 44: toolkernel.v1.ToolCall
+	(*ExecutionContext)(nil),        // 45: toolkernel.v1.ExecutionContext
+	(*durationpb.Duration)(nil),     // 46: google.protobuf.Duration
+	(*RetryPolicy)(nil),             // 47: toolkernel.v1.RetryPolicy
+	(*ToolResult)(nil),              // 48: toolkernel.v1.ToolResult
+	(ErrorKind)(0),                  // 49: toolkernel.v1.ErrorKind
+	(*CallRef)(nil),                 // 50: toolkernel.v1.CallRef
+	(EventKind)(0),                  // 51: toolkernel.v1.EventKind
+	(*Event)(nil),                   // 52: toolkernel.v1.Event
+	(CallState)(0),                  // 53: toolkernel.v1.CallState
+	(*timestamppb.Timestamp)(nil),   // 54: google.protobuf.Timestamp
+	(Outcome)(0),                    // 55: toolkernel.v1.Outcome
+	(Effect)(0),                     // 56: toolkernel.v1.Effect
+	(*ToolSpec)(nil),                // 57: toolkernel.v1.ToolSpec
+	(Decision)(0),                   // 58: toolkernel.v1.Decision
+	(*Artifact)(nil),                // 59: toolkernel.v1.Artifact
+	(*Finding)(nil),                 // 60: toolkernel.v1.Finding
+	(*ModelView)(nil),               // 61: toolkernel.v1.ModelView
+	(*GetOverviewRequest)(nil),      // 62: toolkernel.v1.GetOverviewRequest
+	(*ResolveRequest)(nil),          // 63: toolkernel.v1.ResolveRequest
+	(*DisableToolRequest)(nil),      // 64: toolkernel.v1.DisableToolRequest
+	(*EnableToolRequest)(nil),       // 65: toolkernel.v1.EnableToolRequest
+	(*GetToolRequest)(nil),          // 66: toolkernel.v1.GetToolRequest
+	(*DeleteSessionRequest)(nil),    // 67: toolkernel.v1.DeleteSessionRequest
+	(*ListScopesRequest)(nil),       // 68: toolkernel.v1.ListScopesRequest
+	(*ReloadRequest)(nil),           // 69: toolkernel.v1.ReloadRequest
+	(*GetOverviewResponse)(nil),     // 70: toolkernel.v1.GetOverviewResponse
+	(*ResolveResponse)(nil),         // 71: toolkernel.v1.ResolveResponse
+	(*DisableToolResponse)(nil),     // 72: toolkernel.v1.DisableToolResponse
+	(*EnableToolResponse)(nil),      // 73: toolkernel.v1.EnableToolResponse
+	(*GetToolResponse)(nil),         // 74: toolkernel.v1.GetToolResponse
+	(*DeleteSessionResponse)(nil),   // 75: toolkernel.v1.DeleteSessionResponse
+	(*ListScopesResponse)(nil),      // 76: toolkernel.v1.ListScopesResponse
+	(*ReloadResponse)(nil),          // 77: toolkernel.v1.ReloadResponse
 }
 var file_toolkernel_v1_kernel_proto_depIdxs = []int32{
-	41, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
-	42, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	43, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
-	44, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	44, // 0: toolkernel.v1.ExecuteRequest.call:type_name -> toolkernel.v1.ToolCall
+	45, // 1: toolkernel.v1.ExecuteRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	46, // 2: toolkernel.v1.ExecuteRequest.timeout:type_name -> google.protobuf.Duration
+	47, // 3: toolkernel.v1.ExecuteRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 4: toolkernel.v1.ExecuteRequest.wait:type_name -> toolkernel.v1.Wait
-	39, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
-	41, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
-	45, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
-	41, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
-	42, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
-	43, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	44, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
+	42, // 5: toolkernel.v1.ExecuteRequest.secrets:type_name -> toolkernel.v1.ExecuteRequest.SecretsEntry
+	44, // 6: toolkernel.v1.ExecuteResponse.call:type_name -> toolkernel.v1.ToolCall
+	48, // 7: toolkernel.v1.ExecuteResponse.result:type_name -> toolkernel.v1.ToolResult
+	44, // 8: toolkernel.v1.ExecuteBatchRequest.calls:type_name -> toolkernel.v1.ToolCall
+	45, // 9: toolkernel.v1.ExecuteBatchRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	46, // 10: toolkernel.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	47, // 11: toolkernel.v1.ExecuteBatchRequest.retry:type_name -> toolkernel.v1.RetryPolicy
 	0,  // 12: toolkernel.v1.ExecuteBatchRequest.wait:type_name -> toolkernel.v1.Wait
-	40, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
+	43, // 13: toolkernel.v1.ExecuteBatchRequest.secrets:type_name -> toolkernel.v1.ExecuteBatchRequest.SecretsEntry
 	7,  // 14: toolkernel.v1.ExecuteBatchResponse.items:type_name -> toolkernel.v1.BatchItem
-	41, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
-	45, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
+	44, // 15: toolkernel.v1.BatchItem.call:type_name -> toolkernel.v1.ToolCall
+	48, // 16: toolkernel.v1.BatchItem.result:type_name -> toolkernel.v1.ToolResult
 	9,  // 17: toolkernel.v1.ExecuteEachRequest.requests:type_name -> toolkernel.v1.EachRequest
 	3,  // 18: toolkernel.v1.EachRequest.request:type_name -> toolkernel.v1.ExecuteRequest
 	11, // 19: toolkernel.v1.ExecuteEachResponse.answers:type_name -> toolkernel.v1.EachAnswer
 	4,  // 20: toolkernel.v1.EachAnswer.response:type_name -> toolkernel.v1.ExecuteResponse
 	12, // 21: toolkernel.v1.EachAnswer.error:type_name -> toolkernel.v1.EachError
-	43, // 22: toolkernel.v1.EachError.retry_delay:type_name -> google.protobuf.Duration
-	41, // 23: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
-	42, // 24: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
+	46, // 22: toolkernel.v1.EachError.retry_delay:type_name -> google.protobuf.Duration
+	44, // 23: toolkernel.v1.PreviewRequest.call:type_name -> toolkernel.v1.ToolCall
+	45, // 24: toolkernel.v1.PreviewRequest.context:type_name -> toolkernel.v1.ExecutionContext
 	1,  // 25: toolkernel.v1.PreviewResponse.verdict:type_name -> toolkernel.v1.Verdict
-	46, // 26: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
-	47, // 27: toolkernel.v1.PreviewResponse.repeat_of:type_name -> toolkernel.v1.CallRef
-	48, // 28: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
-	47, // 29: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
-	47, // 30: toolkernel.v1.WatchEventsRequest.awaited:type_name -> toolkernel.v1.CallRef
-	49, // 31: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
-	47, // 32: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
-	47, // 33: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
-	47, // 34: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
-	41, // 35: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
-	42, // 36: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
-	45, // 37: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
-	50, // 38: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
-	51, // 39: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
-	52, // 40: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
-	53, // 41: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
-	51, // 42: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
-	41, // 43: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
-	54, // 44: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
-	47, // 45: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
-	2,  // 46: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
-	47, // 47: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
-	55, // 48: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
-	41, // 49: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
-	56, // 50: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
-	57, // 51: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
-	58, // 52: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
-	3,  // 53: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
-	5,  // 54: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
-	8,  // 55: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
-	13, // 56: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
-	15, // 57: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
-	17, // 58: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
-	19, // 59: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
-	21, // 60: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
-	59, // 61: toolkernel.v1.KernelService.GetOverview:input_type -> toolkernel.v1.GetOverviewRequest
-	23, // 62: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
-	25, // 63: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
-	27, // 64: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
-	29, // 65: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
-	31, // 66: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
-	33, // 67: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
-	35, // 68: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
-	37, // 69: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
-	60, // 70: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
-	61, // 71: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
-	62, // 72: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
-	63, // 73: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
-	64, // 74: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
-	65, // 75: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
-	66, // 76: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
-	4,  // 77: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
-	6,  // 78: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
-	10, // 79: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
-	14, // 80: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
-	16, // 81: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
-	18, // 82: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
-	20, // 83: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
-	22, // 84: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
-	67, // 85: toolkernel.v1.KernelService.GetOverview:output_type -> toolkernel.v1.GetOverviewResponse
-	24, // 86: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
-	26, // 87: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
-	28, // 88: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
-	30, // 89: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
-	32, // 90: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
-	34, // 91: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
-	36, // 92: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
-	38, // 93: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
-	68, // 94: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
-	69, // 95: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
-	70, // 96: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
-	71, // 97: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
-	72, // 98: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
-	73, // 99: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
-	74, // 100: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
-	77, // [77:101] is the sub-list for method output_type
-	53, // [53:77] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	49, // 26: toolkernel.v1.PreviewResponse.error_kind:type_name -> toolkernel.v1.ErrorKind
+	50, // 27: toolkernel.v1.PreviewResponse.repeat_of:type_name -> toolkernel.v1.CallRef
+	51, // 28: toolkernel.v1.WatchEventsRequest.kinds:type_name -> toolkernel.v1.EventKind
+	50, // 29: toolkernel.v1.WatchEventsRequest.call:type_name -> toolkernel.v1.CallRef
+	50, // 30: toolkernel.v1.WatchEventsRequest.awaited:type_name -> toolkernel.v1.CallRef
+	52, // 31: toolkernel.v1.WatchEventsResponse.events:type_name -> toolkernel.v1.Event
+	50, // 32: toolkernel.v1.CancelRequest.call:type_name -> toolkernel.v1.CallRef
+	50, // 33: toolkernel.v1.CancelRequest.calls:type_name -> toolkernel.v1.CallRef
+	50, // 34: toolkernel.v1.GetCallRequest.call:type_name -> toolkernel.v1.CallRef
+	44, // 35: toolkernel.v1.GetCallResponse.call:type_name -> toolkernel.v1.ToolCall
+	45, // 36: toolkernel.v1.GetCallResponse.context:type_name -> toolkernel.v1.ExecutionContext
+	48, // 37: toolkernel.v1.GetCallResponse.result:type_name -> toolkernel.v1.ToolResult
+	53, // 38: toolkernel.v1.ListCallsRequest.states:type_name -> toolkernel.v1.CallState
+	54, // 39: toolkernel.v1.ListCallsRequest.created_after:type_name -> google.protobuf.Timestamp
+	55, // 40: toolkernel.v1.ListCallsRequest.outcomes:type_name -> toolkernel.v1.Outcome
+	56, // 41: toolkernel.v1.ListCallsRequest.effects:type_name -> toolkernel.v1.Effect
+	54, // 42: toolkernel.v1.ListCallsRequest.created_before:type_name -> google.protobuf.Timestamp
+	44, // 43: toolkernel.v1.ListCallsResponse.calls:type_name -> toolkernel.v1.ToolCall
+	25, // 44: toolkernel.v1.ListTurnsResponse.turns:type_name -> toolkernel.v1.Turn
+	57, // 45: toolkernel.v1.ListToolsResponse.tools:type_name -> toolkernel.v1.ToolSpec
+	50, // 46: toolkernel.v1.ReadOutputRequest.call:type_name -> toolkernel.v1.CallRef
+	2,  // 47: toolkernel.v1.ReadOutputResponse.stream:type_name -> toolkernel.v1.OutputStream
+	50, // 48: toolkernel.v1.DecideRequest.call:type_name -> toolkernel.v1.CallRef
+	58, // 49: toolkernel.v1.DecideRequest.decision:type_name -> toolkernel.v1.Decision
+	44, // 50: toolkernel.v1.DecideResponse.call:type_name -> toolkernel.v1.ToolCall
+	59, // 51: toolkernel.v1.RecordModelViewResponse.artifact:type_name -> toolkernel.v1.Artifact
+	60, // 52: toolkernel.v1.RecordModelViewResponse.findings:type_name -> toolkernel.v1.Finding
+	61, // 53: toolkernel.v1.ListModelViewsResponse.views:type_name -> toolkernel.v1.ModelView
+	3,  // 54: toolkernel.v1.KernelService.Execute:input_type -> toolkernel.v1.ExecuteRequest
+	5,  // 55: toolkernel.v1.KernelService.ExecuteBatch:input_type -> toolkernel.v1.ExecuteBatchRequest
+	8,  // 56: toolkernel.v1.KernelService.ExecuteEach:input_type -> toolkernel.v1.ExecuteEachRequest
+	13, // 57: toolkernel.v1.KernelService.Preview:input_type -> toolkernel.v1.PreviewRequest
+	15, // 58: toolkernel.v1.KernelService.WatchEvents:input_type -> toolkernel.v1.WatchEventsRequest
+	17, // 59: toolkernel.v1.KernelService.Cancel:input_type -> toolkernel.v1.CancelRequest
+	19, // 60: toolkernel.v1.KernelService.GetCall:input_type -> toolkernel.v1.GetCallRequest
+	21, // 61: toolkernel.v1.KernelService.ListCalls:input_type -> toolkernel.v1.ListCallsRequest
+	62, // 62: toolkernel.v1.KernelService.GetOverview:input_type -> toolkernel.v1.GetOverviewRequest
+	23, // 63: toolkernel.v1.KernelService.ListTurns:input_type -> toolkernel.v1.ListTurnsRequest
+	26, // 64: toolkernel.v1.KernelService.ListTools:input_type -> toolkernel.v1.ListToolsRequest
+	28, // 65: toolkernel.v1.KernelService.ReadArtifact:input_type -> toolkernel.v1.ReadArtifactRequest
+	30, // 66: toolkernel.v1.KernelService.ReadOutput:input_type -> toolkernel.v1.ReadOutputRequest
+	32, // 67: toolkernel.v1.KernelService.Decide:input_type -> toolkernel.v1.DecideRequest
+	34, // 68: toolkernel.v1.KernelService.RecordModelView:input_type -> toolkernel.v1.RecordModelViewRequest
+	36, // 69: toolkernel.v1.KernelService.ListModelViews:input_type -> toolkernel.v1.ListModelViewsRequest
+	38, // 70: toolkernel.v1.KernelService.GetCaller:input_type -> toolkernel.v1.GetCallerRequest
+	40, // 71: toolkernel.v1.KernelService.WatchTools:input_type -> toolkernel.v1.WatchToolsRequest
+	63, // 72: toolkernel.v1.KernelService.Resolve:input_type -> toolkernel.v1.ResolveRequest
+	64, // 73: toolkernel.v1.KernelService.DisableTool:input_type -> toolkernel.v1.DisableToolRequest
+	65, // 74: toolkernel.v1.KernelService.EnableTool:input_type -> toolkernel.v1.EnableToolRequest
+	66, // 75: toolkernel.v1.KernelService.GetTool:input_type -> toolkernel.v1.GetToolRequest
+	67, // 76: toolkernel.v1.KernelService.DeleteSession:input_type -> toolkernel.v1.DeleteSessionRequest
+	68, // 77: toolkernel.v1.KernelService.ListScopes:input_type -> toolkernel.v1.ListScopesRequest
+	69, // 78: toolkernel.v1.KernelService.Reload:input_type -> toolkernel.v1.ReloadRequest
+	4,  // 79: toolkernel.v1.KernelService.Execute:output_type -> toolkernel.v1.ExecuteResponse
+	6,  // 80: toolkernel.v1.KernelService.ExecuteBatch:output_type -> toolkernel.v1.ExecuteBatchResponse
+	10, // 81: toolkernel.v1.KernelService.ExecuteEach:output_type -> toolkernel.v1.ExecuteEachResponse
+	14, // 82: toolkernel.v1.KernelService.Preview:output_type -> toolkernel.v1.PreviewResponse
+	16, // 83: toolkernel.v1.KernelService.WatchEvents:output_type -> toolkernel.v1.WatchEventsResponse
+	18, // 84: toolkernel.v1.KernelService.Cancel:output_type -> toolkernel.v1.CancelResponse
+	20, // 85: toolkernel.v1.KernelService.GetCall:output_type -> toolkernel.v1.GetCallResponse
+	22, // 86: toolkernel.v1.KernelService.ListCalls:output_type -> toolkernel.v1.ListCallsResponse
+	70, // 87: toolkernel.v1.KernelService.GetOverview:output_type -> toolkernel.v1.GetOverviewResponse
+	24, // 88: toolkernel.v1.KernelService.ListTurns:output_type -> toolkernel.v1.ListTurnsResponse
+	27, // 89: toolkernel.v1.KernelService.ListTools:output_type -> toolkernel.v1.ListToolsResponse
+	29, // 90: toolkernel.v1.KernelService.ReadArtifact:output_type -> toolkernel.v1.ReadArtifactResponse
+	31, // 91: toolkernel.v1.KernelService.ReadOutput:output_type -> toolkernel.v1.ReadOutputResponse
+	33, // 92: toolkernel.v1.KernelService.Decide:output_type -> toolkernel.v1.DecideResponse
+	35, // 93: toolkernel.v1.KernelService.RecordModelView:output_type -> toolkernel.v1.RecordModelViewResponse
+	37, // 94: toolkernel.v1.KernelService.ListModelViews:output_type -> toolkernel.v1.ListModelViewsResponse
+	39, // 95: toolkernel.v1.KernelService.GetCaller:output_type -> toolkernel.v1.GetCallerResponse
+	41, // 96: toolkernel.v1.KernelService.WatchTools:output_type -> toolkernel.v1.WatchToolsResponse
+	71, // 97: toolkernel.v1.KernelService.Resolve:output_type -> toolkernel.v1.ResolveResponse
+	72, // 98: toolkernel.v1.KernelService.DisableTool:output_type -> toolkernel.v1.DisableToolResponse
+	73, // 99: toolkernel.v1.KernelService.EnableTool:output_type -> toolkernel.v1.EnableToolResponse
+	74, // 100: toolkernel.v1.KernelService.GetTool:output_type -> toolkernel.v1.GetToolResponse
+	75, // 101: toolkernel.v1.KernelService.DeleteSession:output_type -> toolkernel.v1.DeleteSessionResponse
+	76, // 102: toolkernel.v1.KernelService.ListScopes:output_type -> toolkernel.v1.ListScopesResponse
+	77, // 103: toolkernel.v1.KernelService.Reload:output_type -> toolkernel.v1.ReloadResponse
+	79, // [79:104] is the sub-list for method output_type
+	54, // [54:79] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_toolkernel_v1_kernel_proto_init() }
@@ -3193,13 +3463,18 @@ func file_toolkernel_v1_kernel_proto_init() {
 	}
 	file_toolkernel_v1_kernel_proto_msgTypes[12].OneofWrappers = []any{}
 	file_toolkernel_v1_kernel_proto_msgTypes[14].OneofWrappers = []any{}
+	file_toolkernel_v1_kernel_proto_msgTypes[18].OneofWrappers = []any{}
+	file_toolkernel_v1_kernel_proto_msgTypes[20].OneofWrappers = []any{
+		(*ListTurnsRequest_FirstTurn)(nil),
+		(*ListTurnsRequest_LastTurn)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolkernel_v1_kernel_proto_rawDesc), len(file_toolkernel_v1_kernel_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   38,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

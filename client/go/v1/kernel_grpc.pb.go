@@ -30,6 +30,7 @@ const (
 	KernelService_GetCall_FullMethodName         = "/toolkernel.v1.KernelService/GetCall"
 	KernelService_ListCalls_FullMethodName       = "/toolkernel.v1.KernelService/ListCalls"
 	KernelService_GetOverview_FullMethodName     = "/toolkernel.v1.KernelService/GetOverview"
+	KernelService_ListTurns_FullMethodName       = "/toolkernel.v1.KernelService/ListTurns"
 	KernelService_ListTools_FullMethodName       = "/toolkernel.v1.KernelService/ListTools"
 	KernelService_ReadArtifact_FullMethodName    = "/toolkernel.v1.KernelService/ReadArtifact"
 	KernelService_ReadOutput_FullMethodName      = "/toolkernel.v1.KernelService/ReadOutput"
@@ -166,6 +167,8 @@ type KernelServiceClient interface {
 	// Returns each tool's calls, failures, latency and stopped repeats over the last hour, day or
 	// week, and how many of its calls need a person now.
 	GetOverview(ctx context.Context, in *GetOverviewRequest, opts ...grpc.CallOption) (*GetOverviewResponse, error)
+	// Lists the turns of a session that have calls or model views, with how many calls each has.
+	ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error)
 	// Lists the tools, by name.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
 	// Streams an artifact's bytes. If the stream breaks, go on from `offset`.
@@ -379,6 +382,16 @@ func (c *kernelServiceClient) GetOverview(ctx context.Context, in *GetOverviewRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetOverviewResponse)
 	err := c.cc.Invoke(ctx, KernelService_GetOverview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *kernelServiceClient) ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTurnsResponse)
+	err := c.cc.Invoke(ctx, KernelService_ListTurns_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -681,6 +694,8 @@ type KernelServiceServer interface {
 	// Returns each tool's calls, failures, latency and stopped repeats over the last hour, day or
 	// week, and how many of its calls need a person now.
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
+	// Lists the turns of a session that have calls or model views, with how many calls each has.
+	ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error)
 	// Lists the tools, by name.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	// Streams an artifact's bytes. If the stream breaks, go on from `offset`.
@@ -809,6 +824,9 @@ func (UnimplementedKernelServiceServer) ListCalls(context.Context, *ListCallsReq
 }
 func (UnimplementedKernelServiceServer) GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOverview not implemented")
+}
+func (UnimplementedKernelServiceServer) ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTurns not implemented")
 }
 func (UnimplementedKernelServiceServer) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTools not implemented")
@@ -1013,6 +1031,24 @@ func _KernelService_GetOverview_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(KernelServiceServer).GetOverview(ctx, req.(*GetOverviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _KernelService_ListTurns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTurnsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(KernelServiceServer).ListTurns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: KernelService_ListTurns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(KernelServiceServer).ListTurns(ctx, req.(*ListTurnsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1296,6 +1332,10 @@ var KernelService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetOverview",
 			Handler:    _KernelService_GetOverview_Handler,
+		},
+		{
+			MethodName: "ListTurns",
+			Handler:    _KernelService_ListTurns_Handler,
 		},
 		{
 			MethodName: "ListTools",

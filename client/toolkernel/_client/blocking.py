@@ -64,6 +64,7 @@ class Client:
     decide = blocking_method(Operations.decide)
     get_call = blocking_method(Operations.get_call)
     list_calls = blocking_method(Operations.list_calls)
+    list_turns = blocking_method(Operations.list_turns)
     get_overview = blocking_method(Operations.get_overview)
     list_tools = blocking_method(Operations.list_tools)
     answer = blocking_method(Operations.answer)

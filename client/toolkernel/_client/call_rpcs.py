@@ -16,7 +16,7 @@ from toolkernel._client.dialects import Dialect
 from toolkernel._client.dialects.running import run_reply
 from toolkernel._client.exchange import Exchange
 from toolkernel._client.operator_rpcs import OperatorOperations
-from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall, Verdict
+from toolkernel._client.replies import CallPage, CallReply, Preview, StoredCall, TurnPage, Verdict
 from toolkernel._client.sink import EventSink
 from toolkernel._shared import wire
 from toolkernel._shared.artifacts import Artifact
@@ -222,6 +222,7 @@ class Operations(OperatorOperations):
         oldest_first: bool = False,
         with_count: bool = False,
         with_input_previews: bool = False,
+        turn: int | None = None,
     ) -> CallPage:
         """Return one page of the calls that pass every filter, by default the newest first.
 
@@ -243,6 +244,7 @@ class Operations(OperatorOperations):
             oldest_first=oldest_first,
             with_count=with_count,
             with_input_previews=with_input_previews,
+            turn=turn,
         )
         if created_after:
             wire.write_time(request.created_after, created_after)
@@ -250,6 +252,24 @@ class Operations(OperatorOperations):
             wire.write_time(request.created_before, created_before)
         page = await self._requester.unary("ListCalls", request)
         return value_from(page, CallPage, calls=tuple(map(read_call, page.calls)))
+
+    async def list_turns(
+        self,
+        session_id: str,
+        *,
+        first_turn: int | None = None,
+        last_turn: int | None = None,
+        page_size: int = 0,
+    ) -> TurnPage:
+        """Return the turns from `first_turn` on, or up to `last_turn`, or else the last ones."""
+        if first_turn is not None and last_turn is not None:
+            raise ValueError("give first_turn or last_turn, not both")
+        request = pb.ListTurnsRequest(
+            session_id=session_id, page_size=page_size, first_turn=first_turn, last_turn=last_turn
+        )
+        page = await self._requester.unary("ListTurns", request)
+        counts = {turn.number: turn.call_count for turn in page.turns}
+        return TurnPage(call_counts=counts, has_earlier=page.has_earlier, has_later=page.has_later)
 
     async def get_overview(self, period: Period = Period.DAY) -> Overview:
         """Return each tool's calls, failures and latency in buckets, and what needs a person."""

@@ -37,6 +37,14 @@ class Preview(Value, frozen=True, kw_only=True):
     """The call is denied, and would run with `repeat_of` as its `confirmed_repeat_of`."""
 
 
+class TurnPage(Value, frozen=True, kw_only=True):
+    """Consecutive turns of a session. `call_counts` has each one's number, in rising order."""
+
+    call_counts: dict[int, int]
+    has_earlier: bool = False
+    has_later: bool = False
+
+
 class StoredCall(Value, frozen=True, kw_only=True):
     """All that is recorded of a call. `result` is None until it ends."""
 

@@ -260,7 +260,7 @@ class GetCallResponse(_message.Message):
     def __init__(self, call: _Optional[_Union[_call_pb2.ToolCall, _Mapping]] = ..., context: _Optional[_Union[_call_pb2.ExecutionContext, _Mapping]] = ..., result: _Optional[_Union[_call_pb2.ToolResult, _Mapping]] = ..., sent_by: _Optional[str] = ..., sent_by_issuer: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class ListCallsRequest(_message.Message):
-    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id", "created_before", "text", "stopped_repeats", "oldest_first", "with_count", "with_input_previews")
+    __slots__ = ("session_id", "call_id", "tool_name", "states", "created_after", "page_size", "page_token", "outcomes", "effects", "unresolved", "caller_id", "created_before", "text", "stopped_repeats", "oldest_first", "with_count", "with_input_previews", "turn")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     TOOL_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +278,7 @@ class ListCallsRequest(_message.Message):
     OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
     WITH_COUNT_FIELD_NUMBER: _ClassVar[int]
     WITH_INPUT_PREVIEWS_FIELD_NUMBER: _ClassVar[int]
+    TURN_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     call_id: str
     tool_name: str
@@ -295,7 +296,8 @@ class ListCallsRequest(_message.Message):
     oldest_first: bool
     with_count: bool
     with_input_previews: bool
-    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ..., created_before: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ..., stopped_repeats: bool = ..., oldest_first: bool = ..., with_count: bool = ..., with_input_previews: bool = ...) -> None: ...
+    turn: int
+    def __init__(self, session_id: _Optional[str] = ..., call_id: _Optional[str] = ..., tool_name: _Optional[str] = ..., states: _Optional[_Iterable[_Union[_call_pb2.CallState, str]]] = ..., created_after: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., outcomes: _Optional[_Iterable[_Union[_call_pb2.Outcome, str]]] = ..., effects: _Optional[_Iterable[_Union[_call_pb2.Effect, str]]] = ..., unresolved: bool = ..., caller_id: _Optional[str] = ..., created_before: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ..., stopped_repeats: bool = ..., oldest_first: bool = ..., with_count: bool = ..., with_input_previews: bool = ..., turn: _Optional[int] = ...) -> None: ...
 
 class ListCallsResponse(_message.Message):
     __slots__ = ("calls", "next_page_token", "sequence", "count", "is_count_capped", "is_incomplete")
@@ -313,6 +315,36 @@ class ListCallsResponse(_message.Message):
     is_incomplete: bool
     def __init__(self, calls: _Optional[_Iterable[_Union[_call_pb2.ToolCall, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., sequence: _Optional[int] = ..., count: _Optional[int] = ..., is_count_capped: bool = ..., is_incomplete: bool = ...) -> None: ...
 
+class ListTurnsRequest(_message.Message):
+    __slots__ = ("session_id", "page_size", "first_turn", "last_turn")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_TURN_FIELD_NUMBER: _ClassVar[int]
+    LAST_TURN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    page_size: int
+    first_turn: int
+    last_turn: int
+    def __init__(self, session_id: _Optional[str] = ..., page_size: _Optional[int] = ..., first_turn: _Optional[int] = ..., last_turn: _Optional[int] = ...) -> None: ...
+
+class ListTurnsResponse(_message.Message):
+    __slots__ = ("turns", "has_earlier", "has_later")
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    HAS_EARLIER_FIELD_NUMBER: _ClassVar[int]
+    HAS_LATER_FIELD_NUMBER: _ClassVar[int]
+    turns: _containers.RepeatedCompositeFieldContainer[Turn]
+    has_earlier: bool
+    has_later: bool
+    def __init__(self, turns: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., has_earlier: bool = ..., has_later: bool = ...) -> None: ...
+
+class Turn(_message.Message):
+    __slots__ = ("number", "call_count")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CALL_COUNT_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    call_count: int
+    def __init__(self, number: _Optional[int] = ..., call_count: _Optional[int] = ...) -> None: ...
+
 class ListToolsRequest(_message.Message):
     __slots__ = ("page_size", "page_token", "portable_schemas")
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -324,12 +356,14 @@ class ListToolsRequest(_message.Message):
     def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., portable_schemas: bool = ...) -> None: ...
 
 class ListToolsResponse(_message.Message):
-    __slots__ = ("tools", "next_page_token")
+    __slots__ = ("tools", "next_page_token", "disabled_tools")
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    DISABLED_TOOLS_FIELD_NUMBER: _ClassVar[int]
     tools: _containers.RepeatedCompositeFieldContainer[_call_pb2.ToolSpec]
     next_page_token: str
-    def __init__(self, tools: _Optional[_Iterable[_Union[_call_pb2.ToolSpec, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    disabled_tools: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tools: _Optional[_Iterable[_Union[_call_pb2.ToolSpec, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., disabled_tools: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReadArtifactRequest(_message.Message):
     __slots__ = ("id", "offset")

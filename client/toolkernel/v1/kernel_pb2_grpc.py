@@ -115,6 +115,11 @@ class KernelServiceStub(object):
                 request_serializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
                 response_deserializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.FromString,
                 _registered_method=True)
+        self.ListTurns = channel.unary_unary(
+                '/toolkernel.v1.KernelService/ListTurns',
+                request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListTurnsRequest.SerializeToString,
+                response_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListTurnsResponse.FromString,
+                _registered_method=True)
         self.ListTools = channel.unary_unary(
                 '/toolkernel.v1.KernelService/ListTools',
                 request_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListToolsRequest.SerializeToString,
@@ -354,6 +359,13 @@ class KernelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTurns(self, request, context):
+        """Lists the turns of a session that have calls or model views, with how many calls each has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTools(self, request, context):
         """Lists the tools, by name.
         """
@@ -568,6 +580,11 @@ def add_KernelServiceServicer_to_server(servicer, server):
                     servicer.GetOverview,
                     request_deserializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.FromString,
                     response_serializer=toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.SerializeToString,
+            ),
+            'ListTurns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTurns,
+                    request_deserializer=toolkernel_dot_v1_dot_kernel__pb2.ListTurnsRequest.FromString,
+                    response_serializer=toolkernel_dot_v1_dot_kernel__pb2.ListTurnsResponse.SerializeToString,
             ),
             'ListTools': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTools,
@@ -922,6 +939,33 @@ class KernelService(object):
             '/toolkernel.v1.KernelService/GetOverview',
             toolkernel_dot_v1_dot_overview__pb2.GetOverviewRequest.SerializeToString,
             toolkernel_dot_v1_dot_overview__pb2.GetOverviewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTurns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolkernel.v1.KernelService/ListTurns',
+            toolkernel_dot_v1_dot_kernel__pb2.ListTurnsRequest.SerializeToString,
+            toolkernel_dot_v1_dot_kernel__pb2.ListTurnsResponse.FromString,
             options,
             channel_credentials,
             insecure,

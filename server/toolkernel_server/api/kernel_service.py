@@ -111,7 +111,8 @@ class KernelService:
         shown = map(_portable, specs[:size]) if request.portable_schemas else specs[:size]
         page = next(packed(map(_spec_message, shown)), [])
         token = page[-1].name if len(page) < len(specs) else ""
-        return pb.ListToolsResponse(tools=page, next_page_token=token)
+        off = (each.name for each in page if self._kernel.switches.denial(each.name, caller.scope))
+        return pb.ListToolsResponse(tools=page, next_page_token=token, disabled_tools=off)
 
     async def ReadArtifact(
         self, caller: Caller, request: pb.ReadArtifactRequest

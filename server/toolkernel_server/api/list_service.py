@@ -14,6 +14,7 @@ from toolkernel_server.calls.callers import Caller
 from toolkernel_server.kernel.kernel import Kernel
 
 _BUCKETS = {Period.HOUR: (120, 30), Period.DAY: (3600, 24), Period.WEEK: (21600, 28)}
+_LAST_TURN = 2**31 - 1
 
 
 class ListService:
@@ -43,6 +44,20 @@ class ListService:
                 )
             wire.write_call(response.calls.add(), call)
         return response
+
+    async def ListTurns(self, caller: Caller, request: pb.ListTurnsRequest) -> pb.ListTurnsResponse:
+        bound = request.WhichOneof("bound")
+        page = await self._kernel.list_turns(
+            caller.scope,
+            request.session_id,
+            getattr(request, bound) if bound else _LAST_TURN,
+            requests.page_size(request.page_size, 100, 1000),
+            is_upwards=bound == "first_turn",
+        )
+        turns = (pb.Turn(number=turn, call_count=count) for turn, count in page.call_counts.items())
+        return pb.ListTurnsResponse(
+            turns=turns, has_earlier=page.has_earlier, has_later=page.has_later
+        )
 
     async def GetOverview(
         self, caller: Caller, request: overview_pb2.GetOverviewRequest

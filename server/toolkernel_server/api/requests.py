@@ -122,6 +122,7 @@ def call_filter(request: pb.ListCallsRequest) -> Filter:
         caller_id=request.caller_id,
         stopped_repeats=request.stopped_repeats,
         oldest_first=request.oldest_first,
+        turn=request.turn if request.HasField("turn") else None,
     )
 
 

@@ -6,7 +6,15 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from toolkernel import CallState, ExecutionContext, OutputPiece, Refusal, RefusedError, ToolCall
+from toolkernel import (
+    CallState,
+    ExecutionContext,
+    OutputPiece,
+    Refusal,
+    RefusedError,
+    ToolCall,
+    TurnPage,
+)
 from toolkernel._shared.text import capped
 from toolkernel_server.calls.callers import Caller
 from toolkernel_server.calls.packaging import Packaging
@@ -256,6 +264,11 @@ class Kernel:
 
     async def count_calls(self, scope: str, filter: Filter) -> Count:
         return await self._store.count_calls(scope, self._by_real_name(filter))
+
+    async def list_turns(
+        self, scope: str, session_id: str, start: int, limit: int, *, is_upwards: bool
+    ) -> TurnPage:
+        return await self._store.list_turns(scope, session_id, start, limit, is_upwards=is_upwards)
 
     async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
         return await self._store.input_heads(scope, positions)

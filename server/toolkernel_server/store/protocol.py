@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
-from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch
+from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch, TurnPage
 from toolkernel._shared.value import Value
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
@@ -75,7 +75,7 @@ class Filter:
     kinds: frozenset[EventKind] = frozenset()
     """It applies only to events."""
     turn: int | None = None
-    """With it, the filter picks the events of one call, whose `session_id` may be empty."""
+    """With it, an empty `session_id` picks the calls that are in no session."""
     states: frozenset[CallState] = frozenset()
     """It applies only to calls, as do the rest."""
     created_after: datetime | None = None
@@ -298,6 +298,11 @@ class Store(Protocol):
         """Return a page of calls without their inputs, bounded in bytes."""
 
     async def count_calls(self, scope: str, filter: Filter) -> Count: ...
+
+    async def list_turns(
+        self, scope: str, session_id: str, start: int, limit: int, *, is_upwards: bool
+    ) -> TurnPage:
+        """Return the turns with calls or model views, from `start` on or else up to it."""
 
     async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
         """Return the start of each call's input, by its position. No large input is read."""

@@ -151,6 +151,9 @@ class Probes:
     def GetOverview(self):
         yield {}
 
+    def ListTurns(self):
+        return ({"session_id": session} for session in self._planted.sessions)
+
     def WatchEvents(self):
         yield {"after_sequence": 0, "stop_at_end": True, "kinds": event_pb2.EventKind.keys()[1:]}
 
@@ -163,14 +166,14 @@ class Probes:
         known = repr([self._planted.answers, self._planted.views, self.answers["GetCall"]])
         return ({"id": id} for id in sorted(set(re.findall(r"\b(?:art|view)_\w+", known))))
 
-    def ListTools(self):
-        yield from ({}, {"page_size": 1, "portable_schemas": True})
-
     def WatchTools(self):
         yield {}
 
     def DisableTool(self):
         yield {"tool_name": "both", "reason": "It leaks"}
+
+    def ListTools(self):
+        yield from ({}, {"page_size": 1, "portable_schemas": True})
 
     def GetTool(self):
         return ({"tool_name": name} for name in ("both", "missing", *UPSTREAM_TOOLS))

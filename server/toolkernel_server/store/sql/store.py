@@ -8,7 +8,7 @@ from functools import partial
 from itertools import starmap
 from operator import attrgetter
 
-from toolkernel import ModelView
+from toolkernel import ModelView, TurnPage
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
 from toolkernel_server.calls.repeats import Precedents, Terms
@@ -39,6 +39,7 @@ from toolkernel_server.store.sql import (
     pruning,
     queries,
     salts,
+    turns,
     views,
 )
 from toolkernel_server.store.sql.changes import Log
@@ -177,6 +178,11 @@ class SqlStore:
 
     async def count_calls(self, scope: str, filter: Filter) -> Count:
         return await self._read(scope, listing.count_calls, scope, filter)
+
+    async def list_turns(
+        self, scope: str, session_id: str, start: int, limit: int, *, is_upwards: bool
+    ) -> TurnPage:
+        return await self._read(scope, turns.page, (scope, session_id), start, limit, is_upwards)
 
     async def input_heads(self, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
         return await self._read(scope, listing.input_heads, scope, positions)
