@@ -115,7 +115,7 @@ class FileCleaner:
     def _connection(self) -> Iterator[sqlite3.Connection]:
         self._pause(0)
         try:
-            own = sqlite3.connect(self._path, _WAIT_FOR_READERS, isolation_level=None)
+            own = sqlite3.connect(self._path, timeout=_WAIT_FOR_READERS, isolation_level=None)
             with closing(own):
                 own.execute("PRAGMA fullfsync = ON")
                 yield own
