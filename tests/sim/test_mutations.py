@@ -86,6 +86,13 @@ SIGNS_IN_ORDERS = {
     a_business_key_that_is_taken_stops_no_call: "all acted for one business key",
     a_lost_callers_result_answers_every_repeat: "was ordered 2 times",
 }
+# The search tries these first, to save time. If one no longer finds its fault, it goes on.
+LIKELY_SEEDS = {
+    a_new_call_meets_its_switch_only_before_its_policy: 69,
+    an_expired_lease_counts_as_proof_of_death: 117,
+    an_attempt_is_judged_by_the_present_settings: 309,
+    a_lost_callers_result_answers_every_repeat: 149,
+}
 
 
 @pytest.mark.slow
@@ -93,7 +100,8 @@ SIGNS_IN_ORDERS = {
 def test_the_seeds_find(mutate, monkeypatch):
     mutate(monkeypatch)
     sign, is_in_orders = (SIGNS | SIGNS_IN_ORDERS)[mutate], mutate in SIGNS_IN_ORDERS
-    seeds = (seed for seed in range(SEEDS_IN_MAKE_TEST) if has_orders(seed) == is_in_orders)
+    seeds = [seed for seed in range(SEEDS_IN_MAKE_TEST) if has_orders(seed) == is_in_orders]
+    seeds.sort(key=lambda seed: seed != LIKELY_SEEDS.get(mutate))
     found = next((o for o in map(run_seed, seeds) if sign in "".join(o.violations)), None)
 
     assert found, "no seed has found the fault"
