@@ -123,7 +123,10 @@ def test_runs_of_the_released_adapter_replay(start_server, released, ledger):
     def serve(program, env):
         command, text = [sys.executable, "-c", program, server.address], map(json.dumps, inputs)
         output = subprocess.check_output(command, input="\n".join(text), env=env, text=True)
-        return [json.loads(line)[1:] for line in output.splitlines()]
+        runs = [json.loads(line)[1:] for line in output.splitlines()]
+        for interrupt in runs[1][-1]["outcome"]["interrupts"]:
+            interrupt.pop("metadata", None)  # Only today's adapter shows the tool's defaults.
+        return runs
 
     before = serve(HOST, os.environ | released)
     assert list(map(ending, before)) == ["UNKNOWN_TOOL", "interrupt", "success", "success"]

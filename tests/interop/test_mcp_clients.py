@@ -125,8 +125,11 @@ def test_a_call_with_progress_and_an_image(deployment):
     assert "a chart" in text["text"]
     assert (image["type"], image["mimeType"]) == ("image", "image/png")
     assert b64decode(image["data"]) == b"\x89" * 300_000
-    reports = [(r["message"], r["progress"] / r["total"]) for r in deployment.client.progress]
-    assert reports == [("axes", 0.25), ("bars", 0.75)]
+    # A report that is repeated rises by a thousandth.
+    reports = {
+        r["message"]: round(r["progress"]) for r in deployment.client.progress if r.get("total")
+    }
+    assert list(reports.items()) == [("axes", 25), ("bars", 75)]
 
 
 @pytest.mark.parametrize(

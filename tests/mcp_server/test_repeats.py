@@ -181,7 +181,7 @@ def test_a_kernel_with_no_port_asks_the_user(tmp_path, ledger, era):
         assert len(ledger.lines) == 1
 
         [question], answer = call_and_answer(agent, input, confirmed, YES)
-        assert "Run act_in_time again?" in question and '["hang","act"]' in question
+        assert "Run act_in_time again?" in question and '["hang", "act"]' in question
         assert text_of(answer) == text_of(call_and_answer(agent, input, confirmed)[1]) == "acted"
     key, same_key = ledger.lines
     assert key == same_key
