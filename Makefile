@@ -49,8 +49,8 @@ test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 
 test-all: test callers tests/interop/dist $(AGENTS)/.installed ## Every test; docs/development.md lists what they need
 	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal --timeout 600 $(SAMPLED)
-	EXHAUSTIVE=1 $(BIN)/pytest -n 2 -m "interop or slow"
-	EXHAUSTIVE=1 $(BIN)/pytest -n 2 --postgres $(ON_BOTH_STORES)
+	EXHAUSTIVE=1 $(BIN)/pytest -n 3 --dist worksteal -m "interop or slow"
+	EXHAUSTIVE=1 $(BIN)/pytest -n 3 --dist worksteal --postgres $(ON_BOTH_STORES)
 
 callers: ## Build the TypeScript client, and the Go, TypeScript and Java examples
 	$(MAKE) -C examples go typescript java
