@@ -13,6 +13,7 @@ from toolkernel_server.api.dispatch import Api
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config.loading import default_config
 from toolkernel_server.store.protocol import Retention
+from toolkernel_server.store.sql import pruning
 from toolkernel_server.transports.in_process import InProcessTransport
 from toolkernel_server.world import World
 
@@ -38,7 +39,7 @@ async def kernel_with(clock, store):
         await running.start()
         api = Api(running.kernel, running.runs, running.views, authenticator=None)
         async with AsyncClient(_transport=InProcessTransport(api)) as client:
-            client.prune = lambda: running.kernel._store.prune(Retention(HOUR, HOUR))
+            client.prune = lambda age=HOUR: running.kernel._store.prune(Retention(age, age))
             yield client
 
 
@@ -69,6 +70,25 @@ async def test_what_ends_while_the_clock_is_a_year_ahead_holds_up_no_pruning(tmp
         assert not await kept(client)
         assert not (await client.plans.list_runs()).runs
         assert not await client.list_model_views("s")
+
+
+async def test_only_a_scope_with_something_to_prune_gets_a_step(tmp_path, monkeypatch):
+    store = Server.cluster.new_database() if Server.cluster else tmp_path / "store.db"
+    stepped, prune = set(), pruning.prune
+
+    def step(sql, scope, **options):
+        stepped.add(scope)
+        return prune(sql, scope, **options)
+
+    async with kernel_with(World(), store) as client:
+        await client.execute("echo")
+        await client.plans.run({"tasks": [task("a", "echo")]})
+        monkeypatch.setattr(pruning, "prune", step)
+        await client.prune()
+        assert stepped == {""}
+        await client.prune(0)
+        assert stepped == {"", "default"}
+        assert not await kept(client)
 
 
 @pytest.mark.slow

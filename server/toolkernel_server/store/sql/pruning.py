@@ -43,6 +43,18 @@ _HAS_NO_LATER_RESOLUTION = f"""
             AND {" AND ".join(f"later.{name} = events.{name}" for name in KEY.split(", "))})
 """
 
+# This leaps from each scope to the next in an index, where DISTINCT would read all of it.
+_SCOPES_IN = """
+    in_{0} (name) AS (
+        SELECT min(scope) FROM {0} UNION ALL
+        SELECT (SELECT min(scope) FROM {0} WHERE scope > name) FROM in_{0} WHERE name IS NOT NULL)
+"""
+_LIST_SCOPES = f"""
+    WITH RECURSIVE {_SCOPES_IN.format("events")}, {_SCOPES_IN.format("runs")}
+    SELECT name FROM (SELECT name FROM in_events UNION SELECT name FROM in_runs) AS listed
+    WHERE name > ''
+"""
+
 # Without this pause, every call would wait behind a step at each of its commits.
 PAUSE_BETWEEN_STEPS = 0.01
 
@@ -105,12 +117,24 @@ def _last_write(sql: Sql) -> int | None:
 
 
 def scopes(sql: Sql) -> list[str]:
-    found = set()
-    for table in ("events", "runs"):
-        scope, next_scope = "", f"SELECT min(scope) FROM {table} WHERE scope > ?"
-        while scope := sql.execute(next_scope, (scope,)).fetchone()[0]:
-            found.add(scope)
-    return sorted(found)
+    return sorted(scope for (scope,) in sql.execute(_LIST_SCOPES))
+
+
+def scopes_to_prune(sql: Sql, ages: Ages) -> list[str]:
+    """Return the scopes in which a step may find work. The others then need no commit."""
+    watermark = "coalesce((SELECT pruned_through FROM watermarks WHERE scope = listed.name), 0)"
+    query = f"""
+        {_LIST_SCOPES} AND ((
+            SELECT kept_from {_last_events(sql, "listed.name", watermark)} ORDER BY sequence LIMIT 1
+        ) NOT BETWEEN ? AND ?
+        OR (SELECT min(kept_from) FROM runs WHERE scope = listed.name AND kept_from IS NOT NULL) < ?
+        OR (SELECT max(kept_from) FROM runs WHERE scope = listed.name AND kept_from IS NOT NULL) > ?
+        OR EXISTS (
+            SELECT 1 FROM {sql.dialect.indexed("calls", "calls_unresolved")}
+            WHERE scope = listed.name AND unresolved = 1 AND parent IS NULL AND kept_from < ?))
+    """
+    values = ages.cutoff, ages.now, ages.cutoff, ages.horizon, ages.key_cutoff
+    return [scope for (scope,) in sql.execute(query, values)]
 
 
 def prune(sql: Sql, scope: str, ages: Ages, new_events: int) -> bool:
@@ -163,14 +187,20 @@ def _watermark(sql: Sql, scope: str) -> int:
     return int(sql.execute(query, (scope,)).fetchone()[0])
 
 
+def _last_events(sql: Sql, scope: str, after: str) -> str:
+    """Return the clauses that find the last event of each ended call. The arguments are SQL."""
+    resolutions = sql.dialect.indexed("events AS later", "events_of_resolutions")
+    return f"""
+        FROM events {sql.dialect.join_in_order} calls USING ({KEY})
+        WHERE events.scope = {scope} AND sequence > {after} AND kind IN ({_ENDINGS})
+            AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
+    """
+
+
 def _prune_calls(sql: Sql, scope: str, ages: Ages, count: int) -> bool:
     cutoff, watermark = ages.cutoff, _watermark(sql, scope)
     resolutions = sql.dialect.indexed("events AS later", "events_of_resolutions")
-    last_events = f"""
-        FROM events {sql.dialect.join_in_order} calls USING ({KEY})
-        WHERE events.scope = ? AND sequence > ? AND kind IN ({_ENDINGS})
-            AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
-    """
+    last_events = _last_events(sql, "?", "?")
     query = f"SELECT sequence, kept_from, position, {RECORD_BYTES} {last_events} ORDER BY sequence"
     endings = sql.execute(f"{query} LIMIT ?", (scope, watermark, count)).fetchall()
     now = sql.clock.read()

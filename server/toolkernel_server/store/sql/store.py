@@ -139,7 +139,7 @@ class SqlStore:
             self._clock_readings = await self._committer.run(NO_SCOPE, pruning.ClockReadings)
         clock = await self._committer.run(NO_SCOPE, attrgetter("clock"))
         ages = self._clock_readings.ages(clock, retention)
-        scopes = deque([NO_SCOPE, *await self.scopes()])
+        scopes = deque([NO_SCOPE, *await self._read(NO_SCOPE, pruning.scopes_to_prune, ages)])
         self._new_events.clear()
         while scopes:
             new = self._new_events.pop(scope := scopes.popleft(), 0)
