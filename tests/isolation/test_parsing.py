@@ -6,6 +6,7 @@ import random
 from urllib.parse import parse_qsl, urlencode
 
 import grpc
+import httpx2
 import pytest
 from google.protobuf.struct_pb2 import Struct
 
@@ -15,13 +16,18 @@ from tests.support.over_http import path
 from toolkernel import RefusedError
 from toolkernel.v1 import call_pb2, plan_pb2
 from toolkernel.v1 import kernel_pb2 as pb
+from toolkernel_server.api.dispatch import Api
 from toolkernel_server.api.parsing import RequestParser
 from toolkernel_server.api.rpcs import OPERATIONS
+from toolkernel_server.assembly import open_kernel
 from toolkernel_server.concurrency.pacing import Pacer
+from toolkernel_server.config.loading import default_config
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.parsing import json_values, messages, structs
 from toolkernel_server.parsing.messages import StepwiseParser, is_quick_to_parse
+from toolkernel_server.transports.addresses import TcpAddress
 from toolkernel_server.transports.http.console.visit import read_form
+from toolkernel_server.transports.http.server import HttpServer
 from toolkernel_server.world import World
 
 
@@ -228,3 +234,27 @@ def test_values_are_counted_wherever_the_text_is_cut():
         counter.feed(text[:cut])
         counter.feed(text[cut:])
         assert counter.count == 6
+
+
+@pytest.mark.slow
+async def test_a_long_ag_ui_history_is_parsed_and_digested_in_its_scopes_turns(
+    tmp_path, monkeypatch
+):
+    turns, wait_for_slice = [], Pacer.wait_for_slice
+    monkeypatch.setattr(Pacer, "wait_if_crowded", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(
+        Pacer, "wait_for_slice", lambda it, scope: turns.append(scope) or wait_for_slice(it, scope)
+    )
+    config = default_config().with_store(str(tmp_path / "store.db"))
+    async with open_kernel(config) as running:
+        await running.start()
+        api = Api(running.kernel, running.runs, running.views, authenticator=None)
+        web = HttpServer(TcpAddress("127.0.0.1", 0), api, config.settings, lambda: None)
+        await web.bind()
+        async with web.serving(), httpx2.AsyncClient(trust_env=False, timeout=60) as http:
+            for count, expected in ((1, []), (2000, ["default"] * 2)):
+                history = [{"id": "m", "role": "user", "content": ""}] * count
+                run = {"threadId": "t", "runId": f"r{count}", "messages": history}
+                url = f"{web.url}/ag-ui"
+                assert "RUN_FINISHED" in (await http.post(url, json=run)).text
+                assert turns == expected

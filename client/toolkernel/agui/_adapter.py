@@ -8,7 +8,8 @@ crash at any point, goes through the same steps and gets the same ending.
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ag_ui import core
@@ -53,10 +54,17 @@ class _NonCancellingDriver(AsyncioDriver):
 class Adapter:
     """`kernel`'s credential gives the scope. `approver` holds the host's own, for that scope."""
 
-    def __init__(self, kernel: AsyncClient, *, approver: AsyncClient | None = None) -> None:
+    def __init__(
+        self,
+        kernel: AsyncClient,
+        *,
+        approver: AsyncClient | None = None,
+        _run_long_step: Callable[[Callable[[], str]], Awaitable[str]] = asyncio.to_thread,
+    ) -> None:
         driver = _NonCancellingDriver(kernel._transport)
         self._kernel = Operations(Requester(driver, kernel._requester._reconnect_timeout))
         self._approver = approver
+        self._run_long_step = _run_long_step
 
     async def run(
         self,
@@ -104,7 +112,7 @@ class Adapter:
         self, run: core.RunAgentInput, actor: str, options: dict[str, Any]
     ) -> list[core.BaseEvent]:
         try:
-            digest = await asyncio.to_thread(_input.digest, run)  # A long history takes a while.
+            digest = await self._run_long_step(partial(_input.digest, run))
             unanswered = _input.unanswered_calls(run)
             run = run.model_copy(update={"messages": [], "context": None, "forwarded_props": None})
             return await self._execute(run, digest, unanswered, actor, options)

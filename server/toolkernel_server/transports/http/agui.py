@@ -7,6 +7,7 @@ caller went away, so neither a hang-up nor this server's shutdown does.
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -16,13 +17,14 @@ from toolkernel import AsyncClient, RefusedError, UnavailableError
 from toolkernel.agui import Adapter, parse_input
 from toolkernel_server.api.dispatch import Api
 from toolkernel_server.concurrency.pacing import QUICK_BYTES
-from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.config.settings import Limits
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.errors import HttpError, failure_of
 from toolkernel_server.transports.http.exchange import JSON, Exchange
 from toolkernel_server.transports.http.sse import EventStream
 from toolkernel_server.transports.in_process import InProcessTransport
+
+_T = TypeVar("_T")
 
 _APPROVER_HEADER = "toolkernel-approver-authorization"
 _ACTOR_HEADER = "toolkernel-actor"
@@ -69,7 +71,12 @@ class AguiEndpoint:
     async def _accept(self, exchange: Exchange) -> AsyncIterator[core.BaseEvent]:
         """Check the request, and return its run's events. The run starts at the first read."""
         scope = await self._authorize(exchange, "ExecuteBatch")
-        input = await _parse(scope, await exchange.read_document(scope))
+        body = await exchange.read_document(scope)
+        run_step = partial(self._run_step, scope, len(body))
+        try:
+            input = await run_step(partial(parse_input, body))
+        except ValueError as error:
+            raise invalid(str(error)) from None
         self._check_ids(input.thread_id, input.run_id)
         approver, actor = None, ""
         if input.resume:
@@ -77,7 +84,13 @@ class AguiEndpoint:
         if not self._api.is_serving:
             raise UnavailableError("the server is shutting down, or cannot write to its store")
         kernel = self._client(exchange.headers, exchange.certificate_names, exchange.release_memory)
-        return Adapter(kernel, approver=approver).run(input, actor=actor)
+        return Adapter(kernel, approver=approver, _run_long_step=run_step).run(input, actor=actor)
+
+    async def _run_step(self, scope: str, size: int, step: Callable[[], _T]) -> _T:
+        """pydantic holds the GIL, so on threads one run's step would follow another's at once."""
+        if size > QUICK_BYTES:
+            await self._api.pacer.wait_for_slice(scope)
+        return step()
 
     async def _authorize(self, exchange: Exchange, operation: str) -> str:
         """Return the scope of a caller who may use this operation."""
@@ -125,15 +138,6 @@ class AguiEndpoint:
         """It does not wait out an outage, since the remote caller may have another replica."""
         transport = InProcessTransport(self._api, headers, certificate_names, on_recorded)
         return AsyncClient(reconnect_timeout=0, _transport=transport)
-
-
-async def _parse(scope: str, body: bytes) -> core.RunAgentInput:
-    try:
-        if len(body) <= QUICK_BYTES:
-            return parse_input(body)
-        return await run_on_thread(scope, partial(parse_input, body))
-    except ValueError as error:
-        raise invalid(str(error)) from None
 
 
 def _check_id(name: str, value: str, max_bytes: int) -> None:
