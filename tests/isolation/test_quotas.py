@@ -68,6 +68,9 @@ def test_watches_that_stop_reading_hold_only_so_much(server):
         watch = KernelServiceStub(channel).WatchEvents
         stuck = [watch(request, metadata=bearer("watching")) for _ in range(20)]
         assert not any(next(each).events for each in stuck)
+        # A watch that read its first page after the call began would send a cursor, and a client
+        # sees no status behind an unread message. This read queues behind those pages.
+        server.client(token="watching").list_calls()
         session = large_result(server, "watching")
         # Five messages fill the streams' half, or four while the call's own reply is on its way.
         eventually(lambda: sum(each.done() for each in stuck) >= 15)
@@ -157,6 +160,14 @@ async def test_a_batch_counts_by_its_calls_and_by_its_unread_results(tmp_path):
                 await transport.unary("Execute", pb.ExecuteRequest(call=call))
             await replies.aclose()
         assert (await kernel.execute("add", {"a": 1, "b": 2})).output == 3
+
+
+async def test_a_watch_is_not_ended_by_its_own_page(tmp_path):
+    async with kernel_with(tmp_path, max_unread_bytes=100_000) as kernel:
+        result = await kernel.execute("text", {"size": 60_000})
+        request = pb.WatchEventsRequest(after_sequence=0, stop_at_end=True)
+        responses = [each async for each in kernel._transport.stream("WatchEvents", request)]
+    assert responses[-1].events[-1].result.output_json == result.output_json
 
 
 @pytest.mark.parametrize("bound", ["_MAX_OFFERS", "_SWEEP_EVERY_BYTES"])

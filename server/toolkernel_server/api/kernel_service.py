@@ -79,8 +79,7 @@ class KernelService:
                     unended.difference_update(
                         each.request.key for each in logged if each.view.result
                     )
-                self._quotas.check_stream(caller.scope, own_bytes)
-                with self._quotas.unread.holding(caller.scope, own_bytes):
+                with self._quotas.holding_page(caller.scope, own_bytes):
                     await self._kernel.pacer.wait_if_crowded(caller.scope)
                     events = await shown_events(self._kernel.catalog, caller.scope, logged, caller)
                     for response in _watch_responses(events, cursor):

@@ -15,7 +15,7 @@ it had run. Every refusal here is RESOURCE_EXHAUSTED with a retry delay.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from google.protobuf.message import Message
@@ -37,6 +37,13 @@ _CROWD = 2000
 _CALLS_FIELD = {"ExecuteBatch": "calls", "ExecuteEach": "requests"}
 
 
+def check_room(limits: Limits, kind: Kind, already_open: int) -> None:
+    """Raise RefusedError unless a scope may open one more request of this kind."""
+    most = limits.max_open_streams if kind is Kind.STREAM else limits.max_open_requests
+    if already_open >= most:
+        raise overloaded(f"too many {kind} are open; the limit is {most:,}")
+
+
 class Quotas:
     def __init__(self, limits: Limits, pacer: Pacer, world: World) -> None:
         self.unread = Tally()
@@ -47,11 +54,8 @@ class Quotas:
 
     def open(self, scope: str, operation: Operation, request: Any) -> int:
         """Count a request or refuse it. Return its weight, which must be given to `close`."""
-        kind, limits = operation.kind, self._limits
-        counts = self._open[kind]
-        most = limits.max_open_streams if kind is Kind.STREAM else limits.max_open_requests
-        if counts.get(scope, 0) >= most:
-            raise overloaded(f"too many {kind} are open; the limit is {most:,}")
+        counts = self._open[kind := operation.kind]
+        check_room(self._limits, kind, counts.get(scope, 0))
         if self.unread and kind is not Kind.STOP:
             self.check_unread(scope)
         field = _CALLS_FIELD.get(operation.name)
@@ -84,15 +88,22 @@ class Quotas:
     def check_unread(self, scope: str) -> None:
         self._check(scope, self._limits.max_unread_bytes)
 
-    def check_stream(self, scope: str, size: int) -> None:
-        """Raise RefusedError if a stream may not go on to hold so many bytes."""
-        if size > SMALL_REPLY:
-            self._check(scope, self._limits.max_unread_bytes // 2)
+    def holding_page(self, scope: str, size: int) -> AbstractContextManager[None]:
+        """Count a page that a stream has read and will send, or raise RefusedError.
+
+        It counts for less than a stream's limit, or the stream would end itself at every try.
+        """
+        self._check_stream(scope, size)
+        return self.unread.holding(scope, min(size, self._limits.max_unread_bytes // 4))
 
     def check_message(self, scope: str, message: Message) -> None:
-        """This is `check_stream` for a message. To measure one, protobuf encodes all of it."""
-        if scope in self.unread:
-            self.check_stream(scope, message.ByteSize())
+        """Raise RefusedError if a stream may not go on to send this message."""
+        if scope in self.unread:  # To measure a message, protobuf encodes all of it.
+            self._check_stream(scope, message.ByteSize())
+
+    def _check_stream(self, scope: str, size: int) -> None:
+        if size > SMALL_REPLY:
+            self._check(scope, self._limits.max_unread_bytes // 2)
 
     def _check(self, scope: str, most: int) -> None:
         if self.unread[scope] > most:

@@ -1,29 +1,42 @@
 """Serves the operations of the API over gRPC, all with the same handler code."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
-from typing import Any, NoReturn, cast
+from functools import partial
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import Message
 from grpc_status import rpc_status
 
 from toolkernel_server.api.dispatch import Api, Authorized
-from toolkernel_server.api.quotas import SMALL_REPLY
-from toolkernel_server.api.rpcs import OPERATIONS, Operation
+from toolkernel_server.api.quotas import SMALL_REPLY, check_room
+from toolkernel_server.api.rpcs import OPERATIONS, Kind, Operation
 from toolkernel_server.api.status import describe
+from toolkernel_server.transports.grpc.bursts import Bursts
 from toolkernel_server.transports.grpc.intake import Intake
 from toolkernel_server.transports.statuses import status_message
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
+# So many RPCs of a burst are not set aside. A thousand calls at once is ordinary use.
+_FREE, _FREE_CALLS = 64, 1000
+
 
 def add_operations(server: grpc.aio.Server, api: Api) -> list[str]:
     """Serve every operation, and return the full names of their services."""
     intake = Intake(api.limits.max_open_requests)
+    bursts = {
+        kind: Bursts(
+            _FREE_CALLS if kind is Kind.CALL else _FREE, partial(check_room, api.limits, kind)
+        )
+        for kind in Kind
+    }
     services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
     for name, operation in OPERATIONS.items():
-        services.setdefault(operation.service, {})[name] = _handler(api, operation, intake)
+        handler = _handler(api, operation, intake, bursts[operation.kind])
+        services.setdefault(operation.service, {})[name] = handler
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(*service) for service in services.items()]
     )
@@ -40,18 +53,23 @@ def certificate_names(context: _Context) -> Iterator[str]:
         yield name.decode(errors="replace")
 
 
-def _handler(api: Api, operation: Operation, intake: Intake) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(
+    api: Api, operation: Operation, intake: Intake, bursts: Bursts
+) -> "grpc.RpcMethodHandler[Any, Any]":
     name, unread = operation.name, api.unread
 
     async def receive(context: _Context) -> tuple[Authorized, Message, Callable[[], None] | None]:
         authorized = await api.authorize(name, headers(context), certificate_names(context))
-        data, release = await intake.read(authorized.scope, context)
+        turn = bursts.enter(scope := authorized.scope)
+        _when_done(lambda _: bursts.leave(scope))
+        if turn:
+            await turn
+        data, release = await intake.read(scope, context)
         if release:
             authorized.on_recorded(release)
         try:
             return authorized, await authorized.parse(data), release
         except BaseException:
-            del data  # gRPC keeps the error, and so this frame, until a collection.
             if release:
                 release()
             raise
@@ -72,7 +90,7 @@ def _handler(api: Api, operation: Operation, intake: Intake) -> "grpc.RpcMethodH
         reply = response.SerializeToString()
         if (size := len(reply)) > SMALL_REPLY:  # gRPC sends it after this function has returned.
             unread.add(scope := authorized.scope, size)
-            context.add_done_callback(cast(Any, lambda _: unread.add(scope, -size)))
+            _when_done(lambda _: unread.add(scope, -size))
         return reply
 
     async def write(scope: str, reply: bytes, context: _Context) -> None:
@@ -107,4 +125,21 @@ def _handler(api: Api, operation: Operation, intake: Intake) -> "grpc.RpcMethodH
 
 async def abort(context: _Context, error: Exception) -> NoReturn:
     status = rpc_status.to_status(status_message(describe(error)))
-    await context.abort(status.code, status.details, status.trailing_metadata)
+    try:
+        await context.abort(status.code, status.details, status.trailing_metadata)
+    except grpc.aio.AbortError as aborted:
+        # The context keeps this error, whose frames keep the context. Left so, each refused RPC
+        # would stay in memory with its request until a full collection.
+        _when_done(partial(_forget_frames, aborted))
+        raise
+
+
+def _forget_frames(error: BaseException, _: object) -> None:
+    error.__traceback__ = error.__context__ = None
+
+
+def _when_done(callback: Callable[[object], None]) -> None:
+    """Call back once this RPC's reply is sent. The context's own way makes a reference cycle."""
+    task = asyncio.current_task()
+    assert task
+    task.add_done_callback(callback)

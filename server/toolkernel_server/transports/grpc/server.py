@@ -17,7 +17,7 @@ from toolkernel_server.transports.grpc.reflection import add_reflection
 
 # The last responses get this long to leave. A health watch would never end by itself.
 _STOP_GRACE = 1.0
-_MAX_QUEUED_REQUESTS = 100_000
+_MAX_QUEUED_REQUESTS, _MAX_QUEUED_SECONDS = 100_000, 600
 _MAX_METADATA_BYTES = 64 << 10
 
 
@@ -74,6 +74,8 @@ class RpcServer:
                 # By default gRPC cancels requests once 1,000 wait for Python to pick them up.
                 ("grpc.server.max_pending_requests", _MAX_QUEUED_REQUESTS),
                 ("grpc.server.max_pending_requests_hard_limit", _MAX_QUEUED_REQUESTS),
+                # It also cancels one that has waited 30 s, perhaps behind another scope's burst.
+                ("grpc.server_max_unrequested_time_in_server", _MAX_QUEUED_SECONDS),
             ]
         )
         with binding(address):
