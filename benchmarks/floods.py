@@ -1,4 +1,4 @@
-"""Loads for `isolation` that no client of ours would send, so they go straight to the ports."""
+"""Loads for `isolation.py` that no client of ours would send, so they go straight to the ports."""
 
 import json
 import time
@@ -91,15 +91,6 @@ def parsing(server: Server, scale: Scale) -> None:
     _dense_json(server, scale)
 
 
-def _in_waves(stub: KernelServiceStub, count: int, start: Callable[[], Any]) -> list[Any]:
-    """Open so many RPCs. gRPC takes them in order, so one more shows when a wave is in."""
-    opened: list[Any] = []
-    while left := count - len(opened):
-        opened += [start() for _ in range(min(left, _WAVE))]
-        stub.GetCaller(pb.GetCallerRequest(), metadata=_NOISY)
-    return opened
-
-
 def _unread_replies(server: Server, scale: Scale) -> None:
     watch = pb.WatchEventsRequest(kinds=[EVENT_KIND_TOOL_COMPLETED])
     get = pb.GetCallRequest(call=CallRef(id="large")).SerializeToString()
@@ -108,13 +99,22 @@ def _unread_replies(server: Server, scale: Scale) -> None:
         Client(server.address, token="noisy") as noisy,
     ):
         stub, count = KernelServiceStub(channel), scale.of(3000)
-        stuck = _in_waves(stub, count, lambda: stub.WatchEvents(watch, metadata=_NOISY))
+        stuck = [stub.WatchEvents(watch, metadata=_NOISY) for _ in range(count)]
         require(not any(next(each).events for each in stuck), "a watch did not begin")
         require(noisy.execute("produce", {"size": 200_000}, id="large").is_success, "it failed")
         # Taken as a stream, a reply is not read until we ask for it.
         ask = channel.unary_stream(f"{_SERVICE}/GetCall", bytes, bytes)
-        stuck += _in_waves(stub, count, lambda: ask(get, metadata=_NOISY))
-        time.sleep(scale.of(3000, 100) / 1000)
+        stuck += [ask(get, metadata=_NOISY) for _ in range(count)]
+        time.sleep(scale.of(5000, 100) / 1000)
+
+
+def _in_waves(stub: KernelServiceStub, count: int, start: Callable[[], Any]) -> list[Any]:
+    """Open so many RPCs. gRPC takes them in order, so one more shows when a wave is in."""
+    opened: list[Any] = []
+    while left := count - len(opened):
+        opened += [start() for _ in range(min(left, _WAVE))]
+        stub.GetCaller(pb.GetCallerRequest(), metadata=_NOISY)
+    return opened
 
 
 def _open_requests(server: Server, scale: Scale) -> None:

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -42,16 +42,34 @@ name = "print"
 argv = ["sh", "-c", "yes | head -c $0", "{{size}}"]
 """
 _Load = Callable[[Client, Scale], None]
+_RawLoad = Callable[[servers.Server, Scale], None]
 
 
 def isolation(scale: Scale) -> Iterator[Row]:
     """Each load has one round, on a server of its own."""
-    loads = {name: partial(_through_a_client, load) for name, load in _LOADS.items()}
     with Cluster() as cluster:
-        for name, load in (loads | erasing.LOADS | floods.LOADS).items():
-            figures = [_under(load, scale, store) for store in ("store.db", cluster.new_database())]
+        for name, load in _LOADS.items():
+            loads = [partial(_through_a_client, load)]
+            stores = "store.db", cluster.new_database()
+            figures = [figure for store in stores for figure in _under(loads, scale, store)]
             yield Row(name, "SQLite {}; PostgreSQL {}".format(*figures))
     yield Row("restart with 400 waiting calls of 2 MB", _restart(scale))
+
+
+def floods_on_sqlite(scale: Scale) -> Iterator[Row]:
+    return _floods(scale, lambda: "store.db")
+
+
+def floods_on_postgres(scale: Scale) -> Iterator[Row]:
+    with Cluster() as cluster:
+        yield from _floods(scale, cluster.new_database)
+
+
+def _floods(scale: Scale, new_store: Callable[[], str]) -> Iterator[Row]:
+    """Each load has its own server, unless the launches would take longer than the loads."""
+    loads = erasing.LOADS | floods.LOADS
+    for names in [list(loads)] if scale.fraction < 0.1 else [[name] for name in loads]:
+        yield from map(Row, names, _under([loads[name] for name in names], scale, new_store()))
 
 
 def _through_a_client(load: _Load, server: servers.Server, scale: Scale) -> None:
@@ -59,22 +77,26 @@ def _through_a_client(load: _Load, server: servers.Server, scale: Scale) -> None
         load(noisy, scale)
 
 
-def _under(load: Callable[[servers.Server, Scale], None], scale: Scale, store: str) -> str:
+def _under(loads: Sequence[_RawLoad], scale: Scale, store: str) -> list[str]:
+    """Return a figure for each load, all from one server."""
     with (
         TemporaryDirectory(dir=servers.scratch()) as directory,
-        _serve(directory, store, http=load is floods.parsing) as server,
+        _serve(directory, store, http=floods.parsing in loads) as server,
     ):
         ours, theirs = multiprocessing.Pipe()
         # The quiet tenant has its own process, so that it never waits for the noisy client's GIL.
         probe = multiprocessing.get_context("spawn").Process(
-            target=_probe, args=(server.address, theirs), daemon=True
+            target=_probe, args=(server.address, theirs, len(loads)), daemon=True
         )
         probe.start()
         theirs.close()
         ours.recv()
-        load(server, scale)
-        ours.send(None)
-        return f"{ours.recv():.2f} s, {server.peak_mebibytes():.0f} MiB"
+        figures = []
+        for load in loads:
+            load(server, scale)
+            ours.send(None)
+            figures.append(f"{ours.recv():.2f} s, {server.peak_mebibytes():.0f} MiB")
+        return figures
 
 
 def _restart(scale: Scale) -> str:
@@ -98,16 +120,18 @@ def _serve(directory: str, store: str, http: bool = False) -> Iterator[servers.S
         yield server
 
 
-def _probe(address: str, harness: Connection) -> None:
+def _probe(address: str, harness: Connection, loads: int) -> None:
     with Client(address, token="quiet") as quiet:
         _add(quiet)
         harness.send(None)
-        slowest = 0.0
-        while not harness.poll(0.02):
-            began = time.perf_counter()
-            _add(quiet)
-            slowest = max(slowest, time.perf_counter() - began)
-    harness.send(slowest)
+        for _ in range(loads):
+            slowest = 0.0
+            while not harness.poll(0.02):
+                began = time.perf_counter()
+                _add(quiet)
+                slowest = max(slowest, time.perf_counter() - began)
+            harness.recv()
+            harness.send(slowest)
 
 
 def _add(quiet: Client) -> None:

@@ -26,6 +26,7 @@ _ALL = (
     *(coding.sandbox, coding.live_output),
     *(replicas.postgres, replicas.replicas, stores.slow_disk, stores.large_store, stores.pruning),
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch, isolation.isolation),
+    *(isolation.floods_on_sqlite, isolation.floods_on_postgres),
 )
 BENCHMARKS = {each.__name__: each for each in _ALL}
 
