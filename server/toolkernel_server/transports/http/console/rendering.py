@@ -1,11 +1,13 @@
-"""Turns a page into a response, and serves the stylesheet, the script and the icon."""
+"""Turns a page into a response, and serves the files in `assets/`."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from importlib.resources import files
+from pathlib import PurePath
 
 import jinja2
 from markupsafe import Markup
@@ -27,12 +29,16 @@ HEADERS = {
     "cache-control": "no-store",
 }
 _ASSET_TYPES = {
-    "console.css": "text/css; charset=utf-8",
-    "console.js": "text/javascript; charset=utf-8",
-    "try.js": "text/javascript; charset=utf-8",
-    "icon.svg": "image/svg+xml",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
 }
-ASSETS = {name: (files(__package__) / "assets" / name).read_bytes() for name in _ASSET_TYPES}
+ASSETS = {
+    file.name: file.read_bytes()
+    for file in sorted((files(__package__) / "assets").iterdir(), key=str)
+    if PurePath(file.name).suffix in _ASSET_TYPES
+}
+_IMPORT = re.compile(rb'( from "\./[\w-]+\.js)"')
 _VERSION = hashlib.sha256(b"".join(ASSETS.values())).hexdigest()[:12]
 
 
@@ -91,5 +97,7 @@ async def redirect(exchange: Exchange, url: str) -> None:
 
 
 async def send_asset(name: str, exchange: Exchange) -> None:
-    headers = HEADERS | {"cache-control": "max-age=31536000, immutable"}  # Links have a version.
-    await exchange.respond(HTTPStatus.OK, ASSETS[name], _ASSET_TYPES[name], headers)
+    """A browser keeps an asset for good, so each link to one has the version, as does an import."""
+    content = _IMPORT.sub(rf'\1?v={_VERSION}"'.encode(), ASSETS[name])
+    headers = HEADERS | {"cache-control": "max-age=31536000, immutable"}
+    await exchange.respond(HTTPStatus.OK, content, _ASSET_TYPES[PurePath(name).suffix], headers)

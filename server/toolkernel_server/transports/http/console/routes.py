@@ -21,6 +21,7 @@ from toolkernel_server.transports.http.console.screens import (
     session,
     tools,
 )
+from toolkernel_server.transports.http.console.text import spelt_out
 from toolkernel_server.transports.http.console.visit import Form, Visit, read_fields, read_form
 from toolkernel_server.transports.http.errors import DisconnectedError, HttpError, failure_of
 from toolkernel_server.transports.http.exchange import Exchange
@@ -82,6 +83,7 @@ class Console:
             **{f"assets/{name}": partial(rendering.send_asset, name) for name in rendering.ASSETS},
             "artifact": self._send_artifact,
             "sequence": self._send_sequence,
+            "verdict": self._send_verdict,
         }
         posts: dict[str, _Serve] = {
             **{path: partial(self._act, action) for path, action in ACTIONS.items()},
@@ -152,6 +154,10 @@ class Console:
         page = await (await self._visit(exchange)).kernel.list_calls(page_size=1)
         await exchange.respond_json(page.sequence, headers=rendering.HEADERS)
 
+    async def _send_verdict(self, exchange: Exchange) -> None:
+        verdict = await inbox.verdict(await self._visit(exchange))
+        await exchange.respond_json(spelt_out(verdict), headers=rendering.HEADERS)
+
     async def _send_artifact(self, exchange: Exchange) -> None:
         await artifacts.send(await self._visit(exchange), exchange)
 
@@ -174,7 +180,7 @@ class Console:
         token, name = form.get("token", "").strip(), form.get("name", "").strip()
         sign_in = SignIn(token or cookies.read(exchange).token, name[:_MAX_NAME_LENGTH])
         visit = await Visit.begin(self._api, exchange, {}, sign_in)
-        if token and not (visit.caller.name or visit.may("Decide")):
+        if token and not visit.is_signed_in:
             raise HttpError("UNAUTHENTICATED", "that is not the token that this server printed")
         cookies.write(exchange, sign_in)
         await redirect(exchange, _way_back(exchange) or "./")

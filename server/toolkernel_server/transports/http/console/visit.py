@@ -94,6 +94,11 @@ class Visit:
         """Return the name under which the API records this visitor's actions."""
         return " via ".join(filter(None, [self.actor, self.caller.name])) or "anonymous"
 
+    @property
+    def is_signed_in(self) -> bool:
+        """A server without credentials takes an old start-up token for no token at all."""
+        return bool(self.caller.name) or self.may("Decide")
+
     def signed(self, reason: str) -> str:
         """Return the reason for a cancel, which has no other place for a name."""
         return f"{reason} ({self.signature})" if reason else f"{self.signature} cancelled it"

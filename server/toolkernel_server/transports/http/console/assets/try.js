@@ -3,8 +3,7 @@
 // The server answers with the form again until its input is fit to run. A browser's own memory cannot
 // restore the fields that were added that way, so the form's markup is kept along with its text.
 
-const TIMEOUT_MS = 20_000;
-const NO_ANSWER = "The server did not answer, so this may not have been done. It is safe to try again.";
+import { load, NO_ANSWER, problemOf } from "./requests.js";
 
 const form = document.getElementById("try-tool");
 const entriesOf = (submitter) => new URLSearchParams(new FormData(form, submitter));
@@ -37,21 +36,16 @@ function restore() {
 
 async function send(body, wasOvertaken = false) {
   const typed = `${entriesOf()}`;
-  const response = await fetch(form.action, { method: "POST", body, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const { response, page } = await load(form.action, { method: "POST", body });
   if (response.redirected) return location.assign(response.url);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const next = page.getElementById("try-tool");
-  if (!next) return report(response.status === 401 ? "Your sign-in has ended." : problemOf(page, response));
+  if (!next) return report(problemOf({ response, page }));
   if (typed === `${entriesOf()}`) return show(next, wasOvertaken);
   // The answer lacks what was typed while it was on its way. Asking again must not run that.
   const again = entriesOf();
   const button = ["add", "remove", "show"].find((name) => body.has(name));
   again.set(button ?? "show", body.get(button) ?? "faults");
   return send(again, true);
-}
-
-function problemOf(page, response) {
-  return page.getElementById("problem")?.textContent || `The server answered ${response.status}.`;
 }
 
 function report(problem) {

@@ -28,6 +28,13 @@ _LISTED = 1000
 _MAX_INPUT_ON_A_CARD = 16 * KIB
 _AWAITING = [CallState.AWAITING_APPROVAL]
 _DECIDED = {Decision.APPROVE: "approved", Decision.DENY: "denied"}
+_ENDINGS = {
+    CallState.COMPLETED: "completed",
+    CallState.FAILED: "failed",
+    CallState.CANCELLED: "was cancelled",
+    CallState.TIMED_OUT: "timed out",
+    CallState.LOST: "was lost",
+}
 
 
 class Card(NamedTuple):
@@ -52,6 +59,7 @@ async def show(visit: Visit) -> Page:
         unresolved=unresolved,
         approvals=await _cards(visit, awaiting.calls),
         doubts=await _cards(visit, unresolved.calls),
+        verdict=await verdict(visit) if visit.text("id") else "",
     )
 
 
@@ -65,6 +73,41 @@ async def _cards(visit: Visit, newest_first: Sequence[ToolCall]) -> list[Card]:
                 stored = replace(stored, call=replace(stored.call, input_json=""))
             cards.append(Card(stored, has_input))
     return cards
+
+
+async def verdict(visit: Visit) -> str:
+    """Say what has become of the call in the address, or nothing if it still needs a person."""
+    call = (await read_stored(visit, visit.call_ref())).call
+    return _finding(call) if visit.text("of") == "resolution" else _decision(call)
+
+
+def _decision(call: ToolCall) -> str:
+    approval = call.approval
+    if not approval or call.state is CallState.AWAITING_APPROVAL:
+        return ""
+    if approval.decision is Decision.EXPIRED:
+        return f"The approval of {_name(call)} expired."
+    if not approval.decision:
+        return f"The call {_name(call)} ended before anybody decided."
+    said = f"{approval.decided_by} {_DECIDED[approval.decision]} {_name(call)}."
+    if approval.decision is Decision.APPROVE and call.state in _ENDINGS:
+        said += f" It then {_ENDINGS[call.state]}."
+    return _with_reason(said, approval.decision_reason)
+
+
+def _finding(call: ToolCall) -> str:
+    if not (found := call.resolution):
+        return ""
+    effect = "acted" if found.effect is Effect.APPLIED else "did not act"
+    return _with_reason(f"{found.resolved_by} resolved {_name(call)}: it {effect}.", found.reason)
+
+
+def _with_reason(said: str, reason: str) -> str:
+    return f"{said} The reason: {reason}" if reason else said
+
+
+def _name(call: ToolCall) -> str:
+    return f"{call.tool_name} {call.id}"
 
 
 async def decide(visit: Visit, form: Form) -> str:
@@ -86,15 +129,14 @@ async def decide(visit: Visit, form: Form) -> str:
             raise
         call = (await read_stored(visit, ref)).call
         if not (call.approval and call.approval.decision in _DECIDED):
-            raise too_late(
-                "this call has expired or ended, so it can no longer be decided"
-            ) from None
+            problem = "has expired or ended, so it can no longer be decided"
+            raise too_late(f"the call {_name(call)} {problem}") from None
     assert call.approval and call.approval.decision
     # The API accepts a second person's decision if it agrees with the first.
     is_ours = (call.approval.decision, call.approval.decided_by) == (decision, visit.signature)
     if not is_ours or (earlier and earlier.decision):
-        verb = _DECIDED[call.approval.decision]
-        raise too_late(f"this call was already {verb} by {call.approval.decided_by}")
+        first = f"{_DECIDED[call.approval.decision]} by {call.approval.decided_by}"
+        raise too_late(f"this changed nothing: {_name(call)} was already {first}")
     return visit.call_url(ref)
 
 
@@ -113,8 +155,15 @@ async def resolve(visit: Visit, form: Form) -> str:
         reason=form.get("reason", ""),
         actor=visit.actor,
     )
-    # The API's refusal names whoever came first, but it accepts a second finding that agrees.
-    first = (await visit.transport.unary("Resolve", request)).call.resolution.resolved_by
+    try:
+        first = (await visit.transport.unary("Resolve", request)).call.resolution.resolved_by
+    except RefusedError as error:
+        if error.code is not Refusal.FAILED_PRECONDITION:
+            raise
+        if not (found := (await read_stored(visit, ref)).call.resolution):
+            raise
+        first = f"{found.resolved_by}, who found otherwise"
+    # The API accepts a second finding that agrees with the first.
     if first != visit.signature or earlier.resolution:
-        raise too_late(f"this call was already resolved in the same way by {first}")
+        raise too_late(f"this changed nothing: {_name(earlier)} was already resolved by {first}")
     return visit.call_url(ref)
