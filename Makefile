@@ -49,7 +49,8 @@ test-docs: $(INSTALLED) ## The code, configs and commands of the docs
 
 test-all: test callers tests/interop/dist $(AGENTS)/.installed ## Every test; docs/development.md lists what they need
 	EXHAUSTIVE=1 $(BIN)/pytest -n 4 --dist worksteal --timeout 600 $(SAMPLED)
-	EXHAUSTIVE=1 $(BIN)/pytest -n 3 --dist worksteal -m "interop or slow"
+	EXHAUSTIVE=1 $(BIN)/pytest -n 3 --dist worksteal -m "interop or slow" --ignore tests/interop/console
+	$(BIN)/pytest -n 2 --dist loadgroup tests/interop/console
 	EXHAUSTIVE=1 $(BIN)/pytest -n 3 --dist worksteal --postgres $(ON_BOTH_STORES)
 
 callers: ## Build the TypeScript client, and the Go, TypeScript and Java examples
@@ -141,7 +142,7 @@ lint-js: tests/interop/dist ## Biome and tsc, on all the TypeScript
 	$(MAKE) -C client/typescript lint
 	cd tests/interop && node_modules/.bin/biome ci --error-on-warnings
 	tests/interop/node_modules/.bin/biome lint --error-on-warnings examples/typescript/caller.ts \
-		server/toolkernel_server/transports/http/console/assets/console.js
+		server/toolkernel_server/transports/http/console/assets/*.js
 
 tests/interop/node_modules: tests/interop/package.json
 	cd tests/interop && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
