@@ -16,7 +16,7 @@ ON_BOTH_STORES := tests/contract tests/crash/test_recovery.py \
 	tests/compatibility/test_stores.py tests/operations/test_reconcile.py \
 	tests/operations/test_resolve.py tests/operations/test_switches.py \
 	tests/operations/test_restore.py tests/operations/test_retention.py \
-	tests/operations/test_slow_policy.py \
+	tests/operations/test_slow_policy.py tests/operations/test_search.py tests/unit/test_index.py \
 	tests/operations/test_erasure.py tests/operations/test_lists.py tests/operations/test_webhooks.py \
 	tests/console/test_pages.py tests/executors/test_results.py tests/unit/test_listing.py
 # `make test` runs a sample of these tests' cases, and `make test-all` runs them whole.

@@ -157,7 +157,8 @@ def _filled(store: Path, count: int, age: int = 0) -> str:
                 SELECT scope, session, turn, new_id, 2 * i + 2, tool_name, created_at - 1, parent,
                     owner, inherited, state, finished, unresolved, revision, kept_from,
                     cancel_reason, 2 * i + 2, 2 * i + 2, awaited, caller_lost, random(),
-                    CASE i % 100 WHEN 0 THEN {2**57} ELSE 0 END, status, labels, result, request
+                    CASE i % 100 WHEN 0 THEN {2**57} ELSE 0 END, status, labels, result, request,
+                    stopped_repeat
                 FROM copies, call;
             INSERT INTO events
                 SELECT scope, sequence - {2 * count} + 2 * i - 2, session, turn, new_id, kind, at,

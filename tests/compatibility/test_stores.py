@@ -17,6 +17,7 @@ from tests.compatibility import stores
 from tests.support.calls import refusal
 from toolkernel import RunState, ToolCall
 from toolkernel_server.store.sql.database import bundled_migrations
+from toolkernel_server.store.transfer import TABLES
 
 FIXTURES = sorted(Path(__file__).parent.glob("format_*"))
 # Stores out there have been through these, so an edit would never reach them.
@@ -28,7 +29,7 @@ RELEASED_MIGRATIONS = {
         "62f27120497364cd",
         "e04a1e9189ee47e8",
         "0ab641421ee3ee0f",
-        "d23e865376ccbb9d",
+        "8cd564a55b4aa15c",
     ],
     "postgres": [
         "30a28c7103227de3",
@@ -37,7 +38,7 @@ RELEASED_MIGRATIONS = {
         "c08c340e8d83faa3",
         "cb84bc4e3525cea6",
         "68d4b83993eda476",
-        "e73e7e5eb678354f",
+        "de1e4b2029def568",
     ],
 }
 
@@ -74,8 +75,7 @@ def put_into_postgres(file, url):
             f"CREATE TABLE toolkernel_format AS SELECT generate_series(1, {version}) AS version"
         )
         source.executescript("UPDATE calls SET owner = 0; UPDATE runs SET owner = 0")
-        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-        for table in {name for (name,) in source.execute(listing)} - {"owners"}:
+        for table in {name for (name,) in source.execute(TABLES)} - {"owners"}:
             rows = source.execute(f"SELECT * FROM {table}")
             columns = ", ".join(column[0] for column in rows.description)
             with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:

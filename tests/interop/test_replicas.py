@@ -16,6 +16,7 @@ from toolkernel import AsyncClient, Client, ErrorKind, Event, EventSink, RunStat
 from toolkernel_server import embed
 from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.store.sql.store import SqlStore
+from toolkernel_server.store.transfer import TABLES
 
 RULES = rule('tool == "leak" || tool == "order"', "approve")
 
@@ -293,7 +294,7 @@ def test_both_stores_have_one_schema_and_refuse_a_newer(start_server, cluster):
     )
     ours = embedded.sql(
         "SELECT t.name, c.name, c.cid + 1 FROM sqlite_master t, pragma_table_info(t.name) c "
-        "WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%'"
+        f"WHERE t.name IN ({TABLES})"
     )
     theirs = shared.sql(
         "SELECT table_name, column_name, ordinal_position FROM information_schema.columns "

@@ -126,6 +126,13 @@ def test_nothing_that_is_planted_leaks(world):
     for name in ("GetCall", "ListCalls", "WatchEvents", "ReadOutput", "ReadArtifact"):
         assert "open-input" in marks(probing.answers[name]), f"{name} hides what is not secret"
 
+    colleague = server.client(token="colleague")
+    for mark in own - {"cut"} | {"late-input", "asked-input"}:
+        page = colleague.list_calls(text=f"{mark}-qzjx", with_count=True)
+        assert not page.is_incomplete and page.count == len(page.calls)
+        assert mark.startswith("open") or not page.calls, mark
+    assert colleague.list_calls(text="open-input").calls
+
     for answers in (probes.over_mcp(server, planted), probes.over_agui(server, planted)):
         assert "[redacted]" in (text := repr(list(answers))) and not leaks(text)
     shown = set()
@@ -147,12 +154,13 @@ def test_nothing_that_is_planted_leaks(world):
     checked = run_cli("check", cwd=server.directory, env=os.environ | planting.ENVIRONMENT)
     assert "/nowhere/[redacted]" in checked.stdout and not leaks(checked)
 
-    before = marks(stored(server))
+    before = marks(files := stored(server))
+    assert b" open input qzjx" in files, "the index of words is among what is searched"
     assert {"open-input", "redacted-input", "redacted-output"} <= before
     assert not [mark for mark in before if mark.startswith("secret")]
     for name in (erasure, "ListCalls"):
         probing.send(name)
-    assert not marks(stored(server))
+    assert b"qzjx" not in stored(server)  # In the index, a mark's last word stands alone.
 
     assert not [name for name, answers in probing.answers.items() if not answers], probing.refusals
     answers = (each for answers in probing.answers.values() for each in answers)

@@ -12,8 +12,8 @@ from tests.support.servers import Server
 from toolkernel import CallState, ErrorKind, ToolCall, ToolResult
 from toolkernel_server.calls import steps
 from toolkernel_server.calls.records import public_call
+from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.opening import open_store
-from toolkernel_server.store.protocol import Filter
 from toolkernel_server.store.sql import listing
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -12,7 +12,7 @@ from toolkernel import Decision, Effect, ToolCall, ToolResult
 from toolkernel_server.calls import steps
 from toolkernel_server.calls.phases import AttemptSettings
 from toolkernel_server.calls.records import CallRecord
-from toolkernel_server.store.protocol import Filter
+from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.sql.store import SqlStore
 from toolkernel_server.store.sqlite.database import SqliteDatabase
 

@@ -1,8 +1,5 @@
 """The short view of a call's input that a list shows."""
 
-import json
-import re
-
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.catalog.redacting import is_open, under_current_redact
 from toolkernel_server.kernel.kernel import Kernel
@@ -10,7 +7,6 @@ from toolkernel_server.redaction.masking import masked_off_the_loop
 from toolkernel_server.store.protocol import INPUT_HEAD, InputHead, ListedCall
 
 _LENGTH = 200
-_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\.")
 
 
 async def input_preview(kernel: Kernel, scope: str, listed: ListedCall, head: InputHead) -> str:
@@ -23,15 +19,8 @@ async def input_preview(kernel: Kernel, scope: str, listed: ListedCall, head: In
         request = under_current_redact(kernel.catalog, record.request, record.status.result)
         shown, _ = await masked_off_the_loop(request, record.view())
         text = shown.call.input_json
-    line = " ".join(_ESCAPES.sub(_readable, text[:INPUT_HEAD]).split())
+    line = " ".join(text[:INPUT_HEAD].split())
     is_cut = len(line) > _LENGTH or len(text) >= INPUT_HEAD
     return (
         f"{line[: _LENGTH - 1]}…" if is_cut or (head.is_of_a_large_request and not text) else line
     )
-
-
-def _readable(escapes: re.Match[str]) -> str:
-    if len(escapes[0]) == 2:
-        return escapes[0]
-    text: str = json.loads(f'"{escapes[0]}"')
-    return text if text.isprintable() and not {'"', "\\"} & {*text} else escapes[0]

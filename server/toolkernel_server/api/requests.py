@@ -16,7 +16,8 @@ from toolkernel_server.calls.status import FINAL_STATES
 from toolkernel_server.calls.submissions import Submission
 from toolkernel_server.errors import invalid
 from toolkernel_server.parsing.structs import json_of
-from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget, Filter
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, CancelTarget
 
 _E = TypeVar("_E")
 

@@ -172,6 +172,11 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
         return self.is_in_doubt and not is_dismissed and self.resolution is None
 
     @property
+    def is_stopped_repeat(self) -> bool:
+        """The call ended without running, because of the call that it repeats."""
+        return self.repeat_of is not None and not self.attempt and self.result is not None
+
+    @property
     def latest_settings(self) -> AttemptSettings | None:
         """Return the settings that the last attempt began with."""
         phase = reconciling.lost if (reconciling := self.reconciling) else self.phase

@@ -180,8 +180,15 @@ class Catalog:
         """A tool that has left the catalog, or whose server is down, still has the config's."""
         if tool := self.find(name):
             return tool.settings.redact
-        tables = (table for glob, table in self._overrides.items() if fnmatchcase(name, glob))
-        return tuple(pointer for table in tables for pointer in table.redact)
+        return self._configured_redact(name)
+
+    def masks(self) -> dict[str, tuple[str, ...]]:
+        """Return the config's `redact` for each glob, and that of each tool which adds to those."""
+        masks = {glob: table.redact for glob, table in self._overrides.items() if table.redact}
+        for name, tool in self._by_name.items():
+            if (own := tool.settings.redact) and {*own} - {*self._configured_redact(name)}:
+                masks[name] = own
+        return masks
 
     def redacting(self) -> list[ToolSpec]:
         """Return the tools that have redacted values of their own."""
@@ -192,6 +199,10 @@ class Catalog:
         """A call with a misspelt name may hold what the intended tool would have masked."""
         settings = [*self._overrides.values(), *(tool.settings for tool in self._by_name.values())]
         return ("/input",) if any(each.redact for each in settings) else ()
+
+    def _configured_redact(self, name: str) -> tuple[str, ...]:
+        tables = (table for glob, table in self._overrides.items() if fnmatchcase(name, glob))
+        return tuple(pointer for table in tables for pointer in table.redact)
 
     def _relist(self, source: Source, remote: RemoteCatalog) -> None:
         if remote not in self._remotes:  # A reload has replaced it.

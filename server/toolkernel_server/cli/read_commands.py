@@ -107,6 +107,12 @@ def calls(
     caller: Annotated[str, options.text_option(help="Only those with this caller_id.")] = "",
     since: options.Since = None,
     until: options.Until = None,
+    search: Annotated[
+        str, options.text_option(help="Only those that have all of these words, numbers or ids.")
+    ] = "",
+    stopped_repeats: Annotated[
+        bool, typer.Option("--stopped-repeats", help="Only repeats that ended without running.")
+    ] = False,
 ) -> None:
     """List calls, newest first."""
     matching = every_call(
@@ -122,6 +128,9 @@ def calls(
         caller_id=caller,
         created_after=since,
         created_before=until,
+        text=search,
+        stopped_repeats=stopped_repeats,
+        with_input_previews=bool(search),
     )
     found = list(islice(matching, limit))
     return terminal.print_json(found) if as_json else print_calls(found)
@@ -129,7 +138,9 @@ def calls(
 
 def print_calls(calls: Sequence[ToolCall]) -> None:
     headers = ["CREATED", "SESSION", "TURN", "ID", "TOOL", "STATE", "ATTEMPTS"]
-    headers += ["REPEAT OF"] * any(call.repeat_of for call in calls)
+    has_repeats = any(call.repeat_of for call in calls)
+    has_previews = any(call.input_preview for call in calls)
+    headers += ["REPEAT OF"] * has_repeats + ["INPUT"] * has_previews
     rows: list[Sequence[str | Text]] = [
         (
             terminal.clock(call.created_at),
@@ -139,7 +150,8 @@ def print_calls(calls: Sequence[ToolCall]) -> None:
             call.tool_name,
             terminal.coloured(call.state or ""),
             str(call.attempt),
-            *([_path(call.repeat_of)] if call.repeat_of else []),
+            *[_path(call.repeat_of) if call.repeat_of else ""] * has_repeats,
+            *[call.input_preview] * has_previews,
         )
         for call in calls
     ]
@@ -202,6 +214,8 @@ def artifact(
 
 def every_call(client: "Client", **filters: Any) -> Iterator[ToolCall]:
     page = client.list_calls(**filters)
+    if page.is_incomplete:
+        terminal.complain("some calls are still being indexed, and were not searched")
     yield from page.calls
     while page.next_page_token:
         page = client.list_calls(**filters, page_token=page.next_page_token)

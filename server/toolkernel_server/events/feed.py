@@ -32,7 +32,8 @@ from toolkernel import Refusal, RefusedError, UnavailableError
 from toolkernel_server.calls.records import LoggedEvent, reply_size
 from toolkernel_server.concurrency.coalescing import CoalescingTask
 from toolkernel_server.errors import StoreError
-from toolkernel_server.store.protocol import EventPage, Filter, Store
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import EventPage, Store
 from toolkernel_server.units import KIB, MIB
 
 _HEARTBEAT = 10.0

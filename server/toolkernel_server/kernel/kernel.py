@@ -35,6 +35,7 @@ from toolkernel_server.concurrency.pacing import QUICK_BYTES, Pacer
 from toolkernel_server.config.loading import Config
 from toolkernel_server.errors import StoreError, not_recorded
 from toolkernel_server.events.feed import EventBatch, Feed
+from toolkernel_server.indexing.index import Found, Index
 from toolkernel_server.kernel.admission import Admission
 from toolkernel_server.kernel.observer import Observer
 from toolkernel_server.kernel.operator_actions import OperatorActions
@@ -50,12 +51,12 @@ from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 from toolkernel_server.kernel.switches import Switches
 from toolkernel_server.kernel.waiting import Waiting
 from toolkernel_server.kernel.workspaces import Workspaces
+from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.protocol import (
     Backlog,
     CallListing,
     CancelTarget,
     Count,
-    Filter,
     InputHead,
     Retention,
     Store,
@@ -92,6 +93,7 @@ class Kernel:
         self.pacer = Pacer(world)
         self.health_changed = writer.health_changed
         self.switches = Switches(store.switches, self._deny_waiting_calls)
+        self.index = Index(store.index, self.catalog, self.pacer, world, server.retention)
         self._store = store
         self._retention = Retention(server.retention, server.key_retention)
         self._prune_every = min(_PRUNE_EVERY, server.retention / 4)
@@ -138,6 +140,7 @@ class Kernel:
         self._runtime.admission.salt = await self._store.salt(self.world.new_secret())
         await self.switches.refresh()
         await self.replica.take_over()
+        self.index.start()
         self._upkeep.append(asyncio.create_task(self._prune()))
         self._upkeep.append(asyncio.create_task(self._finish_erasures()))
         if observer := self._runtime.observer:
@@ -164,6 +167,7 @@ class Kernel:
         self._runtime.writer.close()
         self._feed.close()
         self.tool_feed.close()
+        self.index.close()
         for task in self._upkeep:
             task.cancel()
 
@@ -262,6 +266,11 @@ class Kernel:
     ) -> CallListing:
         return await self._store.list_calls(scope, self._by_real_name(filter), beyond, limit)
 
+    async def search_calls(
+        self, scope: str, filter: Filter, text: str, beyond: int | None, limit: int
+    ) -> Found:
+        return await self.index.search(scope, self._by_real_name(filter), text, beyond, limit)
+
     async def count_calls(self, scope: str, filter: Filter) -> Count:
         return await self._store.count_calls(scope, self._by_real_name(filter))
 
@@ -321,6 +330,7 @@ class Kernel:
         self, scope: str, after: int, head: int, events: Iterable[LoggedEvent] | None
     ) -> None:
         self._feed.logged(scope, after, head, events)
+        self.index.follower(scope).note_events(head - after)
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
         runners = list(filter(None, map(self._registry.runners.get, keys)))

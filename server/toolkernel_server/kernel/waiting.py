@@ -16,7 +16,7 @@ from toolkernel_server.errors import StoreError
 from toolkernel_server.events.feed import Feed
 from toolkernel_server.kernel.registry import Registry
 from toolkernel_server.kernel.runtime import Follower, Runtime
-from toolkernel_server.store.protocol import Filter
+from toolkernel_server.store.filters import Filter
 
 _STEPS = TERMINAL_KINDS | {EventKind.APPROVAL_REQUESTED, EventKind.APPROVAL_DECIDED}
 

@@ -13,7 +13,8 @@ from toolkernel_server.calls.request import CallKey
 from toolkernel_server.catalog.tools import Catalog
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.redaction.search import Matcher
-from toolkernel_server.store.protocol import Filter, Store
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import Store
 
 _PREFIX = "view_"
 _ANYBODY = None

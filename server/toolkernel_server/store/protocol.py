@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
-from toolkernel import CallState, Effect, EventKind, ModelView, ToolCall, ToolSwitch, TurnPage
+from toolkernel import Effect, EventKind, ModelView, ToolCall, ToolSwitch, TurnPage
 from toolkernel._shared.value import Value
 from toolkernel_server.calls.chunks import Chunk
 from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEvent
@@ -16,12 +15,15 @@ from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.calls.tombstones import Tombstone
 from toolkernel_server.store.erasures import ErasureStore
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.index import IndexStore
 from toolkernel_server.store.runs import RunStore
 from toolkernel_server.store.switches import SwitchStore
 
 KINDS_BY_DEFAULT = frozenset(EventKind) - {EventKind.CALL_RESOLVED}
 """A watcher that names no kinds is promised that a call's terminal event is its last."""
 INPUT_HEAD = 800
+MOST_COUNTED = 1000
 
 
 class RememberedCancel(NamedTuple):
@@ -63,38 +65,6 @@ class Claim(NamedTuple):
     """The oldest comes first."""
     members: dict[str, list[BatchMember]]
     """This has the members of each batch that one of the calls was sent in, by its id."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filter:
-    """Picks calls or events. An empty field lets everything pass."""
-
-    session_id: str = ""
-    call_id: str = ""
-    tool_name: str = ""
-    kinds: frozenset[EventKind] = frozenset()
-    """It applies only to events."""
-    turn: int | None = None
-    """With it, an empty `session_id` picks the calls that are in no session."""
-    states: frozenset[CallState] = frozenset()
-    """It applies only to calls, as do the rest."""
-    created_after: datetime | None = None
-    created_before: datetime | None = None
-    effects: frozenset[Effect] = frozenset()
-    unresolved: bool = False
-    caller_id: str = ""
-    stopped_repeats: bool = False
-    oldest_first: bool = False
-
-    def passes(self, event: LoggedEvent) -> bool:
-        call = event.view.call
-        return (
-            self.session_id in ("", call.session_id)
-            and self.call_id in ("", call.id)
-            and self.tool_name in ("", call.tool_name)
-            and (self.turn is None or (self.session_id, self.turn) == (call.session_id, call.turn))
-            and (not self.kinds or event.kind in self.kinds)
-        )
 
 
 class EventPage(NamedTuple):
@@ -213,6 +183,9 @@ class Store(Protocol):
 
     @property
     def erasures(self) -> ErasureStore: ...
+
+    @property
+    def index(self) -> IndexStore: ...
 
     def listen(self, listener: StoreListener) -> None: ...
 

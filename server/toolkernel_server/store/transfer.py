@@ -19,6 +19,11 @@ from toolkernel_server.store.sqlite.database import (
 )
 from toolkernel_server.world import World
 
+TABLES = """
+    SELECT name FROM sqlite_master
+    WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT LIKE 'words_index%'
+"""
+"""This lists the tables that PostgreSQL has too. It makes its own index of the words."""
 _LEASE = 60.0
 
 
@@ -62,7 +67,11 @@ def mark_restored(store: Path | str) -> None:
 
 def vacuum(store: Path) -> None:
     """Write the store anew, which leaves no trace of what was erased or pruned."""
-    with _reading(store), closing(SqliteDatabase(store, World())):
+    with _reading(store), closing(SqliteDatabase(store, World())) as database:
+        try:
+            database.purge_index()
+        except StoreError as error:
+            raise ConfigError(f"cannot vacuum {store}: {error}") from None
         vacuuming.vacuum(store)
 
 
@@ -74,8 +83,7 @@ def copy_to_postgres(store: Path, url: str) -> dict[str, int]:
 
     # Opening the database migrates it, and keeps servers out during the copy.
     with _reading(store) as source, closing(SqliteDatabase(store, World())):
-        listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-        counts = {name: 0 for (name,) in source.execute(listing) if name != "owners"}
+        counts = {name: 0 for (name,) in source.execute(TABLES) if name != "owners"}
         try:
             with connect_and_migrate(url) as target, target.transaction():
                 target.execute("SET LOCAL idle_in_transaction_session_timeout = 0")

@@ -23,7 +23,8 @@ from toolkernel_server.api.visibility import shown_events
 from toolkernel_server.config.webhooks import Webhook
 from toolkernel_server.errors import StoreError
 from toolkernel_server.kernel.kernel import Kernel
-from toolkernel_server.store.protocol import KINDS_BY_DEFAULT, Filter
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import KINDS_BY_DEFAULT
 from toolkernel_server.store.sql.webhooks import SqlWebhookStore, WebhookKey
 from toolkernel_server.webhooks.posting import Endpoint, Failure
 

@@ -147,6 +147,7 @@ class Probes:
 
     def ListCalls(self):
         yield from ({"page_size": 1000, "with_input_previews": True}, {"page_size": 1})
+        yield {"text": "qzjx", "with_count": True, "with_input_previews": True}
 
     def GetOverview(self):
         yield {}

@@ -12,7 +12,8 @@ from toolkernel_server.errors import StoreError
 from toolkernel_server.executors.protocol import StoredText
 from toolkernel_server.kernel.runtime import Runtime
 from toolkernel_server.redaction.masking import masked_off_the_loop
-from toolkernel_server.store.protocol import Filter, Store
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import Store
 
 STATE_WAS_LOST = (
     "[This call ran in a new process. Whatever earlier calls left in the old one, such as "

@@ -66,8 +66,8 @@ _ELSEWHERE = "wanted != 0 AND expected.revision = 0 AND ({} OR {})".format(
     )
 )
 _CHANGING = (
-    f"{KEY}, state, finished, unresolved, revision, kept_from, cancel_reason, caller_lost, "
-    "bears_until, status, result"
+    f"{KEY}, state, finished, unresolved, stopped_repeat, revision, kept_from, cancel_reason, "
+    "caller_lost, bears_until, status, result"
 )
 _FIXED = (
     "position, tool_name, created_at, parent, owner, inherited, first_sibling, last_sibling, "
@@ -163,7 +163,9 @@ def _write(sql: Sql, changes: Sequence[Change], heads: Mapping[str, int], epoch:
 def _changing_columns(change: Change, now: int) -> tuple[Any, ...]:
     status = change.status
     status_json, result_json = rows.encode_status(status)
-    flags = (1, int(status.is_unresolved)) if result_json else (0, 0)
+    flags = (
+        (1, int(status.is_unresolved), int(status.is_stopped_repeat)) if result_json else (0, 0, 0)
+    )
     # Retention follows the log, so a step that has no event does not prolong it.
     steps = (status.revision, now if change.kind else 0, status.cancel_reason)
     lost, bears = status.caller_lost_at, bears_until(status)
@@ -178,7 +180,8 @@ def _update_calls(dialect: Dialect) -> str:
         WITH new ({_CHANGING}) AS (VALUES {{}})
         UPDATE {dialect.or_fail} calls
         SET state = new.state, finished = new.finished, unresolved = new.unresolved,
-            revision = new.revision, cancel_reason = new.cancel_reason,
+            stopped_repeat = new.stopped_repeat, revision = new.revision,
+            cancel_reason = new.cancel_reason,
             kept_from = coalesce(nullif(new.kept_from, 0), calls.kept_from),
             caller_lost = new.caller_lost, bears_until = new.bears_until,
             status = new.status, result = CAST(new.result AS {dialect.blob})

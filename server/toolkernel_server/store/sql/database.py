@@ -6,8 +6,10 @@ from importlib.resources import files
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import msgspec
+
 from toolkernel_server.errors import ConfigError
-from toolkernel_server.store.sql.dialects import Dialect
+from toolkernel_server.store.sql.dialects import SQLITE, Dialect
 from toolkernel_server.store.sql.writer_thread import Commit
 from toolkernel_server.world import World
 
@@ -149,6 +151,24 @@ def for_rows(sql: Sql, template: str, table: Sequence[Sequence[Any]]) -> list[Ro
         statement = _with_values(template, len(part), len(part[0]))
         answers.append(sql.execute(statement, list(chain.from_iterable(part))))
     return answers
+
+
+def all_at_once(sql: Sql, query: str, values: Sequence[Any], *, columns: int) -> list[Any]:
+    """Return a query's many rows in any order. A column of JSON may come as text, not as bytes.
+
+    The sqlite3 module gives up the GIL at every row, and has to win it back from a busy event
+    loop. So SQLite is asked to make one row of them all.
+    """
+    if sql.dialect is not SQLITE:
+        return sql.execute(query, values).fetchall()
+    names = [f"c{number}" for number in range(columns)]
+    fields = (f"iif(typeof({name}) = 'blob', CAST({name} AS TEXT), {name})" for name in names)
+    gathering = f"""
+        WITH found ({", ".join(names)}) AS ({query})
+        SELECT json_group_array(json_array({", ".join(fields)})) FROM found
+    """
+    found: list[Any] = msgspec.json.decode(sql.execute(gathering, values).fetchone()[0])
+    return found
 
 
 @cache

@@ -17,6 +17,8 @@ class Dialect(NamedTuple):
 
     Those serve only to undo one statement, and any failure undoes the whole transaction.
     """
+    among: str
+    """This condition holds for the integers in its one parameter, which is a JSON array."""
     has_index_hints: bool
 
     def indexed(self, table: str, index: str) -> str:
@@ -24,5 +26,17 @@ class Dialect(NamedTuple):
         return f"{table} INDEXED BY {index}" if self.has_index_hints else table
 
 
-SQLITE = Dialect(blob="BLOB", join_in_order="CROSS JOIN", or_fail="OR FAIL", has_index_hints=True)
-POSTGRES = Dialect(blob="bytea", join_in_order="JOIN", or_fail="", has_index_hints=False)
+SQLITE = Dialect(
+    blob="BLOB",
+    join_in_order="CROSS JOIN",
+    or_fail="OR FAIL",
+    among="IN (SELECT value FROM json_each(?))",
+    has_index_hints=True,
+)
+POSTGRES = Dialect(
+    blob="bytea",
+    join_in_order="JOIN",
+    or_fail="",
+    among="= ANY(CAST(translate(?, '[]', '{}') AS bigint[]))",
+    has_index_hints=False,
+)

@@ -8,8 +8,8 @@ have come.
 Invariants:
 
 - Once the erasure is recorded, any server can finish it, and two can take steps in turn.
-- Each call is emptied in one transaction, after its artifacts are gone. Its row and its events
-  stay, so its key is still taken and the log has no gap.
+- Each call is emptied in one transaction with its words in the index, after its artifacts are gone.
+  Its row and its events stay, so its key is still taken and the log has no gap.
 - What the session gains after the erasure was recorded is left alone.
 - The record goes last, after the database's files have been cleaned.
 - However many erasures are under way, this server takes one step at a time, and they share the
@@ -203,6 +203,8 @@ def _erase_calls(sql: Sql, session: _Session, progress: _Progress) -> bool:
     """
     for_rows(sql, statement, table)
     sql.execute(f"DELETE FROM large_requests WHERE {of_the_chosen}", values)
+    entries = f"(scope, position) IN (SELECT scope, position {chosen})"
+    sql.execute(f"UPDATE call_words SET words = '' WHERE {entries}", values)
     progress.call_cursor = (some[-1][0], some[-1][1])
     progress.event_cursor = min(progress.event_cursor, *(row[2] - 1 for row in some))
     return False

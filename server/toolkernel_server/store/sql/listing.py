@@ -16,24 +16,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from toolkernel import CallState
 from toolkernel._shared.times import microseconds
 from toolkernel_server.calls.request import CallKey
-from toolkernel_server.store.protocol import CallListing, Count, Filter, InputHead, ListedCall
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import MOST_COUNTED, CallListing, Count, InputHead, ListedCall
 from toolkernel_server.store.sql import queries, rows
 from toolkernel_server.store.sql.database import Sql, in_slices
 from toolkernel_server.units import MIB
 
 _UNFINISHED = frozenset({CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING})
 _PAGE_BYTES = MIB
-_PAGE_SCAN, _MOST_COUNTED = 2000, 1000
 _BLOCK = 65536  # The index has this number too.
 _FOREVER = 2**62
 
 # A query can use a partial index only if it repeats the index's condition.
 _ROWS_OF = {
     **dict.fromkeys(["calls_by_id", "calls_by_tool"], "AND position > 0"),
-    "calls_unresolved": "AND unresolved = 1",
     "calls_unfinished": "AND finished = 0",
     "calls_unsuccessful": "AND finished = 1 AND state != 'completed'",
 }
@@ -41,8 +42,8 @@ _ROWS_OF = {
 
 def list_calls(sql: Sql, scope: str, filter: Filter, beyond: int | None, limit: int) -> CallListing:
     head, _ = queries.log_bounds(sql, scope)
-    most_rows = _PAGE_SCAN if _is_scanned(filter) else limit
-    found = _find(sql, scope, filter, _span(sql, scope, filter, beyond, head), most_rows + 1)
+    most_rows = filter.rows_to_read(limit)
+    found = _find(sql, scope, filter, span(sql, scope, filter, beyond), most_rows + 1)
     calls: list[ListedCall] = []
     size = 0
     for count, row in enumerate(found):
@@ -55,16 +56,18 @@ def list_calls(sql: Sql, scope: str, filter: Filter, beyond: int | None, limit: 
 
 
 def count_calls(sql: Sql, scope: str, filter: Filter) -> Count:
-    span = _span(sql, scope, filter, None, _FOREVER)
-    if _is_scanned(filter):
-        found = _find(sql, scope, filter, span, _PAGE_SCAN + 1)
-        count = sum(bool(_if_it_passes(scope, filter, row)) for row in found[:_PAGE_SCAN])
-        return Count(min(count, _MOST_COUNTED), len(found) > _PAGE_SCAN or count > _MOST_COUNTED)
-    needs_attention = filter.unresolved or (filter.states and filter.states <= _UNFINISHED)
-    count, most = 0, _FOREVER if needs_attention else _MOST_COUNTED
-    for index, part in _searches(filter):
-        matching, values = _matching(sql, scope, index, part, span)
-        query = f"SELECT count(*) FROM (SELECT 1 {matching} LIMIT ?) AS counted"
+    whole = span(sql, scope, filter, None)
+    if filter.is_scanned:
+        most_rows = filter.rows_to_read(MOST_COUNTED)
+        found = _find(sql, scope, filter, whole, most_rows + 1)
+        count = sum(bool(_if_it_passes(scope, filter, row)) for row in found[:most_rows])
+        return Count(min(count, MOST_COUNTED), len(found) > most_rows or count > MOST_COUNTED)
+    are_few = filter.unresolved or (filter.states and filter.states <= _UNFINISHED)
+    count, most = 0, _FOREVER if are_few and filter.positions is None else MOST_COUNTED
+    for index, part in searches(filter):
+        where, values = conditions(sql, scope, index, part, whole)
+        matching = f"SELECT 1 FROM {sql.dialect.indexed('calls', index)} WHERE {where} LIMIT ?"
+        query = f"SELECT count(*) FROM ({matching}) AS counted"
         count += sql.execute(query, (*values, most + 1)).fetchone()[0]
     return Count(min(count, most), count > most)
 
@@ -75,42 +78,46 @@ def input_heads(sql: Sql, scope: str, positions: Sequence[int]) -> dict[int, Inp
     return {position: rows.read_input_head(request) for position, request in found}
 
 
-def _is_scanned(filter: Filter) -> bool:
-    return bool(filter.effects or filter.caller_id or filter.stopped_repeats)
-
-
 def _if_it_passes(scope: str, filter: Filter, row: Sequence[Any]) -> ListedCall | None:
     position, *key, state, status, labels_json = row
     labels = rows.read_labels(labels_json)
     if filter.caller_id not in ("", labels.caller_id):
         return None
     listed = rows.read_listed(position, CallKey(scope, *key), state, status, labels)
-    call = listed.call
-    if filter.stopped_repeats and not (call.finished_at and call.repeat_of and not call.attempt):
-        return None
     return listed if not filter.effects or listed.effect in filter.effects else None
 
 
-def _find(sql: Sql, scope: str, filter: Filter, span: tuple[int, int], limit: int) -> list[Any]:
+def _find(sql: Sql, scope: str, filter: Filter, within: tuple[int, int], limit: int) -> list[Any]:
+    # With positions to look up, an order that an index has would tempt PostgreSQL to walk that.
+    order = "position" if filter.positions is None else "position + 0"
     found = []
-    for index, part in _searches(filter):
-        matching, values = _matching(sql, scope, index, part, span)
+    for index, part in searches(filter):
+        where, values = conditions(sql, scope, index, part, within)
         query = f"""
-            SELECT position, session_id, turn, id, state, status, labels {matching}
-            ORDER BY position {"ASC" if filter.oldest_first else "DESC"} LIMIT ?
+            SELECT position, session_id, turn, id, state, status, labels
+            FROM {sql.dialect.indexed("calls", index)}
+            WHERE {where} ORDER BY {order} {direction(filter)} LIMIT ?
         """
         found += sql.execute(query, (*values, limit)).fetchall()
     return sorted(found, key=lambda row: row[0], reverse=not filter.oldest_first)[:limit]
 
 
-def _searches(filter: Filter) -> list[tuple[str, Filter]]:
+def direction(filter: Filter) -> str:
+    return "ASC" if filter.oldest_first else "DESC"
+
+
+def searches(filter: Filter) -> list[tuple[str, Filter]]:
     """Pick the index that is likely to have the fewest rows. Each state has its own search."""
+    if filter.positions is not None:
+        return [("calls_by_position", filter)]
     if filter.unresolved:
         return [("calls_unresolved", filter)]
     if filter.states and filter.states <= _UNFINISHED:
         return [("calls_unfinished", filter)]
     if filter.session_id or filter.call_id:
         return [("calls_by_key" if filter.session_id else "calls_by_id", filter)]
+    if filter.stopped_repeats:
+        return [("calls_stopped", filter)]
     if not filter.states or CallState.COMPLETED in filter.states:
         return [("calls_by_tool" if filter.tool_name else "calls_by_position", filter)]
     return [
@@ -122,19 +129,21 @@ def _searches(filter: Filter) -> list[tuple[str, Filter]]:
     ]
 
 
-def _matching(
-    sql: Sql, scope: str, index: str, filter: Filter, span: tuple[int, int]
+def conditions(
+    sql: Sql, scope: str, index: str, filter: Filter, within: tuple[int, int]
 ) -> tuple[str, list[Any]]:
-    """Return a query's FROM and WHERE, and their values."""
-    conditions, values = queries.conditions_of(filter, "calls")
+    """Return the WHERE of a query of `calls` by this index, and its values."""
+    text, values = queries.conditions_of(filter, "calls")
     if filter.created_after or filter.created_before:
-        conditions += " AND created_at > ? AND created_at < ?"
+        text += " AND created_at > ? AND created_at < ?"
         values += _times(filter)
-    query = f"""
-        FROM {sql.dialect.indexed("calls", index)}
-        WHERE scope = ? AND position BETWEEN ? AND ? {conditions} {_ROWS_OF.get(index, "")}
-    """
-    return query, [scope, *span, *values]
+    if filter.positions is not None:
+        text += f" AND position {sql.dialect.among}"
+        values.append(msgspec.json.encode(filter.positions).decode())
+    text += " AND unresolved = 1" * filter.unresolved
+    text += " AND stopped_repeat = 1" * filter.stopped_repeats
+    where = f"scope = ? AND position BETWEEN ? AND ? {text} {_ROWS_OF.get(index, '')}"
+    return where, [scope, *within, *values]
 
 
 def _times(filter: Filter) -> tuple[int, int]:
@@ -142,11 +151,11 @@ def _times(filter: Filter) -> tuple[int, int]:
     return microseconds(after) if after else -_FOREVER, microseconds(before) if before else _FOREVER
 
 
-def _span(sql: Sql, scope: str, filter: Filter, beyond: int | None, head: int) -> tuple[int, int]:
+def span(sql: Sql, scope: str, filter: Filter, beyond: int | None) -> tuple[int, int]:
     """Return two positions between which are the calls of the filter's times, past a cursor."""
-    first, last = 0, head
+    first, last = 0, _FOREVER
     if beyond:
-        first, last = (beyond + 1, head) if filter.oldest_first else (0, beyond - 1)
+        first, last = (beyond + 1, last) if filter.oldest_first else (0, beyond - 1)
     if not (filter.created_after or filter.created_before):
         return first, last
     query = """

@@ -35,7 +35,7 @@ BYTES_PER_STEP = 16 * MIB
 _VIEWS_PER_STEP = _RUNS_PER_STEP = 20
 _TIME_TO_SET_A_CLOCK = 3600
 _OUTCOMES = {state: outcome for outcome, state in FINAL_STATES.items()}
-_ENDINGS = ", ".join(f"'{kind}'" for kind in sorted({*TERMINAL_KINDS, EventKind.CALL_RESOLVED}))
+ENDINGS = ", ".join(f"'{kind}'" for kind in sorted({*TERMINAL_KINDS, EventKind.CALL_RESOLVED}))
 _HAS_NO_LATER_RESOLUTION = f"""
     NOT EXISTS (
         SELECT 1 FROM {{}}
@@ -147,6 +147,7 @@ def prune(sql: Sql, scope: str, ages: Ages, new_events: int) -> bool:
     if not scope:
         for table in ("cancels", "model_views"):
             sql.execute(f"UPDATE {table} SET at = ? WHERE at > ?", (sql.clock.began, horizon))
+        sql.execute("DELETE FROM tallies WHERE kept_until < ?", (ages.now // 10**6,))
         return (
             _prune_cancels(sql, cutoff)
             or delete_views(sql, "at < ?", (cutoff,))
@@ -192,7 +193,7 @@ def _last_events(sql: Sql, scope: str, after: str) -> str:
     resolutions = sql.dialect.indexed("events AS later", "events_of_resolutions")
     return f"""
         FROM events {sql.dialect.join_in_order} calls USING ({KEY})
-        WHERE events.scope = {scope} AND sequence > {after} AND kind IN ({_ENDINGS})
+        WHERE events.scope = {scope} AND sequence > {after} AND kind IN ({ENDINGS})
             AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
     """
 
@@ -213,7 +214,7 @@ def _prune_calls(sql: Sql, scope: str, ages: Ages, count: int) -> bool:
     # The keys are listed from the log alone, since some of their calls are deleted first.
     logged = f"""
         SELECT {KEY} FROM events LEFT JOIN calls USING ({KEY})
-        WHERE scope = ? AND sequence > ? AND sequence <= ? AND kind IN ({_ENDINGS})
+        WHERE scope = ? AND sequence > ? AND sequence <= ? AND kind IN ({ENDINGS})
             AND coalesce(unresolved, 0) = 0
             AND {_HAS_NO_LATER_RESOLUTION.format(resolutions)}
     """
@@ -328,6 +329,8 @@ def _delete_calls(sql: Sql, condition: str, values: Sequence[Any], ages: Ages) -
         if at >= ages.key_cutoff
     ]
     tombstones.put(sql, pruned, ages.retention.of_keys)
+    entries = f"(scope, position) IN (SELECT scope, position FROM calls WHERE {condition})"
+    sql.execute(f"DELETE FROM call_words WHERE {entries}", values)
     for table in ("batch_members", "large_requests", "calls"):
         sql.execute(f"DELETE FROM {table} WHERE {condition}", values)
     return True

@@ -11,14 +11,8 @@ from toolkernel_server.calls import chunks
 from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
-from toolkernel_server.store.protocol import (
-    ArtifactChunk,
-    Backlog,
-    EventPage,
-    Filter,
-    Need,
-    Waiting,
-)
+from toolkernel_server.store.filters import Filter
+from toolkernel_server.store.protocol import ArtifactChunk, Backlog, EventPage, Need, Waiting
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import Sql
 from toolkernel_server.store.sql.dialects import POSTGRES

@@ -53,6 +53,7 @@ STATUS_COLUMNS = f"{_BUT_THE_RESULT}, calls.result"
 PRECEDENT_COLUMNS = f"{_BUT_THE_RESULT}, 0"
 """These give a status without its result."""
 RECORD_COLUMNS = f"{STATUS_COLUMNS}, labels, coalesce((SELECT request {_LARGE}), calls.request)"
+RECORD_WIDTH = 13
 RECORD_BYTES = (
     f"coalesce((SELECT length(request) {_LARGE}), length(calls.request)) "
     "+ length(calls.status) + length(labels) + coalesce(length(calls.result), 0)"
@@ -191,6 +192,10 @@ def read_record(row: Sequence[Any]) -> CallRecord:
         size=len(row[-2]) + len(row[-1]),
     )
     return CallRecord(status, request)
+
+
+def is_masked(status_json: bytes) -> bool:
+    return bool(asdict(_decode_status(status_json))["is_masked"])
 
 
 def read_input_head(request_json: bytes) -> InputHead:

@@ -14,6 +14,7 @@ from toolkernel_server.calls.records import Blob, CallRecord, Change, LoggedEven
 from toolkernel_server.calls.repeats import Precedents, Terms
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import Status
+from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.protocol import (
     ArtifactChunk,
     Backlog,
@@ -24,7 +25,6 @@ from toolkernel_server.store.protocol import (
     Conflicts,
     Count,
     EventPage,
-    Filter,
     InputHead,
     Retention,
     StoreListener,
@@ -46,6 +46,7 @@ from toolkernel_server.store.sql.changes import Log
 from toolkernel_server.store.sql.committer import ROW_WEIGHT, Committer, Job
 from toolkernel_server.store.sql.database import Database, Sql
 from toolkernel_server.store.sql.erasures import SqlErasureStore
+from toolkernel_server.store.sql.index import SqlIndexStore
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
 from toolkernel_server.store.sql.runs import SqlRunStore
 from toolkernel_server.store.sql.switches import SqlSwitchStore
@@ -68,6 +69,7 @@ class SqlStore:
         self.runs = SqlRunStore(database, self._committer, self._readers, self._announce_cancel)
         self.switches = SqlSwitchStore(self._committer, self._readers)
         self.erasures = SqlErasureStore(database, self._committer, self._readers)
+        self.index = SqlIndexStore(self._committer, self._readers)
         self.webhooks = SqlWebhookStore(database, self._committer, self._readers)
 
     def listen(self, listener: StoreListener) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from toolkernel_server.store.sql.database import (
 from toolkernel_server.store.sql.dialects import SQLITE
 from toolkernel_server.store.sql.restoring import note_restore
 from toolkernel_server.store.sql.writer_thread import WriterThread
-from toolkernel_server.store.sqlite import vacuuming
+from toolkernel_server.store.sqlite import purging, vacuuming
 from toolkernel_server.store.sqlite.cleaning import FileCleaner
 from toolkernel_server.world import World
 
@@ -34,6 +35,7 @@ _T = TypeVar("_T")
 _APPLICATION_ID = int.from_bytes(b"TKRN")
 _OLDEST_SQLITE = (3, 35)  # RETURNING is the newest feature that the store uses.
 _BACKUP_MARK = -1
+_PAUSE_IN_A_PURGE = 0.005
 # The sqlite3 module raises ProgrammingError for a value that it cannot bind.
 _DATA_ERRORS = (
     sqlite3.DataError,
@@ -104,13 +106,30 @@ class SqliteDatabase:
             self._idle_readers.append(reader)
 
     def clean_files(self) -> bool:
+        self.purge_index()
         return self._cleaner.clean()
+
+    def purge_index(self) -> None:
+        """Clear deleted words out of the search index, between other writes."""
+        steps = purging.purge(self._path, self._writer)
+        try:
+            while True:
+                with self._writing:
+                    if self._is_closed:
+                        raise StoreError("the store is closed")
+                    next(steps)
+                time.sleep(_PAUSE_IN_A_PURGE)
+        except StopIteration:
+            return
+        except sqlite3.Error as error:
+            raise StoreError(str(error)) from error
 
     def make_room(self) -> int | None:
         return self._cleaner.make_room()
 
     def close(self) -> None:
-        self._is_closed = True
+        with self._writing:  # A purge may be in the middle of a step.
+            self._is_closed = True
         self._cleaner.stop()
         for connection in (*self._idle_readers, self._writer):
             connection.close()

@@ -44,3 +44,52 @@ ALTER TABLE erasures
     ALTER progress SET STATISTICS 0, ALTER progress TYPE bytea;
 ALTER TABLE salts
     ALTER salt SET STATISTICS 0, ALTER salt TYPE text;
+
+-- The rest is as in the SQLite store, whose migration explains it.
+
+ALTER TABLE calls ADD COLUMN stopped_repeat bigint NOT NULL DEFAULT 0;
+UPDATE calls SET stopped_repeat = 1
+WHERE finished = 1 AND position('"repeat_of":['::bytea IN status) > 0
+    AND position('"attempt":'::bytea IN status) = 0;
+CREATE INDEX calls_stopped ON calls (scope, position) WHERE stopped_repeat = 1;
+
+CREATE TABLE index_progress (
+    scope    text COLLATE "C" PRIMARY KEY,
+    followed bigint NOT NULL,
+    floor    bigint NOT NULL,
+    masks    bytea NOT NULL,
+    revision bigint NOT NULL
+);
+ALTER TABLE index_progress ALTER masks SET STATISTICS 0;
+
+CREATE TABLE tallies (
+    scope      text COLLATE "C" NOT NULL,
+    width      bigint NOT NULL,
+    start      bigint NOT NULL,
+    tool_name  text COLLATE "C" NOT NULL,
+    kept_until bigint NOT NULL,
+    counts     bytea NOT NULL,
+    PRIMARY KEY (scope, width, start, tool_name)
+);
+CREATE INDEX tallies_by_age ON tallies (kept_until);
+ALTER TABLE tallies ALTER counts SET STATISTICS 0;
+
+CREATE TABLE call_words (
+    entry     bigint NOT NULL,  -- only SQLite has a use for it
+    scope     text COLLATE "C" NOT NULL,
+    position  bigint NOT NULL,
+    counted   bigint NOT NULL,
+    tag       text COLLATE "C" NOT NULL,
+    key_words text COLLATE "C" NOT NULL,
+    words     text COLLATE "C" NOT NULL,
+    PRIMARY KEY (scope, position)
+);
+ALTER TABLE call_words
+    ALTER tag SET STATISTICS 0, ALTER key_words SET STATISTICS 0, ALTER words SET STATISTICS 0;
+
+-- Every search reads the pending list, and the write that fills it holds its scope while it is
+-- emptied. So it is kept short.
+CREATE INDEX words_index ON call_words USING gin (
+    array_to_tsvector(string_to_array(substr(replace(key_words || words, ' ', ' ' || tag), 2), ' '))
+) WITH (gin_pending_list_limit = 1024);
+ALTER INDEX words_index ALTER COLUMN 1 SET STATISTICS 0;

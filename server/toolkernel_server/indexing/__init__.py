@@ -1,0 +1,1 @@
+"""Search and the overview, and the follower that keeps both up with the calls."""
