@@ -27,6 +27,16 @@ def test_a_late_answer_does_not_move_the_next_card(tab, visit, network, session)
     tab.press("#changes", "2 new")
     tab.sees(card("c21", APPROVE))
     assert tab.value("document.querySelectorAll('article').length") == 20
+    assert tab.text("#approvals-count strong") == "21"
+
+
+def test_next_skips_no_card_that_waits_behind_the_button(tab, visit, session):
+    order(session, *(f"c{n}" for n in range(22)))
+    visit()
+    session.cancel("c0")
+    tab.sees("#changes", "1 new")
+    tab.follow("[rel=next]")
+    tab.sees(card("c20"))
 
 
 def test_a_reason_is_typed_while_an_answer_arrives(tab, visit, network, session):

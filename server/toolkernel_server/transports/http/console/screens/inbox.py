@@ -1,12 +1,12 @@
 """The inbox: calls that await approval, and calls that nobody has resolved."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from toolkernel import (
+    CallPage,
     CallState,
     Decision,
     Effect,
@@ -24,9 +24,12 @@ from toolkernel_server.transports.http.console.visit import Form, Visit, too_lat
 from toolkernel_server.units import KIB
 
 _CARDS = 20
-_LISTED = 1000
 _MAX_INPUT_ON_A_CARD = 16 * KIB
-_AWAITING = [CallState.AWAITING_APPROVAL]
+_QUEUES: dict[str, dict[str, Any]] = {
+    "approvals": {"states": [CallState.AWAITING_APPROVAL]},
+    "unresolved": {"unresolved": True},
+}
+"""The inbox's address has each queue's page token under the queue's name."""
 _DECIDED = {Decision.APPROVE: "approved", Decision.DENY: "denied"}
 _ENDINGS = {
     CallState.COMPLETED: "completed",
@@ -43,36 +46,48 @@ class Card(NamedTuple):
     """An input is shown whole or not at all, and a call is never approved without it."""
 
 
+class Queue(NamedTuple):
+    name: str
+    page: CallPage
+    cards: list[Card]
+
+
 async def count(visit: Visit) -> tuple[int, int]:
-    """Return how many calls need a person, up to a little over 20, and the end of the log."""
-    awaiting = await visit.kernel.list_calls(states=_AWAITING, page_size=_CARDS + 1)
-    unresolved = await visit.kernel.list_calls(unresolved=True, page_size=_CARDS + 1)
-    return len(awaiting.calls) + len(unresolved.calls), awaiting.sequence
+    """Return how many calls need a person, and the end of the log."""
+    pages = [
+        await visit.kernel.list_calls(**filters, page_size=1, with_count=True)
+        for filters in _QUEUES.values()
+    ]
+    return sum(page.count for page in pages), pages[0].sequence
 
 
 async def show(visit: Visit) -> Page:
-    awaiting = await visit.kernel.list_calls(states=_AWAITING, page_size=_LISTED)
-    unresolved = await visit.kernel.list_calls(unresolved=True, page_size=_LISTED)
-    return Page(
-        "inbox",
-        awaiting=awaiting,
-        unresolved=unresolved,
-        approvals=await _cards(visit, awaiting.calls),
-        doubts=await _cards(visit, unresolved.calls),
-        verdict=await verdict(visit) if visit.text("id") else "",
+    """Without scripts, a form leads back here with its call in the address."""
+    decided = ""
+    with suppress(RefusedError):  # It has been pruned since.
+        decided = await verdict(visit) if visit.text("id") else ""
+    queues = {name: await _queue(visit, name) for name in _QUEUES}
+    place = {name: visit.text(name) for name in ("text", *_QUEUES)}
+    return Page("inbox", **queues, place=place, decided=decided)
+
+
+async def _queue(visit: Visit, name: str) -> Queue:
+    page = await visit.kernel.list_calls(
+        **_QUEUES[name],
+        text=visit.text("text"),
+        oldest_first=True,
+        with_count=True,
+        page_size=_CARDS,
+        page_token=visit.text(name),
     )
-
-
-async def _cards(visit: Visit, newest_first: Sequence[ToolCall]) -> list[Card]:
-    """The oldest come first, so that a new call does not move the one that a person is reading."""
     cards = []
-    for call in newest_first[::-1][:_CARDS]:
+    for call in page.calls:
         with suppress(RefusedError):  # It has just been pruned.
             stored = await read_stored(visit, call)
             if not (has_input := len(stored.call.input_json) <= _MAX_INPUT_ON_A_CARD):
                 stored = replace(stored, call=replace(stored.call, input_json=""))
             cards.append(Card(stored, has_input))
-    return cards
+    return Queue(name, page, cards)
 
 
 async def verdict(visit: Visit) -> str:
