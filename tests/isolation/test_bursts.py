@@ -12,8 +12,10 @@ from tests.support.servers import TOOLS
 from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
 from toolkernel_server.api.dispatch import Api
+from toolkernel_server.api.quotas import Quotas
 from toolkernel_server.assembly import open_kernel
 from toolkernel_server.config.loading import default_config
+from toolkernel_server.errors import overloaded
 from toolkernel_server.transports.addresses import TcpAddress
 from toolkernel_server.transports.grpc import bursts, handlers
 from toolkernel_server.transports.grpc.server import RpcServer
@@ -79,6 +81,16 @@ async def test_rpcs_that_replace_each_other_are_no_burst():
         door.tick()
 
 
+async def test_a_burst_shows_even_if_each_rpc_is_turned_away_at_once():
+    door = Door()
+    for _ in range(AT_ONCE):
+        assert not door.arrive(1)
+        door.leave("s", was_turned_away=True)
+    assert door.arrive(1)
+    door.tick()
+    assert door._open == {"s": 1}
+
+
 async def test_a_burst_that_goes_on_holds_no_rpc_for_long():
     door = Door()
     first = door.arrive(AT_ONCE + 100)
@@ -106,8 +118,8 @@ async def served(tmp_path):
 async def test_a_burst_is_served_and_gives_back_its_count(tmp_path, monkeypatch):
     emptied, leave = asyncio.Event(), bursts.Bursts.leave
 
-    def note_leaving(self, scope):
-        leave(self, scope)
+    def note_leaving(self, *arguments):
+        leave(self, *arguments)
         if not self._open:
             emptied.set()
 
@@ -123,6 +135,21 @@ async def test_a_burst_is_served_and_gives_back_its_count(tmp_path, monkeypatch)
         for each in watches:
             each.cancel()
         await asyncio.wait_for(emptied.wait(), 60)
+
+
+async def test_only_an_rpc_that_met_a_quota_counts_as_turned_away(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise overloaded("it is full")
+
+    endings = asyncio.Queue()
+    monkeypatch.setattr(bursts.Bursts, "leave", lambda _, scope, flag: endings.put_nowait(flag))
+    async with served(tmp_path) as stub:
+        await stub.ListCalls(pb.ListCallsRequest())
+        assert not await endings.get()
+        monkeypatch.setattr(Quotas, "check_unread", refuse)
+        with pytest.raises(grpc.RpcError):
+            await stub.ListCalls(pb.ListCallsRequest())
+        assert await endings.get()
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from toolkernel_server.concurrency.tally import Tally
 _CROWD = 32  # A scope with fewer RPCs open is not watched.
 _TICK, _LEAST_GROWTH = 0.05, 8
 _LONGEST_WAIT = 3.0
+_REFUSAL_COUNTS_FOR = 0.25
 _RELEASED_PER_TURN = 4
 
 
@@ -59,8 +60,12 @@ class Bursts:
         burst.waiting.append((self._loop.time() + _LONGEST_WAIT, turn))
         return turn
 
-    def leave(self, scope: str) -> None:
-        self._open.add(scope, -1)
+    def leave(self, scope: str, was_turned_away: bool = False) -> None:
+        """An RPC that was turned away counts for a little longer, so a burst of those shows too."""
+        if was_turned_away:
+            self._loop.call_later(_REFUSAL_COUNTS_FOR, self.leave, scope)
+        else:
+            self._open.add(scope, -1)
 
     def _tick(self, scope: str, burst: _Burst) -> None:
         burst.is_growing = self._open[scope] - burst.open_at_last_tick >= _LEAST_GROWTH

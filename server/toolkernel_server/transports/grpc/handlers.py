@@ -22,6 +22,7 @@ _Context = grpc.aio.ServicerContext[Any, Any]
 
 # So many RPCs of a burst are not set aside. A thousand calls at once is ordinary use.
 _FREE, _FREE_CALLS = 64, 1000
+_TURNED_AWAY = grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 def add_operations(server: grpc.aio.Server, api: Api) -> list[str]:
@@ -61,7 +62,7 @@ def _handler(
     async def receive(context: _Context) -> tuple[Authorized, Message, Callable[[], None] | None]:
         authorized = await api.authorize(name, headers(context), certificate_names(context))
         turn = bursts.enter(scope := authorized.scope)
-        _when_done(lambda _: bursts.leave(scope))
+        _when_done(lambda _: bursts.leave(scope, context.code() == _TURNED_AWAY))
         if turn:
             await turn
         data, release = await intake.read(scope, context)
