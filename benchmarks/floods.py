@@ -102,10 +102,11 @@ def _unread_replies(server: Server, scale: Scale) -> None:
         stuck = [stub.WatchEvents(watch, metadata=_NOISY) for _ in range(count)]
         require(not any(next(each).events for each in stuck), "a watch did not begin")
         require(noisy.execute("produce", {"size": 200_000}, id="large").is_success, "it failed")
+        time.sleep(pause := scale.of(4000, 100) / 1000)
         # Taken as a stream, a reply is not read until we ask for it.
         ask = channel.unary_stream(f"{_SERVICE}/GetCall", bytes, bytes)
         stuck += [ask(get, metadata=_NOISY) for _ in range(count)]
-        time.sleep(scale.of(5000, 100) / 1000)
+        time.sleep(pause)
 
 
 def _in_waves(stub: KernelServiceStub, count: int, start: Callable[[], Any]) -> list[Any]:
