@@ -68,8 +68,10 @@ def _fill(directory: Path, calls: int) -> None:
 def _pages(calls: int) -> dict[str, str]:
     return {
         "the inbox": "/",
+        "the overview of a week": "/overview?period=week",
         "the newest calls": "/calls",
         "the oldest calls": "/calls?page=200",
+        "a search that one call passes": f"/calls?text={calls}",
         "a session's calls": "/calls?session=7",
         "a call": f"/call?id={calls}&session={calls // 10}",
         "a filter that one call passes": "/calls?tool=fail",
@@ -96,6 +98,8 @@ def main() -> None:
             _fill(directory := Path(stack.enter_context(TemporaryDirectory(dir="/var/tmp"))), calls)
             kernel, consoles[calls] = stack.enter_context(_serving(directory))
             _start_a_large_run(kernel)
+            while kernel.get_overview().all_tools.total.calls < calls:  # Indexing is behind.
+                time.sleep(1)
         for _ in range(options.rounds):
             for calls, http in consoles.items():
                 for name, url in _pages(calls).items():

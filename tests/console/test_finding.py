@@ -4,13 +4,12 @@ import re
 from datetime import timedelta
 
 from tests.support.browser import addresses, text_of
+from tests.support.calls import eventually
 from toolkernel import CallState
 
 
 def listed(browser, url="calls", **filters):
-    return [
-        re.search(r"id=(\w+)", each)[1] for each in addresses(browser.page(url, **filters), "call")
-    ]
+    return re.findall(r'<tr id="\./call\?id=(\w+)', browser.page(url, **filters).text)
 
 
 def test_calls_are_filtered_and_paged(admin, session):
@@ -77,3 +76,24 @@ def test_a_time_filter_has_all_of_its_last_minute(admin, session):
     assert (ids(0, 0), ids(-1, -1), ids(1, 1)) == (["c"], [], [])
     for first, last in [[created.isoformat()] * 2, ("0001-01-01T00:00", "9999-12-31T23:59")]:
         assert listed(admin, session=session.id, to=last, **{"from": first}) == ["c"]
+
+
+def test_a_call_is_found_by_its_input_and_its_row_shows_that(admin, session):
+    session.execute("echo", {"order": "A-1001", "note": "<b>a\u202eb</b>"}, id="wanted")
+    session.execute("echo", {"order": "A-1002"}, id="other")
+    eventually(lambda: listed(admin, text=" a-1001 ") == ["wanted"])
+    assert listed(admin, text="A-1001", tool="add") == []
+    assert "1 found" in admin.read("calls", text="A-1001")
+    assert "whole words" in admin.read("calls", text="A-100")
+    for page in (admin.page("calls", session=session.id), admin.page("tool", name="echo")):
+        assert "A-1001" in text_of(page) and "<b>a⟨U+202E⟩b</b>" in text_of(page)
+        assert "./calls?scope=acme#text" in page.text
+    assert 'id="text"' in admin.page("calls").text
+
+
+def test_a_redacted_value_is_neither_shown_nor_found(admin, session):
+    session.execute("log_in", {"how": "wilhelmina", "password": "hunter2222"}, id="c")
+    eventually(lambda: listed(admin, text="wilhelmina") == ["c"])
+    shown = admin.read("calls", session=session.id)
+    assert "wilhelmina" in shown and "hunter2222" not in shown
+    assert listed(admin, text="hunter2222") == []

@@ -57,7 +57,7 @@ class Metrics:
         self._calls.add(1, labels)
         if status.attempt:
             self._duration.record(result.duration, labels)
-        elif status.repeat_of:
+        elif status.is_stopped_repeat:
             self._stopped.add(1, {"tool": tool})
 
     def measure_queue(self, depths: Callable[[], Mapping[str, int]]) -> None:

@@ -4,6 +4,7 @@ import json
 
 from tests.interop.console.cards import APPROVE, REASON, card, order
 from tests.interop.console.tab import DESKTOP, ENTER, PHONE, TAB
+from tests.support.calls import eventually
 from tests.support.plans import chain, task
 from tests.support.servers import ROOT
 from toolkernel import RetryPolicy
@@ -104,6 +105,7 @@ def test_every_screen_passes_axe_and_fits(tab, visit, network, session):
     many = chain(task("a", "hang"), *(task(str(n)) for n in range(99)))
     session.client.plans.run(many, run_id="many", wait=False)
     calls = [f"call?id={id}&session=s" for id in ("order", "lost", "picture", "c", "nope")]
+    overviews = ["overview", "overview?tool=die&period=week", "calls?text=long&tool=oder"]
     runs = ["plans", "run?id=r&task=b", "run?id=many", "ledger?id=r"]
     sessions = ["session?id=s", "session?id=empty", "view?id=s&turn=1&part=request"]
 
@@ -122,7 +124,9 @@ def test_every_screen_passes_axe_and_fits(tab, visit, network, session):
     tab.press(card("denied", "[value=deny]"))
     tab.sees("#changes")
     check()
-    for path in ("calls", *calls, *sessions, *runs, "tools", "tool?name=order", "account"):
+    eventually(lambda: session.client.get_overview().all_tools.total.failed)
+    tools = ["tools", "tool?name=order"]
+    for path in ("calls", *calls, *overviews, *sessions, *runs, *tools, "account"):
         visit(path)
         check()
     tab.follow("button", "Sign out")

@@ -17,6 +17,7 @@ from toolkernel_server.transports.http.console.screens import (
     call,
     calls,
     inbox,
+    overview,
     plans,
     session,
     tools,
@@ -46,6 +47,7 @@ async def _account(visit: Visit) -> Page:
 
 PAGES: dict[str, _Screen] = {
     "": inbox.show,
+    "overview": overview.show,
     "calls": calls.show,
     "call": call.show,
     "session": session.show,

@@ -21,8 +21,9 @@ _OUTCOMES: dict[str, dict[str, Any]] = {
     "unfinished": {"states": _UNFINISHED},
     "unsuccessful": {"outcomes": [Outcome.FAILURE, Outcome.TIMEOUT, Outcome.UNKNOWN]},
     "unresolved": {"unresolved": True},
+    "stopped": {"stopped_repeats": True},
 }
-_FILTERS = ("session", "tool", "outcome", "from", "to")
+_FILTERS = ("text", "session", "tool", "outcome", "from", "to")
 _INSTANT = timedelta(microseconds=1)
 # The calendar's own ends leave no room for a zone, or for another minute.
 _EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -34,12 +35,15 @@ async def show(visit: Visit) -> Page:
     tool, session, outcome = await _tool(visit, specs), await _session(visit), _outcome(visit)
     after, before = _span(visit)
     page = await visit.kernel.list_calls(
+        text=visit.text("text"),
         session_id=session,
         tool_name=tool,
         created_after=after,
         created_before=before,
         page_size=_PAGE,
         page_token=visit.text("page"),
+        with_count=True,
+        with_input_previews=True,
         **_OUTCOMES[outcome],
     )
     return Page(
@@ -55,7 +59,7 @@ async def show(visit: Visit) -> Page:
     )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """`Refund order` and `refund_order` come to the same."""
     return _SEPARATORS.sub("", name).casefold()
 
@@ -68,8 +72,8 @@ async def _tool(visit: Visit, specs: Sequence[ToolSpec]) -> str:
     """A name that calls have is never corrected, since a model may have made it up."""
     if not (given := visit.text("tool")) or await _has_calls(visit, tool_name=given):
         return given
-    folded = _folded(given)
-    alike = [spec.name for spec in specs if _folded(spec.name) == folded]
+    wanted = folded(given)
+    alike = [spec.name for spec in specs if folded(spec.name) == wanted]
     return alike[0] if len(alike) == 1 else given.strip()
 
 
@@ -83,8 +87,8 @@ def _suggestions(tool: str, specs: Sequence[ToolSpec]) -> list[str]:
     """Return up to five tools that may have been meant by a name that no tool has."""
     if not tool or any(tool in (spec.name, spec.alias) for spec in specs):
         return []
-    names, folded = [spec.name for spec in specs], _folded(tool)
-    longer = [name for name in names if folded in _folded(name)]
+    names, wanted = [spec.name for spec in specs], folded(tool)
+    longer = [name for name in names if wanted in folded(name)]
     return (longer or difflib.get_close_matches(tool.lower(), names))[:5]
 
 
@@ -92,7 +96,7 @@ def _outcome(visit: Visit) -> str:
     """A state may also be named by its outcome, as `completed` is by `success`."""
     names = {name: name for name in _OUTCOMES} | {str(k): v for k, v in FINAL_STATES.items()}
     for name, outcome in names.items():
-        if _folded(name) == _folded(visit.text("outcome")):
+        if folded(name) == folded(visit.text("outcome")):
             return outcome
     raise invalid(f"outcome must be one of {', '.join(filter(None, _OUTCOMES))}")
 

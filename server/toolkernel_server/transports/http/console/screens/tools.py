@@ -40,7 +40,9 @@ async def show_tools(visit: Visit) -> Page:
 async def show_tool(visit: Visit) -> Page:
     """If the address also names a call, the form is filled in from that call's input."""
     spec = await _spec(visit)
-    recent = await visit.kernel.list_calls(tool_name=spec.name, page_size=_RECENT_CALLS)
+    recent = await visit.kernel.list_calls(
+        tool_name=spec.name, page_size=_RECENT_CALLS, with_input_previews=True
+    )
     edited = await read_stored(visit, visit.call_ref()) if visit.text("id") else None
     input = edited.call.input_json if edited else ""
     return Page(
