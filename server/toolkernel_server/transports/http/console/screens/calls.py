@@ -7,14 +7,20 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from toolkernel import CallState, Outcome, ToolSpec
-from toolkernel_server.calls.status import FINAL_STATES
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.visit import Visit
 
 _PAGE = 50
 _UNFINISHED = [CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING]
-_STATES = [*_UNFINISHED, *FINAL_STATES.values()]
+_ENDED = {
+    "success": CallState.COMPLETED,
+    "failure": CallState.FAILED,
+    "cancelled": CallState.CANCELLED,
+    "timeout": CallState.TIMED_OUT,
+    "unknown": CallState.LOST,
+}
+_STATES = [*_UNFINISHED, *_ENDED.values()]
 _OUTCOMES: dict[str, dict[str, Any]] = {
     "": {},
     **{state: {"states": [state]} for state in _STATES},
@@ -94,8 +100,7 @@ def _suggestions(tool: str, specs: Sequence[ToolSpec]) -> list[str]:
 
 def _outcome(visit: Visit) -> str:
     """A state may also be named by its outcome, as `completed` is by `success`."""
-    names = {name: name for name in _OUTCOMES} | {str(k): v for k, v in FINAL_STATES.items()}
-    for name, outcome in names.items():
+    for name, outcome in ({name: name for name in _OUTCOMES} | _ENDED).items():
         if folded(name) == folded(visit.text("outcome")):
             return outcome
     raise invalid(f"outcome must be one of {', '.join(filter(None, _OUTCOMES))}")
