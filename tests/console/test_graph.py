@@ -45,3 +45,13 @@ def test_any_plan(plan):
         numbers = list(map(float, re.findall(r"[0-9.]+", path)))
         assert numbers[:2] == [source.x + graph.NODE_WIDTH, source.y + graph.NODE_HEIGHT / 2]
         assert numbers[-2:] == [target.x, target.y + graph.NODE_HEIGHT / 2] and source.x < target.x
+
+
+def test_long_ids_can_be_told_apart():
+    ids = ["short", *(f"refund_the_order_of_customer_{n}" for n in (1041, 1042))]
+    ids += [f"download_report_for_{region}_and_store_it_safely" for region in ("europe", "asia")]
+    ids += [f"download{kind}_{'x' * 20}_{n}_{'y' * 20}" for kind in "ab" for n in "12"]
+    tasks = [TaskStatus(task_id=id, state=TaskState.PENDING) for id in ids]
+    labels = [node.label for node in graph.around(tasks, "short").nodes]
+    assert len(set(labels)) == len(ids) and max(map(len, labels)) <= 18
+    assert labels[:2] == ["short", "refund_t…omer_1041"] and "europe" in labels[3]

@@ -178,7 +178,7 @@ def test_the_command_line_and_the_console_show_it_as_text(server, session):
     page = Browser(server, "agent").request(
         "GET", "/call", params={"id": "c", "session": session.id}
     )
-    assert '<span class="stdout">&lt;b&gt;' in page.text
+    assert 'class="stdout">&lt;b&gt;<mark>⟨U+001B⟩</mark>[2J' in page.text
 
 
 @pytest.mark.slow

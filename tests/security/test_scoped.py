@@ -180,7 +180,7 @@ def test_only_a_credential_with_all_scopes_picks_its_scope(server, ids, each_tra
 def test_no_route_of_the_console_shows_or_touches_another_tenants_data(server, ids):
     paths = {path: methods[0] for path, (methods, _) in Console(None).routes().items()}
     fields = {"decision": "approve", "effect": "none", "confirm": "yes"}
-    targets = ["c", "lost", "s", "r", ids["ReadArtifactRequest.id"]]
+    targets = ["c", "lost", "printed", "s", "r", ids["ReadArtifactRequest.id"]]
 
     def seen(who, method, **more):
         browser = Browser(server, who)
@@ -196,6 +196,7 @@ def test_no_route_of_the_console_shows_or_touches_another_tenants_data(server, i
 
     # The ids do aim true.
     aimed = {"/", "/call", "/session", "/view", "/plans", "/run", "/ledger", "/artifact"}
+    aimed |= {"/output"}
     assert showing_the_mark("root", scope="acme") == aimed
     assert showing_the_mark("acme") == aimed | {"/tool"}  # The Try form is filled in from the call.
     assert showing_the_mark("rival") == showing_the_mark("root") == set()

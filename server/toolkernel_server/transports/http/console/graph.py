@@ -8,10 +8,10 @@ leads to it, which removes most crossings.
 Nobody can read a graph of thousands of tasks, so a large run shows those nearest to one task.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
-from itertools import chain
+from itertools import chain, takewhile
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from toolkernel import Edge, TaskStatus
 MAX_TASKS = 60
 NODE_WIDTH, NODE_HEIGHT = 156, 48
 _COLUMN_GAP, _ROW_GAP, _LANE_HEIGHT, _MARGIN = 44, 14, 4, 12
+_LABEL_LENGTH = 18
 
 _Place = tuple[str, int]
 """This is a task and a column: its own, or one that its edges pass through."""
@@ -27,6 +28,7 @@ _Place = tuple[str, int]
 
 class Node(NamedTuple):
     task: TaskStatus
+    label: str
     x: float
     y: float
     has_hidden_neighbours: bool
@@ -52,9 +54,11 @@ def around(tasks: Sequence[TaskStatus], focus: str) -> Graph:
     inside = [edge for edge in edges.values() if edge.source in chosen]
     columns = _columns([task.task_id for task in shown], inside)
     middles, height = _stack(columns, inside)
+    labels = _labels([task.task_id for task in shown])
     nodes = [
         Node(
             task,
+            labels[task.task_id],
             _left(column := columns[task.task_id]),
             middles[task.task_id, column] - NODE_HEIGHT / 2,
             not chosen.issuperset(neighbours[task.task_id]),
@@ -63,6 +67,26 @@ def around(tasks: Sequence[TaskStatus], focus: str) -> Graph:
     ]
     width = _left(max(columns.values(), default=0)) + NODE_WIDTH + _MARGIN
     return Graph(nodes, [(edge, _path(edge, columns, middles)) for edge in inside], width, height)
+
+
+def _labels(ids: Sequence[str]) -> dict[str, str]:
+    """Shorten the ids to fit their nodes, so that no two look the same.
+
+    An id loses its middle. If that is where it differs from others, it shows that place instead.
+    """
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for id in ids:
+        alike[id if len(id) <= _LABEL_LENGTH else f"{id[:8]}…{id[-9:]}"].append(id)
+    labels: dict[str, str] = {}
+    for label, group in alike.items():
+        shared = takewhile(lambda column: len(set(column)) == 1, zip(*group, strict=False))
+        start = len(list(shared)) - 4
+        labels |= {id: f"{id[:4]}…{id[start:][:12]}…" if group[1:] else label for id in group}
+    counts = Counter(labels.values())
+    return {
+        id: labels[id] if counts[labels[id]] == 1 else f"{labels[id][:-4]} #{number}"
+        for number, id in enumerate(ids, start=1)
+    }
 
 
 def _nearest(ids: Sequence[str], neighbours: Mapping[str, list[str]], focus: str) -> set[str]:

@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from toolkernel_server.concurrency.threads import run_on_thread
-from toolkernel_server.transports.http.console import text
+from toolkernel_server.transports.http.console import terminal, text
 from toolkernel_server.transports.http.exchange import Exchange
 
 _POLICY = (
@@ -66,6 +66,8 @@ _templates = jinja2.Environment(
 _templates.globals["asset_version"] = _VERSION
 _templates.filters |= {
     "json_block": text.json_block,
+    "exact": text.exact,
+    "terminal_spans": terminal.spans,
     "has_invisible": text.has_invisible,
     "clock": text.clock,
     "duration": text.duration,

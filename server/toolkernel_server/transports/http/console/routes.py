@@ -17,6 +17,8 @@ from toolkernel_server.transports.http.console.screens import (
     call,
     calls,
     inbox,
+    ledger,
+    output,
     overview,
     plans,
     session,
@@ -31,6 +33,7 @@ from toolkernel_server.units import KIB
 
 _Serve = Callable[[Exchange], Awaitable[None]]
 _Screen = Callable[[Visit], Awaitable[Page]]
+_SendFile = Callable[[Visit, Exchange], Awaitable[None]]
 _Action = Callable[[Visit, Form], Awaitable[str | tuple[Page, HTTPStatus]]]
 """It returns the address to show next, unless the form's own address has one in `back`. If it has
 done nothing, it may return its form's page instead."""
@@ -54,7 +57,7 @@ PAGES: dict[str, _Screen] = {
     "view": session.show_view,
     "plans": plans.show_runs,
     "run": plans.show_run,
-    "ledger": plans.show_ledger,
+    "ledger": ledger.show,
     "tools": tools.show_tools,
     "tool": tools.show_tool,
     "account": _account,
@@ -83,7 +86,8 @@ class Console:
         gets: dict[str, _Serve] = {
             **{path: partial(self._show, screen) for path, screen in PAGES.items()},
             **{f"assets/{name}": partial(rendering.send_asset, name) for name in rendering.ASSETS},
-            "artifact": self._send_artifact,
+            "artifact": partial(self._send_file, artifacts.send),
+            "output": partial(self._send_file, output.send),
             "sequence": self._send_sequence,
             "verdict": self._send_verdict,
         }
@@ -160,8 +164,8 @@ class Console:
         verdict = await inbox.verdict(await self._visit(exchange))
         await exchange.respond_json(spelt_out(verdict), headers=rendering.HEADERS)
 
-    async def _send_artifact(self, exchange: Exchange) -> None:
-        await artifacts.send(await self._visit(exchange), exchange)
+    async def _send_file(self, send: _SendFile, exchange: Exchange) -> None:
+        await send(await self._visit(exchange), exchange)
 
     async def _take_startup_token(self, exchange: Exchange, token: str) -> None:
         """A configured token is never taken from an address, which logs and histories keep."""

@@ -26,6 +26,10 @@ _TOKEN = re.compile(
     rf"(?P<key>{STRING}+(?=\s*:))|(?P<string>{STRING})"
     r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)"
 )
+_LETTER = (
+    r"(?!\d)[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+)
+_RIGHT_TO_LEFT = re.compile(rf"{_LETTER}(?:[ ,.:!?-]{{0,3}}{_LETTER})*+")
 _MAX_FORMATTED = 64 * KIB
 
 
@@ -67,7 +71,20 @@ def json_block(text: str) -> Markup:
             return Markup().join(
                 _coloured(indented if len(indented) <= 4 * _MAX_FORMATTED else text)
             )
-    return Markup('<bdo dir="ltr">{}</bdo>').format(_marked(text))
+    return exact(text)
+
+
+def exact(text: str, classes: str = "") -> Markup:
+    """Mark invisible characters, and keep all else in the order in which it was written.
+
+    After a right-to-left letter, a browser would show `100 200` as `200 100`. So the text is forced
+    to run from left to right, and only the words of such letters are let run their own way.
+    """
+    shown = _marked(text)
+    if len(text) <= _MAX_FORMATTED and not text.isascii():
+        shown = Markup(_RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", str(shown)))
+    attribute = Markup(' class="{}"').format(classes) if classes else ""
+    return Markup('<bdo dir="ltr"{}>{}</bdo>').format(attribute, shown)
 
 
 def _marked(text: str) -> Markup:
@@ -82,9 +99,7 @@ def _coloured(text: str) -> Iterator[str]:
     end = 0
     for token in _TOKEN.finditer(text):
         yield spelt_out(text[end : token.start()])
-        yield Markup('<bdi dir="ltr" class="{}">{}</bdi>').format(
-            token.lastgroup, _marked(token[0])
-        )
+        yield exact(token[0], token.lastgroup or "")
         end = token.end()
     yield spelt_out(text[end:])
 

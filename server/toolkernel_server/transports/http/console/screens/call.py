@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from toolkernel import (
     CallRef,
@@ -82,19 +83,28 @@ async def cancel(visit: Visit, form: Form) -> str:
     return visit.call_url(call)
 
 
+async def keys_of(visit: Visit, **filters: Any) -> set[CallRef]:
+    """Return the key of each call that passes these filters of `list_calls`."""
+    keys: set[CallRef] = set()
+    token = ""
+    while True:
+        page = await visit.kernel.list_calls(**filters, page_size=1000, page_token=token)
+        keys.update(map(key_of, page.calls))
+        if not (token := page.next_page_token):
+            return keys
+
+
+def key_of(call: ToolCall) -> CallRef:
+    return CallRef(id=call.id, session_id=call.session_id, turn=call.turn)
+
+
 async def _is_unresolved(visit: Visit, stored: StoredCall) -> bool:
     """The result alone does not tell, because the call of a `read_only` tool never is."""
-    call, result, token = stored.call, stored.result, ""
+    call, result = stored.call, stored.result
     if not result or result.effect is not Effect.POSSIBLE or call.resolution:
         return False
-    while True:
-        page = await visit.kernel.list_calls(
-            session_id=call.session_id, call_id=call.id, unresolved=True, page_token=token
-        )
-        if any((each.session_id, each.turn) == (call.session_id, call.turn) for each in page.calls):
-            return True
-        if not (token := page.next_page_token):
-            return False
+    key = {"session_id": call.session_id, "turn": call.turn, "call_id": call.id}
+    return bool(await keys_of(visit, unresolved=True, **key))
 
 
 async def _phases(visit: Visit, ref: CallRef) -> list[Phase]:

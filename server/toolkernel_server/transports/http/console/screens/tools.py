@@ -7,6 +7,8 @@ from functools import partial
 from http import HTTPStatus
 
 from toolkernel import CallRef, Refusal, RefusedError, ToolCall, ToolSpec, ToolStatus, Verdict
+from toolkernel._shared import wire
+from toolkernel.v1.kernel_pb2 import ListToolsRequest
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
@@ -21,7 +23,7 @@ _SESSION = "console"
 
 async def show_tools(visit: Visit) -> Page:
     text, start = visit.text("find").lower(), max(visit.number("start"), 0)
-    specs = await visit.kernel.list_tools()
+    specs, disabled = await _listed(visit)
     found = [spec for spec in specs if text in f"{spec.name} {spec.description}".lower()]
     shown = found[start : start + _PAGE]
     # An executor may take seconds to answer, so the page comes first and then asks for health.
@@ -30,6 +32,7 @@ async def show_tools(visit: Visit) -> Page:
     return Page(
         "tools",
         specs=shown,
+        disabled=disabled,
         statuses={status.spec.name: status for status in statuses if status},
         found=len(found),
         start=start,
@@ -39,7 +42,8 @@ async def show_tools(visit: Visit) -> Page:
 
 async def show_tool(visit: Visit) -> Page:
     """If the address also names a call, the form is filled in from that call's input."""
-    spec = await _spec(visit)
+    spec, is_disabled = await _named(visit)
+    status = await _status(visit, spec)
     recent = await visit.kernel.list_calls(
         tool_name=spec.name, page_size=_RECENT_CALLS, with_input_previews=True
     )
@@ -48,7 +52,8 @@ async def show_tool(visit: Visit) -> Page:
     return Page(
         "tool",
         spec=spec,
-        status=await _status(visit, spec),
+        status=status,
+        is_disabled=status.disabled if status else is_disabled,
         recent=recent.calls,
         edited=edited,
         draft=await run_on_thread(visit.caller.scope, partial(Draft.of_input, spec, input)),
@@ -61,7 +66,7 @@ async def try_tool(visit: Visit, form: Form) -> str | tuple[Page, HTTPStatus]:
 
     A repeat that would be held is not sent either. The earlier call's page asks about it instead.
     """
-    spec, nonce = await _spec(visit), visit.text("nonce")
+    (spec, _), nonce = await _named(visit), visit.text("nonce")
     draft = await run_on_thread(visit.caller.scope, partial(Draft.of_form, spec, form))
     is_only_checked = form.get("show") == "faults"
     again = partial(Page, "try", spec=spec, draft=draft, nonce=nonce)
@@ -121,11 +126,24 @@ async def enable(visit: Visit, form: Form) -> str:
     return visit.url("tool", name=name)
 
 
-async def _spec(visit: Visit) -> ToolSpec:
-    name = visit.text("name")
-    for spec in await visit.kernel.list_tools():
+async def _listed(visit: Visit) -> tuple[list[ToolSpec], set[str]]:
+    """Return the tools, and the names of those that are disabled. Any role may know both."""
+    request, specs, disabled = ListToolsRequest(), [], set()
+    while True:
+        page = await visit.transport.unary("ListTools", request)
+        specs += [wire.read_spec(each) for each in page.tools]
+        disabled.update(page.disabled_tools)
+        if not page.next_page_token:
+            return specs, disabled
+        request.page_token = page.next_page_token
+
+
+async def _named(visit: Visit) -> tuple[ToolSpec, bool]:
+    """Return the tool that the address names, and whether it is disabled."""
+    name, (specs, disabled) = visit.text("name"), await _listed(visit)
+    for spec in specs:
         if name in (spec.name, spec.alias):
-            return spec
+            return spec, spec.name in disabled
     raise RefusedError(Refusal.NOT_FOUND, f"there is no tool named {name[:256]!r}")
 
 
