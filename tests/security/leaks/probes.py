@@ -220,4 +220,5 @@ def pages(server):
         if (address := waiting.pop()) not in seen:
             seen.add(address)
             yield urlsplit(address).path[1:], (response := browser.http.get(address))
-            waiting += map(html.unescape, re.findall(r'(?:href|src)="(\./[^"#]*)', response.text))
+            links = re.findall(r'(?:href|src|data-verdict)="(\./[^"#]*)', response.text)
+            waiting += map(html.unescape, links)
