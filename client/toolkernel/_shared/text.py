@@ -6,6 +6,8 @@ from typing import Any, AnyStr
 
 # One call on a longer text would hold the GIL, and so the server's event loop, for too long.
 PIECE = 64 * 1024
+MASK = "[redacted]"
+"""This stands in place of a value that its reader may not see."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters other than tab and newline, and those that reorder text.

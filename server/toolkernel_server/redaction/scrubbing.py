@@ -21,12 +21,11 @@ from msgspec.structs import replace
 from toolkernel import Media, ToolResult
 from toolkernel._shared import exact_json
 from toolkernel._shared.artifacts import describe
+from toolkernel._shared.text import MASK as MASK
 from toolkernel._shared.text import PIECE, pieces_of, well_formed
 from toolkernel_server.redaction.search import CONTEXT, Matcher
 from toolkernel_server.results.outputs import File
 from toolkernel_server.results.pieces import json_pieces
-
-MASK = "[redacted]"
 
 MOST_SOUGHT = 1000
 # A value of up to this length is masked only as a whole token. A secret's mask also changes what

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from toolkernel_server.redaction.scrubbing import MASK
+from toolkernel._shared.text import MASK
 from toolkernel_server.transports.http.console.text import STRING, has_invisible, with_escapes
 from toolkernel_server.transports.http.console.tool_form.fields import (
     AS_JSON,
