@@ -102,7 +102,7 @@ def test_a_run_is_cancelled_and_resumed_once(admin, session):
     admin.post(resume, retry_lost="yes")
     plans.cancel(session.id)
     plans.run(chain(task("a"), task("b", "hang")), run_id=session.id)
-    admin.post(resume, retry_lost="yes")
+    assert "already resumed" in text_of(admin.post(resume, retry_lost="yes"))
     assert plans.get(session.id).resumes == 1
     assert "Ann via admin cancelled it" in admin.read("ledger", id=session.id)
 

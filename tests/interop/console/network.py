@@ -15,8 +15,8 @@ class Network(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.is_down = False
         self.holds = {}
-        self.scripts = {}
-        """It serves these itself, by their paths. A browser compiles each only once."""
+        self.files = {}
+        """It serves these itself, by path, as scripts. A browser recognises an image anyway."""
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
 
     def __exit__(self, *exc_info):
@@ -42,9 +42,9 @@ class _Forwarder(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         if self.server.is_down:
             return
-        if script := self.server.scripts.get(self.path):
+        if file := self.server.files.get(self.path):
             head = "200 OK\r\ncontent-type: text/javascript\r\ncache-control: max-age=600"
-            self.wfile.write(f"HTTP/1.0 {head}\r\n\r\n".encode() + script)
+            self.wfile.write(f"HTTP/1.0 {head}\r\n\r\n".encode() + file)
             return
         upstream = HTTPConnection(self.server.upstream.http_address)
         with closing(upstream), suppress(OSError, HTTPException):

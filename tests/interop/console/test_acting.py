@@ -165,6 +165,7 @@ def test_a_double_click_resumes_once(tab, visit, session):
     tab.click(resume, times=2)
     eventually(lambda: (run := plans.get("r")).resumes and run.state == "failed")
     tab.sees("form.outdated", "You resumed the run r.")
+    tab.sees(".title", "Failed")
     tab.click(resume)
     tab.press("#changes")
     assert plans.get("r").resumes == 1
@@ -189,7 +190,7 @@ def test_new_rows_wait_behind_a_button(tab, visit, session, path):
     tab.sees("#changes", "3 new")
     assert tab.moved() == [] and "fourth" not in tab.text("main")
     tab.press("#changes")
-    assert "fourth" in tab.text("main") and not tab.value("!!find('#changes', '')")
+    assert "fourth" in tab.text("main") and not tab.value("!!find('#changes', 'new')")
 
 
 def test_after_back_the_picker_and_the_button_name_the_pages_scope(tab, visit, session, scope):

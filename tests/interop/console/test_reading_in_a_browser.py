@@ -89,7 +89,7 @@ def test_a_tall_image_opens_at_full_size(tab, visit, network, session):
     session.execute("picture", {"size": 9}, id="c")
     visit("call?id=c&session=s")
     address = tab.value("document.querySelector('.files img').getAttribute('src')")
-    network.scripts[address.removeprefix(".")] = black_png(100, 3000)
+    network.files[address.removeprefix(".")] = black_png(100, 3000)
     visit("call?id=c&session=s")
     tab.until("document.querySelector('.files img').height === 384")
     tab.press(".files img")

@@ -94,7 +94,7 @@ def test_every_screen_passes_axe_and_fits(tab, visit, network, session):
     is_firefox = "Firefox" in tab.value("navigator.userAgent")
     scheme, size = ("dark", PHONE) if is_firefox else ("light", DESKTOP)
     tab.resize(size)
-    network.scripts["/axe.js"] = AXE.read_bytes()
+    network.files["/axe.js"] = AXE.read_bytes()
     order(session, "order", "denied", note="long" * 100 + "\u200b")
     session.execute("die", id="lost")
     session.execute("picture", {"size": 10}, id="picture")

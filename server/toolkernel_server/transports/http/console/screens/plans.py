@@ -14,7 +14,7 @@ from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console import graph
 from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.call import keys_of
-from toolkernel_server.transports.http.console.visit import Form, Visit
+from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
 _PAGE = 50
 _BLOCKS = 100
@@ -132,5 +132,8 @@ async def resume(visit: Visit, form: Form) -> str:
         retry_lost=form.get("retry_lost") == "yes",
         wait=kernel_pb2.WAIT_NONE,
     )
+    first_page = plan_pb2.GetRunRequest(run_id=request.run_id, page_size=1)
+    if (await visit.transport.unary("GetRun", first_page)).run.resumes != request.resumes:
+        raise too_late(f"this changed nothing: the run {request.run_id} was already resumed")
     await visit.transport.unary("ResumeRun", request)
     return visit.url("run", id=request.run_id)
