@@ -24,7 +24,7 @@ OUTSIDE_CHARGES = "bank/outside"
 _TENANTS = (*QUIET_TENANTS, PROBING_TENANT, NOISY_TENANT, OPERATED_TENANT)
 _PRUNED_TABLES = (
     *("calls", "events", "large_requests", "batch_members", "artifact_chunks"),
-    *("runs", "cancels", "tombstones"),
+    *("runs", "cancels", "tombstones", "call_words"),
 )
 LEASE = 3.0
 DRAIN_TIMEOUT = 0.5

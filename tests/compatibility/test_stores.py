@@ -165,6 +165,14 @@ def test_its_runs_are_listed(old_server):
     assert len(kernel.list_calls(caller_id="me").calls) == len(stores.ENDED)
 
 
+def test_its_calls_are_searched_and_its_stopped_repeats_listed(tmp_path):
+    with closing(unstarted_server(FIXTURES[5], tmp_path).start()) as server:
+        kernel = server.client(token="acme")
+        assert [call.id for call in kernel.list_calls(text=f"ü {2**70}").calls] == ["big"]
+        assert not kernel.list_calls(text="hunter2").calls
+        assert [call.id for call in kernel.list_calls(stopped_repeats=True).calls] == ["held"]
+
+
 def test_its_calls_in_doubt_are_unresolved_after_the_migration(tmp_path):
     """The stores of the earlier formats have no such call, so one is made of a failed call."""
     server = unstarted_server(FIXTURES[2], tmp_path)

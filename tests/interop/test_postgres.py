@@ -87,6 +87,8 @@ def test_any_text_is_kept_whatever_the_encoding(start_server, cluster, encoding,
             (name, True),
         ]
     assert [event.call.id for event in session.events()[::2]] == NAMES
+    for text, id in (("日本 会話", "日本 🙂"), ("Ÿ", "ÿ€")):
+        assert [call.id for call in session.client.list_calls(text=text).calls] == [id]
     session.cancel("early", reason="もういい")
     assert "もういい" in session.execute("echo", id="early").content
     assert ("é",) in administer(f"{server.store}?client_encoding=UTF8", "SELECT id FROM calls")

@@ -79,6 +79,8 @@ def test_it_finds_ids_results_and_what_has_just_happened(session, oncall):
     assert found(client, f"{session.id} no T-5150") == ["failed"]
     assert found(client, "grüsse") == ["invalid"] and found(client, "núñez 𠮷田") == ["nested"]
     assert found(client, session.id, effects=["possible"], page_size=1) == ["lost", "failed"]
+    states = ["running", "failed", "lost"]
+    assert found(client, session.id, states=states, page_size=2) == ["lost", "invalid", "failed"]
     assert found(client, session.id, unresolved=True) == ["lost"]
     assert found(client, session.id, outcomes=["success"], tool_name="fail") == []
     oncall.resolve("lost", "applied", session_id=session.id, output={"charge": "ch_late"})

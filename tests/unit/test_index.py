@@ -19,9 +19,10 @@ from toolkernel_server.errors import StoreError
 from toolkernel_server.indexing import follower, index
 from toolkernel_server.indexing.tallies import Tallier, percentile
 from toolkernel_server.store import transfer
+from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.index import Counted
 from toolkernel_server.store.protocol import Retention
-from toolkernel_server.store.sql import full_text
+from toolkernel_server.store.sql import full_text, listing
 from toolkernel_server.store.sql import index as sql_index
 from toolkernel_server.store.sqlite import purging
 from toolkernel_server.store.sqlite.database import SqliteDatabase
@@ -55,7 +56,9 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setattr(sql_index, "_CALLS_PER_BATCH", 5)
     monkeypatch.setattr(sql_index, "EVENTS_PER_BATCH", 13)
     monkeypatch.setattr(full_text, "_NEAREST", 6)
+    monkeypatch.setattr(full_text, "_FEW_CALLS", 40)
     monkeypatch.setattr(follower, "_TIME_TO_GATHER", 0)
+    monkeypatch.setattr(follower, "_LONGEST_WAIT", 600)
     store = Server.cluster.new_database() if Server.cluster else tmp_path / "store.db"
     (tools := tmp_path / f"tools_of_{tmp_path.name}.py").write_text(TOOLS)
 
@@ -90,11 +93,6 @@ async def found(server, text, **options):
             return ids
 
 
-async def in_the_background(server):
-    await server.index._survey._task
-    await server.index.follower("default").background._task
-
-
 async def stored_words(server):
     query = "SELECT words FROM call_words"
     return repr(await server.store._read("", lambda sql: sql.execute(query).fetchall()))
@@ -115,13 +113,36 @@ async def test_pages_hold_exactly_the_calls_that_have_the_words(serve):
                 terms = [f" {term.replace('-', ' ')} " for term in search.split()]
                 passing = [id for id in texts if all(t in f" {texts[id]} " for t in terms)]
                 assert await found(server, search, page_size=4) == passing[::-1]
+                assert await found(server, search, page_size=9, tool_name="note") == passing[::-1]
                 assert await found(server, search, page_size=4, oldest_first=True) == passing
                 page = await server.client.list_calls(text=search, page_size=1, with_count=True)
                 assert page.count == len(passing)
             assert await calls_tallied(server) == len(texts)
 
 
+async def test_a_full_page_ends_the_search(serve, monkeypatch):
+    """SQLite must neither gather and sort every match, nor walk the calls to find the hits."""
+
+    def steps_for(sql, word):
+        steps = []
+        sql.set_progress_handler(lambda: steps.append(1), 1)
+        search = full_text.Search("default", Filter(), [word], 1)
+        positions = [hit.position for hit in full_text.find(sql, search, None, 0)]
+        assert listing.list_calls(sql, "default", Filter(positions=positions), None, 5).calls
+        assert listing.input_heads(sql, "default", positions)
+        sql.set_progress_handler(None, 1)
+        return len(steps)
+
+    monkeypatch.setattr(sql_index, "_CALLS_PER_BATCH", 1000)
+    async with serve(store="store.db") as server:
+        await notes(server, ((n, "common" if n else "rare") for n in range(200)))
+        assert await found(server, "rare") == ["0"]
+        rare, common = [await server.store._read("", steps_for, w) for w in (" rare", " common")]
+        assert max(rare, common) < 600
+
+
 async def test_older_calls_are_indexed_newest_first_and_an_answer_says_so(serve, monkeypatch):
+    monkeypatch.setattr(follower, "_MOST_CALLS_FOR_A_READER", 40)
     async with serve() as server:
         await notes(server, ((n, "old") for n in range(50)))
         page = await server.client.list_calls(text="old")
@@ -131,12 +152,23 @@ async def test_older_calls_are_indexed_newest_first_and_an_answer_says_so(serve,
         ]
         assert len(page.calls) >= 40
     monkeypatch.setattr(index, "FEW_EVENTS", 1)
-    monkeypatch.setattr(follower, "FEW_EVENTS", 1)
     async with serve() as server:
+        await server.index._survey._task
+        assert (await stored_words(server)).count("old") == 50
+        own = server.index.follower("default")
         await notes(server, [("new", "fresh")])
-        await in_the_background(server)
-        assert (words := await stored_words(server)).count("old") == 50 and "fresh" in words
+        await own.background._task
+        assert "fresh" in await stored_words(server)
         assert await calls_tallied(server) == 51
+
+
+async def test_a_batch_has_little_text_and_a_reader_waits_for_many(serve, monkeypatch):
+    monkeypatch.setattr(sql_index, "_TEXT_PER_BATCH", 1000)
+    async with serve() as server:
+        await notes(server, ((n, "long " * 150) for n in range(12)))
+        assert len(await found(server, "long")) == 12
+        progress, _ = await server.store.index.progress("default")
+        assert progress.revision == 12
 
 
 async def test_a_few_calls_cost_no_commit_and_a_full_disk_no_search(serve, monkeypatch):
@@ -145,7 +177,7 @@ async def test_a_few_calls_cost_no_commit_and_a_full_disk_no_search(serve, monke
 
     async with serve() as server:
         await notes(server, [("a", "apple")])
-        assert not server.index.follower("default").background._task
+        assert not server.index._followers
         assert await found(server, "apple") == ["a"]
         await notes(server, [("b", "apple")])
         monkeypatch.setattr(server.store.index, "put", refuse)
@@ -157,7 +189,7 @@ async def test_a_few_calls_cost_no_commit_and_a_full_disk_no_search(serve, monke
 async def test_a_hit_that_has_since_been_hidden_leaves_no_trace(serve, monkeypatch):
     """A redacted output hides the input that it repeats, and the follower has not seen it yet."""
 
-    async def stand_still():
+    async def stand_still(_):
         return 1, True
 
     async def answers(server):
@@ -177,7 +209,7 @@ async def test_a_hit_that_has_since_been_hidden_leaves_no_trace(serve, monkeypat
             await server.client.decide(call.id, "approve", session_id=call.id)
             await server.client.submit(call)
         with monkeypatch.context() as patch:
-            patch.setattr(server.index.follower("default"), "catch_up", stand_still)
+            patch.setattr(follower.Follower, "catch_up", stand_still)
             while_indexed = await answers(server)
         assert while_indexed == await answers(server)
         assert while_indexed[2] == (["b", "a"], "", 2)
@@ -189,7 +221,7 @@ async def test_a_new_redact_has_the_calls_indexed_anew_and_counted_once(serve):
         await server.client.execute("note", {"text": "shown", "pin": "tulip"}, id="c")
         assert await found(server, "tulip") == ["c"]
     async with serve('[tools."n*"]\nredact = ["/input/pin"]') as server:
-        await in_the_background(server)
+        await server.index._survey._task
         assert "tulip" not in await stored_words(server)
         assert await found(server, "shown") == ["c"] and await calls_tallied(server) == 1
 

@@ -31,12 +31,10 @@ from toolkernel_server.indexing.tallies import Tallier
 from toolkernel_server.store.index import EVENTS_PER_BATCH, Entry, IndexStore, Progress
 from toolkernel_server.world import World
 
-FEW_EVENTS = 500
-"""A backlog of fewer is left for the next reader."""
-
 _TIME_TO_GATHER = 0.5
 _SHORTEST_PAUSE = 0.005
-_MOST_STEPS_FOR_A_READER = 8
+# A reader waits for this many calls to be indexed, or for this long. It then takes what there is.
+_MOST_CALLS_FOR_A_READER, _LONGEST_WAIT = 8000, 3.0
 
 
 class Follower:
@@ -57,13 +55,7 @@ class Follower:
         self._world = world
         self._turns = turns
         self._stepping = asyncio.Lock()
-        self._new_events = 0
-        self.background = CoalescingTask(self._follow)
-
-    def note_events(self, count: int) -> None:
-        self._new_events += count
-        if self._new_events >= FEW_EVENTS:
-            self.background.ask()
+        self.background = CoalescingTask(self._follow_soon)
 
     async def catch_up(self) -> tuple[int, bool]:
         """Return the end of the log, and whether every call is now indexed as it stood there."""
@@ -71,13 +63,15 @@ class Follower:
         return head, self._has_reached(progress, head) or await self._reach(head)
 
     async def _reach(self, head: int) -> bool:
+        left, deadline = _MOST_CALLS_FOR_A_READER, self._world.monotonic() + _LONGEST_WAIT
         with suppress(StoreError):  # What is indexed can be read even if the disk is full.
-            for _ in range(_MOST_STEPS_FOR_A_READER):
+            while left > 0 and self._world.monotonic() < deadline:
                 async with self._stepping:
                     progress, _ = await self._store.progress(self._scope)
                     if self._has_reached(progress, head):
                         return True
-                    after = await self._step(progress, forwards=progress.followed < head)
+                    after, calls = await self._step(progress, forwards=progress.followed < head)
+                left -= calls
                 if after and self._has_reached(after, head):
                     return True
         self.background.ask()
@@ -87,25 +81,31 @@ class Follower:
         is_whole = progress.followed >= head and not progress.floor
         return is_whole and not is_outdated(progress, self._catalog)
 
-    async def _follow(self) -> None:
+    async def _follow_soon(self) -> None:
         await asyncio.sleep(_TIME_TO_GATHER)
+        await self.follow()
+
+    async def follow(self) -> None:
+        """Take steps until nothing is left, or another replica is found to be taking them."""
+        last_head = None
         while True:
             async with self._turns.slot(self._scope):
                 async with self._stepping:
-                    began, self._new_events = self._world.monotonic(), 0
+                    began = self._world.monotonic()
                     progress, head = await self._store.progress(self._scope)
                     if self._has_reached(progress, head):
                         return
                     is_behind = head - progress.followed >= EVENTS_PER_BATCH
-                    after = await self._step(progress, forwards=is_behind or not progress.floor)
-                if not after or self._has_reached(after, head):  # Another replica may be at it.
+                    after, _ = await self._step(progress, forwards=is_behind or not progress.floor)
+                if not after or self._has_reached(after, head):
                     return
                 # While calls come in, they get at least half of the time.
                 took = self._world.monotonic() - began
-                await asyncio.sleep(took if self._new_events else _SHORTEST_PAUSE)
+                await asyncio.sleep(_SHORTEST_PAUSE if head == last_head else took)
+            last_head = head
 
-    async def _step(self, progress: Progress, *, forwards: bool) -> Progress | None:
-        """Return the new progress, or None if another replica has taken a step meanwhile."""
+    async def _step(self, progress: Progress, *, forwards: bool) -> tuple[Progress | None, int]:
+        """Return the new progress, or None if another replica came first, and the batch's size."""
         scope, catalog = self._scope, self._catalog
         if is_outdated(progress, catalog):
             progress = replace(progress, floor=progress.followed)
@@ -119,9 +119,10 @@ class Follower:
             words = await visible_words(catalog, record)
             entries.append(Entry(position, now_counted, key_words(record.status), words))
         if not (entries or progress.revision):  # The scope has no calls, and needs no row.
-            return after
+            return after, 0
         buckets = tallier.buckets(self._world.now().timestamp())
-        return after if await self._store.put(scope, after, entries, buckets) else None
+        is_stored = await self._store.put(scope, after, entries, buckets)
+        return after if is_stored else None, len(entries)
 
 
 def is_outdated(progress: Progress, catalog: Catalog) -> bool:

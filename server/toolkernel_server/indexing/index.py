@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from toolkernel_server.catalog.redacting import is_open
 from toolkernel_server.catalog.tools import Catalog
@@ -10,12 +11,15 @@ from toolkernel_server.concurrency.coalescing import CoalescingTask
 from toolkernel_server.concurrency.gates import Gate
 from toolkernel_server.concurrency.pacing import Pacer
 from toolkernel_server.indexing.entries import key_words, visible_words
-from toolkernel_server.indexing.follower import FEW_EVENTS, Follower, is_outdated
+from toolkernel_server.indexing.follower import Follower, is_outdated
 from toolkernel_server.indexing.tallies import Grain
 from toolkernel_server.indexing.words import has_all, phrases_in
 from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.index import Counts, Hit, IndexStore
 from toolkernel_server.world import World
+
+FEW_EVENTS = 500
+"""A backlog of fewer is left for the next reader."""
 
 _CHECKED_AT_ONCE = 16
 
@@ -45,11 +49,13 @@ class Index:
         self._world = world
         self._retention = retention
         self._turns = Gate(1)
-        self._followers: dict[str, Follower] = {}
-        self._survey = CoalescingTask(self._wake_those_behind)
-        self._masks = catalog.masks()
+        self._followers = WeakValueDictionary[str, Follower]()
+        """One that is at work is kept alive by its task, and an idle scope takes no memory."""
+        self._survey = CoalescingTask(self._follow_those_behind)
+        self._masks: dict[str, tuple[str, ...]] = {}
 
     def start(self) -> None:
+        self._masks = self._catalog.masks()
         self._catalog.changed.subscribe(self._check_masks)
         self._survey.ask()
 
@@ -57,6 +63,10 @@ class Index:
         self._survey.cancel()
         for follower in self._followers.values():
             follower.background.cancel()
+
+    def logged(self, scope: str, after: int, head: int) -> None:
+        if after // FEW_EVENTS != head // FEW_EVENTS:
+            self.follower(scope).background.ask()
 
     def follower(self, scope: str) -> Follower:
         if not (follower := self._followers.get(scope)):
@@ -118,10 +128,6 @@ class Index:
             self._masks = masks
             self._survey.ask()
 
-    async def _wake_those_behind(self) -> None:
-        for scope, (progress, head) in (await self._store.survey()).items():
-            backlog = head - progress.followed + progress.floor
-            if backlog >= FEW_EVENTS or (
-                progress.revision and is_outdated(progress, self._catalog)
-            ):
-                self.follower(scope).background.ask()
+    async def _follow_those_behind(self) -> None:
+        for scope in await self._store.scopes_behind(FEW_EVENTS, self._masks):
+            await self.follower(scope).follow()

@@ -330,7 +330,7 @@ class Kernel:
         self, scope: str, after: int, head: int, events: Iterable[LoggedEvent] | None
     ) -> None:
         self._feed.logged(scope, after, head, events)
-        self.index.follower(scope).note_events(head - after)
+        self.index.logged(scope, after, head)
 
     def cancel_requested(self, keys: Sequence[CallKey], reason: str) -> None:
         runners = list(filter(None, map(self._registry.runners.get, keys)))

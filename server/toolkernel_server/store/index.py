@@ -85,8 +85,8 @@ class IndexStore(Protocol):
     async def progress(self, scope: str) -> tuple[Progress, int]:
         """Return a scope's progress, and the end of its log."""
 
-    async def survey(self) -> dict[str, tuple[Progress, int]]:
-        """Return the same for every scope."""
+    async def scopes_behind(self, events: int, masks: Mapping[str, tuple[str, ...]]) -> list[str]:
+        """Return those with this many events left to index, or indexed under other masks."""
 
     async def next_batch(
         self, scope: str, progress: Progress, *, forwards: bool

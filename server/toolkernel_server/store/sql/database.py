@@ -153,6 +153,15 @@ def for_rows(sql: Sql, template: str, table: Sequence[Sequence[Any]]) -> list[Ro
     return answers
 
 
+def plan_afresh(sql: Sql) -> None:
+    """Have PostgreSQL plan this transaction's statements for its tables as they are now.
+
+    A plan that it cached for a small table may scan a whole scope for each row of a long list.
+    """
+    if sql.dialect is not SQLITE:
+        sql.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+
+
 def all_at_once(sql: Sql, query: str, values: Sequence[Any], *, columns: int) -> list[Any]:
     """Return a query's many rows in any order. A column of JSON may come as text, not as bytes.
 

@@ -17,8 +17,13 @@ class Dialect(NamedTuple):
 
     Those serve only to undo one statement, and any failure undoes the whole transaction.
     """
-    among: str
-    """This condition holds for the integers in its one parameter, which is a JSON array."""
+    places: str
+    """This table has the integers of its one parameter, a JSON array, in its column `place`."""
+    call_at_place: str
+    """This joins the call whose position is `place`, in an order that no planner can turn round.
+
+    Its one parameter is the scope.
+    """
     has_index_hints: bool
 
     def indexed(self, table: str, index: str) -> str:
@@ -26,17 +31,20 @@ class Dialect(NamedTuple):
         return f"{table} INDEXED BY {index}" if self.has_index_hints else table
 
 
+_AT_PLACE = "scope = ? AND position = place"
 SQLITE = Dialect(
     blob="BLOB",
     join_in_order="CROSS JOIN",
     or_fail="OR FAIL",
-    among="IN (SELECT value FROM json_each(?))",
+    places="(SELECT value AS place FROM json_each(?)) AS places",
+    call_at_place=f"CROSS JOIN calls INDEXED BY calls_by_position ON {_AT_PLACE}",
     has_index_hints=True,
 )
 POSTGRES = Dialect(
     blob="bytea",
     join_in_order="JOIN",
     or_fail="",
-    among="= ANY(CAST(translate(?, '[]', '{}') AS bigint[]))",
+    places="unnest(CAST(translate(?, '[]', '{}') AS bigint[])) AS places (place)",
+    call_at_place=f"CROSS JOIN LATERAL (SELECT * FROM calls WHERE {_AT_PLACE} OFFSET 0) AS calls",
     has_index_hints=False,
 )

@@ -19,17 +19,20 @@ from toolkernel_server.store.index import (
     Hit,
     Progress,
 )
-from toolkernel_server.store.sql import full_text, pruning, rows
+from toolkernel_server.store.sql import full_text, listing, pruning, rows
 from toolkernel_server.store.sql.committer import Committer
-from toolkernel_server.store.sql.database import Sql, all_at_once, for_rows
+from toolkernel_server.store.sql.database import Sql, all_at_once, for_rows, plan_afresh
 from toolkernel_server.store.sql.queries import log_bounds
 from toolkernel_server.store.sql.readers import NO_SCOPE, Readers
-from toolkernel_server.units import MIB
+from toolkernel_server.units import KIB
 
-_CALLS_PER_BATCH, _BYTES_PER_BATCH = 1000, MIB
+# Other scopes' calls wait while a batch's words are written, so its text is bounded too.
+_CALLS_PER_BATCH, _TEXT_PER_BATCH = 1000, 256 * KIB
+_BYTES_BESIDES_TEXT = 400  # Each stored call has about so many.
 _COUNTED = tuple(Counted)
 
 _encode = msgspec.json.Encoder().encode
+_encode_masks = msgspec.json.Encoder(order="deterministic").encode
 _decode_counts = msgspec.json.Decoder(Counts).decode
 _decode_masks = msgspec.json.Decoder(dict[str, tuple[str, ...]]).decode
 
@@ -42,16 +45,23 @@ class SqlIndexStore:
     async def progress(self, scope: str) -> tuple[Progress, int]:
         return await self._read(scope, _progress_and_head, scope)
 
-    async def survey(self) -> dict[str, tuple[Progress, int]]:
-        return await self._read(
-            NO_SCOPE,
-            lambda sql: {each: _progress_and_head(sql, each) for each in pruning.scopes(sql)},
+    async def scopes_behind(self, events: int, masks: Mapping[str, tuple[str, ...]]) -> list[str]:
+        query = f"""
+            SELECT name FROM ({pruning.LIST_SCOPES}) AS scopes
+                LEFT JOIN index_progress ON scope = name
+            WHERE masks != ? OR (SELECT max(sequence) FROM events WHERE events.scope = name)
+                - coalesce(followed - floor, 0) >= ?
+        """
+        found = await self._read(
+            NO_SCOPE, all_at_once, query, (_encode_masks(masks), events), columns=1
         )
+        return sorted(scope for (scope,) in found)
 
     async def next_batch(
         self, scope: str, progress: Progress, *, forwards: bool
     ) -> tuple[Iterable[CallToIndex], Progress]:
         def read(sql: Sql) -> tuple[Iterable[CallToIndex], Progress]:
+            plan_afresh(sql)
             positions, after = (_newer if forwards else _older)(sql, scope, progress)
             return _load(sql, scope, positions), replace(after, revision=progress.revision + 1)
 
@@ -141,19 +151,17 @@ def _older(sql: Sql, scope: str, progress: Progress) -> tuple[list[int], Progres
 
 def _first_batch(found: list[Any]) -> list[Any]:
     """Each row ends with its call's size."""
-    totals = accumulate(row[-1] for row in found[:_CALLS_PER_BATCH])
-    return found[: max(1, sum(total <= _BYTES_PER_BATCH for total in totals))]
+    totals = accumulate(max(0, row[-1] - _BYTES_BESIDES_TEXT) for row in found[:_CALLS_PER_BATCH])
+    return found[: max(1, sum(total <= _TEXT_PER_BATCH for total in totals))]
 
 
 def _load(sql: Sql, scope: str, positions: Sequence[int]) -> Iterable[CallToIndex]:
     """The calls are decoded as they are taken, so that their reader can pace that work."""
+    calls, values = listing.calls_at(sql, scope, positions)
     query = f"""
-        SELECT calls.position, coalesce(counted, 0), {rows.RECORD_COLUMNS}
-        FROM {sql.dialect.indexed("calls", "calls_by_position")}
-            LEFT JOIN call_words USING (scope, position)
-        WHERE calls.scope = ? AND calls.position {sql.dialect.among}
+        SELECT position, coalesce((SELECT counted {rows.ITS_ENTRY}), 0), {rows.RECORD_COLUMNS}
+        {calls}
     """
-    values = (scope, _encode(positions).decode())
     found = sorted(all_at_once(sql, query, values, columns=2 + rows.RECORD_WIDTH))
     return (CallToIndex(row[0], _COUNTED[row[1]], rows.read_record(row[2:])) for row in found)
 
@@ -165,6 +173,7 @@ def _put(
     entries: Sequence[Entry],
     buckets: Mapping[Bucket, Counts],
 ) -> bool:
+    plan_afresh(sql)
     stored = _stored_progress(sql, scope)
     if (stored.revision if stored else 0) != progress.revision - 1:
         return False
@@ -172,7 +181,13 @@ def _put(
         """INSERT INTO index_progress VALUES (?, ?, ?, ?, ?)
            ON CONFLICT (scope) DO UPDATE SET followed = excluded.followed, floor = excluded.floor,
                masks = excluded.masks, revision = excluded.revision""",
-        (scope, progress.followed, progress.floor, _encode(progress.masks), progress.revision),
+        (
+            scope,
+            progress.followed,
+            progress.floor,
+            _encode_masks(progress.masks),
+            progress.revision,
+        ),
     )
     if entries:
         are_older = not stored or progress.followed == stored.followed

@@ -24,7 +24,7 @@ from toolkernel_server.calls.request import CallKey
 from toolkernel_server.store.filters import Filter
 from toolkernel_server.store.protocol import MOST_COUNTED, CallListing, Count, InputHead, ListedCall
 from toolkernel_server.store.sql import queries, rows
-from toolkernel_server.store.sql.database import Sql, in_slices
+from toolkernel_server.store.sql.database import Sql, all_at_once, plan_afresh
 from toolkernel_server.units import MIB
 
 _UNFINISHED = frozenset({CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING})
@@ -65,16 +65,15 @@ def count_calls(sql: Sql, scope: str, filter: Filter) -> Count:
     are_few = filter.unresolved or (filter.states and filter.states <= _UNFINISHED)
     count, most = 0, _FOREVER if are_few and filter.positions is None else MOST_COUNTED
     for index, part in searches(filter):
-        where, values = conditions(sql, scope, index, part, whole)
-        matching = f"SELECT 1 FROM {sql.dialect.indexed('calls', index)} WHERE {where} LIMIT ?"
-        query = f"SELECT count(*) FROM ({matching}) AS counted"
+        calls, values = matching(sql, scope, index, part, whole)
+        query = f"SELECT count(*) FROM (SELECT 1 {calls} LIMIT ?) AS counted"
         count += sql.execute(query, (*values, most + 1)).fetchone()[0]
     return Count(min(count, most), count > most)
 
 
 def input_heads(sql: Sql, scope: str, positions: Sequence[int]) -> dict[int, InputHead]:
-    query = "SELECT position, request FROM calls WHERE scope = ? AND position IN {}"
-    found = (row for part in in_slices(sql, query, [scope], positions) for row in part)
+    calls, values = calls_at(sql, scope, positions)
+    found = all_at_once(sql, f"SELECT position, request {calls}", values, columns=2)
     return {position: rows.read_input_head(request) for position, request in found}
 
 
@@ -88,15 +87,12 @@ def _if_it_passes(scope: str, filter: Filter, row: Sequence[Any]) -> ListedCall 
 
 
 def _find(sql: Sql, scope: str, filter: Filter, within: tuple[int, int], limit: int) -> list[Any]:
-    # With positions to look up, an order that an index has would tempt PostgreSQL to walk that.
-    order = "position" if filter.positions is None else "position + 0"
     found = []
     for index, part in searches(filter):
-        where, values = conditions(sql, scope, index, part, within)
+        calls, values = matching(sql, scope, index, part, within)
         query = f"""
-            SELECT position, session_id, turn, id, state, status, labels
-            FROM {sql.dialect.indexed("calls", index)}
-            WHERE {where} ORDER BY {order} {direction(filter)} LIMIT ?
+            SELECT position, session_id, turn, id, state, status, labels {calls}
+            ORDER BY position {direction(filter)} LIMIT ?
         """
         found += sql.execute(query, (*values, limit)).fetchall()
     return sorted(found, key=lambda row: row[0], reverse=not filter.oldest_first)[:limit]
@@ -129,21 +125,38 @@ def searches(filter: Filter) -> list[tuple[str, Filter]]:
     ]
 
 
-def conditions(
+def matching(
     sql: Sql, scope: str, index: str, filter: Filter, within: tuple[int, int]
 ) -> tuple[str, list[Any]]:
-    """Return the WHERE of a query of `calls` by this index, and its values."""
+    """Return the FROM and the WHERE of a query of `calls` by this index, and their values."""
+    text, values = conditions(filter)
+    if filter.positions is not None:
+        positions = [each for each in filter.positions if within[0] <= each <= within[1]]
+        calls, first_values = calls_at(sql, scope, positions)
+        return f"{calls} WHERE TRUE {text}", [*first_values, *values]
+    query = f"""
+        FROM {sql.dialect.indexed("calls", index)}
+        WHERE scope = ? AND position BETWEEN ? AND ? {text} {_ROWS_OF.get(index, "")}
+    """
+    return query, [scope, *within, *values]
+
+
+def calls_at(sql: Sql, scope: str, positions: Sequence[int]) -> tuple[str, list[Any]]:
+    """Return a FROM that looks up each of these positions, and its values."""
+    plan_afresh(sql)
+    calls = f"FROM {sql.dialect.places} {sql.dialect.call_at_place}"
+    return calls, [msgspec.json.encode(positions).decode(), scope]
+
+
+def conditions(filter: Filter) -> tuple[str, list[Any]]:
+    """Return what a query of `calls` adds to its WHERE, and the values for that."""
     text, values = queries.conditions_of(filter, "calls")
     if filter.created_after or filter.created_before:
         text += " AND created_at > ? AND created_at < ?"
         values += _times(filter)
-    if filter.positions is not None:
-        text += f" AND position {sql.dialect.among}"
-        values.append(msgspec.json.encode(filter.positions).decode())
     text += " AND unresolved = 1" * filter.unresolved
     text += " AND stopped_repeat = 1" * filter.stopped_repeats
-    where = f"scope = ? AND position BETWEEN ? AND ? {text} {_ROWS_OF.get(index, '')}"
-    return where, [scope, *within, *values]
+    return text, values
 
 
 def _times(filter: Filter) -> tuple[int, int]:

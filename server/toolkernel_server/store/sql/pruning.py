@@ -49,7 +49,7 @@ _SCOPES_IN = """
         SELECT min(scope) FROM {0} UNION ALL
         SELECT (SELECT min(scope) FROM {0} WHERE scope > name) FROM in_{0} WHERE name IS NOT NULL)
 """
-_LIST_SCOPES = f"""
+LIST_SCOPES = f"""
     WITH RECURSIVE {_SCOPES_IN.format("events")}, {_SCOPES_IN.format("runs")}
     SELECT name FROM (SELECT name FROM in_events UNION SELECT name FROM in_runs) AS listed
     WHERE name > ''
@@ -117,14 +117,14 @@ def _last_write(sql: Sql) -> int | None:
 
 
 def scopes(sql: Sql) -> list[str]:
-    return sorted(scope for (scope,) in sql.execute(_LIST_SCOPES))
+    return sorted(scope for (scope,) in sql.execute(LIST_SCOPES))
 
 
 def scopes_to_prune(sql: Sql, ages: Ages) -> list[str]:
     """Return the scopes in which a step may find work. The others then need no commit."""
     watermark = "coalesce((SELECT pruned_through FROM watermarks WHERE scope = listed.name), 0)"
     query = f"""
-        {_LIST_SCOPES} AND ((
+        {LIST_SCOPES} AND ((
             SELECT kept_from {_last_events(sql, "listed.name", watermark)} ORDER BY sequence LIMIT 1
         ) NOT BETWEEN ? AND ?
         OR (SELECT min(kept_from) FROM runs WHERE scope = listed.name AND kept_from IS NOT NULL) < ?

@@ -45,6 +45,7 @@ LOG_START = "coalesce((SELECT max(log_start) FROM restores), 1)"
 """An empty log ends here. It is never 0, since that cursor asks for whatever is still kept."""
 
 _LARGE = f"FROM large_requests WHERE {SAME_CALL.format('large_requests')}"
+ITS_ENTRY = "FROM call_words AS own WHERE own.scope = calls.scope AND own.position = calls.position"
 _BUT_THE_RESULT = (
     "calls.scope, calls.session_id, calls.turn, calls.id, calls.owner, calls.revision, "
     f"calls.cancel_reason, calls.caller_lost, calls.position < {LOG_START}, calls.status"
