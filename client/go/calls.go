@@ -77,6 +77,8 @@ type RecordedCall struct {
 	// RepeatOf is nil unless an earlier call held this one, gave it its result, or lent it its
 	// idempotency key.
 	RepeatOf *Key
+	// InputPreview is the start of the masked input, if a [CallFilter] has asked for it.
+	InputPreview string
 }
 
 // Reply is the server's answer to a call.

@@ -172,6 +172,13 @@ type CallFilter struct {
 	// Unresolved chooses the calls that were lost, timed out or raised, may have acted, and have no
 	// resolution.
 	Unresolved bool
+	// Text chooses the calls that have all of these whole words, numbers or ids.
+	Text string
+	// StoppedRepeats chooses the repeats that ended without running.
+	StoppedRepeats bool
+	OldestFirst    bool
+	// WithInputPreviews fills in each call's InputPreview.
+	WithInputPreviews bool
 	// PageSize is how many calls to fetch at a time. Zero means 100.
 	PageSize int32
 }
@@ -184,6 +191,11 @@ func (f CallFilter) request() (*pb.ListCallsRequest, error) {
 		CallerId:   f.CallerID,
 		Unresolved: f.Unresolved,
 		PageSize:   f.PageSize,
+
+		Text:              f.Text,
+		StoppedRepeats:    f.StoppedRepeats,
+		OldestFirst:       f.OldestFirst,
+		WithInputPreviews: f.WithInputPreviews,
 	}
 	if !f.CreatedAfter.IsZero() {
 		request.CreatedAfter = timestamppb.New(f.CreatedAfter)
@@ -198,8 +210,26 @@ func (f CallFilter) request() (*pb.ListCallsRequest, error) {
 	return request, errors.Join(badState, badOutcome, badEffect)
 }
 
-// Calls yields calls, newest first and without their inputs. It fetches each page when the loop
-// reaches it. An error is the last thing that it yields.
+// ErrIncomplete follows the calls that a search has found, if others are still being indexed, as
+// after an upgrade.
+var ErrIncomplete = errors.New("some calls are still being indexed, and were not searched")
+
+// CountCalls returns how many calls match. If isCapped, counting stopped early and there may be more.
+func (c *Client) CountCalls(ctx context.Context, filter CallFilter) (count int64, isCapped bool, err error) {
+	request, err := filter.request()
+	if err != nil {
+		return 0, false, err
+	}
+	request.WithCount, request.PageSize = true, 1
+	page, err := unary(ctx, c, c.kernel.ListCalls, request)
+	if err == nil && page.IsIncomplete {
+		err = ErrIncomplete
+	}
+	return page.GetCount(), page.GetIsCountCapped(), err
+}
+
+// Calls yields calls without their inputs, by default the newest first. It fetches each page when
+// the loop reaches it. An error is the last thing that it yields.
 func (c *Client) Calls(ctx context.Context, filter CallFilter) iter.Seq2[RecordedCall, error] {
 	return func(yield func(RecordedCall, error) bool) {
 		request, err := filter.request()
@@ -207,7 +237,7 @@ func (c *Client) Calls(ctx context.Context, filter CallFilter) iter.Seq2[Recorde
 			yield(RecordedCall{}, err)
 			return
 		}
-		for {
+		for isIncomplete := false; ; {
 			page, err := unary(ctx, c, c.kernel.ListCalls, request)
 			if err != nil {
 				yield(RecordedCall{}, err)
@@ -218,7 +248,11 @@ func (c *Client) Calls(ctx context.Context, filter CallFilter) iter.Seq2[Recorde
 					return
 				}
 			}
+			isIncomplete = isIncomplete || page.IsIncomplete
 			if request.PageToken = page.NextPageToken; request.PageToken == "" {
+				if isIncomplete {
+					yield(RecordedCall{}, ErrIncomplete)
+				}
 				return
 			}
 		}

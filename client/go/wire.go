@@ -204,6 +204,7 @@ func readCall(call *pb.ToolCall) RecordedCall {
 		RepeatOf:   readKey(call.GetRepeatOf()),
 
 		SecretsDeadline: readTime(call.GetSecretsDeadline()),
+		InputPreview:    call.GetInputPreview(),
 	}
 	if r := call.GetResolution(); r != nil {
 		recorded.Resolution = &Resolution{effects[r.Effect], readJSON(r.OutputJson), r.Reason, r.ResolvedBy, readTime(r.ResolvedAt)}

@@ -15,6 +15,7 @@ import {
   type ReadOutputResponse as OutputPiece,
   type PreviewResponse,
 } from "./gen/toolkernel/v1/kernel_pb.js";
+import { type GetOverviewResponse, Period } from "./gen/toolkernel/v1/overview_pb.js";
 import { type Json, parseJson } from "./json.js";
 import { readResult, required, writeCall, writeKey } from "./messages.js";
 import { OperatorOperations } from "./operator.js";
@@ -126,7 +127,7 @@ export class Client extends OperatorOperations {
     return { ...stored, call, result: stored.result && readResult(stored.result, call) };
   }
 
-  /** Gives the calls that pass every filter, newest first, and fetches pages as it needs them. */
+  /** Gives the calls that pass every filter, and fetches pages as it needs them. */
   async *listCalls(options: ListCallsOptions = {}): AsyncGenerator<ToolCall> {
     let { pageToken } = options;
     do {
@@ -145,6 +146,11 @@ export class Client extends OperatorOperations {
       createdBefore: createdBefore && timestampFromDate(createdBefore),
     };
     return this.#requester.unary(rpc.listCalls, request, signal);
+  }
+
+  /** Returns each tool's calls, failures and latency in buckets, and what needs a person. */
+  getOverview(period = Period.DAY, { signal }: RequestOptions = {}): Promise<GetOverviewResponse> {
+    return this.#requester.unary(rpc.getOverview, { period }, signal);
   }
 
   /** With `portableSchemas`, each input schema is in a form that every model provider accepts. */

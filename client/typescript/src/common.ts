@@ -22,6 +22,7 @@ export {
   Verdict,
 } from "./gen/toolkernel/v1/kernel_pb.js";
 export type { ToolSwitch } from "./gen/toolkernel/v1/operator_pb.js";
+export { Period, type Tally, type ToolOverview } from "./gen/toolkernel/v1/overview_pb.js";
 export { RunState, type RunSummary } from "./gen/toolkernel/v1/plan_pb.js";
 export { ExactNumber, type Json, parseJson, stringifyJson } from "./json.js";
 export type * from "./types.js";

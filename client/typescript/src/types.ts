@@ -155,6 +155,15 @@ export interface ListCallsOptions extends Filter {
   callerId?: string;
   /** Only the calls that were lost, timed out or raised, may have acted, and have no resolution. */
   unresolved?: boolean;
+  /** Only the calls that have all of these whole words, numbers or ids. */
+  text?: string;
+  /** Only the repeats that ended without running. */
+  stoppedRepeats?: boolean;
+  oldestFirst?: boolean;
+  /** Fill in the page's `count`. */
+  withCount?: boolean;
+  /** Fill in each call's `inputPreview`. */
+  withInputPreviews?: boolean;
   pageSize?: number;
   pageToken?: string;
 }

@@ -17,6 +17,7 @@ import {
   EventKind,
   Outcome,
   OutputStream,
+  Period,
   parseJson,
   RefusedError,
   type Reply,
@@ -43,6 +44,7 @@ interface Request {
   secrets?: Record<string, string>;
   events?: boolean;
   traceparent?: string;
+  text?: string;
   max_concurrency?: number;
   fail_fast?: boolean;
   a: string;
@@ -168,7 +170,8 @@ const operations = {
     }
   },
 
-  async list_calls({ session_id, page_size, unresolved, outcomes, effects, caller_id }: Request) {
+  async list_calls(request: Request) {
+    const { session_id, page_size, unresolved, outcomes, effects, caller_id, text } = request;
     const calls = kernel().listCalls({
       sessionId: session_id,
       pageSize: page_size,
@@ -176,10 +179,19 @@ const operations = {
       outcomes: outcomes?.map((name) => member(Outcome, name)),
       effects: effects?.map((name) => member(Effect, name)),
       callerId: caller_id,
+      text,
     });
     const ids = [];
     for await (const call of calls) ids.push(call.id);
     return ids;
+  },
+
+  async get_overview() {
+    const counts: Record<string, number[]> = {};
+    for (const { toolName, total, unresolved } of (await kernel().getOverview(Period.HOUR)).tools) {
+      counts[toolName] = [total?.calls, total?.failed, unresolved].map(Number);
+    }
+    return counts;
   },
 
   async list_tools({ read_only }: Request) {

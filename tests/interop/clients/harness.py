@@ -25,7 +25,8 @@ program writes, null means the same as absent. Times are in seconds.
     decide         call, decision ("approve" or "deny")          null
     watch          session_id, after_sequence, stop_at_end?      null, after EVENT items
     list_calls     session_id, page_size, unresolved?,           the ids from every page
-                   outcomes?, effects?, caller_id?
+                   outcomes?, effects?, caller_id?, text?
+    get_overview                                                 {tool: [calls, failed, unresolved]}
     list_tools     read_only?                                    the names, or those of such tools
     read_artifact  artifact_id                                   {size, sha256}, of the bytes read
     stream_output  call                                          null, after {stderr, text} items

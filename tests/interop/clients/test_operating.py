@@ -36,6 +36,8 @@ def test_finding_resolving_and_erasing_a_call(oncall, session):
     session.execute("nope", id="unknown")
     assert ids(unresolved=True) == ids(outcomes=["unknown"]) == ["lost"]
     assert (ids(effects=["none"]), ids(caller_id="bot")) == (["unknown"], ["fine"])
+    assert ids(text="BOT echo") == ["fine"]
+    assert oncall.do("get_overview") == {"die": [1, 1, 1], "echo": [1, 0, 0]}
 
     key = {"id": "lost", "session_id": "s", "turn": 2}
     finding = {"effect": "applied", "output_json": f"[{2**70}]", "reason": "seen"}

@@ -74,6 +74,7 @@ type request struct {
 	ArtifactID       string `json:"artifact_id"`
 
 	Scope, Reason, Actor string
+	Text                 string
 	Unresolved, Peek     bool
 	ReadOnly             bool `json:"read_only"`
 	Outcomes             []toolkernel.Outcome
@@ -260,6 +261,7 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 	case "list_calls":
 		filter := toolkernel.CallFilter{SessionID: r.SessionID, PageSize: r.PageSize, CallerID: r.CallerID}
 		filter.Unresolved, filter.Outcomes, filter.Effects = r.Unresolved, r.Outcomes, r.Effects
+		filter.Text = r.Text
 		for call, err := range client.Calls(ctx, filter) {
 			if err != nil {
 				return nil, err
@@ -267,6 +269,13 @@ func answer(ctx context.Context, client *toolkernel.Client, r request) (any, err
 			list = append(list, call.ID)
 		}
 		return list, nil
+	case "get_overview":
+		overview, err := client.Overview(ctx, toolkernel.LastHour)
+		tools := object{}
+		for _, tool := range overview.Tools {
+			tools[tool.Tool] = []int64{tool.Total.Calls, tool.Total.Failed, tool.Unresolved}
+		}
+		return tools, err
 	case "list_tools":
 		tools, err := client.Tools(ctx)
 		for _, tool := range tools {

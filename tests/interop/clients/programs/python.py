@@ -131,6 +131,10 @@ class Operations:
             if not (token := page.next_page_token):
                 return ids
 
+    async def get_overview(self, id):
+        tools = (await self.client.get_overview("hour")).tools
+        return {t.tool_name: [t.total.calls, t.total.failed, t.unresolved] for t in tools}
+
     async def list_tools(self, id, read_only=False):
         tools = await self.client.list_tools()
         return [tool.name for tool in tools if tool.read_only or not read_only]
