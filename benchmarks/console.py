@@ -1,6 +1,7 @@
-"""Times the console's pages on a small store and on a large one, turn and turn about.
+"""Times the console's pages, search and the overview on a small store and a large one, in turn.
 
-Each store is filled with copies of one real call. Both also have a run of 10,000 tasks.
+Each store is filled with copies of one real call, each for another order. Both also have a run of
+10,000 tasks.
 """
 
 import argparse
@@ -10,14 +11,16 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import httpx2
 
-from toolkernel import Client
+from benchmarks.measure import require
+from toolkernel import Client, Period
 
 _SMALL = 1000
 _TASKS = 10_000
@@ -25,7 +28,7 @@ _TOOLS = """
 from toolkernel import ToolError, tool
 
 @tool
-async def add(a: int = 0, b: int = 0) -> int:
+async def add(a: int = 0, b: int = 0, order: str = "") -> int:
     return a + b
 
 @tool
@@ -51,10 +54,11 @@ def _serving(directory: Path) -> Iterator[tuple[Client, httpx2.Client]]:
 def _fill(directory: Path, calls: int) -> None:
     (directory / "own.py").write_text(_TOOLS, "utf-8")
     with _serving(directory) as (kernel, _):
-        kernel.execute("add", id="0", session_id="0")
+        kernel.execute("add", {"order": "ord_NUMBER"}, id="0", session_id="0")
     with closing(sqlite3.connect(directory / "toolkernel.db")) as store, store:
         for table, place in (("calls", "position"), ("events", "sequence")):
             changed = {"session_id": "CAST(n / 10 AS TEXT)", "id": "CAST(n AS TEXT)"}
+            changed["request"] = "CAST(replace(request, 'NUMBER', printf('%xk', n)) AS BLOB)"
             changed[place] = f"{place} + 2 * n"
             columns = [row[1] for row in store.execute(f"PRAGMA table_info({table})")]
             store.execute(f"""
@@ -79,6 +83,26 @@ def _pages(calls: int) -> dict[str, str]:
     }
 
 
+def _requests(kernel: Client, http: httpx2.Client, calls: int) -> dict[str, Callable[[], object]]:
+    def search(text: str, *, with_count: bool = False) -> None:
+        page = kernel.list_calls(text=text, with_count=with_count, with_input_previews=True)
+        require(bool(page.calls) and not page.is_incomplete, f"the search for {text} fell short")
+
+    def get(url: str) -> None:
+        http.get(url).raise_for_status()
+
+    return {
+        **{name: partial(get, url) for name, url in _pages(calls).items()},
+        "a search for one old order": partial(search, "ord_1fk", with_count=True),
+        "a word that every call has": partial(search, "order"),
+        "the same, with its count": partial(search, "order", with_count=True),
+        "the same, in a rare tool's calls": partial(
+            kernel.list_calls, text="order", tool_name="fail"
+        ),
+        "the overview of a week": partial(kernel.get_overview, Period.WEEK),
+    }
+
+
 def _start_a_large_run(kernel: Client) -> None:
     """Its first task fails, so it adds only one call to the store."""
     tasks = [{"id": str(n), "tool_name": "add" if n else "fail"} for n in range(_TASKS)]
@@ -93,19 +117,25 @@ def main() -> None:
     options = parser.parse_args()
     times: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        consoles = {}
+        requests = {}
         for calls in (_SMALL, options.calls):
             _fill(directory := Path(stack.enter_context(TemporaryDirectory(dir="/var/tmp"))), calls)
-            kernel, consoles[calls] = stack.enter_context(_serving(directory))
+            kernel, http = stack.enter_context(_serving(directory))
+            began = time.perf_counter()
+            while kernel.get_overview().is_incomplete:
+                pass
+            print(f"{calls:,} calls were indexed in {time.perf_counter() - began:.0f} s")
             _start_a_large_run(kernel)
-            while kernel.get_overview().all_tools.total.calls < calls:  # Indexing is behind.
-                time.sleep(1)
+            requests[calls] = _requests(kernel, http, calls)
         for _ in range(options.rounds):
-            for calls, http in consoles.items():
-                for name, url in _pages(calls).items():
+            for calls, own in requests.items():
+                for name, request in own.items():
                     began = time.perf_counter()
-                    http.get(url).raise_for_status()
+                    request()
                     times[name][calls].append(1000 * (time.perf_counter() - began))
+        began = time.perf_counter()
+        kernel.delete_session("7")
+        print(f"a session of the large store was erased in {time.perf_counter() - began:.0f} s")
     print(f"{'median ms, with this many calls':<32}{_SMALL:>10,}{options.calls:>12,}   ratio")
     for name, by_size in times.items():
         small, large = (statistics.median(by_size[calls]) for calls in (_SMALL, options.calls))

@@ -25,6 +25,7 @@ _ALL = (
     *(transports.http, transports.mcp, transports.http_port),
     *(coding.sandbox, coding.live_output),
     *(replicas.postgres, replicas.replicas, stores.slow_disk, stores.large_store, stores.pruning),
+    stores.indexing,
     *(strain.watchers, strain.in_flight, strain.sizes, strain.launch, isolation.isolation),
     *(isolation.floods_on_sqlite, isolation.floods_on_postgres),
 )

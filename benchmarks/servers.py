@@ -76,7 +76,11 @@ def syncing_echo() -> Iterator[Server]:
 
 @contextmanager
 def kernel(
-    config: str = "", *, http: bool = False, env: Mapping[str, str] | None = None
+    config: str = "",
+    *,
+    http: bool = False,
+    env: Mapping[str, str] | None = None,
+    program: tuple[str, str] = ("-m", "toolkernel_server"),
 ) -> Iterator[Server]:
     """A server on the benchmark's tools and a new store, with defaults but for `config`."""
     with TemporaryDirectory(dir=scratch()) as directory:
@@ -84,7 +88,7 @@ def kernel(
         file.write_text(config, "utf-8")
         command = ["serve", str(HERE / "tools.py"), f"--config={file}", "--listen=127.0.0.1:0"]
         command += ["--http=127.0.0.1:0"] if http else []
-        with python_server("-m", "toolkernel_server", *command, http=http, env=env) as server:
+        with python_server(*program, *command, http=http, env=env) as server:
             yield server
 
 

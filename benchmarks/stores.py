@@ -1,4 +1,4 @@
-"""What the store costs: on a slow disk, when it is large, and while it is pruned."""
+"""What the store costs: on a slow disk, when it is large, and while it is indexed or pruned."""
 
 import os
 import sqlite3
@@ -33,6 +33,18 @@ _FILTERS: dict[str, Callable[[Any, Any], dict[str, Any]]] = {
     "created_before": lambda oldest, last: {"created_before": oldest.created_at + _TICK},
     "created_after": lambda oldest, last: {"created_after": last.created_at - _TICK},
 }
+_LOADS: dict[str, Callable[[servers.Server, int], float]] = {
+    "Execute": lambda kernel, count: load.execute_rate(kernel, "add", count),
+    "batches of 32": lambda kernel, count: load.batch_rate(kernel, 32, count),
+}
+# Only a search or an overview then sets the follower going.
+_WITHOUT_AN_INDEX = """
+import runpy
+from toolkernel_server.indexing import index
+
+index.FEW_EVENTS *= 10**9
+runpy.run_module("toolkernel_server", run_name="__main__")
+"""
 
 
 def slow_disk(scale: Scale) -> Iterator[Row]:
@@ -48,6 +60,26 @@ def slow_disk(scale: Scale) -> Iterator[Row]:
         yield from compare(scale, "calls/s", disks)
 
 
+def indexing(scale: Scale) -> Iterator[Row]:
+    """The time of a round includes what its index still needs after its last call."""
+
+    def rate(kernel: servers.Server, calls: Callable[[servers.Server, int], float]) -> float:
+        seconds = count / calls(kernel, count)
+        with Client(kernel.address) as client:
+            client.list_calls(page_size=1)  # This connects.
+            began = time.perf_counter()
+            while kernel is indexed and client.get_overview().is_incomplete:
+                pass
+            return count / (seconds + time.perf_counter() - began)
+
+    count = scale.of(20_000)
+    with servers.kernel(program=("-c", _WITHOUT_AN_INDEX)) as bare, servers.kernel() as indexed:
+        for name, calls in _LOADS.items():
+            kernels = {f"{name}: no index": bare, f"{name}: indexed": indexed}
+            rates = {label: partial(rate, kernel, calls) for label, kernel in kernels.items()}
+            yield from compare(scale, "calls/s", rates)
+
+
 def large_store(scale: Scale) -> Iterator[Row]:
     count, sizes = scale.of(3000), (scale.of(100_000), scale.of(10_000_000))
     with TemporaryDirectory(dir=servers.scratch()) as directory, ExitStack() as stack:
@@ -60,6 +92,10 @@ def large_store(scale: Scale) -> Iterator[Row]:
         kernels = {
             name: stack.enter_context(servers.kernel(config)) for name, config in configs.items()
         }
+        for kernel in kernels.values():  # The copies are indexed first, as their calls would be.
+            with Client(kernel.address) as client:
+                while client.get_overview().is_incomplete:
+                    pass
         rates = {name: partial(load.execute_rate, k, "add", count) for name, k in kernels.items()}
         yield from compare(replace(scale, rounds=2 * scale.rounds), "calls/s", rates)
         largest = list(kernels.values())[-1]
