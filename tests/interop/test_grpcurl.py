@@ -48,7 +48,7 @@ def test_describe_shows_the_options(server):
 def test_the_api_page(run_lines):
     signs = ["rpc Execute", '"SERVING"', "read_file", "OUTCOME_SUCCESS", '"index": 1']
     signs += ["VERDICT_RUN", '"answers"', "{}", "OUTCOME_CANCELLED"]
-    signs += ["CALL_STATE_COMPLETED", "call_0", "EVENT_KIND_TOOL_CANCELLED"]
+    signs += ["CALL_STATE_COMPLETED", "call_0", '"count"', '"calls"', "EVENT_KIND_TOOL_CANCELLED"]
     for output, sign in zip(run_lines("docs/api.md"), signs, strict=True):
         assert sign in output
 
