@@ -99,7 +99,7 @@ def _requests(kernel: Client, http: httpx2.Client, calls: int) -> dict[str, Call
         "the same, in a rare tool's calls": partial(
             kernel.list_calls, text="order", tool_name="fail"
         ),
-        "the overview of a week": partial(kernel.get_overview, Period.WEEK),
+        "GetOverview, for a week": partial(kernel.get_overview, Period.WEEK),
     }
 
 
