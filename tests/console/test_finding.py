@@ -56,14 +56,17 @@ def test_a_name_that_calls_have_is_not_corrected(admin, session):
 
 
 def test_the_filter_has_each_state_in_its_badges_words(admin, session):
-    session.execute("echo")
-    session.execute("fail")
-    session.execute("die")
+    for tool in ("echo", "fail", "die", "crash"):
+        session.execute(tool, id=tool)
+    session.execute("hang", id="hang", timeout=0.05)
     page = admin.page("calls", session=session.id).text
-    options = dict(re.findall(r'<option value="(\w+)">([^<]+)', page))
-    badges = dict(re.findall(r'class="badge (\w+)">([^<]+)', page))
-    assert len(badges) == 3 and badges.items() <= options.items()
-    assert set(CallState) <= options.keys()
+    options = {label: value for value, label in re.findall(r'<option value="(\w+)">([^<]+)', page)}
+    badges = re.findall(r'class="badge \w+">([^<]+)', page)
+    assert badges == ["Timed out, in doubt", "In doubt", "Unknown, in doubt", "Failed", "Completed"]
+    for id, badge in zip(listed(admin, session=session.id), badges, strict=True):
+        for words in badge.split(", "):
+            assert id in listed(admin, session=session.id, outcome=options[words.capitalize()])
+    assert set(CallState) <= set(options.values())
 
 
 def test_a_time_filter_has_all_of_its_last_minute(admin, session):

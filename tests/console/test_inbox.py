@@ -1,8 +1,9 @@
 """The inbox reaches every call that waits, and tells what became of each."""
 
+import html
 import re
 
-from tests.support.browser import addresses, text_of
+from tests.support.browser import Browser, addresses, text_of
 
 
 def ids(page):
@@ -30,7 +31,7 @@ def test_it_counts_pages_and_searches_and_a_decision_leads_back_to_its_page(admi
     assert "Ann via admin denied order c20. The reason: Too dear." in text_of(after)
 
     found = admin.page("/", text="okafor")
-    assert ids(found) == ["c3", "c21"] and "2 awaiting approval" in text_of(found)
+    assert ids(found) == ["c3", "c21"] and "2 found awaiting approval" in text_of(found)
     assert ids(admin.post(addresses(found, "decide")[0], decision="approve")) == ["c21"]
     assert "None has these words" in admin.read("/", text="nobody")
 
@@ -46,3 +47,21 @@ def test_a_verdict_is_empty_until_the_call_no_longer_needs_a_person(server, admi
     server.client(token="admin").resolve("lost", "none", session_id=session.id, reason="a\u202eb")
     assert verdict("c") == "The call order c ended before anybody decided."
     assert verdict("lost", of="resolution").endswith("it did not act. The reason: a⟨U+202E⟩b")
+
+
+def test_a_card_without_buttons_has_a_verdict_too(server, admin, session):
+    ask(session, "long", note="x" * 20_000)
+    ask(session, "short")
+    session.execute("die", id="lost")
+    reader = Browser(server, "agent")
+    page = reader.page("/", text=session.id)
+    assert not addresses(page, "decide") and not addresses(page, "resolve")
+    for id in ("long", "short"):
+        session.cancel(id)
+    server.client(token="admin").resolve("lost", "none", session_id=session.id)
+    verdicts = re.findall(r'data-verdict="\./([^"]*)', page.text)
+    assert [reader.page(html.unescape(url)).json() for url in verdicts] == [
+        "The call order long ended before anybody decided.",
+        "The call order short ended before anybody decided.",
+        "admin resolved die lost: it did not act.",
+    ]

@@ -61,14 +61,14 @@ def test_a_turn_that_is_cut_says_so_and_is_read_from_either_end(admin, session):
 
 
 def test_a_refused_erasure_shows_what_is_in_its_way_and_cancels_it(server, admin, session):
-    session.submit("hang", id="busy", wait=False)
+    session.submit("order", {"qty": 1, "note": "A-1001"}, id="busy", wait=False)
     run_in(session, chain(task("t", "hang")), wait=False)
     [erase] = addresses(admin.page("session", id=session.id), "erase")
     page = admin.post(erase, confirm="yes")
     refusal = re.search(r'<section id="refusal".*?</section>', page.text, re.DOTALL)[0]
     assert "was not erased" in refusal
     assert "./call?id=busy&" in refusal and f"./run?id={session.id}" in refusal
-    assert "./cancel-session" in refusal
+    assert "./cancel-session" in refusal and "A-1001" in refusal
     admin.post(*addresses(page, "cancel-session"))
     eventually(lambda: "you can erase it now" in admin.read(page.url))
     assert "Erased by" not in admin.read(page.url)
@@ -77,6 +77,14 @@ def test_a_refused_erasure_shows_what_is_in_its_way_and_cancels_it(server, admin
     session.execute("add", {"a": 1, "b": 1}, turn=3)
     later = Browser(server, "boss").read("session", id=session.id, **{"from": 3})
     assert "Erased by Ann via admin" in later
+
+
+def test_erasing_a_session_that_had_only_model_views_says_so(admin, session):
+    session.client.record_model_view(b"{}", session_id=session.id, turn=0)
+    [erase] = addresses(admin.page("session", id=session.id), "erase")
+    answer = text_of(admin.post(erase, confirm="yes"))
+    assert "The session was erased" in answer and "misspelt" not in answer
+    assert "may have been erased" in admin.read("session", id=session.id)
 
 
 @pytest.mark.parametrize(
@@ -143,10 +151,11 @@ def test_a_reported_failure_and_a_call_in_doubt_use_different_words(admin, sessi
     )
     assert words(told) == {"reported a failure"}
     assert words(raised) == {"In doubt", "in doubt", "may have acted"}
-    for page in (admin.read("run", id=session.id), admin.read("session", id=session.id)):
-        assert re.search("told( fail)? Failed", page) and re.search(
-            "raised( crash)? In doubt", page
-        )
+    assert "Failed" not in raised and "crash In doubt" in admin.read("/")
+    for page in (f"run?id={session.id}", f"session?id={session.id}", "calls"):
+        assert re.search("told( fail)? Failed", admin.read(page)), page
+        assert re.search("raised( crash)? In doubt", admin.read(page)), page
+    assert "raised In doubt" in admin.read("tool", name="crash")
 
 
 def test_the_ledger_is_in_sentences(admin, session):

@@ -20,6 +20,10 @@ _MOVED = """places.filter(([each, was, target]) => {
     const { x, y } = each.getBoundingClientRect();
     return Math.hypot(x - was.x, y - was.y) >= 1 || target !== (each.href ?? each.form.action);
 }).map(([each]) => each.outerHTML)"""
+_NEXT_UPDATE = """new Promise((resolve) => {
+    document.addEventListener("updated", () => resolve(), { once: true });
+    dispatchEvent(new Event("online"));
+})"""
 _REPORT_FAULTS = """() => {
     addEventListener("securitypolicyviolation", (e) => console.assert(false, e.violatedDirective));
     addEventListener("unhandledrejection", (e) => console.assert(false, String(e.reason)));
@@ -109,6 +113,11 @@ class Tab:
         if not self.value(f"!!find({css!r}, {text!r})"):
             self.run("dispatchEvent(new Event('online'))")
             self.until(f"!!find({css!r}, {text!r})")
+
+    def catch_up(self):
+        """Wait until the page knows all that has happened, even what it keeps behind its button."""
+        for _ in range(2):  # The first may have been fetched earlier.
+            self.run(_NEXT_UPDATE)
 
     def has_focus(self, css):
         return self.value(f"document.activeElement.matches({css!r})")

@@ -31,12 +31,17 @@ def test_a_late_answer_does_not_move_the_next_card(tab, visit, network, session)
 
 
 def test_next_skips_no_card_that_waits_behind_the_button(tab, visit, session):
-    order(session, *(f"c{n}" for n in range(22)))
+    order(session, *(f"c{n}" for n in range(20)))
     visit()
+    order(session, "c20", "c21", "c22")
     session.cancel("c0")
     tab.sees("#changes", "1 new")
+    assert "Next" not in tab.text("#approvals")
+    tab.press("#changes")
+    session.cancel("c1")
+    tab.sees("#changes", "1 new")
     tab.follow("[rel=next]")
-    tab.sees(card("c20"))
+    tab.sees(card("c21"))
 
 
 def test_a_reason_is_typed_while_an_answer_arrives(tab, visit, network, session):
@@ -87,7 +92,8 @@ def test_a_refusal_out_of_view_is_counted_until_it_is_read(tab, visit, network, 
 
 
 def test_a_colleagues_decisions_leave_the_page_still(tab, visit, session, scope):
-    order(session, "a", "b", "c", "d")
+    order(session, "a", note="It is too long for a card. " * 1000)
+    order(session, "b", "c", "d")
     tab.resize(PHONE)
     visit()
     tab.fill(card("b", REASON), "Not")
@@ -165,7 +171,7 @@ def test_a_double_click_resumes_once(tab, visit, session):
     tab.click(resume, times=2)
     eventually(lambda: (run := plans.get("r")).resumes and run.state == "failed")
     tab.sees("form.outdated", "You resumed the run r.")
-    tab.sees(".title", "Failed")
+    tab.catch_up()
     tab.click(resume)
     tab.press("#changes")
     assert plans.get("r").resumes == 1

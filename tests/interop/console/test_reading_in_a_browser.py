@@ -8,10 +8,6 @@ import zlib
 from tests.support.calls import eventually
 from tests.support.plans import chain, task
 
-NEXT_UPDATE = """new Promise((resolve) => {
-    document.addEventListener("updated", () => resolve(), { once: true });
-    dispatchEvent(new Event("online"));
-})"""
 FROM_LEFT_TO_RIGHT = """((element, parts) => {
     const nodes = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), edges = [];
     while (nodes.nextNode()) for (const part of parts) {
@@ -47,8 +43,7 @@ def test_live_output_stays_still_while_it_is_read_or_selected(tab, visit, sessio
         tab.sees(".paused")
         tool.write(f"{line}\n".encode())
         await_stored(line)
-        for _ in range(2):  # The first may have been fetched before the write.
-            tab.run(NEXT_UPDATE)
+        tab.catch_up()
         assert line not in tab.text(".tail")
 
     os.mkfifo(pipe := tmp_path / "pipe")

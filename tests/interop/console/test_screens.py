@@ -46,6 +46,8 @@ def test_a_run_is_followed_resolved_and_resumed(tab, visit, session, ledger):
     tab.sees(".node.running", "first")
     ledger.release()
     tab.sees(".node.lost", "pay")
+    eventually(lambda: session.client.plans.get("r").state == "failed")
+    tab.catch_up()
     tab.sees("#cancel-run.outdated")
     tab.press("#changes")
     tab.press("button", "Resume the run")
@@ -81,11 +83,11 @@ def test_a_try_that_repeats_a_call_in_doubt_is_confirmed(tab, visit, session, le
         tab.press("#try textarea")
         tab.run(f"document.activeElement.value = {json.dumps(ledger.noted['ledger'])}")
         tab.follow("button", "Run the tool")
-        tab.sees(".title", "Failed")
+        tab.sees(".title", "In doubt")
     assert len(ledger.lines) == 1
     tab.follow("button", "Run it again")
     tab.sees("#details", "Repeat of")
-    tab.sees(".title", "Failed")
+    tab.sees(".title", "In doubt")
     assert len(ledger.lines) == 2 and "Run it again" not in tab.text("main")
 
 

@@ -3,7 +3,7 @@
 // The two are compared, and each part of the page takes its changes if they move nothing. A part is an
 // element with an `id`, less the parts inside it. All else waits behind one button, such as "3 new",
 // and so do these, even out of view: a new row in a list that has rows, the removal of a row or of a
-// form, and a new address for a link.
+// form, a new address for a link, and a new link to another page, which would skip the rows that wait.
 //
 // The markup steers it. Elements are matched by `id`, or else by their tag, first class and order. A
 // row is a `tr` or an `article` with an id, or any element with an id and `data-row`. An element with
@@ -14,6 +14,7 @@ import { RELATIVE_TIMES, showTimes } from "./times.js";
 
 const ROW = ":is(tr, article, [data-row])[id]";
 const FORM = "form[data-done]";
+const PAGE_LINK = ".pager a";
 const IN_USE = 'form[aria-busy="true"], .unread';
 
 const button = document.getElementById("changes");
@@ -83,7 +84,7 @@ function* differences(old, next, isAsked, outerPart) {
   const from = [...old.childNodes];
   const unmatched = Map.groupBy(from, (node) => keyOf(node, isAsked));
   const pairs = [...next.childNodes].map((child) => [unmatched.get(keyOf(child))?.shift(), child]);
-  const waits = (child) => !isAsked && has(child, ROW) && old.querySelector(ROW);
+  const waits = (child) => !isAsked && (has(child, PAGE_LINK) || (has(child, ROW) && old.querySelector(ROW)));
   const stays = (child) => has(child, isAsked ? IN_USE : `${ROW}, ${FORM}, :focus`);
   const wanted = pairs.flatMap(([match, child]) => match ?? (waits(child) ? [] : document.importNode(child, true)));
   const to = withLeftovers(wanted, from, new Set([...unmatched.values()].flat().filter(stays)));

@@ -1,15 +1,15 @@
 """One call, with its attempts on a timeline."""
 
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from toolkernel import (
     CallRef,
-    Effect,
+    CallState,
     Event,
     EventKind,
     StoredCall,
@@ -25,6 +25,9 @@ from toolkernel_server.transports.http.console.rendering import Page
 from toolkernel_server.transports.http.console.screens.artifacts import IMAGES, SOUNDS
 from toolkernel_server.transports.http.console.screens.output import tail_of
 from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
+
+INSTANT = timedelta(microseconds=1)
+UNFINISHED = (CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING)
 
 _REPORTS_PER_ATTEMPT = 10
 _PHASES = {
@@ -65,7 +68,7 @@ async def show(visit: Visit) -> Page:
     return Page(
         "call",
         stored=stored,
-        is_unresolved=await _is_unresolved(visit, stored),
+        is_unresolved=bool(await in_doubt_among(visit, [stored.call])),
         phases=phases,
         tail=tail,
         run_id=run_id,
@@ -89,22 +92,26 @@ async def keys_of(visit: Visit, **filters: Any) -> set[CallRef]:
     token = ""
     while True:
         page = await visit.kernel.list_calls(**filters, page_size=1000, page_token=token)
-        keys.update(map(key_of, page.calls))
+        keys.update(map(_key_of, page.calls))
         if not (token := page.next_page_token):
             return keys
 
 
-def key_of(call: ToolCall) -> CallRef:
+async def in_doubt_among(visit: Visit, calls: Sequence[ToolCall], **filters: Any) -> list[ToolCall]:
+    """A call does not say whether it is in doubt, so ask for those that are, between their times.
+
+    The filters that found the calls keep that answer as short as their own.
+    """
+    suspects = [call for call in calls if call.state not in (*UNFINISHED, CallState.COMPLETED)]
+    if not (times := [call.created_at for call in suspects if call.created_at]):
+        return []
+    span = {"created_after": min(times) - INSTANT, "created_before": max(times) + INSTANT}
+    keys = await keys_of(visit, **filters | span | {"unresolved": True})
+    return [call for call in suspects if _key_of(call) in keys]
+
+
+def _key_of(call: ToolCall) -> CallRef:
     return CallRef(id=call.id, session_id=call.session_id, turn=call.turn)
-
-
-async def _is_unresolved(visit: Visit, stored: StoredCall) -> bool:
-    """The result alone does not tell, because the call of a `read_only` tool never is."""
-    call, result = stored.call, stored.result
-    if not result or result.effect is not Effect.POSSIBLE or call.resolution:
-        return False
-    key = {"session_id": call.session_id, "turn": call.turn, "call_id": call.id}
-    return bool(await keys_of(visit, unresolved=True, **key))
 
 
 async def _phases(visit: Visit, ref: CallRef) -> list[Phase]:

@@ -9,10 +9,14 @@ from typing import Any
 from toolkernel import CallState, Outcome, ToolSpec
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
+from toolkernel_server.transports.http.console.screens.call import (
+    INSTANT,
+    UNFINISHED,
+    in_doubt_among,
+)
 from toolkernel_server.transports.http.console.visit import Visit
 
 _PAGE = 50
-_UNFINISHED = [CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING]
 _ENDED = {
     "success": CallState.COMPLETED,
     "failure": CallState.FAILED,
@@ -20,17 +24,16 @@ _ENDED = {
     "timeout": CallState.TIMED_OUT,
     "unknown": CallState.LOST,
 }
-_STATES = [*_UNFINISHED, *_ENDED.values()]
+_STATES = [*UNFINISHED, *_ENDED.values()]
 _OUTCOMES: dict[str, dict[str, Any]] = {
     "": {},
     **{state: {"states": [state]} for state in _STATES},
-    "unfinished": {"states": _UNFINISHED},
+    "unfinished": {"states": UNFINISHED},
     "unsuccessful": {"outcomes": [Outcome.FAILURE, Outcome.TIMEOUT, Outcome.UNKNOWN]},
     "unresolved": {"unresolved": True},
     "stopped": {"stopped_repeats": True},
 }
 _FILTERS = ("text", "session", "tool", "outcome", "from", "to")
-_INSTANT = timedelta(microseconds=1)
 # The calendar's own ends leave no room for a zone, or for another minute.
 _EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _SEPARATORS = re.compile(r"[\s_.-]+")
@@ -40,21 +43,24 @@ async def show(visit: Visit) -> Page:
     specs = await visit.kernel.list_tools()
     tool, session, outcome = await _tool(visit, specs), await _session(visit), _outcome(visit)
     after, before = _span(visit)
+    filters: dict[str, Any] = _OUTCOMES[outcome] | {
+        "text": visit.text("text"),
+        "session_id": session,
+        "tool_name": tool,
+    }
     page = await visit.kernel.list_calls(
-        text=visit.text("text"),
-        session_id=session,
-        tool_name=tool,
+        **filters,
         created_after=after,
         created_before=before,
         page_size=_PAGE,
         page_token=visit.text("page"),
         with_count=True,
         with_input_previews=True,
-        **_OUTCOMES[outcome],
     )
     return Page(
         "calls",
         page=page,
+        in_doubt=await in_doubt_among(visit, page.calls, **filters),
         tool=tool,
         session=session,
         outcome=outcome,
@@ -110,8 +116,8 @@ def _span(visit: Visit) -> tuple[datetime | None, datetime | None]:
     """The API leaves both ends out. A person means both in, and all of the last minute."""
     first, last = _time(visit, "from"), _time(visit, "to")
     if last:
-        last += _INSTANT if last.second or last.microsecond else timedelta(minutes=1)
-    return first and first - _INSTANT, last
+        last += INSTANT if last.second or last.microsecond else timedelta(minutes=1)
+    return first and first - INSTANT, last
 
 
 def _time(visit: Visit, name: str) -> datetime | None:

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from toolkernel import (
-    CallRef,
-    CallState,
     Erasure,
     ModelView,
     Refusal,
@@ -24,7 +22,11 @@ from toolkernel.v1.kernel_pb2 import ReadArtifactRequest
 from toolkernel.v1.plan_pb2 import CancelRunRequest
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
-from toolkernel_server.transports.http.console.screens.call import key_of, keys_of, read_stored
+from toolkernel_server.transports.http.console.screens.call import (
+    UNFINISHED,
+    in_doubt_among,
+    read_stored,
+)
 from toolkernel_server.transports.http.console.visit import Form, Visit
 from toolkernel_server.units import KIB
 
@@ -33,13 +35,11 @@ _TURNS_PER_PAGE = 25
 _LISTED = 20
 _EXCERPT_BYTES = 600
 _VIEW_BYTES = 512 * KIB
-_UNFINISHED_CALLS = (CallState.PENDING, CallState.AWAITING_APPROVAL, CallState.RUNNING)
 _CANCELLABLE_RUNS = (RunState.RUNNING, RunState.AWAITING_APPROVAL)
 
 
 class Step(NamedTuple):
     call: ToolCall
-    is_in_doubt: bool
     input: str
     content: str
 
@@ -67,9 +67,9 @@ async def show(visit: Visit) -> Page:
     )
     counts = found.call_counts
     turns = {number: Turn(number, counts[number]) for number in _fitting(counts, is_forwards)}
-    in_doubt = await keys_of(visit, session_id=id, unresolved=True)
     for turn in turns.values():
-        await _read_calls(visit, turn, is_forwards, in_doubt)
+        await _read_calls(visit, turn, is_forwards)
+    calls = [step.call for turn in turns.values() for step in turn.steps]
     for view in await visit.kernel.list_model_views(id):
         if view.turn in turns:
             turns[view.turn].views.append(view)
@@ -86,10 +86,15 @@ async def show(visit: Visit) -> Page:
         earlier=str(first - 1) if found.has_earlier or first > min(counts, default=0) else "",
         later=str(last + 1) if found.has_later or last < max(counts, default=0) else "",
         is_forwards=is_forwards,
+        in_doubt=await in_doubt_among(visit, calls, session_id=id),
         runs=runs,
         busy_runs=busy_runs.runs,
         unfinished=await visit.kernel.list_calls(
-            session_id=id, states=_UNFINISHED_CALLS, page_size=_LISTED, with_count=True
+            session_id=id,
+            states=UNFINISHED,
+            page_size=_LISTED,
+            with_count=True,
+            with_input_previews=True,
         ),
         erasure=await _erasure(visit, runs),
     )
@@ -106,7 +111,7 @@ def _fitting(call_counts: Mapping[int, int], is_forwards: bool) -> list[int]:
     return taken
 
 
-async def _read_calls(visit: Visit, turn: Turn, is_forwards: bool, in_doubt: set[CallRef]) -> None:
+async def _read_calls(visit: Visit, turn: Turn, is_forwards: bool) -> None:
     turn.is_cut = turn.call_count > _CALLS_PER_PAGE
     calls: list[ToolCall] = []
     token = visit.text("page") if turn.is_cut else ""
@@ -127,7 +132,7 @@ async def _read_calls(visit: Visit, turn: Turn, is_forwards: bool, in_doubt: set
             stored = await read_stored(visit, call)
             texts = (stored.call.input_json, stored.result.content if stored.result else "")
             excerpts = (capped(text, _EXCERPT_BYTES) for text in texts)
-            turn.steps.append(Step(call, key_of(call) in in_doubt, *excerpts))
+            turn.steps.append(Step(call, *excerpts))
             turn.said = turn.said or stored.context.assistant_message
 
 
@@ -174,7 +179,7 @@ async def erase(visit: Visit, form: Form) -> str:
         if error.code is not Refusal.FAILED_PRECONDITION:
             raise
         return visit.url("session", id=id, refused=1)
-    return visit.url("session", id=id, vacuum=int(deleted.needs_vacuum))
+    return visit.url("session", id=id, erased=1, vacuum=int(deleted.needs_vacuum))
 
 
 def _session_id(visit: Visit) -> str:

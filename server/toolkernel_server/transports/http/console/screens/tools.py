@@ -12,7 +12,7 @@ from toolkernel.v1.kernel_pb2 import ListToolsRequest
 from toolkernel_server.concurrency.threads import run_on_thread
 from toolkernel_server.errors import invalid
 from toolkernel_server.transports.http.console.rendering import Page
-from toolkernel_server.transports.http.console.screens.call import read_stored
+from toolkernel_server.transports.http.console.screens.call import in_doubt_among, read_stored
 from toolkernel_server.transports.http.console.tool_form.drafts import BUTTONS, Draft
 from toolkernel_server.transports.http.console.visit import Form, Visit, too_late
 
@@ -55,6 +55,7 @@ async def show_tool(visit: Visit) -> Page:
         status=status,
         is_disabled=status.disabled if status else is_disabled,
         recent=recent.calls,
+        in_doubt=await in_doubt_among(visit, recent.calls, tool_name=spec.name),
         edited=edited,
         draft=await run_on_thread(visit.caller.scope, partial(Draft.of_input, spec, input)),
         nonce=secrets.token_hex(8),
