@@ -196,9 +196,8 @@ def test_no_route_of_the_console_shows_or_touches_another_tenants_data(server, i
 
     # The ids do aim true.
     aimed = {"/", "/call", "/session", "/view", "/plans", "/run", "/ledger", "/artifact"}
-    aimed |= {"/output"}
-    assert showing_the_mark("root", scope="acme") == aimed
-    assert showing_the_mark("acme") == aimed | {"/tool"}  # The Try form is filled in from the call.
+    aimed |= {"/output", "/calls", "/tool"}
+    assert showing_the_mark("root", scope="acme") == showing_the_mark("acme") == aimed
     assert showing_the_mark("rival") == showing_the_mark("root") == set()
     for method in ("GET", "POST"):
         assert {each.status_code for _, each in seen(None, method)} == {401}
