@@ -2,15 +2,18 @@
 
 FTS5 deletes a word by writing it once more, with a mark, into a new segment. Both go only when a
 merge takes in the oldest segment, so a purge merges all of them. The option `secure-delete` would
-spare that, but needs SQLite 3.42.
+spare that, but needs SQLite 3.42, and leaves an index that older releases cannot read.
 
 Each such merge leaves empty levels in the index's structure record
 (https://www.sqlite.org/fts5.html#structure_record_format), and FTS5 never removes those. With an
-empty level above it, a merge does not count as the oldest, and keeps the marked words. And older
-releases of SQLite take an index with 2,000 levels for corrupt. So a purge first drops such levels.
+empty level above it, a merge does not count as the oldest, and keeps the marked words. And SQLite
+3.40 takes an index with 2,000 levels for corrupt, which is 1,000 runs of `optimize`. No command
+drops such levels, so a purge first does that itself. The record has a second version, which only
+a table with `contentless_delete` gets.
 """
 
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -36,9 +39,7 @@ def purge(path: Path, writer: sqlite3.Connection) -> Iterator[None]:
     """Take a step each time that this is advanced. Nobody else may write during one."""
     if not any(level.segments for level in _read(writer)[2]):
         return
-    # A lone segment is never merged, and may have marked words, so it is given company.
-    writer.execute("INSERT INTO words_index (rowid, text) VALUES (0, 'x')")
-    writer.execute("INSERT INTO words_index (words_index, rowid, text) VALUES ('delete', 0, 'x')")
+    _add_company(writer)
     _drop_empty_levels(path)
     writer.execute(_MERGE, (-_PAGES_PER_STEP,))  # A negative number begins a merge of everything.
     while any(level.merging for level in _read(writer)[2]):
@@ -46,10 +47,28 @@ def purge(path: Path, writer: sqlite3.Connection) -> Iterator[None]:
         writer.execute(_MERGE, (_PAGES_PER_STEP,))
 
 
+def _add_company(writer: sqlite3.Connection) -> None:
+    """Add a segment that is in no merge, or FTS5 may find that it has no merge to begin.
+
+    It leaves a lone segment as it is, and a merge of everything that is under way. Either can have
+    marked words, and writing a segment can itself lead to either.
+    """
+    while True:
+        writer.execute("INSERT INTO words_index (rowid, text) VALUES (0, 'x')")
+        writer.execute(
+            "INSERT INTO words_index (words_index, rowid, text) VALUES ('delete', 0, 'x')"
+        )
+        lowest = _read(writer)[2][0]
+        if lowest.segments > lowest.merging:
+            return
+
+
 def _drop_empty_levels(path: Path) -> None:
     """The writer caches the record until it sees that another connection has committed."""
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.execute("PRAGMA secure_delete = ON")
+        if sys.version_info >= (3, 12):  # Some builds forbid writing to the record by default.
+            connection.setconfig(sqlite3.SQLITE_DBCONFIG_DEFENSIVE, False)
         cookie, totals, levels = _read(connection)
         kept = [each for place, each in enumerate(levels) if each.segments or place < _USUAL_LEVELS]
         while kept and not kept[-1].segments:
