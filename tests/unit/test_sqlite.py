@@ -60,6 +60,18 @@ def test_a_sqlite_that_is_too_old_is_refused_before_the_file_is_made(path, monke
     database.SqliteDatabase(path, WORLD).close()
 
 
+def test_a_sqlite_without_fts5_is_refused_even_if_the_store_needs_no_migration(path, monkeypatch):
+    def without_modules(*arguments, connect=sqlite3.connect, **options):
+        connection = connect(*arguments, **options)
+        connection.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_CREATE_VTABLE))
+        return connection
+
+    database.SqliteDatabase(path, WORLD).close()
+    monkeypatch.setattr(sqlite3, "connect", without_modules)
+    with pytest.raises(ConfigError, match=r"needs FTS5 and JSON, .* or use PostgreSQL"):
+        database.SqliteDatabase(path, WORLD)
+
+
 def test_somebody_elses_file_is_left_alone(path, tmp_path):
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("CREATE TABLE theirs (x)")

@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from types import NoneType
@@ -180,12 +181,25 @@ def claim(path: Path) -> int:
     return lock
 
 
-def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
+def _check_library() -> None:
+    """A store that needs no migration would open without FTS5, and then never be pruned."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise ConfigError(
             f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs "
             f"{'.'.join(map(str, _OLDEST_SQLITE))} or later; upgrade SQLite, or use PostgreSQL"
         )
+    try:
+        with closing(sqlite3.connect(":memory:")) as probe:
+            probe.executescript("CREATE VIRTUAL TABLE t USING fts5 (text); SELECT json_array()")
+    except sqlite3.Error as error:
+        raise ConfigError(
+            f"the store needs FTS5 and JSON, and this Python's SQLite says: {error}; "
+            "install a SQLite that has both, or use PostgreSQL"
+        ) from None
+
+
+def open_for_writing(path: Path, migrations: Sequence[str]) -> Connection:
+    _check_library()
     connection = None
     try:
         if not path.exists():
