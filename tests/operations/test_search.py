@@ -119,6 +119,11 @@ def test_only_the_start_of_a_large_call_is_indexed_or_shown(session):
     ]
 
 
+def test_the_limit_for_a_masked_call_is_in_bytes_on_either_store(session):
+    session.execute("log_in", f'{{"password":"p","how":"broadly {"東" * 23_000}"}}', id="wide")
+    assert found(session.client, "wide") == ["wide"] and not found(session.client, "broadly")
+
+
 def test_a_redacted_value_is_neither_indexed_nor_found(server, session):
     session.execute("log_in", {"password": "swordfish", "how": "politely"}, id="c")
     [call] = session.client.list_calls(text="politely", with_input_previews=True).calls

@@ -190,9 +190,14 @@ def read_record(row: Sequence[Any]) -> CallRecord:
         repairs=labels.repairs,
         sent_digest=rest.sent_digest,
         redact=rest.redact,
-        size=len(row[-2]) + len(row[-1]),
+        size=_bytes_in(row[-2]) + _bytes_in(row[-1]),
     )
     return CallRecord(status, request)
+
+
+def _bytes_in(column: bytes | str) -> int:
+    """A column comes as text from `all_at_once`."""
+    return len(column.encode() if isinstance(column, str) else column)
 
 
 def is_masked(status_json: bytes) -> bool:
