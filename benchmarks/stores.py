@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks import load, servers
-from benchmarks.measure import Row, Scale, compare, require
+from benchmarks.measure import Row, Scale, compare, require, rows
 from toolkernel import Client, ExecutionContext, Refusal, RefusedError
 
 _TICK = timedelta(microseconds=1)
@@ -61,23 +61,29 @@ def slow_disk(scale: Scale) -> Iterator[Row]:
 
 
 def indexing(scale: Scale) -> Iterator[Row]:
-    """The time of a round includes what its index still needs after its last call."""
+    """The index gives way to a burst, so each round also counts the time that it needs afterwards.
 
-    def rate(kernel: servers.Server, calls: Callable[[servers.Server, int], float]) -> float:
-        seconds = count / calls(kernel, count)
-        with Client(kernel.address) as client:
+    That second rate is the one which a server can keep up.
+    """
+
+    def seconds_to_catch_up() -> float:
+        with Client(indexed.address) as client:
             client.list_calls(page_size=1)  # This connects.
             began = time.perf_counter()
-            while kernel is indexed and client.get_overview().is_incomplete:
+            while client.get_overview().is_incomplete:
                 pass
-            return count / (seconds + time.perf_counter() - began)
+            return time.perf_counter() - began
 
     count = scale.of(20_000)
     with servers.kernel(program=("-c", _WITHOUT_AN_INDEX)) as bare, servers.kernel() as indexed:
-        for name, calls in _LOADS.items():
-            kernels = {f"{name}: no index": bare, f"{name}: indexed": indexed}
-            rates = {label: partial(rate, kernel, calls) for label, kernel in kernels.items()}
-            yield from compare(scale, "calls/s", rates)
+        for name, rate in _LOADS.items():
+            without, during, in_all = [], [], []
+            for _ in range(scale.rounds):
+                without.append(rate(bare, count))
+                during.append(rate(indexed, count))
+                in_all.append(count / (count / during[-1] + seconds_to_catch_up()))
+            rates = {"no index": without, "during the burst": during, "with the catch-up": in_all}
+            yield from rows("calls/s", {f"{name}: {label}": own for label, own in rates.items()})
 
 
 def large_store(scale: Scale) -> Iterator[Row]:

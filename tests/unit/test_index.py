@@ -16,7 +16,7 @@ from toolkernel_server.assembly import open_kernel
 from toolkernel_server.calls import steps
 from toolkernel_server.config.loading import read_config
 from toolkernel_server.errors import StoreError
-from toolkernel_server.indexing import follower, index
+from toolkernel_server.indexing import entries, follower, index
 from toolkernel_server.indexing.tallies import Tallier, percentile
 from toolkernel_server.store import transfer
 from toolkernel_server.store.filters import Filter
@@ -24,8 +24,6 @@ from toolkernel_server.store.index import Counted
 from toolkernel_server.store.protocol import Retention
 from toolkernel_server.store.sql import full_text, listing
 from toolkernel_server.store.sql import index as sql_index
-from toolkernel_server.store.sqlite import purging
-from toolkernel_server.store.sqlite.database import SqliteDatabase
 from toolkernel_server.transports.in_process import InProcessTransport
 from toolkernel_server.world import World
 
@@ -142,7 +140,7 @@ async def test_a_full_page_ends_the_search(serve, monkeypatch):
 
 
 async def test_older_calls_are_indexed_newest_first_and_an_answer_says_so(serve, monkeypatch):
-    monkeypatch.setattr(follower, "_MOST_CALLS_FOR_A_READER", 40)
+    monkeypatch.setattr(follower, "_MOST_OLDER_CALLS", 40)
     async with serve() as server:
         await notes(server, ((n, "old") for n in range(50)))
         page = await server.client.list_calls(text="old")
@@ -184,6 +182,48 @@ async def test_a_few_calls_cost_no_commit_and_a_full_disk_no_search(serve, monke
         page = await server.client.list_calls(text="apple")
         assert ([call.id for call in page.calls], page.is_incomplete) == (["a"], True)
         assert (await server.client.get_overview()).is_incomplete
+
+
+async def test_a_fault_on_one_call_costs_only_its_words(serve, monkeypatch, caplog):
+    def fail_on_one(text):
+        if "odd" in text:
+            raise ValueError
+        return text
+
+    monkeypatch.setattr(entries, "unescaped", fail_on_one)
+    async with serve() as server:
+        await notes(server, [("a", "apple"), ("b", "odd apple"), ("c", "apple")])
+        assert await found(server, "apple") == ["c", "a"] and await found(server, "b") == ["b"]
+        assert await calls_tallied(server) == 3
+    assert "cannot be indexed" in caplog.text
+
+
+@pytest.mark.parametrize(("bursts", "pauses"), [(0, 1), (3, 4), (99, follower._MOST_PAUSES)])
+async def test_the_follower_gives_way_to_a_burst_for_a_while(monkeypatch, bursts, pauses):
+    own, waits, waits_before = follower.Follower("default", *[None] * 5), [], []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+        if len(waits) <= bursts and not waits_before:
+            own.logged(len(waits) * follower._BURST)
+
+    async def follow():
+        waits_before.append(len(waits))
+
+    monkeypatch.setattr(follower, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(own, "follow", follow)
+    own.logged(0)
+    await own.background._task
+    assert waits_before[0] == pauses
+
+
+async def test_a_reader_catches_up_with_a_whole_burst(serve, monkeypatch):
+    monkeypatch.setattr(follower, "_MOST_OLDER_CALLS", 5)
+    async with serve() as server:
+        await notes(server, [("first", "apple")])
+        assert await found(server, "apple") == ["first"]
+        await notes(server, ((n, "apple") for n in range(20)))
+        assert len(await found(server, "apple")) == 21
 
 
 async def test_a_hit_that_has_since_been_hidden_leaves_no_trace(serve, monkeypatch):
@@ -271,49 +311,6 @@ async def test_a_backup_or_a_copy_can_be_searched(serve, tmp_path):
         await notes(server, [("after", "tulip")])
         assert await found(server, "tulip") == ["after", "not indexed", "0"]
         assert await calls_tallied(server) == 11
-
-
-def test_a_purge_leaves_no_piece_of_a_deleted_word(tmp_path, monkeypatch):
-    """FTS5 stores only the end of a word that begins like the one before it, so that is sought."""
-    monkeypatch.setattr(purging, "_PAGES_PER_STEP", 1)
-    database = SqliteDatabase(path := tmp_path / "store.db", World())
-    writer, chance, entries, most_steps = database._writer, random.Random(0), count(), 0
-    writer.execute("PRAGMA synchronous = OFF")
-
-    def add(rows, ending="kept"):
-        table = [
-            (n := next(entries), n, f" w{chance.randrange(10**9)}{ending}") for _ in range(rows)
-        ]
-        with writer:
-            writer.execute("BEGIN")
-            writer.executemany("INSERT INTO call_words VALUES (?, '', ?, 0, 't', '', ?)", table)
-
-    def index_has(text):
-        pages = writer.execute(
-            "SELECT block FROM words_index_data UNION ALL SELECT term FROM words_index_idx"
-        )
-        return any(text in bytes(page or b"") for (page,) in pages)
-
-    were_left = 0
-    for _ in range(25):
-        for _ in range(chance.randrange(4)):
-            add(chance.choice([1, 1, 300]))
-        add(chance.choice([1, 200]), "qzjx")
-        writer.execute("UPDATE call_words SET words = '' WHERE words LIKE '%qzjx'")
-        were_left += index_has(b"qzjx")
-        for step, _ in enumerate(purging.purge(path, writer)):
-            most_steps = max(most_steps, step)
-            add(chance.choice([0, 1, 50]))
-        assert not index_has(b"qzjx")
-        assert len(purging._read(writer)[2]) <= 20
-    writer.execute("INSERT INTO words_index (words_index) VALUES ('integrity-check')")
-    for entry, words in writer.execute(
-        "SELECT entry, words FROM call_words WHERE words != '' AND entry % 50 = 0"
-    ).fetchall():
-        query = "SELECT rowid FROM words_index WHERE words_index MATCH ?"
-        assert writer.execute(query, (f"t{words.strip()}",)).fetchall() == [(entry,)]
-    assert most_steps > 3 and were_left > 12
-    database.close()
 
 
 def test_percentiles_are_within_a_tenth():

@@ -1,5 +1,6 @@
 """The words by which a call is found. They come only from what every reader may see of it."""
 
+import logging
 from string import ascii_letters, digits
 
 from toolkernel import Resolution, ToolResult
@@ -7,13 +8,14 @@ from toolkernel_server.calls.records import CallRecord
 from toolkernel_server.calls.status import Status
 from toolkernel_server.catalog.redacting import is_open, under_current_redact
 from toolkernel_server.catalog.tools import Catalog
-from toolkernel_server.indexing.words import unescaped, words_in
+from toolkernel_server.indexing.words import MOST_CHARACTERS, unescaped, words_in
 from toolkernel_server.redaction.masking import masked_off_the_loop, size_to_mask
 from toolkernel_server.units import KIB
 
+_log = logging.getLogger("toolkernel")
+
 _LONGEST_TEXT = 32 * KIB
 _MOST_TO_MASK = 64 * KIB
-_MOST_WORDS = 128 * KIB  # These are characters. One ligature can stand for a whole sentence.
 
 
 def key_words(status: Status) -> str:
@@ -22,6 +24,15 @@ def key_words(status: Status) -> str:
 
 
 async def visible_words(catalog: Catalog, record: CallRecord) -> str:
+    """A fault costs only this call's words. The follower would otherwise never get past it."""
+    try:
+        return await _visible_words(catalog, record)
+    except Exception as error:  # Its text may hold a redacted value.
+        _log.error("the text of %s cannot be indexed: %s", record.status.key, type(error).__name__)
+        return ""
+
+
+async def _visible_words(catalog: Catalog, record: CallRecord) -> str:
     status, request = record
     if status.erasure:
         return ""
@@ -51,7 +62,7 @@ def _words(
             texts.append(result.error.message)
     if resolution:
         texts.append(unescaped(_start_of(resolution.output_json)))
-    return words_in(" ".join(texts))[:_MOST_WORDS].rstrip()
+    return words_in(" ".join(texts))[:MOST_CHARACTERS].rstrip()
 
 
 def _start_of(text: str) -> str:

@@ -3,7 +3,8 @@
 No call's commit does any of this. A step reads a large batch of calls, works out their words, and
 commits those with its new `Progress`. It goes forwards through new and newly ended calls, or
 backwards through those from before the index. A reader first has the follower catch up, so a few
-new calls need no work in the background, and a quiet server makes no commit for them.
+new calls need no work in the background, and a quiet server makes no commit for them. For
+the same reason the follower can give way to a burst of calls, for a few seconds.
 
 Invariants:
 
@@ -31,10 +32,13 @@ from toolkernel_server.indexing.tallies import Tallier
 from toolkernel_server.store.index import EVENTS_PER_BATCH, Entry, IndexStore, Progress
 from toolkernel_server.world import World
 
-_TIME_TO_GATHER = 0.5
+# The follower pauses again if a pause has seen a burst of this many events. Indexing a small call
+# takes a third of the time that running it did, so a reader can catch up with all of the pauses.
+_TIME_TO_GATHER, _MOST_PAUSES, _BURST = 0.5, 10, 1000
 _SHORTEST_PAUSE = 0.005
-# A reader waits for this many calls to be indexed, or for this long. It then takes what there is.
-_MOST_CALLS_FOR_A_READER, _LONGEST_WAIT = 8000, 3.0
+# A reader waits this long, or until this many calls from before the index are in it. It then takes
+# what there is.
+_LONGEST_WAIT, _MOST_OLDER_CALLS = 3.0, 8000
 
 
 class Follower:
@@ -55,7 +59,12 @@ class Follower:
         self._world = world
         self._turns = turns
         self._stepping = asyncio.Lock()
+        self._last_logged = 0
         self.background = CoalescingTask(self._follow_soon)
+
+    def logged(self, head: int) -> None:
+        self._last_logged = head
+        self.background.ask()
 
     async def catch_up(self) -> tuple[int, bool]:
         """Return the end of the log, and whether every call is now indexed as it stood there."""
@@ -63,15 +72,16 @@ class Follower:
         return head, self._has_reached(progress, head) or await self._reach(head)
 
     async def _reach(self, head: int) -> bool:
-        left, deadline = _MOST_CALLS_FOR_A_READER, self._world.monotonic() + _LONGEST_WAIT
+        left, deadline = _MOST_OLDER_CALLS, self._world.monotonic() + _LONGEST_WAIT
         with suppress(StoreError):  # What is indexed can be read even if the disk is full.
             while left > 0 and self._world.monotonic() < deadline:
                 async with self._stepping:
                     progress, _ = await self._store.progress(self._scope)
                     if self._has_reached(progress, head):
                         return True
-                    after, calls = await self._step(progress, forwards=progress.followed < head)
-                left -= calls
+                    forwards = progress.followed < head
+                    after, calls = await self._step(progress, forwards=forwards)
+                left -= 0 if forwards else calls
                 if after and self._has_reached(after, head):
                     return True
         self.background.ask()
@@ -82,7 +92,11 @@ class Follower:
         return is_whole and not is_outdated(progress, self._catalog)
 
     async def _follow_soon(self) -> None:
-        await asyncio.sleep(_TIME_TO_GATHER)
+        for _ in range(_MOST_PAUSES):
+            before = self._last_logged
+            await asyncio.sleep(_TIME_TO_GATHER)
+            if self._last_logged - before < _BURST:
+                break
         await self.follow()
 
     async def follow(self) -> None:

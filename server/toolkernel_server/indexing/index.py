@@ -66,7 +66,7 @@ class Index:
 
     def logged(self, scope: str, after: int, head: int) -> None:
         if after // FEW_EVENTS != head // FEW_EVENTS:
-            self.follower(scope).background.ask()
+            self.follower(scope).logged(head)
 
     def follower(self, scope: str) -> Follower:
         if not (follower := self._followers.get(scope)):
