@@ -40,6 +40,8 @@ WHILE_IN_DOUBT, WHILE_UNFINISHED = (
     datetime(9000, 1, 1, tzinfo=UTC),
     datetime(8000, 1, 1, tzinfo=UTC),
 )
+UNTIL_RECOVERED = datetime(9001, 1, 1, tzinfo=UTC)
+"""A takeover gives this to each call that was running, and the call's next step takes it away."""
 
 
 class Terms(NamedTuple):
@@ -59,7 +61,7 @@ class Precedents(NamedTuple):
     holder: Status | None = None
     """This call has the claim. It is None once it has been pruned."""
     is_unsure: bool = False
-    """An identical call is unfinished on a replica that may have died."""
+    """An identical call is unfinished on a replica that may have died, or awaits its recovery."""
 
     def named(self, key: CallKey) -> Status:
         return next(each for each in (*self.identical, self.holder) if each and each.key == key)

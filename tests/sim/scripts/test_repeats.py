@@ -1,6 +1,7 @@
 """A model calls again under a new id. These are the rows of docs/repeats.md on calls in doubt."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,7 @@ from toolkernel import (
     RetryPolicy,
     Verdict,
 )
+from toolkernel_server.kernel.scheduling.batch_tracker import BatchTracker
 
 
 @on_both_stores
@@ -206,6 +208,20 @@ async def test_a_repeat_on_another_replica_is_held_before_the_firsts_lease_has_e
     await asyncio.sleep(1)
     getattr(a, fault)()
     assert is_held(await shop.ask(client=b.client), by=first) and len(shop.starts) == 1
+
+
+@on_both_stores
+async def test_a_repeat_is_held_between_a_takeover_and_the_end_of_the_lost_call(sim, monkeypatch):
+    """Nobody waited for the first call, so the takeover has no lost caller to record."""
+    shop, inherit = Shop(sim, "hang"), BatchTracker.inherit
+    a = await sim.start()
+    first = await shop.client.submit(shop.call(), wait=False)
+    await asyncio.sleep(1)
+    later = partial(asyncio.get_running_loop().call_later, 10, inherit)
+    monkeypatch.setattr(BatchTracker, "inherit", lambda *arguments: later(*arguments))
+    a.crash()
+    await a.start()
+    assert is_held(await shop.ask(), by=first) and len(shop.starts) == 1
 
 
 @on_a_shared_store

@@ -271,6 +271,7 @@ def _check_premises(
         earlier = stored
         if not change.replaces and (expiry := expiries.get(change.status.fingerprint)) is not None:
             renewed_at = expiry - round(premise.terms.lease * 1e6)
-            earlier = earlier._replace(is_unsure=renewed_at <= sql.clock.at(change.arrived_at))
+            if renewed_at <= sql.clock.at(change.arrived_at):
+                earlier = earlier._replace(is_unsure=True)
         if not premise.holds(earlier, change.at):
             found[place].setdefault(change.status.key, earlier)

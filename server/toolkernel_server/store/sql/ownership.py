@@ -18,6 +18,8 @@ Invariants:
 from collections.abc import Sequence
 
 from toolkernel import CallState
+from toolkernel._shared.times import microseconds
+from toolkernel_server.calls.repeats import UNTIL_RECOVERED
 from toolkernel_server.calls.request import CallKey
 from toolkernel_server.calls.status import BatchMember, Status
 from toolkernel_server.store.protocol import Claim
@@ -52,6 +54,12 @@ def claim(sql: Sql, scope: str, epoch: int | None) -> Claim:
             AND awaited = 1 AND caller_lost = 0 AND state != '{CallState.AWAITING_APPROVAL}'
     """
     callers.lose_callers(sql, sql.execute(query, (scope,)).fetchall())
+    # A running call that nobody waited for is about to be in doubt. A repeat must wait for that.
+    statement = f"""
+        UPDATE calls SET bears_until = ? {where}
+            AND state = '{CallState.RUNNING}' AND caller_lost = 0 AND fingerprint + 0 != 0
+    """
+    sql.execute(statement, (microseconds(UNTIL_RECOVERED), scope))
     if epoch is None:
         found = sql.execute(f"SELECT position FROM {unfinished} {where}", (scope,))
     else:

@@ -6,8 +6,10 @@ from datetime import datetime
 from toolkernel import CallState
 from toolkernel._shared.times import from_microseconds, microseconds
 from toolkernel_server.calls.business_keys import Claim
-from toolkernel_server.calls.repeats import Precedents, Terms, is_checked
+from toolkernel_server.calls.phases import Running
+from toolkernel_server.calls.repeats import UNTIL_RECOVERED, Precedents, Terms, is_checked
 from toolkernel_server.calls.request import CallKey
+from toolkernel_server.calls.residence import Residence
 from toolkernel_server.calls.status import Status
 from toolkernel_server.store.sql import rows
 from toolkernel_server.store.sql.database import MAX_ROWS_PER_STATEMENT, Sql, for_rows, in_slices
@@ -21,7 +23,8 @@ BEARING = "fingerprint = {} AND bears_until > 0 AND bears_until > {}"
 UNDER_WAY = f"finished = 0 AND fingerprint != 0 AND state != '{CallState.AWAITING_APPROVAL}'"
 _IDENTICAL = f"""
     SELECT * FROM (
-        SELECT fingerprint, {rows.PRECEDENT_COLUMNS} FROM calls WHERE {BEARING.format("?", "?")}
+        SELECT fingerprint, bears_until = {microseconds(UNTIL_RECOVERED)}, {rows.PRECEDENT_COLUMNS}
+        FROM calls WHERE {BEARING.format("?", "?")}
         ORDER BY bears_until DESC, position DESC LIMIT {_MOST_PRECEDENTS}) AS some_calls
 """
 _PUT_CLAIMS = f"""
@@ -53,7 +56,8 @@ def first_expiries(sql: Sql, fingerprints: Collection[int], epoch: int) -> dict[
 
 def find(sql: Sql, wanted: Sequence[tuple[Status, Terms]], now: datetime) -> list[Precedents]:
     """Return each call's precedents, in a number of statements that grows slowly with the calls."""
-    identical = _identical(sql, {each[0].fingerprint for each in wanted if is_checked(*each)}, now)
+    fingerprints = {each[0].fingerprint for each in wanted if is_checked(*each)}
+    identical, unrecovered = _identical(sql, fingerprints, now)
     claims = _claims(sql, {terms.business_key.digest for _, terms in wanted if terms.business_key})
     named = {status.repeat_of for status, _ in wanted if status.repeat_of}
     by_key = _by_key(sql, named | {claim.holder for claim in claims.values()})
@@ -68,19 +72,32 @@ def find(sql: Sql, wanted: Sequence[tuple[Status, Terms]], now: datetime) -> lis
         holder = claim and by_key.get(claim.holder)
         if holder and terms.business_key and holder.business_key != terms.business_key.digest:
             holder = None  # It was pruned, and its key has been used again.
-        found.append(Precedents(others, claim, holder))
+        is_unsure = not status.revision and status.fingerprint in unrecovered
+        found.append(Precedents(others, claim, holder, is_unsure))
     return found
 
 
-def _identical(sql: Sql, fingerprints: Collection[int], now: datetime) -> dict[int, list[Status]]:
+def _identical(
+    sql: Sql, fingerprints: Collection[int], now: datetime
+) -> tuple[dict[int, list[Status]], set[int]]:
+    """Also return the fingerprints of the lost attempts that have yet to be recovered."""
     found: dict[int, list[Status]] = {}
+    unrecovered = set()
     ordered = sorted(fingerprints)
     for start in range(0, len(ordered), MAX_ROWS_PER_STATEMENT):
         some = ordered[start : start + MAX_ROWS_PER_STATEMENT]
         values = [value for each in some for value in (each, microseconds(now))]
-        for row in sql.execute(" UNION ALL ".join([_IDENTICAL] * len(some)), values):
-            found.setdefault(row[0], []).append(rows.read_status(row[1:]))
-    return found
+        query = " UNION ALL ".join([_IDENTICAL] * len(some))
+        for fingerprint, is_inherited, *row in sql.execute(query, values):
+            found.setdefault(fingerprint, []).append(status := rows.read_status(row))
+            if is_inherited and not _outlives_its_server(status):
+                unrecovered.add(fingerprint)
+    return found, unrecovered
+
+
+def _outlives_its_server(status: Status) -> bool:
+    """The new owner attaches to such an attempt, which takes no step."""
+    return type(status.phase) is Running and status.phase.settings.residence is Residence.DURABLE
 
 
 def _by_key(sql: Sql, keys: Collection[CallKey]) -> dict[CallKey, Status]:
