@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 import httpx2
+import jwt
 
 from benchmarks import dense
 from benchmarks.measure import Scale, require
@@ -18,6 +19,8 @@ from toolkernel.v1 import kernel_pb2 as pb
 from toolkernel.v1.call_pb2 import OUTCOME_SUCCESS, CallRef, ToolCall
 from toolkernel.v1.event_pb2 import EVENT_KIND_TOOL_COMPLETED
 from toolkernel.v1.kernel_pb2_grpc import KernelServiceStub
+
+JWT_SECRET = "not a secret, and long enough for HMAC"
 
 _NOISY = (("authorization", "Bearer noisy"),)
 _SERVICE = "/toolkernel.v1.KernelService"
@@ -128,9 +131,41 @@ def _open_requests(server: Server, scale: Scale) -> None:
     require(codes.keys() <= {"OK", "RESOURCE_EXHAUSTED"}, f"the requests ended with {codes}")
 
 
+def _cancelled_masking(server: Server, scale: Scale) -> None:
+    """Each watch has a large input masked on a thread, and goes away before that is done."""
+    watch = pb.WatchEventsRequest(after_sequence=0, call_id="masked")
+    with (
+        grpc.insecure_channel(server.address) as channel,
+        Client(server.address, token="noisy") as noisy,
+    ):
+        result = noisy.execute("hide", {"items": [1] * scale.of(900_000)}, id="masked")
+        require(result.is_success, "the masked call failed")
+        for _ in range(10):
+            events = KernelServiceStub(channel).WatchEvents(watch, metadata=_NOISY)
+            time.sleep(0.05)
+            events.cancel()
+        time.sleep(scale.of(3000, 100) / 1000)
+
+
+def _passing_scopes(server: Server, scale: Scale) -> None:
+    """Each scope comes with a JWT, makes one call, and goes."""
+    request = pb.ExecuteRequest(call=ToolCall(tool_name="ignore"))
+
+    def visit(number: int) -> bool:
+        claims = {"iss": "bench", "aud": "bench", "sub": f"scope-{number}", "exp": 2**33}
+        metadata = (("authorization", f"Bearer {jwt.encode(claims, JWT_SECRET)}"),)
+        return bool(stub.Execute(request, metadata=metadata).result.outcome == OUTCOME_SUCCESS)
+
+    with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(32) as threads:
+        stub = KernelServiceStub(channel)
+        require(all(threads.map(visit, range(scale.of(100_000)))), "a call failed")
+
+
 LOADS: dict[str, Callable[[Server, Scale], None]] = {
     "ten Structs of 600,000 empty lists": _dense_structs,
     "millions of fields, and dense JSON": parsing,
     "3,000 watches and 3,000 replies, unread": _unread_replies,
+    "ten cancels of masking on a thread": _cancelled_masking,
+    "100,000 scopes that come and go": _passing_scopes,
     "20,000 open RPCs, then cancelled": _open_requests,
 }

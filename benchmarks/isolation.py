@@ -28,6 +28,12 @@ token = "quiet"
 name = "quiet"
 scope = "quiet"
 
+[jwt]
+issuer = "bench"
+audience = "bench"
+scope_claim = "sub"
+secret = "{floods.JWT_SECRET}"
+
 [[rules]]
 when = 'tool == "add" && context.tags.exists(name, name == "forbidden")'
 effect = "deny"

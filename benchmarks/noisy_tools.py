@@ -17,7 +17,7 @@ async def ignore(**arguments: Any) -> None:
 
 
 @tool(redact=["/input/hidden", "/input/items/*"])
-async def hide(context: ExecutionContext, **arguments: Any) -> None:
+async def hide(context: ExecutionContext, hidden: str = "", items: Any = None) -> None:
     for step in range(10):
         context.progress(f"step {step}…")
 

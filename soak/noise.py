@@ -1,7 +1,7 @@
 """The noisy tenant. Each load is a small version of one that could hurt the other tenants.
 
 Most requests are within the documented limits, so the server must take them and answer them. It may
-fail any of their calls or runs. The last four loads go round our client, and may be refused.
+fail any of their calls or runs. Some loads go round our client, and may be refused.
 The checker for Isolated looks at the other tenants meanwhile.
 """
 
@@ -40,6 +40,7 @@ class NoisyTenant:
             self._growing_string,
             self._slow_expressions,
             self._masking,
+            self._cancelled_masking,
             self._erasures,
             self._large_waiting_calls,
             self._large_outputs,
@@ -83,6 +84,16 @@ class NoisyTenant:
         input = {"hidden": "h" * 200_000, "shown": "s" * 200_000 + "…"}
         await client.execute("swallow", input, sink=EventSink())  # A sink opens a watcher.
         await client.execute("produce", {"size": 4 * _MB}, secrets={"token": "noisy-token"})
+
+    async def _cancelled_masking(self, client: AsyncClient) -> None:
+        """Each watch has the input masked on a thread, and goes away meanwhile."""
+        call = (await client.submit(ToolCall.of("swallow", {"hidden": "h" * 500_000}))).call
+        request = pb.WatchEventsRequest(after_sequence=0, call={"id": call.id}).SerializeToString()
+        async with grpc.aio.insecure_channel(self._addresses[client]) as channel:
+            for _ in range(10):
+                watch = _start(channel, "WatchEvents", request)
+                await asyncio.sleep(0.01)
+                watch.cancel()
 
     async def _erasures(self, client: AsyncClient) -> None:
         await erase_at_once(client, 2 * _MB)
