@@ -91,6 +91,7 @@ def test_a_merge_that_the_purge_itself_sets_off_does_not_spoil_it(words, segment
     assert not words.has_an_erased_one()
 
 
+@pytest.mark.slow  # So CI runs it on the newest Python.
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="it needs Connection.setconfig")
 def test_a_sqlite_that_is_defensive_by_default_is_purged(words, monkeypatch):
     def defensive(*arguments, connect=sqlite3.connect, **options):
