@@ -128,9 +128,8 @@ class McpExecutor(RemoteCatalog):
             context.progress(message or "", progress / total if total else None)
 
         meta: Any = {"toolkernel/idempotencyKey": context.idempotency_key, **context.trace_headers}
-        arguments = exact_json.decode_with_stand_ins(
-            call.input_json
-        )  # Each transport restores them.
+        # The SDK would round a long number, so it gets a stand-in that the transport turns back.
+        arguments = exact_json.decode_with_stand_ins(call.input_json)
         delivery.set(noted := Delivery(body=[]))
         connection.calls.add(report)
         try:

@@ -62,7 +62,7 @@ _FRAME_HEADER = struct.Struct(">I20x")
 class FileCleaner:
     def __init__(self, path: Path, writer: sqlite3.Connection, writing: threading.Lock) -> None:
         """`writer` is the store's writing connection, which is in use while `writing` is held."""
-        self._path, self._log = path, Path(f"{path}-wal")
+        self._path, self._log_file = path, Path(f"{path}-wal")
         self._writer = writer
         self._writing = writing
         self._cleaning = threading.Lock()
@@ -124,7 +124,7 @@ class FileCleaner:
 
     def _clean_slices(self, connection: sqlite3.Connection, size: int, page_size: int) -> None:
         for start in range(0, size, _SLICE):
-            is_log_long = self._log.stat().st_size > _SLICE
+            is_log_long = self._log_file.stat().st_size > _SLICE
             if is_log_long or any(_dirty_gaps(self._read(start, _SLICE), page_size)):
                 with self._file_alone(connection):
                     if self._page_size():  # The file may have grown too large meanwhile.
@@ -140,7 +140,7 @@ class FileCleaner:
         [[is_busy, frames, copied]] = connection.execute("PRAGMA wal_checkpoint(RESTART)")
         # Once all of the log is copied, the next write may begin it anew.
         if self._rewritten is not None and copied == frames and (page_size := self._page_size()):
-            self._rewritten.update(_dirty_pages(self._log, page_size))
+            self._rewritten.update(_dirty_pages(self._log_file, page_size))
         if not is_busy:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
@@ -151,7 +151,7 @@ class FileCleaner:
             with self._writing, connection:
                 self._empty_log(connection)
                 connection.execute("BEGIN IMMEDIATE")
-                if not self._log.stat().st_size:
+                if not self._log_file.stat().st_size:
                     page_size = self._page_size()
                     while page_size and self._rewritten:
                         self._zero_gaps(self._rewritten.pop(), page_size, page_size)
