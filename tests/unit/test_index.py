@@ -256,6 +256,30 @@ async def test_a_hit_that_has_since_been_hidden_leaves_no_trace(serve, monkeypat
         assert (await stored_words(server)).count("tulip") == 2
 
 
+@pytest.mark.parametrize("is_committed", [False, True])
+async def test_the_next_server_goes_on_from_a_batch_that_was_cut_off(
+    serve, monkeypatch, is_committed
+):
+    put, batches = sql_index.SqlIndexStore.put, count(1)
+
+    async def cut_off_at_the_third(*arguments):
+        if (number := next(batches)) < 3:
+            return await put(*arguments)
+        if number == 3 and is_committed:
+            await put(*arguments)
+        raise StoreError("the server has died")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sql_index.SqlIndexStore, "put", cut_off_at_the_third)
+        async with serve() as server:
+            await notes(server, ((n, "order") for n in range(30)))
+            assert (await server.client.list_calls(text="order")).is_incomplete
+            assert 0 < (await stored_words(server)).count("order") < 30
+    async with serve() as server:
+        assert await found(server, "order") == [str(n) for n in range(29, -1, -1)]
+        assert await calls_tallied(server) == 30
+
+
 async def test_a_new_redact_has_the_calls_indexed_anew_and_counted_once(serve):
     async with serve() as server:
         await server.client.execute("note", {"text": "shown", "pin": "tulip"}, id="c")
